@@ -1,0 +1,4 @@
+subdir('rules')
+subdir('admission')
+subdir('heat')
+subdir('layout')

@@ -1,0 +1,2 @@
+core_sources += files('buf.c', 'hash.c', 'str.c')
+subdir('commands')
