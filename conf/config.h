@@ -1,0 +1,75 @@
+/* Everything that a policy file and the command line set. Sizes are in bytes, durations in
+ * milliseconds, and an absent string is NULL. */
+#pragma once
+
+#include "policy/rules/rule.h"
+#include "protocol/buf.h"
+
+struct kw_address {
+    char *host; /* an IPv6 address has no brackets */
+    int port;
+    char *path; /* set, instead of the other two, for a unix socket */
+};
+
+struct kw_addresses {
+    struct kw_address *items;
+    size_t count;
+};
+
+struct kw_url {
+    struct kw_addresses addresses; /* of the Sentinels, if sentinel_name is set */
+    bool tls;
+    char *sentinel_name;
+    char *user;
+    char *password;
+};
+
+enum kw_log_level {
+    KW_LOG_DEBUG,
+    KW_LOG_INFO,
+    KW_LOG_WARNING,
+    KW_LOG_ERROR
+};
+enum kw_backend_loss {
+    KW_LOSS_CLOSE,
+    KW_LOSS_ERROR
+};
+
+struct kw_proxy_config {
+    struct kw_addresses listen, tls_listen;
+    unsigned threads; /* from 1 to 64 */
+    bool observe;
+    bool protected_mode;
+    uint64_t max_clients;
+    uint64_t client_input_limit, client_output_limit, subscriber_output_limit;
+    uint64_t shutdown_timeout;
+    char *tls_cert, *tls_key, *tls_client_ca;
+    enum kw_log_level log_level;
+    uint64_t hot_cache_size;
+};
+
+struct kw_backend_config {
+    struct kw_url url;
+    char *user, *password; /* as written; url.user and url.password are the ones in effect */
+    char *sentinel_user, *sentinel_password;
+    enum kw_backend_loss on_backend_loss;
+    uint64_t timeout; /* 0 is off */
+    uint64_t connect_timeout;
+    char *tls_ca, *tls_cert, *tls_key, *tls_server_name;
+    bool tls_verify;
+};
+
+/* Immutable, and shared between threads. */
+struct kw_config {
+    const struct kw_policy *policy;
+    struct kw_proxy_config proxy;
+    struct kw_backend_config backend;
+};
+
+struct kw_config *kw_config_ref(struct kw_config *config);
+
+/* Takes NULL too. */
+void kw_config_unref(struct kw_config *config);
+
+/* Loads the text of a policy file. Returns NULL after adding the reason to `problems`. */
+struct kw_config *kw_config_parse(const char *text, struct kw_buf *problems);
