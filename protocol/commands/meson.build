@@ -1,1 +1,2 @@
-core_sources += files()
+core_sources += files('../slot.c', 'arguments.c', 'command.c')
+unit_tests += ['commands', 'slot']
