@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SMALLEST_CAPACITY = 256 };
+enum {
+    SMALLEST_CAPACITY = 256
+};
 
 static char *fail(struct kw_buf *buf)
 {

@@ -1,0 +1,160 @@
+/* One application connection. */
+#pragma once
+
+#include "protocol/commands/command.h"
+#include "proxy/upstream/route.h"
+
+enum kw_standing {
+    KW_UNCHECKED, /* Redis has yet to say whether it needs a password */
+    KW_DENIED,
+    KW_LOGGED_IN
+};
+
+enum kw_reply_mode {
+    KW_REPLY_ON,
+    KW_REPLY_OFF,
+    KW_REPLY_SKIP_NEXT,
+    KW_REPLY_SKIP
+};
+
+enum {
+    KW_ADDRESS_SIZE = 56
+};
+
+/* Clients that wait for the same thing. Zero it first. */
+struct kw_parked {
+    struct kw_client *first, *last;
+};
+
+/* What keeps a client's commands in order on their way to Redis. */
+struct kw_order {
+    uint32_t in_flight;                 /* exchanges on links */
+    uint64_t epoch;                     /* the backend's, when they were sent */
+    uint64_t stamp;                     /* of the latest */
+    uint64_t stuck_on;                  /* the batch of a link whose exchanges cannot leave it */
+    uint64_t guard_reads, guard_writes; /* slots, folded, with an exchange that may bounce alone */
+    struct kw_exchange *backlog;        /* what must wait for those in flight, oldest first */
+    struct kw_task replay;
+};
+
+/* Why a client holds links of its own. */
+struct kw_pins {
+    bool watching, tracking, monitoring, redirect_target;
+    bool sticky; /* it changed something that only RESET or closing undoes */
+    bool blocked;
+};
+
+struct kw_client {
+    struct kw_worker *worker;
+    struct kw_lane *lane; /* login, db and protocol */
+    struct kw_link *own;  /* at most one for each node, by next_peer */
+    struct kw_transaction *transaction;
+    struct kw_place *places, *last_place; /* replies owed, after the direct ones */
+    uint32_t direct;                      /* replies that go from one link straight to `out` */
+    uint32_t pending;                     /* direct replies and places */
+    uint32_t holds;
+    uint32_t db; /* the lane's, or the one that a queued SELECT names */
+    enum kw_standing standing;
+    enum kw_reply_mode reply_mode;
+    bool wrote;     /* it has sent a write that WAIT would speak for */
+    bool stalled;   /* it has commands to dispatch once replies come */
+    bool at_eof;    /* it will send no more */
+    bool deaf;      /* replies are dropped */
+    bool finishing; /* nothing more is dispatched; it closes after its replies */
+    bool lost;      /* finishing because Redis went away */
+    bool closed;
+    bool discarding; /* the rest of a refused command is arriving */
+    bool remote;     /* not on loopback or a unix socket */
+    bool local_socket;
+    const struct kw_command *last_command;
+
+    /* One round is what gets dispatched before the client is next idle. */
+    uint32_t window, round_commands;
+    size_t round_bytes, round_reply_bytes;
+
+    struct kw_order order;
+    struct kw_socket *socket;
+    struct kw_buf in, out;
+    size_t held_bytes; /* replies that wait in places */
+    struct kw_framer framer;
+    size_t judged; /* size of the unfinished command when admission last saw it */
+    struct kw_task resume, write;
+    struct kw_client *next_parked;
+
+    struct kw_pins pins;
+    struct kw_session *session; /* rarely needed state; may be NULL */
+    uint64_t losses;            /* the backend's, when `wrote` was set */
+
+    uint64_t id;
+    uint64_t connected_ms, active_ms;
+    char *name, *library, *library_version; /* printable ASCII without spaces, or NULL */
+    char address[KW_ADDRESS_SIZE], local_address[KW_ADDRESS_SIZE];
+    UT_hash_handle hh;
+};
+
+static inline struct kw_str kw_client_user(const struct kw_client *client)
+{
+    return client->lane->login->user;
+}
+
+static inline int kw_client_resp(const struct kw_client *client)
+{
+    return (int)client->lane->resp;
+}
+
+static inline const struct kw_rule *kw_client_rule(const struct kw_client *client,
+                                                   struct kw_str key)
+{
+    const struct kw_policy *policy = client->worker->config->policy;
+    return policy->uniform ? policy->rules
+                           : kw_policy_search(policy, key, client->db, kw_client_user(client));
+}
+
+/* Whether every earlier command has its reply. In a transaction that is each one's QUEUED. */
+static inline bool kw_client_idle(const struct kw_client *client)
+{
+    return !client->pending && !client->order.in_flight && !client->order.backlog;
+}
+
+/* Whether nothing depends on which connection its reads reach Redis by: no transaction, WATCH,
+ * tracking or the like. */
+static inline bool kw_client_is_plain(const struct kw_client *client)
+{
+    return !client->own && !client->transaction;
+}
+
+/* Returns `to`, or for NULL the next place in the client's order of replies. If memory has run out
+ * the client is closed and gets a waiter that ignores the reply, but keeps it valid. */
+struct kw_waiter *kw_client_place(struct kw_client *client, struct kw_waiter *to);
+
+/* Gives `to` a reply now. */
+void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_str reply);
+
+/* A held client dispatches nothing, and stays valid even if its connection closes. Holds nest. */
+static inline void kw_client_hold(struct kw_client *client)
+{
+    client->holds++;
+}
+
+void kw_client_release(struct kw_client *client);
+
+/* Holds the client until kw_parked_release. A client is parked in one list at a time, so do this
+ * only in a `ready` that then says no. */
+void kw_client_park(struct kw_client *client, struct kw_parked *list);
+void kw_parked_release(struct kw_parked *list);
+
+/* Closes the connection once the replies that it is owed have been written. */
+void kw_client_finish(struct kw_client *client);
+
+/* Closes it now. The memory stays valid while it is held or owed a reply, and for this turn. */
+void kw_client_close(struct kw_client *client);
+
+struct kw_client *kw_client_find(struct kw_worker *worker, uint64_t id);
+
+/* Speaks as another lane from now on. The client must be idle. */
+void kw_client_switch(struct kw_client *client, struct kw_lane *lane);
+
+/* Takes over an accepted socket, already counted in the server's client_count. */
+void kw_client_adopt(struct kw_worker *worker, int fd, bool tls);
+
+void kw_clients_tick(struct kw_worker *worker);

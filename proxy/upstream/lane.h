@@ -1,0 +1,63 @@
+/* Who a link speaks as. Commands share a link only within one lane: one login, db and protocol. */
+#pragma once
+
+#include "protocol/hash.h"
+#include "proxy/core/worker.h"
+
+/* One worker's record of a user with one password. */
+struct kw_login {
+    struct kw_worker *worker;
+    struct kw_str user;     /* "default" for a client that sent no AUTH; NUL-terminated */
+    struct kw_str password; /* NULL ptr if none was given */
+    bool own;               /* the proxy's */
+    uint32_t refs;
+    struct kw_link *spares; /* idle links, logged in, most recently used first */
+    UT_hash_handle hh;
+    char key[];
+};
+
+struct kw_lane_key {
+    struct kw_login *login;
+    uint32_t db, resp;
+};
+
+struct kw_lane {
+    struct kw_link **links; /* the shared link to each node, by its index; may hold NULL */
+    uint32_t link_count;
+    struct kw_worker *worker;
+    union {
+        struct kw_lane_key key;
+        struct {
+            struct kw_login *login;
+            uint32_t db, resp;
+        };
+    };
+    uint32_t refs; /* a lane with none, and its links, go after some idle seconds */
+    uint64_t used_ms;
+    uint64_t id; /* never reused on this worker, for use in a cache's key */
+    UT_hash_handle hh;
+};
+
+/* These return a reference, or NULL if memory has run out. A login is its worker's alone: to act as
+ * a client on another worker, copy its user and password. */
+struct kw_login *kw_login_get(struct kw_worker *worker, struct kw_str user, struct kw_str password);
+struct kw_login *kw_login_for_proxy(struct kw_worker *worker, const char *user,
+                                    const char *password);
+void kw_login_unref(struct kw_login *login);
+
+/* These return a borrowed lane, good for this turn, or NULL if memory has run out. */
+struct kw_lane *kw_lane_get(struct kw_login *login, uint32_t db, uint32_t resp);
+struct kw_lane *kw_lane_of_proxy(struct kw_worker *worker, uint32_t db, uint32_t resp);
+
+static inline struct kw_lane *kw_lane_ref(struct kw_lane *lane)
+{
+    lane->refs++;
+    return lane;
+}
+
+void kw_lane_unref(struct kw_lane *lane);
+
+/* The lane's shared link to a node, opened if need be. NULL if that fails at once. */
+struct kw_link *kw_lane_link(struct kw_lane *lane, struct kw_node *node);
+
+void kw_lanes_sweep(struct kw_worker *worker, bool all);

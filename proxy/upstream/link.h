@@ -1,0 +1,97 @@
+/* One connection to Redis, and the commands that wait for its replies.
+ *
+ * While replies are awaited, new commands gather in an unsent batch, which goes out as one write.
+ *
+ *   out:  | sent, awaiting replies | unsent batch |
+ *         ^ first                  ^ unsent        last ^
+ */
+#pragma once
+
+#include "protocol/reply.h"
+#include "proxy/core/waiter.h"
+#include "proxy/upstream/lane.h"
+
+struct kw_client;
+
+/* Whoever has a link to itself. */
+struct kw_link_owner {
+    /* Sees each whole frame first, and returns true to take it: a push, a message. */
+    bool (*frame)(struct kw_link *link, struct kw_str frame);
+    /* The link failed, or the proxy is stopping. Forget the link; its waiters are called next. */
+    void (*lost)(struct kw_link *link);
+};
+
+enum kw_link_state {
+    KW_LINK_CONNECTING,
+    KW_LINK_GREETING,
+    KW_LINK_READY,
+    KW_LINK_CLOSED /* the memory stays valid until the end of the turn */
+};
+
+enum kw_link_use {
+    KW_LINK_SHARED,
+    KW_LINK_RETIRED, /* was shared, and is finishing what it has */
+    KW_LINK_SPARE,
+    KW_LINK_OWNED
+};
+
+/* What Redis has confirmed on a client's own link. */
+struct kw_link_subscriptions {
+    int64_t channels, patterns, shards;
+};
+
+struct kw_link {
+    struct kw_buf out;
+    struct kw_exchange *first, *unsent, *last;
+    struct kw_client *run_client; /* whose run `last` is, while that can still grow */
+    struct kw_worker *worker;
+    struct kw_lane *lane; /* NULL for a link that sends no greeting */
+    struct kw_node *node;
+    enum kw_link_state state;
+    enum kw_link_use use;
+
+    uint64_t batch;              /* names the unsent batch; unique on this worker */
+    struct kw_tasks before_send; /* run once, just before that batch goes or is given up */
+    uint32_t gap_us;             /* least time between batches, while all in this one agree */
+    uint64_t sent_us;
+    uint64_t progress_ms; /* when it last read, or began to wait */
+    size_t sealed;        /* bytes of `out` in batches that were let go */
+    size_t written;
+    struct kw_task write;
+
+    struct kw_buf in, gathered;
+    struct kw_scanner scanner;
+    size_t scanned; /* bytes of the reply in hand */
+    char head[16];  /* its first bytes, once they have been passed on */
+
+    struct kw_socket *socket;
+    struct kw_dial *dial;
+    struct kw_buf greeting;
+    uint32_t greeting_replies;
+    uint64_t opened_ms;
+    int64_t redis_id;  /* its CLIENT ID on the node */
+    bool established;  /* Redis has accepted its login */
+    bool soiled;       /* it holds state that its next user must not meet */
+    bool half_closing; /* shut the sending side once all is written */
+    struct kw_task timer;
+
+    const struct kw_link_owner *owner;
+    void *context; /* the owner's */
+    struct kw_link_subscriptions subscriptions;
+    struct kw_link *prev, *next;           /* among the worker's */
+    struct kw_link *prev_peer, *next_peer; /* among a login's spares, or a client's own */
+};
+
+/* Opens a private link. Commands can be sent at once; they wait for the connection, for at most
+ * connect-timeout. It never reconnects once established. Returns NULL if that fails at once. */
+struct kw_link *kw_link_open(struct kw_lane *lane, struct kw_node *node,
+                             const struct kw_link_owner *owner, void *context);
+
+/* Calls its waiters, and not the owner's `lost`. */
+void kw_link_close(struct kw_link *link);
+
+/* Sends `replies` commands on this very link, following no redirect. The waiter gets their replies
+ * end to end, or one error. Name the client (or NULL) if they count among its commands, and then
+ * take the link from kw_route_link. */
+void kw_link_send(struct kw_link *link, struct kw_client *client, struct kw_str bytes,
+                  uint32_t replies, struct kw_waiter *waiter);

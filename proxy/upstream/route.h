@@ -1,0 +1,56 @@
+/* Gets commands to the right link, keeping each client's order, through redirects and reconnects.
+ * Nothing that may have run is sent twice. */
+#pragma once
+
+#include "protocol/call.h"
+#include "proxy/upstream/link.h"
+
+enum kw_parcel_flag {
+    KW_PARCEL_WRITES = 1 << 0,
+    KW_PARCEL_MANY_KEYS = 1 << 1, /* so a Cluster may answer TRYAGAIN */
+    KW_PARCEL_OWN_LINK = 1 << 2,  /* on a link that the client has to itself */
+    KW_PARCEL_ASKING = 1 << 3,
+};
+
+/* Commands that travel together. If a Cluster redirects one, all are sent again, so several must be
+ * a transaction or be harmless to repeat. */
+struct kw_parcel {
+    struct kw_str bytes;
+    uint32_t replies;     /* 0 stands for 1 */
+    int slot;             /* from kw_backend_slot, or KW_NO_SLOT */
+    struct kw_node *node; /* if set, it goes there and follows no redirect */
+    uint32_t flags;
+};
+
+/* Sends as the client, in order with its other commands, and never into its open transaction. The
+ * waiter gets the replies end to end, or one error. */
+void kw_route_parcel(struct kw_client *client, const struct kw_parcel *parcel,
+                     struct kw_waiter *waiter);
+
+/* Sends on a lane's shared link, for no client. Two such parcels may overtake each other only when
+ * one is redirected. A NULL lane gets an out-of-memory error. */
+void kw_route_as(struct kw_lane *lane, const struct kw_parcel *parcel, struct kw_waiter *waiter);
+
+/* The link that the client's next command for this slot would be put on right now. NULL if that
+ * command would have to wait, or join a transaction. */
+struct kw_link *kw_route_link(struct kw_client *client, int slot);
+
+/* Routes a read of one key like kw_route, but lets identical reads in one unsent batch go to Redis
+ * once, where that keeps each client's order. A batch of nothing but such reads leaves no sooner
+ * than `gap_us` after the one before it. */
+void kw_route_shared(struct kw_client *client, const struct kw_call *call, struct kw_str key,
+                     uint32_t gap_us, struct kw_waiter *to);
+
+/* The end of the chain of stages: runs a session command, queues in the open transaction, fans out
+ * over a Cluster, or sends. */
+void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
+/* Sends a call as it is, with these KW_PARCEL_ flags. */
+void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_t flags,
+                   struct kw_waiter *to);
+
+/* Describes a call. Returns false if its keys are in several slots of a Cluster. */
+bool kw_parcel_of(const struct kw_worker *worker, const struct kw_call *call,
+                  struct kw_parcel *parcel);
+
+#define KW_REPLY_CROSSSLOT KW_STR("-CROSSSLOT Keys in request don't hash to the same slot\r\n")
