@@ -1,1 +1,2 @@
-core_sources += files()
+core_sources += files('board.c', 'history.c', 'meter.c', 'sketch.c', 'sources.c', 'window.c')
+unit_tests += ['heat']

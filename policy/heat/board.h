@@ -1,0 +1,66 @@
+/* The counts of all workers, merged: which keys are hot. It takes no lock of its own. */
+#pragma once
+
+#include "policy/heat/meter.h"
+#include "policy/heat/window.h"
+
+enum {
+    KW_BOARD_KEYS = 1024,
+    KW_BOARD_SCALES = 4
+};
+
+struct kw_heat {
+    struct kw_heat_subject subject;
+    bool hot;
+    uint64_t hot_since_ms;
+    double qps, write_qps; /* over the key's window */
+    double share;          /* of its node's traffic */
+    struct kw_sources sources;
+
+    double threshold;
+    uint64_t strong_ms; /* when it was last near its threshold */
+    uint64_t ruled_ms;  /* when its thresholds were last confirmed */
+    uint64_t faded_ms, counted_ms;
+    struct kw_window hits[2]; /* reads, writes */
+    struct kw_mean request_bytes, reply_bytes;
+    UT_hash_handle hh;
+};
+
+/* A node's traffic, at several resolutions, since each rule has its own window. */
+struct kw_node_traffic {
+    struct kw_window scales[KW_BOARD_SCALES];
+};
+
+struct kw_board {
+    struct kw_heat *keys; /* a uthash table */
+    uint32_t hot_count;
+    uint64_t flagged_count; /* times that a key became hot */
+    uint64_t judged_ms;
+    struct kw_node_traffic *nodes[KW_HEAT_NODES];
+    uint32_t workers;
+    uint64_t merged_ms[]; /* by worker */
+};
+
+/* NULL if there is no memory. */
+struct kw_board *kw_board_new(uint32_t workers, uint64_t now_ms);
+void kw_board_free(struct kw_board *board);
+
+/* Each worker calls this at about every multiple of KW_HEAT_TICK_MS. It takes the meter's counts
+ * and tells the meter which keys are hot. Returns true if the keys were judged anew, which happens
+ * once a tick. */
+bool kw_board_merge(struct kw_board *board, uint32_t worker, struct kw_meter *meter,
+                    const struct kw_policy_summary *policy, uint64_t now_ms);
+
+/* NULL for a key that is far from hot. Valid until the next merge. */
+struct kw_heat *kw_board_find(const struct kw_board *board, uint64_t hash);
+
+/* Fills `keys` with the hot keys, the fastest first, and returns how many there are. */
+uint32_t kw_board_hottest(const struct kw_board *board, const struct kw_heat *keys[KW_BOARD_KEYS]);
+
+/* Requests and replies together. */
+double kw_heat_bytes_a_second(const struct kw_heat *heat);
+
+static inline bool kw_heat_is_writes(const struct kw_heat *heat)
+{
+    return heat->write_qps * 2 > heat->qps;
+}

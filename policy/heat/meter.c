@@ -1,0 +1,232 @@
+#include "policy/heat/meter.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    SAMPLES_A_SECOND = 8192,   /* enough, however fast the traffic */
+    SAMPLES_A_THRESHOLD = 100, /* the fewest that a key at its threshold yields in a window */
+    LONGEST_STRIDE = 128,
+    TRACK_FROM_PART = 16, /* of a threshold */
+    TRACK_FROM_SAMPLES = 4,
+    QUIET_MS = 1000
+};
+
+static void draw_gap(struct kw_meter *meter)
+{
+    /* Gaps vary, or traffic with a period could hide a key between the samples. */
+    meter->random = meter->random * 6364136223846793005U + 1442695040888963407U;
+    uint64_t spread = meter->stride / 2;
+    meter->gap =
+        (uint32_t)(meter->stride - spread + ((meter->random >> 32) * (2 * spread + 1) >> 32));
+    meter->countdown = meter->gap;
+}
+
+struct kw_meter *kw_meter_new(uint32_t workers, uint64_t seed, uint64_t now_ms)
+{
+    struct kw_meter *meter = calloc(1, sizeof *meter);
+    if (!meter)
+        return NULL;
+    meter->workers = workers;
+    meter->random = seed;
+    meter->merged_ms = now_ms;
+    meter->stride = 1;
+    draw_gap(meter);
+    return meter;
+}
+
+void kw_meter_free(struct kw_meter *meter)
+{
+    for (uint32_t i = 1; meter && i <= meter->tracked; i++)
+        free(meter->tallies[i].key);
+    free(meter);
+}
+
+struct kw_tally *kw_meter_find(struct kw_meter *meter, uint64_t hash)
+{
+    uint16_t at = meter->index[hash % KW_METER_INDEX];
+    while (at && meter->tallies[at].hash != hash)
+        at = meter->tallies[at].next;
+    return at ? &meter->tallies[at] : NULL;
+}
+
+struct kw_tracked *kw_meter_count_slowly(struct kw_meter *meter, uint64_t hash, bool writes)
+{
+    struct kw_tally *tally = kw_meter_find(meter, hash);
+    if (!tally)
+        return NULL;
+    tally->hits[writes]++;
+    return tally->key->hot ? tally->key : NULL;
+}
+
+void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size)
+{
+    size_t len = KW_MIN(subject->name.len, KW_HEAT_NAME_MAX);
+    struct kw_heat_subject *clone = calloc(1, size + len);
+    if (!clone)
+        return NULL;
+    *clone = *subject;
+    clone->name = (struct kw_str){memcpy((char *)clone + size, subject->name.ptr, len), len};
+    clone->truncated |= len < subject->name.len;
+    return clone;
+}
+
+static void add_tally(struct kw_meter *meter, struct kw_tracked *key)
+{
+    uint16_t *head = &meter->index[key->subject.hash % KW_METER_INDEX];
+    meter->tallies[++meter->tracked] = (struct kw_tally){
+        .hash = key->subject.hash, .next = *head, .stops = *head || key->hot, .key = key};
+    *head = (uint16_t)meter->tracked;
+}
+
+struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_subject *subject,
+                                  uint64_t now_ms)
+{
+    if (meter->tracked == KW_METER_KEYS) {
+        meter->crowded = true;
+        return NULL;
+    }
+    struct kw_tracked *key = kw_subject_clone(subject, sizeof *key);
+    if (!key)
+        return NULL;
+    key->before = kw_sketch_take(&meter->sketch, subject->hash, now_ms);
+    key->keep_until_ms = now_ms + QUIET_MS;
+    key->reply_wanted = true;
+    add_tally(meter, key);
+    return key;
+}
+
+double kw_threshold(const struct kw_thresholds *thresholds, double node_qps)
+{
+    if (isinf(thresholds->share))
+        return thresholds->qps;
+    double by_share = KW_MAX(thresholds->floor, thresholds->share * node_qps);
+    return KW_MIN(thresholds->qps, by_share);
+}
+
+/* The threshold, supposing that every worker sees the traffic that this one does. */
+static double local_threshold(const struct kw_meter *meter, const struct kw_thresholds *thresholds,
+                              double local_qps)
+{
+    return kw_threshold(thresholds, local_qps * meter->workers);
+}
+
+static double hits_in_sketch_span(double qps, uint64_t window_ms)
+{
+    return qps * (double)KW_MIN(window_ms, KW_SKETCH_SPAN_MS) / 1000;
+}
+
+/* The rate in this worker from which a key is worth tracking. */
+static double tracking_pace(const struct kw_meter *meter, const struct kw_heat_subject *subject)
+{
+    return local_threshold(meter, &subject->thresholds, meter->node_pace[subject->node]) /
+           (TRACK_FROM_PART * meter->workers);
+}
+
+static struct kw_tracked *consider(struct kw_meter *meter, const struct kw_heat_subject *subject,
+                                   uint32_t weight, uint64_t now_ms)
+{
+    uint32_t hits = kw_sketch_add(&meter->sketch, subject->hash, weight, now_ms);
+    if (hits < TRACK_FROM_SAMPLES * (meter->stride - 1) ||
+        hits < hits_in_sketch_span(tracking_pace(meter, subject), subject->thresholds.window_ms))
+        return NULL;
+    return kw_meter_track(meter, subject, now_ms);
+}
+
+struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_sample *sample,
+                                   uint64_t now_ms)
+{
+    uint32_t weight = meter->gap;
+    draw_gap(meter);
+    meter->node_hits[sample->node] += weight;
+    meter->node_count = KW_MAX(meter->node_count, sample->node + 1U);
+
+    const struct kw_rule *rule = sample->rule;
+    struct kw_heat_subject subject = {
+        .hash = kw_heat_hash(sample->key, sample->db),
+        .name = sample->key,
+        .db = sample->db,
+        .node = sample->node,
+        .thresholds = {(double)rule->hot_qps, rule->hot_share, (double)rule->hot_floor,
+                       rule->hot_window},
+    };
+    struct kw_tally *tally = kw_meter_find(meter, subject.hash);
+    struct kw_tracked *key = tally ? tally->key : consider(meter, &subject, weight, now_ms);
+    if (!key)
+        return NULL;
+    if (!tally)
+        key->before_wrote = sample->writes;
+    /* Logins may have different rules for one key. The strictest counts. */
+    if (!key->sampled || subject.thresholds.qps < key->subject.thresholds.qps)
+        key->subject.thresholds = subject.thresholds;
+    key->subject.node = sample->node;
+    key->sampled = true;
+    key->request_bytes.sum += (double)sample->request_bytes;
+    key->request_bytes.weight++;
+    kw_sources_add(&key->sources, &sample->sender, weight);
+    return key;
+}
+
+static void adapt_stride(struct kw_meter *meter, const struct kw_policy_summary *policy,
+                         double seconds)
+{
+    double qps = 0;
+    for (uint32_t node = 0; node < meter->node_count; node++) {
+        meter->node_pace[node] = (float)(meter->node_hits[node] / seconds);
+        meter->node_hits[node] = 0;
+        qps += meter->node_pace[node];
+    }
+    struct kw_thresholds lowest = {(double)policy->least_hot_qps, policy->least_hot_share,
+                                   (double)policy->least_hot_floor, policy->least_hot_window};
+    double least_hits = hits_in_sketch_span(local_threshold(meter, &lowest, qps), lowest.window_ms);
+    double stride = fmin(qps / SAMPLES_A_SECOND, least_hits / SAMPLES_A_THRESHOLD);
+    meter->stride = (uint32_t)fmax(1, fmin(stride, LONGEST_STRIDE));
+    if (meter->countdown > 2 * meter->stride - 1)
+        draw_gap(meter);
+}
+
+static int faster_first(const void *a, const void *b)
+{
+    float first = ((const struct kw_tally *)a)->key->pace;
+    float second = ((const struct kw_tally *)b)->key->pace;
+    return (first < second) - (first > second);
+}
+
+static void update_pace(const struct kw_meter *meter, const struct kw_tally *tally, double seconds,
+                        uint64_t now_ms)
+{
+    struct kw_tracked *key = tally->key;
+    double hits = (double)tally->hits[0] + tally->hits[1];
+    key->pace += (float)((hits / seconds - key->pace) / 4);
+    if (key->pace > tracking_pace(meter, &key->subject))
+        key->keep_until_ms = KW_MAX(key->keep_until_ms, now_ms + QUIET_MS);
+}
+
+void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *policy,
+                      uint64_t now_ms)
+{
+    double seconds = (double)KW_MAX(now_ms - meter->merged_ms, 1) / 1000;
+    meter->merged_ms = now_ms;
+    adapt_stride(meter, policy, seconds);
+
+    uint32_t count = meter->tracked;
+    for (uint32_t i = 1; i <= count; i++) {
+        meter->index[meter->tallies[i].hash % KW_METER_INDEX] = 0;
+        update_pace(meter, &meter->tallies[i], seconds, now_ms);
+    }
+    uint32_t room = KW_METER_KEYS;
+    if (meter->crowded) {
+        /* A faster key may be among those that found the table full. */
+        qsort(meter->tallies + 1, count, sizeof *meter->tallies, faster_first);
+        room -= KW_METER_KEYS / 8;
+    }
+    meter->crowded = false;
+    meter->tracked = 0;
+    for (uint32_t i = 1; i <= count; i++) {
+        struct kw_tracked *key = meter->tallies[i].key;
+        if (meter->tracked < room && now_ms < key->keep_until_ms)
+            add_tally(meter, key);
+        else
+            free(key);
+    }
+}
