@@ -74,6 +74,19 @@ void kw_buf_add_escaped(struct kw_buf *buf, struct kw_str bytes)
     }
 }
 
+void kw_buf_blank_controls(struct kw_buf *buf, size_t from)
+{
+    for (size_t i = buf->head + from; i < buf->tail; i++)
+        if ((unsigned char)buf->data[i] < ' ' || buf->data[i] == '\x7f')
+            buf->data[i] = ' ';
+}
+
+void kw_buf_trim(struct kw_buf *buf, size_t keep)
+{
+    if (!kw_buf_len(buf) && buf->capacity > keep)
+        kw_buf_free(buf);
+}
+
 void kw_buf_free(struct kw_buf *buf)
 {
     free(buf->data);

@@ -12,3 +12,10 @@ struct kw_call {
     uint32_t argc;
     struct kw_str raw; /* the same arguments as a RESP array */
 };
+
+/* A classified call that owns its bytes, in one allocation: free() it. NULL if memory has run out. */
+struct kw_call *kw_call_new(const struct kw_str *argv, uint32_t argc);
+struct kw_call *kw_call_copy(const struct kw_call *call);
+
+/* KW_CALL_NEW(KW_STR("GET"), key) */
+#define KW_CALL_NEW(...) kw_call_new(KW_STRS(__VA_ARGS__))

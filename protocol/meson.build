@@ -1,2 +1,2 @@
-core_sources += files('buf.c', 'frame.c', 'hash.c', 'header.c', 'reply.c', 'str.c', 'write.c')
+core_sources += files('buf.c', 'call.c', 'frame.c', 'hash.c', 'header.c', 'reply.c', 'str.c', 'write.c')
 subdir('commands')

@@ -13,6 +13,9 @@ struct kw_str {
 
 #define KW_STR(literal) ((struct kw_str){"" literal, sizeof(literal) - 1})
 #define KW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+/* Two arguments: an array of strings, and its length. */
+#define KW_STRS(...) \
+    (const struct kw_str[]){__VA_ARGS__}, KW_COUNT(((const struct kw_str[]){__VA_ARGS__}))
 #define KW_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define KW_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define KW_MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -86,9 +86,7 @@ void kw_write_error(struct kw_buf *out, const char *format, ...)
     va_start(arguments, format);
     kw_buf_vprintf(out, format, arguments);
     va_end(arguments);
-    for (size_t i = out->head + start; i < out->tail; i++)
-        if ((unsigned char)out->data[i] < ' ')
-            out->data[i] = ' ';
+    kw_buf_blank_controls(out, start);
     kw_buf_add(out, KW_STR("\r\n"));
 }
 

@@ -40,9 +40,7 @@ KW_PRINTF(2) void kw_write_error(struct kw_buf *out, const char *format, ...);
 void kw_write_command(struct kw_buf *out, const struct kw_str *argv, size_t argc);
 
 /* KW_WRITE_COMMAND(&out, KW_STR("GET"), key) */
-#define KW_WRITE_COMMAND(out, ...) \
-    kw_write_command(out, (const struct kw_str[]){__VA_ARGS__}, \
-                     sizeof((const struct kw_str[]){__VA_ARGS__}) / sizeof(struct kw_str))
+#define KW_WRITE_COMMAND(out, ...) kw_write_command(out, KW_STRS(__VA_ARGS__))
 
 /* What was written, or an error reply if memory ran out. */
 static inline struct kw_str kw_written(const struct kw_buf *out)
