@@ -32,13 +32,13 @@ class Keyweir(Server):
     def __init__(self, backend: str | None, policy: str = "", *, threads: int | None = 1,
                  args: Sequence[str] = (), env: Mapping[str, str] | None = None,
                  host: str = "127.0.0.1", port: int | None = None, listen: bool = True,
-                 prefix: Sequence[str] = ()):
+                 prefix: Sequence[str] = (), binary: Path = BINARY):
         super().__init__(host, port)
         self.policy_file = self.folder / "keyweir.ini"
         self.write_policy(policy)
         flags = {"--config": self.policy_file, "--listen": listen and self.address,
                  "--backend": backend, "--threads": threads}
-        self._command = [*prefix, str(BINARY), *args]
+        self._command = [*prefix, str(binary), *args]
         self._command += [str(word) for flag in flags.items() if flag[1] for word in flag]
         self._env = {**SANITIZER_OPTIONS, **(env or {})}
         self.start()

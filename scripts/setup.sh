@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs packages and builds.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# Debian's Python modules belong to Debian's interpreter, which may not be first on the path.
+[[ -f /etc/debian_version ]] && PYTHON=${PYTHON:-/usr/bin/python3}
+PYTHON=${PYTHON:-python3}
+PATH=$PATH:/usr/sbin
+
+# Group, Debian package, and a command that succeeds once it is installed.
+packages() {
+    cat <<'END'
+build    gcc                     command -v cc
+build    libc6-dev               has_header stdio.h
+build    meson                   command -v meson
+build    ninja-build             command -v ninja
+build    pkgconf                 command -v pkg-config
+build    libuv1-dev              pkg-config libuv
+build    libhiredis-dev          pkg-config hiredis
+build    zlib1g-dev              pkg-config zlib
+build    libinih-dev             pkg-config inih
+build    libssl-dev              pkg-config openssl
+build    libxxhash-dev           pkg-config libxxhash
+build    libjansson-dev          pkg-config jansson
+build    uthash-dev              has_header uthash.h
+run      python3                 has_module ssl
+run      util-linux              command -v setpriv
+run      redis-server            command -v redis-server
+run      redis-tools             command -v redis-benchmark
+test     libcmocka-dev           pkg-config cmocka
+test     libnss-wrapper          pkg-config nss_wrapper
+test     openssl                 command -v openssl
+test     python3-pytest          has_module pytest
+test     python3-pytest-timeout  has_module pytest_timeout
+test     python3-pytest-xdist    has_module xdist
+test     python3-redis           has_module redis
+lint     git                     command -v git
+lint     clang-format            command -v clang-format
+lint     clang-tidy              command -v clang-tidy
+lint     flake8                  command -v flake8
+lint     mypy                    command -v mypy
+lint     shellcheck              command -v shellcheck
+lint     lua-check               command -v luacheck
+node     npm                     command -v npm
+clients  php-cli                 command -v php
+clients  php-redis               php --ri redis
+clients  python3-celery          has_module celery
+clients  ruby-sidekiq            command -v sidekiq
+suite    tcl                     command -v tclsh
+suite    dpkg-dev                command -v dpkg-source
+bench    haproxy                 command -v haproxy
+bench    nutcracker              command -v nutcracker
+bench    openssl                 command -v openssl
+END
+}
+
+has_header() { cc -E -include "$1" -x c /dev/null; }
+has_module() { "$PYTHON" -c "import $1"; }
+
+# Usage: need GROUP...
+need() {
+    local group package probe missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    while read -r group package probe; do
+        [[ " $* " != *" $group "* ]] || $probe </dev/null &>/dev/null || missing+=("$package")
+    done < <(packages)
+    ((${#missing[@]})) || return 0
+
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    if ! command -v apt-get >/dev/null || ! command -v "${apt[0]}" >/dev/null; then
+        echo "Install these, then run $0 again (the names are Debian's): ${missing[*]}" >&2
+        exit 1
+    fi
+    echo "Installing ${missing[*]}"
+    "${apt[@]}" update
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Usage: build DIRECTORY [MESON OPTION...]
+build() {
+    if [[ ! -f $1/build.ninja ]]; then
+        meson setup "$@" | sed -n '/ERROR\|WARNING/p'
+    elif (($# > 1)); then
+        meson configure "$@"
+    fi && ninja --quiet -C "$1"
+}
