@@ -5,6 +5,8 @@ import pytest
 
 from support import Authority, Cluster, Keyweir, Redis, Relay, Sentinels
 
+pytest.register_assert_rewrite("twin")
+
 
 @pytest.fixture
 def cleanup():

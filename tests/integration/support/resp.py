@@ -41,13 +41,15 @@ class Client:
     A read raises EOFError when the peer has closed, and TimeoutError after `timeout` seconds.
     """
 
-    def __init__(self, address: Address, tls: ssl.SSLContext | None = None, timeout: float = 30):
+    def __init__(self, address: Address, tls: ssl.SSLContext | None = None, timeout: float = 30,
+                 source: str | None = None):
         if isinstance(address, str):
             self.socket = socket.socket(socket.AF_UNIX)
             self.socket.settimeout(timeout)
             self.socket.connect(address)
         else:
-            self.socket = socket.create_connection(address, timeout)
+            self.socket = socket.create_connection(address, timeout,
+                                                   (source, 0) if source else None)
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
