@@ -1,0 +1,93 @@
+-- Runs a batch of commands; policy/layout/batch.h describes the arguments and the reply.
+local call, ARGV = redis.call, ARGV
+local states, births, refusal, eviction = {}, 0, nil, nil
+
+function kw.state(index)
+  local state = states[index] or kw.load({key = KEYS[2 * index - 1], stem = KEYS[2 * index]})
+  states[index] = state
+  return state
+end
+
+function kw.check_type(state, kind)
+  if state.fault then
+    kw.fail(state.fault)
+  elseif state.type ~= kind and state.type ~= 'none' then
+    kw.fail('WRONGTYPE Operation against a key holding the wrong kind of value')
+  end
+end
+
+-- Makes a key that is about to be created a split one, if that is safe.
+function kw.create(state, kind, buckets)
+  if buckets == 0 or state.type ~= 'none' or call('EXISTS', state.stem .. 'plain') == 1 or
+      ARGV[2] ~= '' and call('HGET', kw.MARK .. 'registry', 'born') ~= ARGV[2] then
+    return
+  end
+  if eviction == nil then
+    eviction = kw.eviction() or false
+  end
+  if not eviction then
+    births = births + 1
+    local prefix = state.stem .. ('%s%04x:'):format(ARGV[1], births)
+    state.type, state.count = kind, 0
+    kw.lay_out(state, (tonumber(ARGV[1]:sub(1, 4), 16) + 2 * births) % 8191 + 1, 0,
+      {buckets = buckets, n = buckets, prefix = prefix})
+  end
+end
+
+-- After a write: a split key with no elements does not exist, and a plain one may have come or
+-- gone.
+function kw.settle(state)
+  if not state.new then
+    kw.load(state)
+  elseif state.count <= 0 then
+    state.expires = call('PTTL', state.key) >= 0
+    call('UNLINK', state.key)
+    kw.tend(state, 0)
+  end
+end
+
+local function run(state, form, command, kind, effect, buckets, at, last)
+  if effect ~= 'r' then
+    if refusal == nil then
+      refusal = kw.refusal(state) or false
+    end
+    if refusal and (effect == 'g' or not refusal:find('^OOM')) then
+      kw.fail(refusal)
+    end
+  end
+  if kind ~= 'none' and (kind ~= state.type or state.fault) then
+    kw.check_type(state, kind)
+    kw.create(state, kind, buckets)
+  end
+  return form(state, command, at, last)
+end
+
+local replies, count, at = {}, 2, 3
+while ARGV[at] do
+  local form, command, kind, effect, index, buckets, width, repeats =
+    ARGV[at]:match('(%S+) (%S+) (%S+) (%S) (%d+) (%d+) (%d+) (%d+)')
+  local state = kw.state(index + 0)
+  form, buckets, width, at = kw.forms[form], buckets + 0, width + 0, at + 1
+  for _ = 1, repeats do
+    local ok, reply = pcall(run, state, form, command, kind, effect, buckets, at, at + width - 1)
+    if not ok then
+      reply = type(reply) == 'table' and reply or {err = reply}
+    end
+    if effect ~= 'r' and not (state.new and state.count > 0) then
+      kw.settle(state)
+    end
+    count, at = count + 1, at + width
+    replies[count] = reply
+  end
+end
+
+local notes = {}
+for index = 1, #KEYS / 2 do
+  local state = kw.state(index)
+  if state.new and state.changed then
+    kw.save(state)
+  end
+  notes[index] = not state.fault and state.fields or state.type
+end
+replies[1], replies[2] = notes, kw.ended
+return replies

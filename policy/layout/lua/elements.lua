@@ -1,0 +1,117 @@
+-- The split forms of commands that name their elements. Each is right for a plain key too.
+--
+-- A form gets the key's state, the client's command, and the first and last of its arguments in
+-- ARGV. Every element is preceded by its CRC32. A form runs the client's own command at least
+-- once, so that Redis checks the right to it.
+local call, ARGV = redis.call, ARGV
+local forms = {}
+kw.forms, kw.ended = forms, {}
+
+-- An element stays in the old layout until a move takes it, and a new one goes in the new layout.
+local function locate(state, crc, element)
+  local new, old = state.new, state.old
+  if not new then
+    return state.key
+  end
+  if old then
+    local bucket = old.prefix .. ('%d'):format(crc % old.n)
+    if call(kw.kinds[state.type].has, bucket, element) == 1 then
+      return bucket
+    end
+  end
+  return new.prefix .. ('%d'):format(crc % new.n)
+end
+kw.locate = locate
+
+local function changed(state, added)
+  state.count, state.changed = (state.count or 0) + added, true
+  return added
+end
+kw.changed = changed
+
+function forms.get(state, command, at)
+  return call(command, locate(state, ARGV[at], ARGV[at + 1]), ARGV[at + 1])
+end
+
+function forms.each(state, command, at, last)
+  local replies = {}
+  for i = at, last, 2 do
+    replies[#replies + 1] = forms.get(state, command, i)[1]
+  end
+  return replies
+end
+
+function forms.count(state, command)
+  return call(command, state.new and state.stem or state.key) + (state.new and state.count or 0)
+end
+
+function forms.set(state, command, at, last)
+  local added = 0
+  for i = at, last, 3 do
+    local bucket = locate(state, ARGV[i], ARGV[i + 1])
+    added = added + changed(state, call(command, bucket, ARGV[i + 1], ARGV[i + 2]))
+  end
+  return added
+end
+
+-- SADD, SREM and HDEL change the key only if they count something.
+function forms.toggle(state, command, at, last)
+  local total = 0
+  for i = at, last, 2 do
+    if forms.get(state, command, i) == 1 then
+      total = total + 1
+      changed(state, command == 'sadd' and 1 or -1)
+    end
+  end
+  return total
+end
+
+-- HINCRBY's result goes back as text, since Lua would round it.
+function forms.update(state, command, at)
+  local field = ARGV[at + 1]
+  local bucket = locate(state, ARGV[at], field)
+  local added = 1 - call('HEXISTS', bucket, field)
+  local reply = call(command, bucket, field, ARGV[at + 2])
+  if command ~= 'hsetnx' or reply == 1 then
+    changed(state, added)
+  end
+  return command == 'hincrby' and call('HGET', bucket, field) or reply
+end
+
+function forms.type(state)
+  return {ok = state.type}
+end
+
+-- The marker is gone or has another deadline. Few buckets go at once; the proxy sees to the rest.
+function kw.tend(state, count)
+  local new, old, fields = state.new, state.old, state.fields
+  if not kw.load(state).new and not old and new.n <= 256 and count <= 16384 then
+    local names = {}
+    for i = 1, count > 0 and new.n or 0 do
+      names[i] = new.prefix .. (i - 1)
+    end
+    call('UNLINK', state.stem, unpack(names))
+    if not state.expires then
+      return
+    end
+  end
+  kw.ended[#kw.ended + 1] = {state.key, fields}
+end
+
+-- DEL, EXPIRE and their kin act on the marker.
+function forms.key(state, command, at, last)
+  local split = state.new and not state.fault
+  if split then
+    if state.changed then
+      kw.save(state)
+    end
+    state.expires = call('PTTL', state.key) >= 0
+  end
+  local reply = call(command, state.key, unpack(ARGV, at, last))
+  if split and reply == 1 then
+    kw.tend(state, state.count)
+  else
+    kw.load(state)
+  end
+  return reply
+end

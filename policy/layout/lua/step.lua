@@ -1,0 +1,123 @@
+-- One step of a move: moves the elements that the step before named, and names the next ones. The
+-- proxy works out their CRCs in between. Any number of proxies may do this to one move at once.
+-- ARGV: the move's tag, this proxy's name, how many to name, then for each old bucket its index and
+-- a count, followed by that many pairs of a new bucket's index and an element.
+-- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}.
+local call, ARGV, state = redis.call, ARGV, kw.open()
+local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS = 1500, 2 ^ 20, 2048
+
+if not state.old or state.tag ~= ARGV[1] + 0 then
+  if not state.old then
+    call('UNLINK', state.job)
+  end
+  return {'changed', 0, 0, {}}
+end
+
+local job, now, kind = kw.job(state), kw.now(), kw.kinds[state.type]
+local moved, total = tonumber(job.moved) or 0, tonumber(job.total) or state.count
+if job.paused == '1' then
+  return {'paused', moved, total, {}}
+elseif job.owner and job.owner ~= ARGV[2] and math.abs(now - job.beat) < OWNER_SILENCE_MS then
+  return {'taken', moved, total, {}}
+end
+kw.insist(state)
+
+-- Redis has confirmed each element as new, or else it is read back.
+local function copy(bucket, items)
+  if kw.spread(kind.add, bucket, items) * kind.width == #items then
+    return
+  end
+  for i = 1, #items, kind.width do
+    if call(kind.has, bucket, items[i]) == 0 or
+        kind.width == 2 and call('HGET', bucket, items[i]) ~= items[i + 1] then
+      kw.fail('ERR a batch did not arrive in its bucket; its source was kept')
+    end
+  end
+end
+
+-- Reads the elements again, since they may have changed or gone.
+local function move(source, first, last)
+  local names, groups = {}, {}
+  for i = first, last, 2 do
+    names[#names + 1] = ARGV[i + 1]
+  end
+  local values = call(kind.width == 2 and 'HMGET' or 'SMISMEMBER', source, unpack(names))
+  for i, name in ipairs(names) do
+    if values[i] and values[i] ~= 0 then
+      local index = ARGV[first + 2 * i - 2]
+      local items = groups[index]
+      if items then
+        items[#items + 1] = name
+        items[#items + 1] = kind.width == 2 and values[i] or nil
+      else
+        groups[index] = {name, kind.width == 2 and values[i] or nil}
+      end
+    end
+  end
+  for index, items in pairs(groups) do
+    copy(state.new.prefix .. index, items)
+  end
+  moved = moved + call(kind.del, source, unpack(names))
+end
+
+-- Nothing is ever added to the old layout, so a bucket that is once empty stays so.
+local function first_left(position)
+  local stop = math.min(position + MOST_BUCKETS, state.old.n)
+  while position < stop and call('EXISTS', state.old.prefix .. position) == 0 do
+    position = position + 1
+  end
+  return position
+end
+
+-- Returns the groups, and the cursor to go on from in the first bucket.
+local function name_next(position, cursor, wanted)
+  local groups, bytes = {}, 0
+  for index = position, math.min(position + MOST_BUCKETS, state.old.n) - 1 do
+    local reply = call(kind.scan, state.old.prefix .. index, index == position and cursor or '0',
+      'COUNT', math.ceil(wanted * 0.9))
+    local items, names = reply[2], {}
+    groups[#groups + 1] = items[1] and {index, names}
+    for i = 1, #items, kind.width do
+      if wanted == 0 or bytes > MOST_BYTES then
+        return groups, cursor
+      end
+      names[#names + 1], wanted = items[i], wanted - 1
+      bytes = bytes + #items[i + kind.width - 1] + #items[i]
+    end
+    cursor = index == position and reply[1] or cursor
+    if reply[1] ~= '0' or wanted == 0 then
+      break
+    end
+  end
+  return groups, cursor
+end
+
+local function finish()
+  call('UNLINK', state.job)
+  if state.new.buckets == 0 then
+    kw.replace(state, function()
+      call('RENAME', state.new.prefix .. '0', state.key)
+    end)
+  else
+    kw.lay_out(state, state.tag, state.limit, state.new)
+    kw.save(state)
+  end
+  return {'done', moved, total, {}}
+end
+
+local at = 4
+while ARGV[at] do
+  local last = at + 1 + 2 * ARGV[at + 1]
+  move(state.old.prefix .. ARGV[at], at + 2, last)
+  at = last + 1
+end
+
+local position = first_left(tonumber(job.position) or 0)
+if position == state.old.n then
+  return finish()
+end
+local cursor = position == tonumber(job.position) and job.cursor or '0'
+local groups, next_cursor = name_next(position, cursor, ARGV[3] + 0)
+call('HSET', state.job, 'tag', state.tag, 'total', total, 'moved', moved, 'position', position,
+  'cursor', next_cursor, 'owner', ARGV[2], 'beat', now, 'paused', '0')
+return {'moving', moved, total, groups}

@@ -1,0 +1,106 @@
+-- Visits the buckets of a split key.
+local call = redis.call
+
+-- Oldest first: elements only ever go from the old layout to the new, so this order misses none.
+function kw.layouts(state)
+  return {state.old or state.new, state.old and state.new}
+end
+
+function kw.bucket_count(state)
+  return state.new.n + (state.old and state.old.n or 0)
+end
+
+function kw.append(list, items)
+  local size = #list
+  for i = 1, #items do
+    list[size + i] = items[i]
+  end
+  return list
+end
+
+-- Calls a command with any number of arguments after the key, and adds up the replies.
+function kw.spread(command, key, items)
+  local total = 0
+  for i = 1, #items, 4000 do
+    total = total + call(command, key, unpack(items, i, math.min(i + 3999, #items)))
+  end
+  return total
+end
+
+-- Deletes the buckets from `first` up to, but not including, `stop`.
+function kw.unlink(prefix, first, stop)
+  local names = {}
+  for index = first, stop - 1 do
+    names[#names + 1] = prefix .. ('%d'):format(index)
+  end
+  return kw.spread('UNLINK', KEYS[2], names)
+end
+
+-- Joins a command's replies for every bucket. `width` is the number of items an element gives.
+function kw.gather(state, command, width)
+  local items, wanted = {}, state.count * width
+  for _, layout in ipairs(kw.layouts(state)) do
+    for index = 0, layout.n - 1 do
+      if #items >= wanted then
+        return items
+      end
+      kw.append(items, call(command, layout.prefix .. ('%d'):format(index)))
+    end
+  end
+  return items
+end
+
+-- A cursor is a tag above 40 bits of position: a bucket, and Redis's own cursor inside it. The new
+-- layout has the marker's tag and the old one the tag before it. No tag means a plain key's cursor.
+local SPAN = 2 ^ 40
+
+function kw.next_tag(tag)
+  return tag % 8191 + 1
+end
+
+local function resume(state, cursor)
+  local tag, position = math.floor(cursor / SPAN), cursor % SPAN
+  local first = state.old or state.new
+  if tag == state.tag then
+    return state.new, position
+  end
+  local valid = tag == 0 and first.n == 1 or tag > 0 and state.old and kw.next_tag(tag) == state.tag
+  return first, valid and position or 0
+end
+
+-- Hands `visit` about `wanted` elements, a bucket at a time. Returns the next cursor.
+function kw.scan(state, cursor, wanted, options, visit)
+  local kind = kw.kinds[state.type]
+  if not state.new then
+    local reply = call(kind.scan, state.key, ('%d'):format(cursor < SPAN and cursor or 0), 'COUNT',
+      ('%d'):format(wanted), unpack(options))
+    visit(reply[2], 1, 0)
+    return reply[1]
+  end
+  local layout, position = resume(state, cursor)
+  local index, inner = position % layout.n, math.floor(position / layout.n)
+  for _ = 1, math.max(wanted, 1024) do
+    local bucket = layout.prefix .. ('%d'):format(index)
+    local size = call(kind.len, bucket)
+    if size > 0 then
+      local reply = call(kind.scan, bucket, ('%d'):format(inner), 'COUNT', ('%d'):format(wanted),
+        unpack(options))
+      visit(reply[2], layout.n, index)
+      inner, wanted = reply[1] + 0, wanted - size
+    else
+      inner = 0
+    end
+    index = inner == 0 and index + 1 or index
+    if index == layout.n then
+      if layout == state.new then
+        return '0'
+      end
+      layout, index = state.new, 0
+    end
+    if wanted <= 0 or inner > 0 then
+      break
+    end
+  end
+  local tag = layout == state.new and state.tag or (state.tag - 2) % 8191 + 1
+  return ('%d'):format(tag * SPAN + inner * layout.n + index)
+end

@@ -1,0 +1,34 @@
+#include "policy/layout/sizing.h"
+
+#include "policy/rules/rule.h"
+
+enum {
+    MOST_BUCKET_BYTES = 9000, /* leaves room for the sample to be a little off */
+    FEWEST_BUCKETS = 2
+};
+
+struct kw_size kw_size_choose(uint64_t count, uint64_t element_bytes, uint64_t compact_entries)
+{
+    /* A server that has the compact encoding all but switched off gains nothing by tiny buckets. */
+    uint64_t entries = compact_entries < 8 ? KW_COMPACT_ENTRIES : compact_entries;
+    entries = KW_MIN(entries, KW_COMPACT_ENTRIES) * 3 / 4;
+    entries = KW_MAX(KW_MIN(entries, MOST_BUCKET_BYTES / KW_MAX(element_bytes, 1)), 1);
+
+    uint32_t buckets = FEWEST_BUCKETS;
+    while (buckets < KW_MOST_BUCKETS && buckets * entries * 2 / 3 < count)
+        buckets *= 2;
+    return (struct kw_size){buckets, buckets < KW_MOST_BUCKETS ? buckets * entries : 1ULL << 50};
+}
+
+bool kw_size_is_outgrown(const struct kw_marker *marker, uint32_t rule_buckets)
+{
+    uint32_t buckets = marker->layout.buckets;
+    if (marker->sizing == KW_SIZED_BY_OPERATOR)
+        return false;
+    if (marker->sizing != KW_SIZED_BY_RULE)
+        return marker->count > marker->sizing ||
+               (marker->count < marker->sizing / 64 && buckets > FEWEST_BUCKETS);
+    /* Only upwards, or two proxies with different rules would move the key to and fro. */
+    return rule_buckets == KW_BUCKETS_AUTO ? marker->count > (uint64_t)buckets * KW_COMPACT_ENTRIES
+                                           : rule_buckets > buckets;
+}
