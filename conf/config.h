@@ -2,8 +2,9 @@
  * milliseconds, and an absent string is NULL. */
 #pragma once
 
-#include "policy/rules/rule.h"
-#include "protocol/buf.h"
+#include "conf/inputs.h"
+#include "policy/rules/arena.h"
+#include "policy/rules/policy.h"
 
 struct kw_address {
     char *host; /* an IPv6 address has no brackets */
@@ -59,11 +60,34 @@ struct kw_backend_config {
     bool tls_verify;
 };
 
+/* A command-line flag that sets an option of [proxy] or [backend]. */
+struct kw_flag {
+    const char *option, *value;
+};
+
+/* What it points to must outlive every config loaded from it. */
+struct kw_source {
+    const char *path; /* or NULL */
+    const struct kw_flag *flags;
+    size_t flag_count;
+    bool offline; /* only checking: environment variables may be unset */
+};
+
 /* Immutable, and shared between threads. */
 struct kw_config {
     const struct kw_policy *policy;
     struct kw_proxy_config proxy;
     struct kw_backend_config backend;
+
+    struct kw_source source;
+    struct kw_inputs inputs;
+    struct kw_buf warnings; /* a line each */
+
+    /* For conf/ alone. */
+    _Atomic size_t references;
+    struct kw_arena arena;
+    struct kw_policy_draft draft;
+    struct kw_config *lenders[2]; /* of the memory that a derived config points to */
 };
 
 struct kw_config *kw_config_ref(struct kw_config *config);
@@ -71,5 +95,23 @@ struct kw_config *kw_config_ref(struct kw_config *config);
 /* Takes NULL too. */
 void kw_config_unref(struct kw_config *config);
 
-/* Loads the text of a policy file. Returns NULL after adding the reason to `problems`. */
+/* Each of these three returns NULL after adding a `file:line: cause` line for each mistake to
+ * `problems`. Only one thread may load at a time. */
+struct kw_config *kw_config_load(const struct kw_source *source, struct kw_buf *problems);
+
+/* Also refuses files that changed while they were read. `inputs`, empty before, lists the files
+ * even after a failure. */
+struct kw_config *kw_config_reload(const struct kw_source *source, struct kw_inputs *inputs,
+                                   struct kw_buf *problems);
+
+/* Loads the text of a policy file. */
 struct kw_config *kw_config_parse(const char *text, struct kw_buf *problems);
+
+/* The config to run with: `loaded`, with the options that need a restart as in `started`, and a
+ * copy of the overrides. Returns NULL if memory ran out. */
+struct kw_config *kw_config_derive(struct kw_config *loaded, struct kw_config *started,
+                                   const struct kw_override *overrides, uint32_t count);
+
+/* Adds the names of the options that need a restart and differ, separated by commas. */
+void kw_config_name_restarts(const struct kw_config *loaded, const struct kw_config *started,
+                             struct kw_buf *names);

@@ -1,1 +1,2 @@
-core_sources += files()
+core_sources += files('config.c', 'ini.c', 'inputs.c', 'load.c', 'options.c', 'print.c',
+  'quantity.c', 'read.c', 'text.c', 'types.c', 'url.c', 'value.c')

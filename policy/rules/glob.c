@@ -60,3 +60,52 @@ bool kw_glob_match(struct kw_str pattern, struct kw_str text)
         at++;
     return at == pattern.len;
 }
+
+int kw_glob_take(struct kw_str *pattern)
+{
+    size_t len = 0;
+    char first = pattern->ptr[0];
+    token_takes(*pattern, &len, 0);
+    int byte = (unsigned char)pattern->ptr[len - 1];
+    *pattern = kw_str_skip(*pattern, len);
+    return first == '*' || first == '?' || first == '[' ? -1 : byte;
+}
+
+/* Compares the first tokens of two patterns, of which the wide one is not a star. */
+static bool token_covers(struct kw_str wide, struct kw_str narrow)
+{
+    struct kw_str rest = narrow;
+    int literal = kw_glob_take(&rest);
+    if (literal >= 0)
+        return token_takes(wide, &(size_t){0}, (char)literal);
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        if (token_takes(narrow, &(size_t){0}, (char)byte) &&
+            !token_takes(wide, &(size_t){0}, (char)byte))
+            return false;
+    }
+    return narrow.ptr[0] != '*';
+}
+
+/* The walk of kw_glob_match, with the tokens of `narrow` as the text. */
+bool kw_glob_covers(struct kw_str wide, struct kw_str narrow)
+{
+    struct kw_str after_star = {0};
+    struct kw_str star_end = {0};
+    for (;;) {
+        if (wide.len && wide.ptr[0] == '*') {
+            after_star = wide = kw_str_skip(wide, 1);
+            star_end = narrow;
+        } else if (!narrow.len) {
+            return !wide.len;
+        } else if (wide.len && token_covers(wide, narrow)) {
+            kw_glob_take(&wide);
+            kw_glob_take(&narrow);
+        } else if (after_star.ptr) {
+            kw_glob_take(&star_end);
+            wide = after_star;
+            narrow = star_end;
+        } else {
+            return false;
+        }
+    }
+}

@@ -1,1 +1,1 @@
-core_sources += files('glob.c')
+core_sources += files('arena.c', 'glob.c', 'index.c', 'policy.c')

@@ -70,6 +70,7 @@ struct kw_rule {
     enum kw_rule_mode mode;
 
     const char *name;   /* letters, digits and . _ - : only; "defaults" for keys with no rule */
+    const char *place;  /* file:line, or NULL for the defaults */
     const char *owner;  /* free text, or NULL */
     uint32_t index;     /* in the policy's `rules`; may change at a reload */
     uint64_t overrides; /* bit i is set if the policy's overrides[i] applies */

@@ -1,0 +1,84 @@
+/* The option table, which the loader, `check`, overrides and the manual's test all walk. */
+#pragma once
+
+#include "conf/config.h"
+#include "conf/quantity.h"
+
+/* [defaults] takes the options of a rule, except those that select. */
+enum kw_section {
+    KW_SECTION_PROXY,
+    KW_SECTION_BACKEND,
+    KW_SECTION_RULE
+};
+
+enum kw_option_flag {
+    KW_OPTION_RESTART = 1 << 0, /* a reload keeps the running value */
+    KW_OPTION_SELECTS = 1 << 1, /* chooses the commands that a rule applies to */
+    KW_OPTION_OFF = 1 << 2,     /* may be `off`, which is 0 if that is in range, else unlimited */
+};
+
+/* Where a comment may start in a value without quotes. */
+enum kw_syntax {
+    KW_SYNTAX_NUMBER, /* anywhere */
+    KW_SYNTAX_NAME,   /* after a space, but "a #b" is refused as ambiguous */
+    KW_SYNTAX_PROSE,  /* after a space, but "a #b" is all text */
+    KW_SYNTAX_SECRET, /* after a space, but "a #b" and "a ;b" are refused; never shown */
+};
+
+struct kw_option;
+
+struct kw_parse {
+    const struct kw_option *option;
+    struct kw_arena *arena;
+    const char *folder; /* of the file: empty, or ending in a slash */
+    struct kw_buf *why; /* takes the reason for a refusal */
+};
+
+struct kw_type {
+    size_t size;
+    enum kw_syntax syntax;
+    bool (*parse)(const struct kw_parse *parse, struct kw_str text, void *field);
+    /* Prints a list's item, or the value at item 0. Returns false if there is no such thing. */
+    bool (*print)(const struct kw_option *option, const void *field, size_t item,
+                  struct kw_buf *out);
+    bool repeats;
+    const struct kw_measure *measure;
+    const char *const *words; /* of an enum, in order, ending with NULL */
+};
+
+struct kw_option {
+    enum kw_section section;
+    const char *name;
+    size_t offset; /* in struct kw_rule for a rule's option, otherwise in struct kw_config */
+    const struct kw_type *type;
+    const char *fallback; /* the built-in default, parsed like any value; or NULL */
+    uint64_t least, most; /* of a number; a `most` of 0 is no bound */
+    unsigned flags;
+};
+
+enum {
+    KW_MOST_OPTIONS = 64
+};
+
+/* Ends with a NULL name. */
+extern const struct kw_option kw_options[];
+
+extern const char *const kw_section_names[];
+
+#define KW_EACH_OPTION(option) \
+    for (const struct kw_option *option = kw_options; (option)->name; (option)++)
+
+/* Finds an option in any letter case. Returns NULL after adding the reason and the nearest valid
+ * name to `why`. */
+const struct kw_option *kw_option_find(enum kw_section section, struct kw_str name,
+                                       struct kw_buf *why);
+
+/* `owner` is the rule or the config. On a refusal, the reason names the option. */
+KW_MUST_CHECK bool kw_option_set(const struct kw_parse *parse, struct kw_str text, void *owner);
+
+/* See kw_type's `print`. The text is safe on a terminal, and shows no secret. */
+bool kw_option_print(const struct kw_option *option, const void *owner, size_t item,
+                     struct kw_buf *out);
+
+bool kw_option_same(const struct kw_option *option, const void *owner, const void *other);
+void kw_option_copy(const struct kw_option *option, void *to, const void *from);

@@ -1,0 +1,76 @@
+#include "conf/print.h"
+
+#include "conf/types.h"
+#include "protocol/hash.h"
+
+static void print_option(const struct kw_option *option, const void *owner, struct kw_buf *out)
+{
+    KW_SCOPED_BUF(value);
+    for (size_t item = 0; kw_option_print(option, owner, item, &value); item++) {
+        kw_buf_printf(out, "%s = ", option->name);
+        kw_buf_add(out, kw_buf_str(&value));
+        kw_buf_add(out, KW_STR("\n"));
+        kw_buf_clear(&value);
+    }
+}
+
+static bool is_inherited(const struct kw_option *option, const struct kw_rule *rule,
+                         const struct kw_rule *defaults)
+{
+    /* Comparing the bytes spares nearly all of the printing. */
+    return !memcmp((const char *)rule + option->offset, (const char *)defaults + option->offset,
+                   option->type->size) ||
+           kw_option_same(option, rule, defaults);
+}
+
+static void print_rule(const struct kw_rule *rule, const struct kw_rule *defaults,
+                       struct kw_buf *out)
+{
+    kw_buf_printf(out, "[%s%s]\n", rule->index ? "rule " : "", rule->name);
+    KW_EACH_OPTION(option)
+    {
+        if (option->section == KW_SECTION_RULE &&
+            !(defaults && is_inherited(option, rule, defaults)))
+            print_option(option, rule, out);
+    }
+}
+
+void kw_rule_print(const struct kw_rule *rule, struct kw_buf *out)
+{
+    print_rule(rule, NULL, out);
+}
+
+static bool is_hashed(const struct kw_option *option)
+{
+    return !(option->flags & KW_OPTION_RESTART) && option->type != &kw_type_path &&
+           option->type != &kw_type_secret;
+}
+
+static void print_config(const struct kw_config *config, bool for_hash, struct kw_buf *out)
+{
+    for (enum kw_section section = 0; section < KW_SECTION_RULE; section++) {
+        kw_buf_printf(out, "%s%s\n", section ? "\n" : "", kw_section_names[section]);
+        KW_EACH_OPTION(option)
+        {
+            if (option->section == section && (!for_hash || is_hashed(option)))
+                print_option(option, config, out);
+        }
+    }
+    const struct kw_rule *rules = config->policy->rules;
+    for (uint32_t i = 0; i < config->policy->rule_count; i++) {
+        kw_buf_add(out, KW_STR("\n"));
+        print_rule(&rules[i], i ? rules : NULL, out);
+    }
+}
+
+void kw_config_print(const struct kw_config *config, struct kw_buf *out)
+{
+    print_config(config, false, out);
+}
+
+uint64_t kw_config_hash(const struct kw_config *config)
+{
+    KW_SCOPED_BUF(text);
+    print_config(config, true, &text);
+    return XXH64(kw_buf_str(&text).ptr, kw_buf_len(&text), 0);
+}

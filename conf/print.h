@@ -1,0 +1,14 @@
+/* A configuration as it is in effect, in the form of a policy file. Secrets show as ***. */
+#pragma once
+
+#include "conf/config.h"
+
+/* Each rule shows only where it differs from the defaults. */
+void kw_config_print(const struct kw_config *config, struct kw_buf *out);
+
+/* Shows every option of one rule. */
+void kw_rule_print(const struct kw_rule *rule, struct kw_buf *out);
+
+/* The same on every machine for files that mean the same. It leaves out overrides, secrets, paths
+ * and the options that need a restart. */
+uint64_t kw_config_hash(const struct kw_config *config);

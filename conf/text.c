@@ -1,0 +1,170 @@
+#include "conf/text.h"
+
+#include <ctype.h>
+
+bool kw_text_take_prefix(struct kw_str *text, const char *word)
+{
+    size_t len = strlen(word);
+    if (text->len < len || !kw_str_is((struct kw_str){text->ptr, len}, word))
+        return false;
+    *text = kw_str_skip(*text, len);
+    return true;
+}
+
+bool kw_text_take_suffix(struct kw_str *text, const char *word)
+{
+    size_t len = strlen(word);
+    if (text->len < len || !kw_str_is(kw_str_skip(*text, text->len - len), word))
+        return false;
+    text->len -= len;
+    return true;
+}
+
+struct kw_str kw_text_trim(struct kw_str text)
+{
+    static const char *const blanks[] = {" ",      "\t",     "\f",     "\v",     "\x1a",
+                                         "\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"};
+    for (size_t before = 0; before != text.len;) {
+        before = text.len;
+        for (size_t i = 0; i < KW_COUNT(blanks); i++) {
+            kw_text_take_prefix(&text, blanks[i]);
+            kw_text_take_suffix(&text, blanks[i]);
+        }
+    }
+    return text;
+}
+
+int kw_text_hex(struct kw_str text)
+{
+    int byte = 0;
+    for (size_t i = 0; i < 2; i++) {
+        int digit = i < text.len ? tolower((unsigned char)text.ptr[i]) : 0;
+        if (!isxdigit(digit))
+            return -1;
+        byte = byte * 16 + (isdigit(digit) ? digit - '0' : digit - 'a' + 10);
+    }
+    return byte;
+}
+
+/* Controls, surrogates, and the characters that hide or reorder text. */
+static bool is_unprintable(uint32_t code)
+{
+    static const uint32_t ranges[][2] = {{0, 0x1f},        {0x7f, 0xa0},          {0x200b, 0x200f},
+                                         {0x2028, 0x202f}, {0x2060, 0x206f},      {0xd800, 0xdfff},
+                                         {0xfeff, 0xfeff}, {0x110000, UINT32_MAX}};
+    for (size_t i = 0; i < KW_COUNT(ranges); i++) {
+        if (code >= ranges[i][0] && code <= ranges[i][1])
+            return true;
+    }
+    return false;
+}
+
+size_t kw_text_printable(struct kw_str text)
+{
+    static const uint32_t least_code[] = {0, 0, 0x80, 0x800, 0x10000};
+    uint32_t code = (unsigned char)text.ptr[0];
+    if (code < 0x80)
+        return !is_unprintable(code);
+    size_t len = (size_t)__builtin_clz(~(code << 24));
+    if (len < 2 || len > 4 || len > text.len)
+        return 0;
+    code &= 0x7fU >> len;
+    for (size_t i = 1; i < len; i++) {
+        if ((text.ptr[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text.ptr[i] & 0x3f);
+    }
+    return code < least_code[len] || is_unprintable(code) ? 0 : len;
+}
+
+static void add_escaping(struct kw_buf *out, struct kw_str bytes, const char *special)
+{
+    while (bytes.len) {
+        size_t len = kw_text_printable(bytes);
+        if (!len)
+            kw_buf_printf(out, "\\x%02x", (unsigned char)bytes.ptr[0]);
+        else if (strchr(special, bytes.ptr[0]))
+            kw_buf_add(out, KW_STR("\\"));
+        kw_buf_add(out, (struct kw_str){bytes.ptr, len});
+        bytes = kw_str_skip(bytes, len ? len : 1);
+    }
+}
+
+void kw_text_add_printable(struct kw_buf *out, struct kw_str bytes)
+{
+    add_escaping(out, bytes, "");
+}
+
+static bool is_plain(struct kw_str bytes)
+{
+    for (struct kw_str rest = bytes; rest.len;) {
+        size_t len = kw_text_printable(rest);
+        if (!len || strchr(" \"'\\;#", rest.ptr[0]))
+            return false;
+        rest = kw_str_skip(rest, len);
+    }
+    return bytes.len > 0;
+}
+
+void kw_text_add_word(struct kw_buf *out, struct kw_str bytes)
+{
+    struct kw_str quote = is_plain(bytes) ? KW_STR("") : KW_STR("\"");
+    kw_buf_add(out, quote);
+    add_escaping(out, bytes, "\"\\");
+    kw_buf_add(out, quote);
+}
+
+const char *kw_text_of(struct kw_buf *buf)
+{
+    char *end = kw_buf_reserve(buf, 1);
+    if (!end)
+        return "";
+    *end = '\0';
+    return buf->data + buf->head;
+}
+
+enum {
+    LONGEST_NAME = 40
+};
+
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* Edits from one word to the other, where swapping two neighbours is one edit. */
+static size_t edit_distance(struct kw_str a, struct kw_str b)
+{
+    size_t edits[LONGEST_NAME + 1][LONGEST_NAME + 1] = {0};
+    a.len = KW_MIN(a.len, (size_t)LONGEST_NAME);
+    b.len = KW_MIN(b.len, (size_t)LONGEST_NAME);
+    for (size_t i = 0; i <= a.len; i++) {
+        for (size_t j = 0; j <= b.len; j++) {
+            size_t least = i + j;
+            if (i && j) {
+                least = KW_MIN(edits[i - 1][j], edits[i][j - 1]) + 1;
+                size_t replaced = edits[i - 1][j - 1] + !same_letter(a.ptr[i - 1], b.ptr[j - 1]);
+                least = KW_MIN(least, replaced);
+            }
+            if (i > 1 && j > 1 && same_letter(a.ptr[i - 1], b.ptr[j - 2]) &&
+                same_letter(a.ptr[i - 2], b.ptr[j - 1]))
+                least = KW_MIN(least, edits[i - 2][j - 2] + 1);
+            edits[i][j] = least;
+        }
+    }
+    return edits[a.len][b.len];
+}
+
+void kw_nearest_offer(struct kw_nearest *nearest, const char *name)
+{
+    struct kw_str valid = kw_str_of(name);
+    size_t distance = edit_distance(nearest->typed, valid);
+    /* `max-value-size` and `pass` are far by edits, yet plainly mean one name. */
+    if (nearest->typed.len > 3 &&
+        (kw_str_contains(nearest->typed, valid) || kw_str_contains(valid, nearest->typed)))
+        distance = KW_MIN(distance, (size_t)2);
+    if (!nearest->name || distance < nearest->distance) {
+        nearest->name = name;
+        nearest->distance = distance;
+    }
+}

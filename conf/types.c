@@ -1,0 +1,345 @@
+#include "conf/types.h"
+
+#include "conf/text.h"
+#include "conf/url.h"
+
+#include <math.h>
+#include <uv.h>
+
+enum {
+    REDIS_PORT = 6379,
+    MILLION = 1000000
+};
+
+static bool refuse(const struct kw_parse *parse, const char *reason)
+{
+    if (reason)
+        kw_buf_add(parse->why, kw_str_of(reason));
+    return !reason;
+}
+
+static bool print_text(struct kw_buf *out, size_t item, const char *text)
+{
+    if (item || !text)
+        return false;
+    kw_text_add_printable(out, kw_str_of(text));
+    return true;
+}
+
+static bool is_off(struct kw_str text)
+{
+    return kw_str_is(text, "off") || kw_str_is(text, "no") || kw_str_is(text, "none") ||
+           kw_str_is(text, "false");
+}
+
+/* Numbers */
+
+static uint64_t off_value(const struct kw_option *option)
+{
+    return option->least ? KW_UNLIMITED : 0;
+}
+
+static bool in_range(const struct kw_parse *parse, uint64_t value)
+{
+    const struct kw_option *option = parse->option;
+    bool small = value < option->least;
+    if (!small && (!option->most || value <= option->most))
+        return true;
+    kw_buf_printf(parse->why, "must be at %s ", small ? "least" : "most");
+    kw_quantity_print(option->type->measure, small ? option->least : option->most, parse->why);
+    return false;
+}
+
+static bool parse_number(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    const struct kw_option *option = parse->option;
+    uint64_t *value = field;
+    bool may_be_off = option->flags & KW_OPTION_OFF;
+    if (may_be_off && is_off(text)) {
+        *value = off_value(option);
+        return true;
+    }
+    if (kw_quantity_parse(option->type->measure, text, value, parse->why) &&
+        in_range(parse, *value))
+        return true;
+    return refuse(parse, may_be_off ? ", or off" : "");
+}
+
+static bool print_number(const struct kw_option *option, const void *field, size_t item,
+                         struct kw_buf *out)
+{
+    uint64_t value = *(const uint64_t *)field;
+    if (item || ((option->flags & KW_OPTION_OFF) && value == off_value(option)))
+        return print_text(out, item, "off");
+    kw_quantity_print(option->type->measure, value, out);
+    return true;
+}
+
+static bool parse_small(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    uint64_t value = 0;
+    bool parsed = parse_number(parse, text, &value);
+    *(uint32_t *)field = value == KW_UNLIMITED ? 0 : (uint32_t)value;
+    return parsed;
+}
+
+static bool print_small(const struct kw_option *option, const void *field, size_t item,
+                        struct kw_buf *out)
+{
+    uint32_t value = *(const uint32_t *)field;
+    if (value == KW_BUCKETS_AUTO)
+        return print_text(out, item, "auto");
+    return print_number(option, &(uint64_t){value ? value : KW_UNLIMITED}, item, out);
+}
+
+static bool parse_or_auto(const struct kw_parse *parse, struct kw_str text, uint32_t *field,
+                          uint32_t automatic)
+{
+    *field = automatic;
+    return kw_str_is(text, "auto") || parse_small(parse, text, field) || refuse(parse, ", or auto");
+}
+
+static bool parse_threads(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    uint64_t cores = uv_available_parallelism();
+    return parse_or_auto(parse, text, field, (uint32_t)KW_MIN(cores, parse->option->most));
+}
+
+static bool parse_buckets(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    return parse_or_auto(parse, text, field, KW_BUCKETS_AUTO);
+}
+
+static bool parse_share(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    uint64_t millionths = 0;
+    bool parsed = parse_number(parse, text, &millionths);
+    *(double *)field = millionths == KW_UNLIMITED ? INFINITY : (double)millionths / MILLION;
+    return parsed;
+}
+
+static bool print_share(const struct kw_option *option, const void *field, size_t item,
+                        struct kw_buf *out)
+{
+    double share = *(const double *)field;
+    uint64_t millionths = share > 1 ? KW_UNLIMITED : (uint64_t)llround(share * MILLION);
+    return print_number(option, &millionths, item, out);
+}
+
+static bool parse_limit(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    struct kw_limit *limit = field;
+    *limit = (struct kw_limit){.mode = KW_LIMIT_ENFORCE, .written = true};
+    if (kw_text_take_suffix(&text, "observe"))
+        limit->mode = KW_LIMIT_OBSERVE;
+    else
+        kw_text_take_suffix(&text, "enforce");
+    if (!parse_number(parse, kw_text_trim(text), &limit->value))
+        return refuse(parse, " (`observe` may follow a number)");
+    if (limit->value == KW_UNLIMITED)
+        limit->mode = KW_LIMIT_OFF;
+    return true;
+}
+
+static bool print_limit(const struct kw_option *option, const void *field, size_t item,
+                        struct kw_buf *out)
+{
+    const struct kw_limit *limit = field;
+    return print_number(option, &limit->value, item, out) &&
+           print_text(out, item, limit->mode == KW_LIMIT_OBSERVE ? " observe" : "");
+}
+
+#define NUMERIC(ctype, parser, printer, unit) \
+    { \
+        .size = sizeof(ctype), .parse = (parser), .print = (printer), .measure = &(unit) \
+    }
+
+const struct kw_type kw_type_size = NUMERIC(uint64_t, parse_number, print_number, kw_sizes);
+const struct kw_type kw_type_count = NUMERIC(uint64_t, parse_number, print_number, kw_counts);
+const struct kw_type kw_type_duration = NUMERIC(uint64_t, parse_number, print_number, kw_durations);
+const struct kw_type kw_type_rate = NUMERIC(uint64_t, parse_number, print_number, kw_rates);
+const struct kw_type kw_type_small_count = NUMERIC(uint32_t, parse_small, print_small, kw_counts);
+const struct kw_type kw_type_threads = NUMERIC(uint32_t, parse_threads, print_small, kw_counts);
+const struct kw_type kw_type_buckets = NUMERIC(uint32_t, parse_buckets, print_small, kw_counts);
+const struct kw_type kw_type_share = NUMERIC(double, parse_share, print_share, kw_percentages);
+const struct kw_type kw_type_size_limit =
+    NUMERIC(struct kw_limit, parse_limit, print_limit, kw_sizes);
+const struct kw_type kw_type_count_limit =
+    NUMERIC(struct kw_limit, parse_limit, print_limit, kw_counts);
+const struct kw_type kw_type_rate_limit =
+    NUMERIC(struct kw_limit, parse_limit, print_limit, kw_rates);
+
+/* Words */
+
+static bool parse_switch(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    bool on = kw_str_is(text, "yes") || kw_str_is(text, "on") || kw_str_is(text, "true") ||
+              kw_str_is(text, "1");
+    *(bool *)field = on;
+    return on || is_off(text) || kw_str_is(text, "0") || refuse(parse, "expected yes or no");
+}
+
+static bool print_switch(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+                         struct kw_buf *out)
+{
+    return print_text(out, item, *(const bool *)field ? "yes" : "no");
+}
+
+static bool parse_word(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    const char *const *words = parse->option->type->words;
+    struct kw_nearest nearest = {.typed = text};
+    for (unsigned i = 0; words[i]; i++) {
+        if (kw_str_is(text, words[i])) {
+            *(unsigned *)field = i;
+            return true;
+        }
+        kw_nearest_offer(&nearest, words[i]);
+    }
+    for (size_t i = 0; words[i]; i++)
+        kw_buf_printf(parse->why, "%s%s", i ? ", " : "expected one of ", words[i]);
+    if (nearest.distance <= 2)
+        kw_buf_printf(parse->why, "; did you mean %s?", nearest.name);
+    return false;
+}
+
+static bool print_word(const struct kw_option *option, const void *field, size_t item,
+                       struct kw_buf *out)
+{
+    return print_text(out, item, option->type->words[*(const unsigned *)field]);
+}
+
+#define WORDS(...) \
+    { \
+        .size = sizeof(unsigned), .parse = parse_word, .print = print_word, \
+        .words = (const char *const[]){__VA_ARGS__, NULL}, \
+    }
+
+const struct kw_type kw_type_switch = {
+    .size = sizeof(bool), .parse = parse_switch, .print = print_switch};
+const struct kw_type kw_type_log_level = WORDS("debug", "info", "warning", "error");
+const struct kw_type kw_type_loss = WORDS("close", "error");
+const struct kw_type kw_type_hot_action = WORDS("auto", "report", "cache", "copies", "replicas");
+const struct kw_type kw_type_pace = WORDS("adaptive", "gentle");
+const struct kw_type kw_type_mode = WORDS("enforce", "observe");
+
+/* Text */
+
+static bool parse_string(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    *(char **)field = text.len ? kw_arena_copy(parse->arena, text) : NULL;
+    return true;
+}
+
+static bool parse_path(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    *(char **)field = text.len ? kw_path_resolve(parse->arena, parse->folder, text) : NULL;
+    return true;
+}
+
+static bool print_string(const struct kw_option *option, const void *field, size_t item,
+                         struct kw_buf *out)
+{
+    const char *text = *(char *const *)field;
+    return print_text(out, item, text && option->type == &kw_type_secret ? "***" : text);
+}
+
+static bool parse_url(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    return refuse(parse, kw_url_parse(parse->arena, text, REDIS_PORT, field));
+}
+
+static bool print_url(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+                      struct kw_buf *out)
+{
+    if (!item)
+        kw_url_print(field, out);
+    return !item;
+}
+
+#define TEXT(ctype, kind, parser, printer, list) \
+    { \
+        .size = sizeof(ctype), .syntax = KW_SYNTAX_##kind, .parse = (parser), .print = (printer), \
+        .repeats = (list) \
+    }
+
+const struct kw_type kw_type_name = TEXT(char *, NAME, parse_string, print_string, false);
+const struct kw_type kw_type_prose = TEXT(char *, PROSE, parse_string, print_string, false);
+const struct kw_type kw_type_secret = TEXT(char *, SECRET, parse_string, print_string, false);
+const struct kw_type kw_type_path = TEXT(char *, NAME, parse_path, print_string, false);
+const struct kw_type kw_type_url = TEXT(struct kw_url, SECRET, parse_url, print_url, false);
+
+/* Lists */
+
+static bool parse_listener(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    struct kw_addresses *list = field;
+    struct kw_address address = {0};
+    if (is_off(text))
+        return true;
+    if (!refuse(parse, kw_listen_parse(parse->arena, text, parse->folder, &address)))
+        return false;
+    KW_ARENA_PUSH(parse->arena, list, address);
+    return true;
+}
+
+static bool print_listener(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+                           struct kw_buf *out)
+{
+    const struct kw_addresses *list = field;
+    if (item >= list->count)
+        return print_text(out, item, "off");
+    kw_address_print(&list->items[item], out);
+    return true;
+}
+
+static bool parse_name(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    struct kw_strs *list = field;
+    struct kw_str copy = {kw_arena_copy(parse->arena, text), text.len};
+    if (!text.len)
+        return refuse(parse, "it needs a value");
+    KW_ARENA_PUSH(parse->arena, list, copy);
+    return true;
+}
+
+static bool print_name(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+                       struct kw_buf *out)
+{
+    const struct kw_strs *list = field;
+    if (item < list->count)
+        kw_text_add_word(out, list->items[item]);
+    return item < list->count;
+}
+
+static bool parse_dbs(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    struct kw_dbs *list = field;
+    do {
+        uint32_t db = 0;
+        if (!parse_small(parse, kw_text_trim(kw_str_cut(&text, ',')), &db))
+            return false;
+        KW_ARENA_PUSH(parse->arena, list, db);
+    } while (text.len);
+    return true;
+}
+
+static bool print_db(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+                     struct kw_buf *out)
+{
+    const struct kw_dbs *list = field;
+    if (item < list->count)
+        kw_buf_printf(out, "%u", list->items[item]);
+    return item < list->count;
+}
+
+const struct kw_type kw_type_listeners =
+    TEXT(struct kw_addresses, NAME, parse_listener, print_listener, true);
+const struct kw_type kw_type_names = TEXT(struct kw_strs, NAME, parse_name, print_name, true);
+const struct kw_type kw_type_patterns = TEXT(struct kw_strs, NAME, parse_name, print_name, true);
+const struct kw_type kw_type_dbs = {.size = sizeof(struct kw_dbs),
+                                    .parse = parse_dbs,
+                                    .print = print_db,
+                                    .repeats = true,
+                                    .measure = &kw_counts};
+const struct kw_type kw_type_include = {.syntax = KW_SYNTAX_NAME, .repeats = true};
