@@ -1,6 +1,8 @@
 #include "conf/print.h"
 
+#include "conf/text.h"
 #include "conf/types.h"
+#include "policy/rules/index.h"
 #include "protocol/hash.h"
 
 static void print_option(const struct kw_option *option, const void *owner, struct kw_buf *out)
@@ -66,6 +68,23 @@ static void print_config(const struct kw_config *config, bool for_hash, struct k
 void kw_config_print(const struct kw_config *config, struct kw_buf *out)
 {
     print_config(config, false, out);
+}
+
+void kw_config_warn_of_shadows(const struct kw_config *config, struct kw_buf *out)
+{
+    const struct kw_policy *policy = config->policy;
+    for (uint32_t i = 1; i < policy->rule_count; i++) {
+        const struct kw_rule *rule = &policy->rules[i];
+        struct kw_strs patterns = kw_rule_patterns(rule);
+        for (size_t j = 0; j < patterns.count; j++) {
+            const struct kw_rule *shadow = kw_policy_shadow(policy, rule, patterns.items[j]);
+            if (!shadow)
+                continue;
+            kw_buf_printf(out, "%s: warning: rule %s never applies to ", rule->place, rule->name);
+            kw_text_add_word(out, patterns.items[j]);
+            kw_buf_printf(out, ": it is shadowed by rule %s, at %s\n", shadow->name, shadow->place);
+        }
+    }
 }
 
 uint64_t kw_config_hash(const struct kw_config *config)

@@ -112,6 +112,16 @@ bool kw_quantity_parse(const struct kw_measure *measure, struct kw_str text, uin
     return true;
 }
 
+bool kw_quantity_within(const struct kw_measure *measure, uint64_t value, uint64_t least,
+                        uint64_t most, struct kw_buf *why)
+{
+    if (value >= least && value <= most)
+        return true;
+    kw_buf_printf(why, "must be at %s ", value < least ? "least" : "most");
+    kw_quantity_print(measure, value < least ? least : most, why);
+    return false;
+}
+
 void kw_quantity_print(const struct kw_measure *measure, uint64_t value, struct kw_buf *out)
 {
     const struct kw_unit *unit = measure->units;

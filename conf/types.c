@@ -39,17 +39,6 @@ static uint64_t off_value(const struct kw_option *option)
     return option->least ? KW_UNLIMITED : 0;
 }
 
-static bool in_range(const struct kw_parse *parse, uint64_t value)
-{
-    const struct kw_option *option = parse->option;
-    bool small = value < option->least;
-    if (!small && (!option->most || value <= option->most))
-        return true;
-    kw_buf_printf(parse->why, "must be at %s ", small ? "least" : "most");
-    kw_quantity_print(option->type->measure, small ? option->least : option->most, parse->why);
-    return false;
-}
-
 static bool parse_number(const struct kw_parse *parse, struct kw_str text, void *field)
 {
     const struct kw_option *option = parse->option;
@@ -60,7 +49,8 @@ static bool parse_number(const struct kw_parse *parse, struct kw_str text, void 
         return true;
     }
     if (kw_quantity_parse(option->type->measure, text, value, parse->why) &&
-        in_range(parse, *value))
+        kw_quantity_within(option->type->measure, *value, option->least,
+                           option->most ? option->most : KW_UNLIMITED, parse->why))
         return true;
     return refuse(parse, may_be_off ? ", or off" : "");
 }

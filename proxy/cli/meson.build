@@ -1,0 +1,1 @@
+proxy_sources += files('check.c', 'cli.c', 'flags.c', 'output.c', 'remote.c')
