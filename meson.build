@@ -25,4 +25,8 @@ subdir('conf')
 core = static_library('keyweir-core', core_sources, include_directories: root,
   dependencies: libraries)
 
+subdir('proxy')
+keyweir = executable('keyweir', proxy_sources, include_directories: root, link_with: core,
+  dependencies: libraries, install: true)
+
 subdir('tests/unit')

@@ -13,7 +13,8 @@ struct kw_call {
     struct kw_str raw; /* the same arguments as a RESP array */
 };
 
-/* A classified call that owns its bytes, in one allocation: free() it. NULL if memory has run out. */
+/* A classified call that owns its bytes, in one allocation: free() it. NULL if memory has run out.
+ */
 struct kw_call *kw_call_new(const struct kw_str *argv, uint32_t argc);
 struct kw_call *kw_call_copy(const struct kw_call *call);
 

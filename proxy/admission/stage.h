@@ -31,3 +31,8 @@ static inline bool kw_admission_refuses_early(KW_UNUSED struct kw_client *client
 {
     return false;
 }
+
+/* Frees client->admission, just before the client is freed. */
+static inline void kw_admission_leave(KW_UNUSED struct kw_client *client)
+{
+}

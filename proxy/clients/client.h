@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/commands/command.h"
+#include "proxy/split/order.h"
 #include "proxy/upstream/route.h"
 
 enum kw_standing {
@@ -29,26 +30,30 @@ struct kw_parked {
 /* What keeps a client's commands in order on their way to Redis. */
 struct kw_order {
     uint32_t in_flight;                 /* exchanges on links */
+    bool has_slots;                     /* one of them could be redirected */
     uint64_t epoch;                     /* the backend's, when they were sent */
     uint64_t stamp;                     /* of the latest */
     uint64_t stuck_on;                  /* the batch of a link whose exchanges cannot leave it */
     uint64_t guard_reads, guard_writes; /* slots, folded, with an exchange that may bounce alone */
-    struct kw_exchange *backlog;        /* what must wait for those in flight, oldest first */
+    struct kw_backlog backlog;          /* what must wait for those in flight */
     struct kw_task replay;
 };
 
 /* Why a client holds links of its own. */
 struct kw_pins {
     bool watching, tracking, monitoring, redirect_target;
-    bool sticky; /* it changed something that only RESET or closing undoes */
+    bool sticky;      /* it changed something that only RESET or closing undoes */
+    bool transacting; /* Redis has had its MULTI there, and has not answered its EXEC */
     bool blocked;
 };
 
 struct kw_client {
     struct kw_worker *worker;
-    struct kw_lane *lane; /* login, db and protocol */
-    struct kw_link *own;  /* at most one for each node, by next_peer */
+    struct kw_lane *lane;     /* login, db and protocol */
+    struct kw_link *own;      /* at most one for each node, by next_peer */
+    struct kw_link *run_link; /* where its latest commands can be added to */
     struct kw_transaction *transaction;
+    struct kw_queued *queuing; /* the command of that transaction which is passing the stages */
     struct kw_place *places, *last_place; /* replies owed, after the direct ones */
     uint32_t direct;                      /* replies that go from one link straight to `out` */
     uint32_t pending;                     /* direct replies and places */
@@ -56,7 +61,8 @@ struct kw_client {
     uint32_t db; /* the lane's, or the one that a queued SELECT names */
     enum kw_standing standing;
     enum kw_reply_mode reply_mode;
-    bool wrote;     /* it has sent a write that WAIT would speak for */
+    uint64_t wrote; /* kw_node_bit of each node that it has written to since its last WAIT */
+    bool doubted;   /* one of those has been lost since */
     bool stalled;   /* it has commands to dispatch once replies come */
     bool at_eof;    /* it will send no more */
     bool deaf;      /* replies are dropped */
@@ -66,6 +72,7 @@ struct kw_client {
     bool discarding; /* the rest of a refused command is arriving */
     bool remote;     /* not on loopback or a unix socket */
     bool local_socket;
+    bool lingering; /* all is written, and its end of the connection has yet to close */
     const struct kw_command *last_command;
 
     /* One round is what gets dispatched before the client is next idle. */
@@ -75,7 +82,8 @@ struct kw_client {
     struct kw_order order;
     struct kw_socket *socket;
     struct kw_buf in, out;
-    size_t held_bytes; /* replies that wait in places */
+    size_t held_bytes;      /* replies that wait in places */
+    struct kw_str upcoming; /* in `ready` and `run`: its input from the call in hand on */
     struct kw_framer framer;
     size_t judged; /* size of the unfinished command when admission last saw it */
     struct kw_task resume, write;
@@ -83,7 +91,11 @@ struct kw_client {
 
     struct kw_pins pins;
     struct kw_session *session; /* rarely needed state; may be NULL */
-    uint64_t losses;            /* the backend's, when `wrote` was set */
+    uint32_t refs;              /* keep the memory valid, and no more */
+    struct kw_inquiry *admission; /* see kw_admission_leave */
+    struct kw_split_order split;
+    struct kw_waiter no_place; /* stands in when memory has run out */
+    struct kw_hot_client *hot; /* the hot stage's; given to free() with the client */
 
     uint64_t id;
     uint64_t connected_ms, active_ms;
@@ -113,7 +125,7 @@ static inline const struct kw_rule *kw_client_rule(const struct kw_client *clien
 /* Whether every earlier command has its reply. In a transaction that is each one's QUEUED. */
 static inline bool kw_client_idle(const struct kw_client *client)
 {
-    return !client->pending && !client->order.in_flight && !client->order.backlog;
+    return !client->pending && !client->order.in_flight && !client->order.backlog.first;
 }
 
 /* Whether nothing depends on which connection its reads reach Redis by: no transaction, WATCH,

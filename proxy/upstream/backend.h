@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conf/config.h"
+#include "proxy/core/task.h"
 
 struct kw_worker;
 
@@ -14,7 +15,15 @@ struct kw_node {
     uint16_t first_slot;
     struct kw_node *replica_of; /* known on a Cluster only */
     bool down;                  /* the last attempt to connect failed */
-    bool deposed;               /* it was a primary, and is one no longer */
+    bool serving; /* it had slots when the map was last read, or has been given some since */
+    uint64_t suspect_until_ms; /* it is slow, so the map is read from another */
+    unsigned attempts;         /* to connect */
+    uint64_t logged_ms;        /* when trouble with it was last logged */
+};
+
+/* Exchanges that are on no link, oldest first. */
+struct kw_backlog {
+    struct kw_exchange *first, *last;
 };
 
 struct kw_backend {
@@ -27,10 +36,10 @@ struct kw_backend {
     uint64_t stamp; /* orders everything that this worker sends */
 
     struct kw_node *primary; /* on a Cluster, the one for commands without a key */
+    struct kw_node **owners; /* of each slot, on a Cluster; may hold NULL */
     struct kw_node **nodes;
     uint32_t node_count;
     uint32_t version; /* major * 10,000 + minor * 100 + patch, as HELLO gives it */
-    uint64_t losses;  /* moves when acknowledged writes may have gone with a primary */
 
     struct kw_login *own_login, *logins;
     struct kw_lane *lanes;
@@ -39,12 +48,21 @@ struct kw_backend {
     struct kw_topology *topology;
     struct kw_sentinels *sentinels;
     struct kw_leader *leaders;
+    struct kw_backlog strays; /* exchanges of no client, waiting to be sent again */
+    struct kw_task resend;
+    uint32_t retired;      /* links */
     struct kw_buf noticed; /* a command whose reply the stages are being told of */
 };
 
 enum {
     KW_NO_SLOT = -1
 };
+
+/* For a set of nodes that may hold more than was put in it. */
+static inline uint64_t kw_node_bit(const struct kw_node *node)
+{
+    return (uint64_t)1 << node->index % 64;
+}
 
 /* The node for a slot, or for KW_NO_SLOT. Never NULL. */
 struct kw_node *kw_backend_node(const struct kw_worker *worker, int slot);
@@ -58,6 +76,9 @@ struct kw_node *kw_backend_next_primary(const struct kw_worker *worker,
 
 /* Finds or adds a node: a replica, say. Returns NULL if memory has run out. */
 struct kw_node *kw_backend_find(struct kw_worker *worker, struct kw_str host, int port);
+
+/* The same, but NULL for a node that is new. */
+struct kw_node *kw_backend_known(const struct kw_worker *worker, struct kw_str host, int port);
 
 /* Sends commands without a key elsewhere from now on. */
 void kw_backend_set_primary(struct kw_worker *worker, struct kw_node *node);

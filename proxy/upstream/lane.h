@@ -10,6 +10,7 @@ struct kw_login {
     struct kw_str user;     /* "default" for a client that sent no AUTH; NUL-terminated */
     struct kw_str password; /* NULL ptr if none was given */
     bool own;               /* the proxy's */
+    bool refused;           /* Redis turned it down when a link last tried it */
     uint32_t refs;
     struct kw_link *spares; /* idle links, logged in, most recently used first */
     UT_hash_handle hh;
@@ -48,6 +49,9 @@ void kw_login_unref(struct kw_login *login);
 /* These return a borrowed lane, good for this turn, or NULL if memory has run out. */
 struct kw_lane *kw_lane_get(struct kw_login *login, uint32_t db, uint32_t resp);
 struct kw_lane *kw_lane_of_proxy(struct kw_worker *worker, uint32_t db, uint32_t resp);
+
+/* For a chore done on behalf of a login: the proxy's own if it was given one, or else that one. */
+struct kw_lane *kw_lane_for_chores(struct kw_login *login);
 
 static inline struct kw_lane *kw_lane_ref(struct kw_lane *lane)
 {

@@ -62,6 +62,7 @@ struct kw_link {
     struct kw_buf in, gathered;
     struct kw_scanner scanner;
     size_t scanned; /* bytes of the reply in hand */
+    bool relaying;  /* a client has been given that much */
     char head[16];  /* its first bytes, once they have been passed on */
 
     struct kw_socket *socket;
@@ -73,6 +74,9 @@ struct kw_link {
     bool established;  /* Redis has accepted its login */
     bool soiled;       /* it holds state that its next user must not meet */
     bool half_closing; /* shut the sending side once all is written */
+    bool patient;      /* it waits in a blocking command, so no timeout applies */
+    bool deposed;      /* its node has stopped being a primary */
+    uint64_t visited;  /* by a walk over all links */
     struct kw_task timer;
 
     const struct kw_link_owner *owner;

@@ -10,6 +10,10 @@ enum kw_parcel_flag {
     KW_PARCEL_MANY_KEYS = 1 << 1, /* so a Cluster may answer TRYAGAIN */
     KW_PARCEL_OWN_LINK = 1 << 2,  /* on a link that the client has to itself */
     KW_PARCEL_ASKING = 1 << 3,
+    KW_PARCEL_BLOCKS = 1 << 4,
+    KW_PARCEL_EVERY_SLOT =
+        1 << 6,                /* it must not overtake a redirected command, whatever its slot */
+    KW_PARCEL_SCRIPT = 1 << 5, /* its reply could be anything, even a made-up redirect */
 };
 
 /* Commands that travel together. If a Cluster redirects one, all are sent again, so several must be

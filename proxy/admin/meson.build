@@ -1,0 +1,1 @@
+proxy_sources += files('admin.c', 'core.c', 'report.c')

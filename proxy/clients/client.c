@@ -1,0 +1,294 @@
+/* A client's life, from accept to free. */
+#include "proxy/clients/client.h"
+
+#include "proxy/clients/input.h"
+#include "proxy/clients/replies.h"
+#include "proxy/clients/stages.h"
+#include "proxy/core/log.h"
+#include "proxy/core/server.h"
+#include "proxy/net/address.h"
+#include "proxy/net/socket.h"
+#include "proxy/net/tls.h"
+#include "proxy/session/blocking.h"
+#include "proxy/session/guest.h"
+#include "proxy/session/own.h"
+#include "proxy/session/session.h"
+#include "proxy/session/transaction.h"
+#include "proxy/upstream/order.h"
+#include "proxy/upstream/spares.h"
+
+#include <unistd.h>
+
+enum {
+    READ_AHEAD = 64 * 1024,
+    IDLE_MS = 1000,
+    LINGER_MS = 1000,
+    DRAINING_LINGER_MS = 100,
+    HANDSHAKE_MS = 10 * 1000,
+    KEPT_BUFFER = 64 * 1024
+};
+
+static void release(struct kw_task *task)
+{
+    struct kw_client *client = KW_CONTAINER(task, struct kw_client, write);
+    if (!kw_client_idle(client) || client->holds || client->refs)
+        return; /* whatever ends the wait resumes it */
+    kw_task_cancel(&client->resume);
+    kw_task_cancel(&client->order.replay);
+    if (client->admission)
+        kw_admission_leave(client);
+    kw_session_free(client);
+    kw_lane_unref(client->lane);
+    kw_buf_free(&client->in);
+    kw_buf_free(&client->out);
+    free(client->hot);
+    free(client);
+}
+
+void kw_client_close(struct kw_client *client)
+{
+    struct kw_worker *worker = client->worker;
+    if (client->closed)
+        return;
+    client->closed = client->finishing = client->deaf = true;
+    kw_socket_close(client->socket);
+    client->socket = NULL;
+    kw_task_cancel(&client->write);
+    HASH_DELETE(hh, worker->clients, client);
+    KW_METRIC(worker, connected_clients)--;
+    atomic_fetch_sub(&worker->server->client_count, 1);
+    kw_own_hang_up(client);
+    kw_task_defer(worker, &client->resume);
+}
+
+/* Apart from kw_client_close, which may be called deep inside what this takes down. */
+static void wind_up(struct kw_client *client)
+{
+    kw_transaction_abandon(client);
+    kw_own_drop(client);
+    kw_order_replay(&client->order.replay);
+    kw_task_cancel(&client->resume);
+    client->write.run = release;
+    kw_tasks_add(&client->worker->frees, &client->write);
+}
+
+static void resume(struct kw_task *task)
+{
+    struct kw_client *client = KW_CONTAINER(task, struct kw_client, resume);
+    if (client->closed)
+        wind_up(client);
+    else
+        kw_client_catch_up(client);
+}
+
+void kw_client_finish(struct kw_client *client)
+{
+    client->finishing = true;
+    kw_task_defer(client->worker, &client->resume);
+}
+
+void kw_client_lose(struct kw_client *client)
+{
+    client->lost = true;
+    kw_client_finish(client);
+}
+
+void kw_client_cut(struct kw_client *client)
+{
+    client->deaf = true;
+    kw_client_lose(client);
+}
+
+void kw_client_over_limit(struct kw_client *client, const char *option)
+{
+    kw_log(KW_LOG_WARNING, "closing client %s, which has passed %s", client->address, option);
+    KW_METRIC(client->worker, clients_over_limit)++;
+    kw_client_close(client);
+}
+
+/* Closing with input unread would reset the connection, and could destroy replies on their way. */
+static void close_gently(struct kw_client *client)
+{
+    if (client->at_eof || client->socket->shaking) {
+        kw_client_close(client);
+    } else if (!client->lingering) {
+        client->lingering = true;
+        client->finishing = client->deaf = true;
+        client->connected_ms = kw_now_ms(client->worker); /* now the start of lingering */
+        kw_own_drop(client);
+        kw_socket_shut(client->socket);
+    }
+}
+
+static bool is_between_commands(const struct kw_client *client)
+{
+    return !client->transaction && !client->pins.watching && !client->at_eof;
+}
+
+static void wind_down(struct kw_client *client)
+{
+    if (client->worker->draining && is_between_commands(client))
+        client->finishing = true;
+    if (!client->finishing && (!client->at_eof || client->stalled))
+        return;
+    bool answered = (kw_client_idle(client) && !client->holds) || (client->lost && client->deaf);
+    if (client->lost || client->finishing)
+        kw_transaction_abandon(client);
+    if (answered && !client->closed && !kw_buf_len(&client->out))
+        close_gently(client);
+}
+
+/* A client may write all of its commands before it reads a reply, so its own unread replies never
+ * stop the reading. A blocked one is read so that its hanging up is seen. */
+static bool should_read(const struct kw_client *client)
+{
+    return !client->at_eof && (!client->stalled || kw_buf_len(&client->in) < READ_AHEAD ||
+                               client->socket->wants_write || client->pins.blocked);
+}
+
+void kw_client_settle(struct kw_client *client)
+{
+    if (KW_UNLIKELY(client->closed))
+        return;
+    if (KW_UNLIKELY(client->own))
+        kw_own_settle(client);
+    if (KW_UNLIKELY(client->finishing || client->at_eof || client->worker->draining))
+        wind_down(client);
+    if (KW_LIKELY(!client->closed) && should_read(client) != client->socket->wants_read)
+        kw_socket_want(client->socket, should_read(client), client->socket->wants_write);
+}
+
+void kw_client_release(struct kw_client *client)
+{
+    if (!--client->holds)
+        kw_client_progress(client);
+}
+
+void kw_client_park(struct kw_client *client, struct kw_parked *list)
+{
+    kw_client_hold(client);
+    client->next_parked = NULL;
+    *(list->first ? &list->last->next_parked : &list->first) = client;
+    list->last = client;
+}
+
+void kw_parked_release(struct kw_parked *list)
+{
+    for (; list->first; list->first = list->first->next_parked)
+        kw_client_release(list->first);
+}
+
+struct kw_client *kw_client_find(struct kw_worker *worker, uint64_t id)
+{
+    struct kw_client *client;
+    HASH_FIND(hh, worker->clients, &id, sizeof id, client);
+    return client;
+}
+
+void kw_client_switch(struct kw_client *client, struct kw_lane *lane)
+{
+    kw_lane_ref(lane);
+    kw_lane_unref(client->lane);
+    client->lane = lane;
+    client->db = lane->db;
+    if (client->standing == KW_LOGGED_IN)
+        kw_spares_warm(lane);
+}
+
+static void on_socket(void *context, bool readable, bool writable)
+{
+    struct kw_client *client = context;
+    if (KW_UNLIKELY(writable))
+        kw_tasks_add(&client->worker->client_writes, &client->write);
+    if (KW_LIKELY(readable))
+        kw_client_read(client);
+}
+
+static void note_addresses(struct kw_client *client, int fd)
+{
+    struct sockaddr_storage peer = {0}, local = {0};
+    socklen_t peer_len = sizeof peer, local_len = sizeof local;
+    getsockname(fd, (struct sockaddr *)&local, &local_len);
+    client->local_socket = local.ss_family == AF_UNIX;
+    if (client->local_socket)
+        peer = local;
+    else
+        getpeername(fd, (struct sockaddr *)&peer, &peer_len);
+    kw_address_format(&peer, client->address, sizeof client->address);
+    kw_address_format(&local, client->local_address, sizeof client->local_address);
+    client->remote = !kw_address_is_local(&peer);
+}
+
+static struct kw_client *new_client(struct kw_worker *worker, int fd)
+{
+    struct kw_lane *lane = worker->stopping ? NULL : kw_guest_lane(worker);
+    struct kw_client *client = lane ? malloc(sizeof *client) : NULL;
+    if (!client) {
+        close(fd);
+        return NULL;
+    }
+    *client = (struct kw_client){.worker = worker,
+                                 .window = KW_FIRST_WINDOW,
+                                 .id = atomic_fetch_add(&worker->server->last_client_id, 1) + 1,
+                                 .connected_ms = kw_now_ms(worker),
+                                 .active_ms = kw_now_ms(worker),
+                                 .resume.run = resume,
+                                 .write.run = kw_client_write,
+                                 .order.replay.run = kw_order_replay};
+    note_addresses(client, fd);
+    if ((client->socket = kw_socket_new(worker, fd, on_socket, client)))
+        HASH_ADD(hh, worker->clients, id, sizeof client->id, client);
+    if (!client->hh.tbl) {
+        kw_socket_close(client->socket);
+        free(client);
+        return NULL;
+    }
+    client->lane = kw_lane_ref(lane);
+    return client;
+}
+
+void kw_client_adopt(struct kw_worker *worker, int fd, bool tls)
+{
+    struct kw_client *client = new_client(worker, fd);
+    if (!client) {
+        atomic_fetch_sub(&worker->server->client_count, 1);
+        return;
+    }
+    KW_METRIC(worker, connected_clients)++;
+    KW_METRIC(worker, connections_received)++;
+    if (tls)
+        kw_socket_start_tls(client->socket, kw_tls_accept(worker->client_tls));
+    kw_socket_want(client->socket, true, false);
+    kw_guest_welcome(client);
+}
+
+static void look_after(struct kw_client *client)
+{
+    struct kw_worker *worker = client->worker;
+    uint64_t now = kw_now_ms(worker), age = now - client->connected_ms;
+    bool idle = now - client->active_ms >= IDLE_MS;
+    kw_buf_trim(&client->in, idle ? 0 : KEPT_BUFFER);
+    kw_buf_trim(&client->out, idle ? 0 : KEPT_BUFFER);
+    if (idle)
+        client->window = KW_MIN(client->window, (uint32_t)KW_FIRST_WINDOW);
+    if (client->lingering ? age >= (worker->draining ? DRAINING_LINGER_MS : LINGER_MS)
+                          : client->socket->shaking && age >= HANDSHAKE_MS) {
+        kw_client_close(client);
+    } else if (worker->draining) {
+        kw_blocking_interrupt(client);
+        kw_task_defer(worker, &client->resume);
+    }
+}
+
+void kw_clients_tick(struct kw_worker *worker)
+{
+    struct kw_client *client, *next;
+    HASH_ITER (hh, worker->clients, client, next)
+        look_after(client);
+}
+
+void kw_clients_doubt(struct kw_worker *worker, const struct kw_node *node)
+{
+    for (struct kw_client *client = worker->clients; client; client = client->hh.next)
+        client->doubted |= (client->wrote & kw_node_bit(node)) != 0;
+}

@@ -1,0 +1,221 @@
+#include "proxy/clients/input.h"
+
+#include "protocol/write.h"
+#include "proxy/clients/replies.h"
+#include "proxy/clients/stages.h"
+#include "proxy/net/socket.h"
+#include "proxy/session/guest.h"
+#include "proxy/session/own.h"
+#include "proxy/session/session.h"
+#include "proxy/session/transaction.h"
+
+/* A shared link cannot stop reading for one slow client, so what a client has in flight is limited
+ * instead: to a window of commands that follows the size of its replies. */
+enum {
+    LEAST_WINDOW = 4,
+    MOST_WINDOW = 2048,
+    ROUND_REPLY_BYTES = 4 * 1024 * 1024,
+    ROUND_BYTES = 1024 * 1024,
+    JUDGED_FROM = 16 * 1024 /* a smaller command is judged once it is whole */
+};
+
+static void start_round(struct kw_client *client)
+{
+    if (KW_UNLIKELY(client->round_reply_bytes > ROUND_REPLY_BYTES)) {
+        size_t each = client->round_reply_bytes / KW_MAX(client->round_commands, 1U);
+        size_t fitting = ROUND_REPLY_BYTES / KW_MAX(each, (size_t)1);
+        client->window = (uint32_t)KW_MAX(KW_MIN(fitting, client->window), (size_t)LEAST_WINDOW);
+    } else if (client->round_commands >= client->window &&
+               client->round_reply_bytes <= ROUND_REPLY_BYTES / 2) {
+        client->window = KW_MIN(client->window * 2, (uint32_t)MOST_WINDOW);
+    }
+    client->round_commands = 0;
+    client->round_bytes = client->round_reply_bytes = 0;
+}
+
+static bool round_is_full(struct kw_client *client)
+{
+    if (KW_LIKELY(client->round_commands < client->window && client->round_bytes < ROUND_BYTES))
+        return false;
+    if (!kw_client_idle(client))
+        return !client->transaction;
+    start_round(client);
+    return kw_buf_len(&client->out) >= KW_OUTPUT_PAUSE;
+}
+
+static inline bool may_dispatch(struct kw_client *client)
+{
+    return !client->holds && !client->finishing && !client->order.backlog.first &&
+           !round_is_full(client);
+}
+
+static inline bool stages_ready(struct kw_client *client, const struct kw_call *call)
+{
+    return kw_admission_ready(client, call) && kw_hot_ready(client, call) &&
+           kw_split_ready(client, call);
+}
+
+static struct kw_waiter *begin_command(struct kw_client *client, const struct kw_call *call)
+{
+    if (client->reply_mode == KW_REPLY_SKIP_NEXT)
+        client->reply_mode = KW_REPLY_SKIP;
+    return client->transaction ? kw_transaction_enter(client, call) : NULL;
+}
+
+static void end_command(struct kw_client *client)
+{
+    if (kw_transaction_is_queuing(client))
+        kw_transaction_leave(client);
+    if (client->reply_mode == KW_REPLY_SKIP)
+        client->reply_mode = KW_REPLY_ON;
+}
+
+/* Returns false if the command must be offered again. */
+static inline bool offer(struct kw_client *client, struct kw_call *call)
+{
+    if (KW_UNLIKELY(client->standing != KW_LOGGED_IN))
+        return kw_guest_run(client, call);
+    bool plain = !(call->command->flags & KW_SESSION) && kw_client_is_plain(client) &&
+                 client->reply_mode == KW_REPLY_ON;
+    if ((KW_UNLIKELY(!plain) && !kw_session_ready(client, call)) || !stages_ready(client, call))
+        return false;
+    struct kw_waiter *to = KW_LIKELY(plain) ? NULL : begin_command(client, call);
+    if (KW_LIKELY(plain) || !kw_session_takes_over(client, call, to))
+        kw_admission_run(client, call, to);
+    if (KW_UNLIKELY(!plain))
+        end_command(client);
+    return true;
+}
+
+static void refuse_protocol(struct kw_client *client)
+{
+    KW_SCOPED_BUF(error);
+    kw_write_error(&error, "ERR Protocol error: %s", client->worker->arguments.error);
+    KW_METRIC(client->worker, protocol_errors)++;
+    kw_client_answer(client, NULL, kw_written(&error));
+    kw_client_finish(client);
+}
+
+/* Looks again each time the command has grown by a quarter, which keeps the cost linear. */
+static void judge_unfinished(struct kw_client *client, struct kw_str input)
+{
+    size_t size = client->framer.next;
+    if (size < JUDGED_FROM || size < client->judged + client->judged / 4 ||
+        client->standing != KW_LOGGED_IN)
+        return;
+    client->judged = size;
+    struct kw_frame frame;
+    kw_frame_peek(&client->worker->arguments, input, &frame);
+    if (frame.known < 2)
+        return;
+    bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
+    frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
+    KW_SCOPED_BUF(refusal);
+    if (!kw_admission_refuses_early(client, &frame.call, frame.known, &refusal))
+        return;
+    client->discarding = true;
+    KW_METRIC(client->worker, commands)++;
+    kw_client_answer(client, begin_command(client, &frame.call), kw_written(&refusal));
+    end_command(client);
+}
+
+/* Deals with anything but a whole command. Returns whether to go on. */
+static bool handle_other(struct kw_client *client, enum kw_frame_status status,
+                         struct kw_str *input)
+{
+    if (status == KW_FRAME_ERROR && client->standing == KW_UNCHECKED) {
+        client->framer = (struct kw_framer){0}; /* it may have passed only a guest's limits */
+        kw_guest_check(client);
+        return true;
+    }
+    if (status == KW_FRAME_ERROR) {
+        refuse_protocol(client);
+    } else if (status == KW_FRAME_EMPTY) {
+        client->discarding = false;
+        client->judged = 0;
+    } else if (!client->discarding) {
+        judge_unfinished(client, *input);
+        return client->discarding;
+    }
+    return status == KW_FRAME_EMPTY;
+}
+
+/* Returns what is left. */
+static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
+{
+    struct kw_worker *worker = client->worker;
+    if (kw_client_idle(client))
+        start_round(client);
+    client->stalled = kw_buf_len(&client->out) + client->held_bytes >= KW_OUTPUT_PAUSE;
+    while (input.len && !client->stalled) {
+        struct kw_frame frame;
+        enum kw_frame_status status;
+        if (KW_UNLIKELY(!may_dispatch(client))) {
+            client->stalled = true;
+            break;
+        }
+        frame.size = 0;
+        if (KW_UNLIKELY(client->discarding))
+            status = kw_frame_discard(&client->framer, &worker->arguments, &input);
+        else
+            status = kw_frame_next(&client->framer, &worker->arguments, input,
+                                   client->standing != KW_LOGGED_IN, &frame);
+        if (KW_UNLIKELY(status != KW_FRAME_CALL)) {
+            input = kw_str_skip(input, status == KW_FRAME_EMPTY ? frame.size : 0);
+            if (handle_other(client, status, &input))
+                continue;
+            break;
+        }
+        frame.call.command = kw_command_find(frame.call.argv, frame.call.argc);
+        client->upcoming = input;
+        if (KW_UNLIKELY(!offer(client, &frame.call))) {
+            client->stalled = true;
+            break;
+        }
+        client->last_command = frame.call.command;
+        client->judged = 0;
+        client->round_commands++;
+        client->round_bytes += frame.size;
+        KW_METRIC(worker, commands)++;
+        input = kw_str_skip(input, frame.size);
+    }
+    if (KW_UNLIKELY(client->transaction))
+        kw_transaction_flush(client);
+    return input;
+}
+
+static void work_off(struct kw_client *client, struct kw_str input)
+{
+    struct kw_str rest = dispatch(client, input);
+    if (KW_UNLIKELY(client->finishing))
+        rest.len = 0;
+    if (KW_UNLIKELY(rest.len || kw_buf_len(&client->in)))
+        kw_socket_keep(&client->in, rest);
+    if (KW_UNLIKELY(client->in.failed))
+        kw_client_close(client);
+    else if (KW_UNLIKELY(rest.len > client->worker->config->proxy.client_input_limit))
+        kw_client_over_limit(client, "client-input-limit");
+    kw_client_settle(client);
+}
+
+void kw_client_catch_up(struct kw_client *client)
+{
+    work_off(client, kw_buf_str(&client->in));
+}
+
+void kw_client_read(struct kw_client *client)
+{
+    struct kw_str input;
+    ssize_t got = kw_socket_read(client->socket, &client->in, &input);
+    if (got == -EAGAIN)
+        return;
+    if (KW_UNLIKELY(!got)) {
+        client->at_eof = true;
+        kw_own_hang_up(client);
+    } else if (KW_UNLIKELY(client->standing == KW_DENIED) && !client->stalled) {
+        client->standing = KW_UNCHECKED; /* Redis may need no password by now */
+    }
+    KW_METRIC(client->worker, bytes_received) += (size_t)got;
+    client->active_ms = kw_now_ms(client->worker);
+    work_off(client, input);
+}

@@ -1,0 +1,1 @@
+proxy_sources += files('fanout.c', 'gather.c', 'info.c', 'redirect.c', 'scan.c', 'topology.c')

@@ -1,0 +1,11 @@
+/* MOVED, ASK, TRYAGAIN and CLUSTERDOWN: the replies that say a command did not run here and now. */
+#pragma once
+
+#include "proxy/upstream/exchange.h"
+
+/* The first such reply among these, or an empty string. */
+struct kw_str kw_redirect_find(struct kw_str replies);
+
+/* Sees the replies to the link's first exchange, which has just left it. Returns true if it will be
+ * sent again. */
+bool kw_redirect(struct kw_link *link, struct kw_exchange *exchange, struct kw_str replies);

@@ -1,0 +1,81 @@
+#include "proxy/core/publish.h"
+
+#include "proxy/core/feature.h"
+#include "proxy/core/log.h"
+#include "proxy/net/tls.h"
+
+struct publication {
+    struct kw_tour tour;
+    struct kw_config *config;
+    struct kw_tls_contexts tls;
+    void (*published)(void *context);
+    void *context;
+};
+
+static void replace_context(SSL_CTX **place, SSL_CTX *context)
+{
+    if (context)
+        SSL_CTX_up_ref(context);
+    SSL_CTX_free(*place);
+    *place = context;
+}
+
+static void give_certificates(struct kw_worker *worker, const struct kw_tls_contexts *tls)
+{
+    replace_context(&worker->client_tls, tls->clients);
+    replace_context(&worker->backend_tls, tls->backend);
+}
+
+bool kw_server_load_certificates(struct kw_server *server, struct kw_buf *problems)
+{
+    struct kw_tls_contexts tls;
+    if (!kw_tls_load(&tls, server->control->config, problems))
+        return false;
+    for (unsigned i = 0; i <= server->threads; i++)
+        give_certificates(server->workers[i], &tls);
+    kw_tls_free(&tls);
+    return true;
+}
+
+static void put_in_force(struct kw_tour *tour, struct kw_worker *worker)
+{
+    struct publication *publication = KW_CONTAINER(tour, struct publication, tour);
+    struct kw_config *old = worker->config;
+    worker->config = kw_config_ref(publication->config);
+    give_certificates(worker, &publication->tls);
+    kw_backend_reconfigure(worker);
+    for (const struct kw_feature *const *feature = kw_features; *feature; feature++)
+        if ((*feature)->reconfigure)
+            (*feature)->reconfigure(worker, old);
+    kw_config_unref(old);
+}
+
+static void conclude(struct kw_tour *tour)
+{
+    struct publication *publication = KW_CONTAINER(tour, struct publication, tour);
+    kw_log_set_level(publication->config->proxy.log_level);
+    publication->published(publication->context);
+    kw_config_unref(publication->config);
+    kw_tls_free(&publication->tls);
+    free(publication);
+}
+
+bool kw_server_publish(struct kw_worker *control, struct kw_config *config, struct kw_buf *problems,
+                       void (*published)(void *context), void *context)
+{
+    struct publication *publication = calloc(1, sizeof *publication);
+    if (!publication) {
+        kw_buf_printf(problems, "out of memory");
+        return false;
+    }
+    if (!kw_tls_load(&publication->tls, config, problems)) {
+        free(publication);
+        return false;
+    }
+    publication->tour = (struct kw_tour){.visit = put_in_force, .done = conclude};
+    publication->config = kw_config_ref(config);
+    publication->published = published;
+    publication->context = context;
+    kw_tour_start(&publication->tour, control);
+    return true;
+}

@@ -1,0 +1,256 @@
+#include "proxy/net/listener.h"
+
+#include "proxy/clients/client.h"
+#include "proxy/core/log.h"
+#include "proxy/core/server.h"
+#include "proxy/net/address.h"
+#include "proxy/net/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utlist.h>
+
+enum {
+    BACKLOG = 65535, /* the kernel lowers it to somaxconn */
+    ACCEPTS_A_TURN = 64
+};
+
+struct listener {
+    struct kw_listeners *all;
+    struct kw_socket *socket;
+    bool tls;
+    char *path;  /* of a unix socket */
+    ino_t inode; /* tells ours from one that a newer process has put there */
+    struct listener *next;
+};
+
+struct kw_listeners {
+    struct kw_worker *worker;
+    struct listener *first;
+    unsigned turn;
+    int spare_fd; /* given up for a moment to refuse a client when descriptors run out */
+};
+
+struct arrival {
+    struct kw_message message;
+    int fd;
+    bool tls;
+};
+
+static void refuse(struct listener *listener, int fd)
+{
+    struct kw_str refusal = KW_STR("-ERR max number of clients reached\r\n");
+    KW_METRIC(listener->all->worker, connections_refused)++;
+    if (!listener->tls)
+        send(fd, refusal.ptr, refusal.len, MSG_NOSIGNAL);
+    close(fd);
+}
+
+static void arrive(struct kw_message *message, struct kw_worker *worker)
+{
+    struct arrival *arrival = KW_CONTAINER(message, struct arrival, message);
+    kw_client_adopt(worker, arrival->fd, arrival->tls);
+    free(arrival);
+}
+
+static void deal_out(struct listener *listener, int fd)
+{
+    struct kw_worker *here = listener->all->worker;
+    struct kw_server *server = here->server;
+    struct arrival *arrival = malloc(sizeof *arrival);
+    if (!arrival || atomic_load(&server->client_count) >= here->config->proxy.max_clients) {
+        free(arrival);
+        refuse(listener, fd);
+        return;
+    }
+    atomic_fetch_add(&server->client_count, 1);
+    *arrival = (struct arrival){{.deliver = arrive}, fd, listener->tls};
+    struct kw_worker *worker = server->workers[listener->all->turn++ % server->threads];
+    if (worker == here)
+        arrive(&arrival->message, here);
+    else
+        kw_worker_post(worker, &arrival->message);
+}
+
+static int accept_from(const struct listener *listener)
+{
+    return accept4(listener->socket->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
+static bool accept_one(struct listener *listener)
+{
+    int fd = accept_from(listener);
+    if (fd >= 0) {
+        deal_out(listener, fd);
+    } else if (errno == EMFILE || errno == ENFILE) {
+        close(listener->all->spare_fd);
+        if ((fd = accept_from(listener)) >= 0)
+            refuse(listener, fd);
+        listener->all->spare_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    }
+    return fd >= 0;
+}
+
+static void on_ready(void *listener, KW_UNUSED bool readable, KW_UNUSED bool writable)
+{
+    for (int i = 0; i < ACCEPTS_A_TURN && accept_one(listener); i++)
+        continue;
+}
+
+static int listen_at(const struct sockaddr *address, socklen_t len)
+{
+    static const int on = 1;
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    if (address->sa_family != AF_UNIX) {
+        kw_socket_tune(fd);
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+        setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &on, sizeof on);
+    }
+    if (address->sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
+    if (!bind(fd, address, len) && !listen(fd, BACKLOG))
+        return fd;
+    int error = errno;
+    close(fd);
+    return -error;
+}
+
+static struct listener *add(struct kw_listeners *all, int fd, bool tls)
+{
+    struct listener *listener = calloc(1, sizeof *listener);
+    if (!listener) {
+        close(fd);
+        return NULL;
+    }
+    if (!(listener->socket = kw_socket_new(all->worker, fd, on_ready, listener))) {
+        free(listener);
+        return NULL;
+    }
+    listener->all = all;
+    listener->tls = tls;
+    LL_PREPEND(all->first, listener);
+    kw_socket_want(listener->socket, true, false);
+    return listener;
+}
+
+/* Over an existing socket it binds beside the path and renames, so that the path always leads to a
+ * listening process. */
+static const char *open_unix(struct kw_listeners *all, const char *path, bool tls)
+{
+    struct sockaddr_un address;
+    struct stat file;
+    char beside[sizeof address.sun_path + 2];
+    snprintf(beside, sizeof beside, "%s~", path);
+    if (!kw_address_unix(&address, beside))
+        return uv_strerror(UV_ENAMETOOLONG);
+    bool replacing = !lstat(path, &file);
+    if (replacing && !S_ISSOCK(file.st_mode))
+        return "a file that is no socket is in the way";
+    if (!replacing)
+        address.sun_path[strlen(path)] = '\0';
+    else if (!lstat(beside, &file) && S_ISSOCK(file.st_mode))
+        unlink(beside);
+    int fd = listen_at((struct sockaddr *)&address, sizeof address);
+    if (fd < 0)
+        return uv_strerror(fd);
+    struct listener *listener = add(all, fd, tls);
+    if (!listener || !(listener->path = strdup(path)) || (replacing && rename(beside, path)) ||
+        lstat(path, &file))
+        return uv_strerror(-errno);
+    listener->inode = file.st_ino;
+    return NULL;
+}
+
+/* A name may have addresses that this machine lacks, as localhost does without IPv6. */
+static const char *open_tcp(struct kw_listeners *all, const struct kw_address *address, bool tls)
+{
+    char port[16];
+    snprintf(port, sizeof port, "%d", address->port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE}, *found;
+    int status = getaddrinfo(address->host, port, &hints, &found);
+    if (status)
+        return gai_strerror(status);
+    status = UV_EADDRNOTAVAIL;
+    for (const struct addrinfo *each = found; each; each = each->ai_next) {
+        int fd = listen_at(each->ai_addr, each->ai_addrlen);
+        if (fd == UV_EADDRNOTAVAIL || fd == UV_EAFNOSUPPORT)
+            continue;
+        if ((status = KW_MIN(fd, 0)) || (status = add(all, fd, tls) ? 0 : UV_ENOMEM))
+            break;
+    }
+    freeaddrinfo(found);
+    return status ? uv_strerror(status) : NULL;
+}
+
+static bool open_each(struct kw_listeners *all, const struct kw_addresses *addresses, bool tls)
+{
+    const char *reason = NULL;
+    for (size_t i = 0; i < addresses->count && !reason; i++) {
+        const struct kw_address *address = &addresses->items[i];
+        char *name = kw_address_name(address);
+        reason = address->path ? open_unix(all, address->path, tls) : open_tcp(all, address, tls);
+        if (reason)
+            kw_log(KW_LOG_ERROR, "cannot listen on %s: %s", name ? name : "?", reason);
+        else
+            kw_log(KW_LOG_INFO, "listening on %s%s", name ? name : "?", tls ? " with TLS" : "");
+        free(name);
+    }
+    return !reason;
+}
+
+static void close_all(struct kw_listeners *all)
+{
+    struct listener *listener, *next;
+    LL_FOREACH_SAFE (all->first, listener, next) {
+        struct stat file;
+        if (listener->path && !lstat(listener->path, &file) && file.st_ino == listener->inode)
+            unlink(listener->path);
+        kw_socket_close(listener->socket);
+        free(listener->path);
+        free(listener);
+    }
+    close(all->spare_fd);
+    free(all);
+}
+
+struct kw_listeners *kw_listeners_open(struct kw_worker *worker)
+{
+    const struct kw_proxy_config *proxy = &worker->config->proxy;
+    struct kw_listeners *all = calloc(1, sizeof *all);
+    if (!all) {
+        kw_log(KW_LOG_ERROR, "cannot listen: out of memory");
+        return NULL;
+    }
+    all->worker = worker;
+    all->spare_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (open_each(all, &proxy->listen, false) && open_each(all, &proxy->tls_listen, true))
+        return all;
+    close_all(all);
+    return NULL;
+}
+
+/* Closing a listener resets the connections in its queue, so stop them from getting there. The
+ * program picks the second socket of the port's group; the kernel ignores it if there is none. */
+void kw_listeners_hand_over(struct kw_listeners *listeners)
+{
+    struct sock_filter second[] = {BPF_STMT(BPF_RET | BPF_K, 1)};
+    struct sock_fprog program = {KW_COUNT(second), second};
+    for (struct listener *listener = listeners->first; listener; listener = listener->next)
+        if (!listener->path)
+            setsockopt(listener->socket->fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+                       sizeof program);
+}
+
+void kw_listeners_close(struct kw_listeners *listeners)
+{
+    for (struct listener *listener = listeners->first; listener; listener = listener->next)
+        for (int i = 0; i < BACKLOG && accept_one(listener); i++)
+            continue;
+    close_all(listeners);
+}

@@ -1,0 +1,14 @@
+/* Accepts clients on the first worker, and deals them out to all in turn. A second process may
+ * bind the same addresses at any time, which is how an upgrade refuses no connection. */
+#pragma once
+
+#include "proxy/core/worker.h"
+
+/* Returns NULL after logging why. */
+struct kw_listeners *kw_listeners_open(struct kw_worker *worker);
+
+/* Steers new connections to the process that bound the port next, if there is one. */
+void kw_listeners_hand_over(struct kw_listeners *listeners);
+
+/* Accepts what is queued, then closes and frees them. */
+void kw_listeners_close(struct kw_listeners *listeners);

@@ -1,0 +1,1 @@
+proxy_sources += files('address.c', 'dial.c', 'listener.c', 'socket.c', 'tls.c')

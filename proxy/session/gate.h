@@ -1,0 +1,20 @@
+/* Asks Redis whether a login is good right now, on one link a worker that carries nothing else.
+ * Identical questions that are waiting together are asked once. */
+#pragma once
+
+#include "proxy/clients/client.h"
+
+struct kw_ticket {
+    struct kw_waiter *waiter;
+    struct kw_ticket *next;
+};
+
+/* The waiter gets +OK or Redis's error. A login without a password asks whether one is needed;
+ * `bare` sends AUTH without the user, as Redis answers that differently. */
+void kw_gate_check(struct kw_login *login, bool bare, struct kw_ticket *ticket);
+
+/* Whether Redis wanted a password when last asked. */
+bool kw_gate_wants_password(const struct kw_worker *worker);
+
+KW_MUST_CHECK int kw_gate_start(struct kw_worker *worker);
+void kw_gate_stop(struct kw_worker *worker);

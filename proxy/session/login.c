@@ -1,0 +1,255 @@
+/* AUTH, HELLO, SELECT and RESET: the commands that move a client to another lane. Redis judges each
+ * one. A client with links of its own, or in a transaction, runs it there; for any other, the gate
+ * checks the login and the new lane's shared link answers the rest. */
+#include "protocol/write.h"
+#include "proxy/session/errand.h"
+#include "proxy/session/gate.h"
+#include "proxy/session/guest.h"
+#include "proxy/session/own.h"
+#include "proxy/session/transaction.h"
+#include "proxy/upstream/link_life.h"
+
+#define REPLY_WRONG_PASSWORD \
+    KW_STR("-WRONGPASS invalid username-password pair or user is disabled.\r\n")
+
+/* What is to change; a NULL ptr, a resp of 0 or a db of -1 leaves that as it is. */
+struct change {
+    struct kw_str user, password, name;
+    bool bare;
+    uint32_t resp;
+    int64_t db;
+};
+
+struct move {
+    struct kw_errand errand;
+    struct change change;
+    struct kw_ticket ticket;
+    bool on_own_link;
+};
+
+static struct kw_lane *new_lane(const struct move *move)
+{
+    const struct change *change = &move->change;
+    const struct kw_lane *lane = move->errand.client->lane;
+    struct kw_login *login =
+        change->password.ptr ? kw_login_get(lane->worker, change->user, change->password) : NULL;
+    struct kw_lane *next = kw_lane_get(change->password.ptr ? login : lane->login,
+                                       change->db < 0 ? lane->db : (uint32_t)change->db,
+                                       change->resp ? change->resp : lane->resp);
+    kw_login_unref(login);
+    return next;
+}
+
+static void finish_hello(struct kw_errand *errand, struct kw_str reply)
+{
+    struct kw_value map = kw_value_of(reply);
+    KW_SCOPED_BUF(out);
+    kw_write_map(&out, map.type == '%' ? 3 : 2, (size_t)map.number / 2);
+    for (int64_t i = 0; i < map.number; i += 2) {
+        struct kw_value name = kw_value_next(&map.items), value = kw_value_next(&map.items);
+        kw_buf_add(&out, name.raw);
+        if (kw_str_is(name.text, "id"))
+            kw_write_int(&out, (int64_t)errand->client->id);
+        else if (kw_str_is(name.text, "mode") && kw_str_is(value.text, "cluster"))
+            kw_write_word(&out, "standalone");
+        else
+            kw_buf_add(&out, value.raw);
+    }
+    kw_errand_finish(errand, kw_written(&out));
+}
+
+/* On a Cluster it may have links to other nodes, and those must follow. */
+static void move_own_links(struct move *move, struct kw_lane *lane)
+{
+    struct kw_client *client = move->errand.client;
+    const struct kw_link *moved = client->worker->backend.replying;
+    for (struct kw_link *link = client->own; link; link = link->next_peer) {
+        if (link == moved || !client->worker->backend.clustered)
+            kw_link_relabel(link, lane);
+        else if (link->lane != lane)
+            kw_client_finish(client);
+    }
+}
+
+static void on_accepted(struct kw_errand *errand, struct kw_str reply)
+{
+    struct move *move = (struct move *)errand;
+    struct kw_client *client = errand->client;
+    if (kw_errand_failed(errand, reply))
+        return;
+    struct kw_lane *lane = new_lane(move);
+    if (!lane) {
+        client->pins.sticky = true;
+        kw_client_close(client);
+        kw_errand_finish(errand, reply);
+        return;
+    }
+    if (move->on_own_link)
+        move_own_links(move, lane);
+    client->standing = KW_LOGGED_IN;
+    kw_client_switch(client, lane);
+    if (move->change.name.ptr)
+        kw_name_set(&client->name, move->change.name);
+    if (errand->call->command->id == KW_CMD_HELLO)
+        finish_hello(errand, reply);
+    else
+        kw_errand_finish(errand, reply);
+}
+
+/* On the new lane's link the command changes nothing, and its reply is the client's. */
+static void ask_new_lane(struct move *move)
+{
+    struct kw_errand *errand = &move->errand;
+    struct kw_parcel parcel = {.bytes = errand->call->raw, .slot = KW_NO_SLOT};
+    if (errand->call->command->id == KW_CMD_HELLO)
+        parcel.bytes = KW_STR("*1\r\n$5\r\nHELLO\r\n");
+    errand->then = on_accepted;
+    kw_route_as(new_lane(move), &parcel, &errand->waiter);
+}
+
+static void on_checked(struct kw_errand *errand, struct kw_str verdict)
+{
+    if (errand->call->command->id == KW_CMD_HELLO && !kw_reply_is_error(verdict))
+        ask_new_lane((struct move *)errand);
+    else
+        on_accepted(errand, verdict);
+}
+
+static void check_login(struct move *move)
+{
+    const struct change *change = &move->change;
+    struct kw_errand *errand = &move->errand;
+    /* Redis would drop the gate's link for these. */
+    if (change->user.len > KW_GUEST_BULK || change->password.len > KW_GUEST_BULK) {
+        kw_errand_finish(errand, REPLY_WRONG_PASSWORD);
+        return;
+    }
+    struct kw_login *login = kw_login_get(errand->client->worker, change->user, change->password);
+    errand->then = on_checked;
+    move->ticket.waiter = &errand->waiter;
+    if (login)
+        kw_gate_check(login, change->bare, &move->ticket);
+    else
+        kw_errand_finish(errand, KW_REPLY_NO_MEMORY);
+    kw_login_unref(login);
+}
+
+/* Returns false after writing Redis's error. */
+typedef bool parse_fn(const struct kw_call *call, struct change *change, struct kw_buf *error);
+
+static void start(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to,
+                  parse_fn *parse)
+{
+    struct move *move = kw_errand_new(client, call, to, sizeof *move, on_accepted);
+    if (!move)
+        return;
+    struct kw_errand *errand = &move->errand;
+    KW_SCOPED_BUF(error);
+    move->change.db = -1;
+    if (!parse(errand->call, &move->change, &error)) {
+        kw_errand_finish(errand, kw_written(&error));
+        return;
+    }
+    kw_errand_hold(errand);
+    move->on_own_link = errand->queued || client->own;
+    if (errand->queued && move->change.db >= 0)
+        client->db = (uint32_t)move->change.db;
+    if (move->on_own_link) {
+        struct kw_parcel parcel = {.bytes = call->raw, .slot = KW_NO_SLOT};
+        if (move->change.name.ptr)
+            client->pins.sticky = true;
+        if (errand->queued) {
+            kw_transaction_add(client, call, &parcel, &errand->waiter);
+        } else {
+            parcel.node = client->own->node;
+            kw_route_parcel(client, &parcel, &errand->waiter);
+        }
+    } else if (move->change.password.ptr) {
+        check_login(move);
+    } else if (client->standing == KW_LOGGED_IN) {
+        ask_new_lane(move);
+    } else {
+        kw_errand_finish(errand, KW_STR("-NOAUTH Authentication required.\r\n"));
+    }
+}
+
+static bool parse_auth(const struct kw_call *call, struct change *change, struct kw_buf *error)
+{
+    if (call->argc > 3) {
+        kw_write_error(error, "ERR syntax error");
+        return false;
+    }
+    change->bare = call->argc == 2;
+    change->user = change->bare ? KW_STR("default") : call->argv[1];
+    change->password = call->argv[call->argc - 1];
+    return true;
+}
+
+static bool parse_hello(const struct kw_call *call, struct change *change, struct kw_buf *error)
+{
+    int64_t version = 0;
+    if (call->argc > 1 && !kw_str_to_int(call->argv[1], &version))
+        kw_write_error(error, "ERR Protocol version is not an integer or out of range");
+    else if (call->argc > 1 && version != 2 && version != 3)
+        kw_write_error(error, "NOPROTO unsupported protocol version");
+    change->resp = (uint32_t)version;
+    for (uint32_t i = 2; i < call->argc && !kw_buf_len(error); i++) {
+        struct kw_str option = call->argv[i];
+        if (kw_str_is(option, "auth") && i + 2 < call->argc) {
+            change->user = call->argv[++i];
+            change->password = call->argv[++i];
+        } else if (kw_str_is(option, "setname") && i + 1 < call->argc) {
+            if (!kw_name_is_valid(change->name = call->argv[++i]))
+                kw_buf_add(error, KW_REPLY_BAD_NAME);
+        } else {
+            kw_write_error(error, "ERR Syntax error in HELLO option '%.*s'",
+                           (int)KW_MIN(option.len, (size_t)KW_GUEST_BULK), option.ptr);
+        }
+    }
+    return !kw_buf_len(error) && !error->failed;
+}
+
+static bool parse_select(const struct kw_call *call, struct change *change,
+                         KW_UNUSED struct kw_buf *error)
+{
+    return kw_str_to_int(call->argv[1], &change->db) && change->db >= 0 && change->db <= INT32_MAX;
+}
+
+void kw_run_auth(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    start(client, call, to, parse_auth);
+}
+
+void kw_run_hello(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    start(client, call, to, parse_hello);
+}
+
+void kw_run_select(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct change change;
+    if (parse_select(call, &change, NULL) && (client->transaction || change.db != client->db))
+        start(client, call, to, parse_select);
+    else
+        kw_route_call(client, call, 0, to); /* it fails or changes nothing, on any link */
+}
+
+void kw_run_reset(struct kw_client *client, KW_UNUSED const struct kw_call *call,
+                  struct kw_waiter *to)
+{
+    struct kw_lane *lane = kw_guest_lane(client->worker);
+    kw_transaction_abandon(client);
+    kw_own_drop(client);
+    kw_name_set(&client->name, KW_STR(""));
+    if (client->session) {
+        client->session->watch_node = NULL;
+        client->session->watch_void = false;
+    }
+    client->reply_mode = KW_REPLY_ON;
+    client->standing = KW_UNCHECKED;
+    if (lane)
+        kw_client_switch(client, lane);
+    else
+        kw_client_close(client);
+    kw_client_answer(client, to, KW_STR("+RESET\r\n"));
+}

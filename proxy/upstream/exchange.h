@@ -1,0 +1,66 @@
+/* Commands on their way to Redis, with whoever waits for their replies. An exchange is on a link,
+ * with its bytes in the link's `out`, or it is waiting to be put on one, with a copy of them. */
+#pragma once
+
+#include "proxy/clients/client.h"
+
+/* Beside the KW_PARCEL_ flags. */
+enum kw_exchange_flag {
+    KW_EXCHANGE_PINNED = 1 << 8,     /* to its link */
+    KW_EXCHANGE_FIXED = 1 << 9,      /* to its node */
+    KW_EXCHANGE_BOUNCED = 1 << 10,   /* a Cluster has sent it back */
+    KW_EXCHANGE_ASKED = 1 << 11,     /* with ASK, which concerns its keys and not its whole slot */
+    KW_EXCHANGE_OVERTAKEN = 1 << 12, /* a later command has run since, so it may not */
+};
+
+struct kw_exchange {
+    struct kw_exchange *next;
+    struct kw_client *client; /* NULL for the proxy's own */
+
+    /* NULL for a run: consecutive commands of one client, whose replies go straight to it. */
+    struct kw_waiter *waiter;
+    size_t bytes;
+    uint32_t replies;  /* still to come */
+    uint32_t commands; /* in `bytes` */
+    uint32_t flags;
+    int slot;
+    uint64_t stamp;
+    uint64_t began_ms; /* of its wait for a link, or for a Cluster to settle */
+
+    /* A shared read has no client of its own: these get its reply, in order. */
+    struct kw_exchange *followers, *last_follower;
+
+    struct kw_node *node; /* where it must go, or NULL for its slot's owner */
+    struct kw_lane *lane; /* referenced, while one of no client waits */
+    char *copy;
+    union {
+        uint64_t due_us; /* in a backlog */
+        size_t offset;   /* in its batch, while it is being rescued */
+    };
+};
+
+/* Returns NULL if memory has run out. */
+struct kw_exchange *kw_exchange_new(struct kw_worker *worker, struct kw_client *client,
+                                    struct kw_waiter *waiter, size_t bytes, uint32_t replies);
+
+/* Counts it among its client's exchanges in flight, or stops doing so. */
+void kw_exchange_depart(struct kw_exchange *exchange);
+void kw_exchange_land(struct kw_exchange *exchange);
+
+/* Hands over the reply, or one error for all of its commands, and frees it. It has landed. */
+void kw_exchange_finish(struct kw_worker *worker, struct kw_exchange *exchange,
+                        struct kw_str reply);
+
+/* Adds it to the link's unsent batch, or finishes it with an error. */
+void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const char *bytes);
+
+/* Lets the link's last run grow no further. */
+static inline void kw_link_end_run(struct kw_link *link)
+{
+    if (link->run_client)
+        link->run_client->run_link = NULL;
+    link->run_client = NULL;
+}
+
+/* Has the link write at the end of the turn, unless its batch must wait. */
+void kw_link_schedule(struct kw_link *link);

@@ -1,0 +1,100 @@
+/* What a link says before any command: who it is, and its protocol and db. Commands wait for the
+ * answer, since after a failed AUTH or SELECT they would run as someone else or somewhere else. */
+#include "protocol/write.h"
+#include "proxy/clients/client.h"
+#include "proxy/core/log.h"
+#include "proxy/upstream/link_life.h"
+#include "proxy/upstream/spares.h"
+
+#include <utlist.h>
+
+void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from)
+{
+    const struct kw_lane *lane = link->lane;
+    const struct kw_login *login = lane->login;
+    struct kw_buf *out = &link->greeting;
+    struct kw_str version = lane->resp == 3 ? KW_STR("3") : KW_STR("2");
+    if (!from && login->password.ptr)
+        KW_WRITE_COMMAND(out, KW_STR("HELLO"), version, KW_STR("AUTH"), login->user,
+                         login->password);
+    else if (!from || from->resp != lane->resp)
+        KW_WRITE_COMMAND(out, KW_STR("HELLO"), version);
+    link->greeting_replies += !from || from->resp != lane->resp;
+    if (lane->db != (from ? from->db : 0)) {
+        kw_write_array(out, 2);
+        kw_write_word(out, "SELECT");
+        kw_write_bulk_int(out, lane->db);
+        link->greeting_replies++;
+    }
+}
+
+static bool has_established_link(const struct kw_login *login)
+{
+    for (const struct kw_link *link = login->worker->backend.links; link; link = link->next)
+        if (link->lane && link->lane->login == login && link->established)
+            return true;
+    return false;
+}
+
+/* Redis closes a deleted user's connections, and leaves them open when a password changes. */
+static void close_clients_of_deleted(struct kw_login *login)
+{
+    struct kw_client *client, *next;
+    if (has_established_link(login))
+        return;
+    HASH_ITER (hh, login->worker->clients, client, next)
+        if (client->lane->login == login && client->standing == KW_LOGGED_IN)
+            kw_client_finish(client);
+}
+
+static void on_login_refused(struct kw_link *link, struct kw_str reply)
+{
+    struct kw_login *login = link->lane->login;
+    struct kw_worker *worker = link->worker;
+    if (login->own) {
+        if (!login->refused && worker->control)
+            kw_log(login->password.ptr ? KW_LOG_ERROR : KW_LOG_WARNING,
+                   "%s %s; clients are served with their own logins, but whatever needs the "
+                   "proxy's own is off",
+                   link->node->name,
+                   login->password.ptr ? "refuses the proxy's login"
+                                       : "needs a password, and the proxy was given none");
+        login->refused = true;
+        kw_link_refuse(link, reply);
+        return;
+    }
+    login->refused = true;
+    if (link->use != KW_LINK_SPARE && kw_spares_find(link->lane, link->node)) {
+        kw_link_lose(link, NULL);
+        return;
+    }
+    kw_link_refuse(link, KW_REPLY_UNREACHABLE);
+    close_clients_of_deleted(login);
+}
+
+void kw_link_greeted(struct kw_link *link, struct kw_str reply)
+{
+    struct kw_worker *worker = link->worker;
+    if (kw_reply_has_code(reply, "WRONGPASS") || kw_reply_has_code(reply, "NOAUTH")) {
+        on_login_refused(link, reply);
+        return;
+    }
+    if (kw_reply_is_error(reply)) {
+        kw_link_refuse(link, reply);
+        return;
+    }
+    if (!link->redis_id) {
+        struct kw_value hello = kw_value_of(reply);
+        link->redis_id = kw_value_field(hello, "id").number;
+        link->lane->login->refused = false;
+        link->established = true;
+        KW_METRIC(worker, links_opened)++;
+        kw_backend_reached(worker, link->node);
+        if (!kw_str_is(kw_value_field(hello, "mode").text, "sentinel"))
+            kw_backend_greeted(worker, link->lane->login, reply);
+    }
+    if (link->state == KW_LINK_GREETING && !--link->greeting_replies) {
+        link->state = KW_LINK_READY;
+        kw_buf_free(&link->greeting);
+    }
+}

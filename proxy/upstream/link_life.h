@@ -1,0 +1,61 @@
+/* How links come and go, for the rest of proxy/upstream and for sessions. */
+#pragma once
+
+#include "proxy/upstream/link.h"
+
+/* Starts to connect. Returns NULL if memory has run out or the worker is stopping. */
+struct kw_link *kw_link_new(struct kw_worker *worker, struct kw_lane *lane, struct kw_node *node);
+
+void kw_link_own(struct kw_link *link, const struct kw_link_owner *owner, void *context);
+
+/* Takes it away from whoever has it now. Set its use next. */
+void kw_link_disuse(struct kw_link *link);
+
+/* Moves a link to another lane of its login, telling Redis of the db and protocol first. */
+void kw_link_retune(struct kw_link *link, struct kw_lane *lane);
+
+/* Records that its owner's commands have moved it to another lane. */
+void kw_link_relabel(struct kw_link *link, struct kw_lane *lane);
+
+/* Ends a link that has failed. What it never sent goes another way, where order allows. A NULL
+ * reason means that this is no news about the node. */
+void kw_link_lose(struct kw_link *link, const char *reason);
+
+/* The same, with one error for all that it holds. Nothing of that has been sent. */
+void kw_link_refuse(struct kw_link *link, struct kw_str error);
+
+/* Stops sharing a link, so that no more commands wait behind a slow one. */
+void kw_link_retire(struct kw_link *link);
+
+/* Takes a reply to the greeting. */
+void kw_link_greeted(struct kw_link *link, struct kw_str reply);
+void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from);
+
+void kw_link_read(struct kw_link *link);
+void kw_link_write(struct kw_task *task);
+
+static inline bool kw_link_awaits(const struct kw_link *link)
+{
+    return link->first != link->unsent;
+}
+
+enum {
+    KW_STALL_MS = 50,
+    KW_MOST_RETIRED = 16
+};
+
+/* Whether clients are better off on a new link: Redis may be busy with a script, or have paused
+ * writes, and would answer them there. */
+static inline bool kw_link_is_stalled(const struct kw_link *link)
+{
+    return kw_now_ms(link->worker) - link->progress_ms >= KW_STALL_MS && kw_link_awaits(link) &&
+           link->use == KW_LINK_SHARED && link->worker->backend.retired < KW_MOST_RETIRED &&
+           !link->lane->login->own;
+}
+
+/* Winds up the links to a node that is a primary no longer. */
+void kw_links_depose(struct kw_worker *worker, struct kw_node *node);
+
+/* Applies the timeouts. */
+void kw_links_tick(struct kw_worker *worker);
+void kw_links_stop(struct kw_worker *worker);

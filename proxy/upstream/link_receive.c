@@ -1,0 +1,205 @@
+/* Matches the replies on a link to its exchanges. */
+#include "protocol/write.h"
+#include "proxy/clients/replies.h"
+#include "proxy/clients/stages.h"
+#include "proxy/cluster/redirect.h"
+#include "proxy/net/socket.h"
+#include "proxy/upstream/exchange.h"
+#include "proxy/upstream/link_life.h"
+#include "proxy/upstream/spares.h"
+
+enum {
+    LONGEST_NOTICED_COMMAND = 1024 * 1024
+};
+
+static void drop_bytes(struct kw_link *link, size_t count)
+{
+    kw_buf_take(&link->out, count);
+    link->sealed -= count;
+    link->written -= KW_MIN(count, link->written);
+}
+
+/* Tells the stages of a reply to the first command that `out` holds. */
+static void notice(struct kw_link *link, struct kw_client *client, size_t command_size,
+                   struct kw_str head, size_t size)
+{
+    struct kw_worker *worker = link->worker;
+    struct kw_buf *copy = &worker->backend.noticed; /* a stage may append to this very link */
+    struct kw_framer framer = {0};
+    struct kw_frame frame;
+    kw_buf_clear(copy);
+    if (command_size <= LONGEST_NOTICED_COMMAND)
+        kw_buf_add(copy, (struct kw_str){kw_buf_str(&link->out).ptr, command_size});
+    if (kw_frame_next(&framer, &worker->arguments, kw_buf_str(copy), false, &frame) !=
+        KW_FRAME_CALL)
+        return;
+    struct kw_notice news = {client, frame.call, head, size};
+    news.call.command = kw_command_find(frame.call.argv, frame.call.argc);
+    kw_admission_notice(&news);
+    kw_hot_notice(&news);
+    kw_split_notice(&news);
+}
+
+static bool is_notable(struct kw_str head, size_t size)
+{
+    return size >= KW_NOTABLE_SIZE || head.ptr[0] == '-';
+}
+
+static size_t first_command_size(const struct kw_link *link)
+{
+    struct kw_str commands = kw_buf_str(&link->out);
+    return kw_value_next(&commands).raw.len;
+}
+
+/* `owed` counts this reply and those after it in the run. */
+static void notice_in_run(struct kw_link *link, struct kw_exchange *run, uint32_t owed,
+                          struct kw_str head, size_t size)
+{
+    for (; run->commands > owed; run->commands--) {
+        size_t answered = first_command_size(link);
+        run->bytes -= answered;
+        drop_bytes(link, answered);
+    }
+    notice(link, run->client, first_command_size(link), head, size);
+}
+
+static void complete(struct kw_link *link, struct kw_str reply)
+{
+    struct kw_exchange *exchange = link->first;
+    struct kw_worker *worker = link->worker;
+    size_t bytes = exchange->bytes;
+    bool early = link->written < bytes;
+    link->first = exchange->next;
+    link->patient = link->patient && !(exchange->flags & KW_PARCEL_BLOCKS);
+    if (KW_UNLIKELY(worker->backend.clustered) && !early && kw_redirect(link, exchange, reply)) {
+        drop_bytes(link, bytes);
+        return;
+    }
+    struct kw_client *client = exchange->followers ? exchange->followers->client : exchange->client;
+    if (reply.len && KW_UNLIKELY(is_notable(reply, reply.len)) && client && exchange->commands == 1)
+        notice(link, client, bytes, reply, reply.len);
+    drop_bytes(link, bytes);
+    kw_exchange_land(exchange);
+    worker->backend.replying = link;
+    kw_exchange_finish(worker, exchange, reply);
+    worker->backend.replying = NULL;
+    if (KW_UNLIKELY(early))
+        kw_link_lose(link, "it refused a command before it had read it");
+}
+
+/* The fast path: finds where a run's replies end, and passes them on in one piece. A reply that is
+ * still arriving is passed on as far as it goes. */
+static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
+{
+    struct kw_exchange *run = link->first;
+    const char *at = input->ptr, *end = at + input->len;
+    uint32_t owed = run->replies;
+    enum kw_scan_status status;
+    do {
+        const char *start = at;
+        status = kw_scan(&link->scanner, &at, end);
+        struct kw_str piece = {start, (size_t)(at - start)};
+        if (KW_UNLIKELY(status != KW_SCAN_DONE)) {
+            if (!link->scanned)
+                memcpy(link->head, start, KW_MIN(piece.len, sizeof link->head));
+            link->scanned += piece.len;
+            break;
+        }
+        if (KW_UNLIKELY(link->scanned)) {
+            size_t size = link->scanned + piece.len;
+            link->scanned = 0;
+            if (size >= KW_NOTABLE_SIZE)
+                notice_in_run(link, run, owed, (struct kw_str){link->head, sizeof link->head},
+                              size);
+        } else if (KW_UNLIKELY(is_notable(piece, piece.len))) {
+            notice_in_run(link, run, owed, piece, piece.len);
+        }
+    } while (--owed && at < end && *at != '>');
+
+    uint32_t answered = run->replies - owed;
+    struct kw_str relayed = {input->ptr, (size_t)(at - input->ptr)};
+    *input = kw_str_skip(*input, relayed.len);
+    run->replies = owed;
+    link->relaying = link->scanned;
+    kw_client_relay(run->client, relayed, answered);
+    if (!owed)
+        complete(link, (struct kw_str){0});
+    return status;
+}
+
+static void take_reply(struct kw_link *link, struct kw_str reply)
+{
+    struct kw_exchange *exchange = link->first;
+    if (!exchange->waiter && exchange->client) {
+        if (is_notable(reply, reply.len))
+            notice_in_run(link, exchange, exchange->replies, reply, reply.len);
+        exchange->replies--;
+        kw_client_relay(exchange->client, reply, 1);
+        if (link->first == exchange && !exchange->replies)
+            complete(link, (struct kw_str){0});
+    } else if (exchange->commands == 1) {
+        complete(link, reply);
+    } else {
+        kw_buf_add(&link->gathered, reply);
+        if (--exchange->replies)
+            return;
+        complete(link, link->gathered.failed ? KW_REPLY_UNCERTAIN : kw_buf_str(&link->gathered));
+        kw_buf_clear(&link->gathered);
+    }
+}
+
+static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input)
+{
+    const char *at = input->ptr + link->scanned;
+    enum kw_scan_status status = kw_scan(&link->scanner, &at, input->ptr + input->len);
+    struct kw_str frame = {input->ptr, (size_t)(at - input->ptr)};
+    link->scanned = status == KW_SCAN_MORE ? frame.len : 0;
+    if (status != KW_SCAN_DONE)
+        return status;
+    *input = kw_str_skip(*input, frame.len);
+    if (KW_UNLIKELY(link->state == KW_LINK_GREETING) && frame.ptr[0] != '>')
+        kw_link_greeted(link, frame);
+    else if ((link->owner && link->owner->frame && link->owner->frame(link, frame)) ||
+             KW_UNLIKELY(frame.ptr[0] == '>'))
+        return KW_SCAN_DONE;
+    else if (KW_LIKELY(kw_link_awaits(link)))
+        take_reply(link, frame);
+    else
+        return KW_SCAN_BAD;
+    return KW_SCAN_DONE;
+}
+
+static bool can_relay(const struct kw_link *link, struct kw_str input)
+{
+    return link->relaying || (kw_link_awaits(link) && !link->first->waiter && link->first->client &&
+                              !link->owner && input.ptr[0] != '>');
+}
+
+void kw_link_read(struct kw_link *link)
+{
+    struct kw_str input;
+    ssize_t got = kw_socket_read(link->socket, &link->in, &input);
+    if (got == -EAGAIN)
+        return;
+    if (KW_UNLIKELY(!got)) {
+        const char *reason = link->socket->reason;
+        kw_link_lose(link, reason ? reason : "it closed the connection");
+        return;
+    }
+    link->progress_ms = kw_now_ms(link->worker);
+    if (KW_UNLIKELY(link->node->down) && link->established)
+        kw_backend_reached(link->worker, link->node);
+    enum kw_scan_status status = KW_SCAN_DONE;
+    while (input.len && status == KW_SCAN_DONE && link->state != KW_LINK_CLOSED)
+        status = can_relay(link, input) ? relay_run(link, &input) : take_frame(link, &input);
+    if (KW_UNLIKELY(link->state == KW_LINK_CLOSED))
+        return;
+    kw_socket_keep(&link->in, input);
+    if (KW_UNLIKELY(status == KW_SCAN_BAD || link->in.failed))
+        kw_link_lose(link,
+                     link->in.failed ? "out of memory" : "it sent something that is no reply");
+    else if (KW_UNLIKELY(link->use == KW_LINK_RETIRED) && !link->first)
+        kw_spares_give(link);
+    else
+        kw_link_schedule(link);
+}

@@ -1,0 +1,113 @@
+/* Gathers commands into batches, and writes them. */
+#include "protocol/write.h"
+#include "proxy/net/socket.h"
+#include "proxy/upstream/exchange.h"
+#include "proxy/upstream/link_life.h"
+
+enum {
+    /* A batch this large gains nothing by waiting, and Redis can start on it meanwhile. */
+    FULL_BATCH = 32 * 1024
+};
+
+static bool batch_may_go(const struct kw_link *link)
+{
+    return link->unsent &&
+           (!kw_link_awaits(link) || kw_buf_len(&link->out) - link->sealed >= FULL_BATCH);
+}
+
+void kw_link_schedule(struct kw_link *link)
+{
+    if (link->state == KW_LINK_READY && (batch_may_go(link) || link->half_closing))
+        kw_tasks_add(&link->worker->link_writes, &link->write);
+}
+
+void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const char *bytes)
+{
+    size_t capacity = link->out.capacity;
+    kw_buf_add(&link->out, (struct kw_str){bytes, exchange->bytes});
+    if (KW_UNLIKELY(link->out.failed || link->state == KW_LINK_CLOSED)) {
+        struct kw_str error = link->out.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE;
+        link->out.failed = false; /* only this command is given up */
+        link->out.capacity = capacity;
+        kw_exchange_finish(link->worker, exchange, error);
+        return;
+    }
+    exchange->next = NULL;
+    *(link->first ? &link->last->next : &link->first) = exchange;
+    link->last = exchange;
+    if (!link->unsent)
+        link->unsent = exchange;
+    kw_link_end_run(link);
+    link->gap_us = 0;
+    kw_exchange_depart(exchange);
+    kw_link_schedule(link);
+}
+
+void kw_link_send(struct kw_link *link, struct kw_client *client, struct kw_str bytes,
+                  uint32_t replies, struct kw_waiter *waiter)
+{
+    struct kw_exchange *exchange =
+        kw_exchange_new(link->worker, client, waiter, bytes.len, replies);
+    if (!exchange) {
+        kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
+        return;
+    }
+    exchange->flags = KW_EXCHANGE_PINNED;
+    kw_link_append(link, exchange, bytes.ptr);
+}
+
+static bool wait_out_gap(struct kw_link *link)
+{
+    uint64_t now = kw_clock_us(), due = link->sent_us + link->gap_us;
+    if (now < due)
+        kw_task_after(link->worker, &link->write, due - now);
+    else
+        link->sent_us = now;
+    return now < due;
+}
+
+static void seal(struct kw_link *link)
+{
+    struct kw_worker *worker = link->worker;
+    kw_tasks_run(&link->before_send);
+    if (!kw_link_awaits(link))
+        link->progress_ms = kw_now_ms(worker);
+    link->sealed = kw_buf_len(&link->out);
+    link->unsent = NULL;
+    kw_link_end_run(link);
+    link->batch = ++worker->backend.stamp;
+    kw_task_cancel(&link->write);
+    KW_METRIC(worker, batches)++;
+}
+
+static void write_greeting(struct kw_link *link)
+{
+    ssize_t put = kw_socket_write(link->socket, kw_buf_str(&link->greeting));
+    if (put > 0)
+        kw_buf_take(&link->greeting, (size_t)put);
+    kw_socket_want(link->socket, true, put >= 0 && kw_buf_len(&link->greeting));
+}
+
+/* A failed write needs no handling here: the socket then reads as ended. */
+void kw_link_write(struct kw_task *task)
+{
+    struct kw_link *link = KW_CONTAINER(task, struct kw_link, write);
+    if (KW_UNLIKELY(link->state == KW_LINK_GREETING))
+        write_greeting(link);
+    if (KW_UNLIKELY(link->state != KW_LINK_READY))
+        return;
+    if (batch_may_go(link) && !(link->gap_us && wait_out_gap(link)))
+        seal(link);
+    if (KW_UNLIKELY(link->state != KW_LINK_READY))
+        return;
+    struct kw_str due = {kw_buf_str(&link->out).ptr + link->written, link->sealed - link->written};
+    ssize_t put = due.len ? kw_socket_write(link->socket, due) : 0;
+    if (KW_LIKELY(put > 0)) {
+        link->written += (size_t)put;
+        link->progress_ms = put < (ssize_t)due.len ? kw_now_ms(link->worker) : link->progress_ms;
+    }
+    bool more = link->written < link->sealed;
+    kw_socket_want(link->socket, true, more && put >= 0);
+    if (KW_UNLIKELY(link->half_closing) && !more && !link->unsent)
+        kw_socket_shut(link->socket);
+}

@@ -1,0 +1,3 @@
+proxy_sources += files('backend.c', 'exchange.c', 'greeting.c', 'lane.c', 'link.c',
+  'link_receive.c', 'link_send.c', 'link_watch.c', 'order.c', 'route.c', 'sentinel.c', 'sharing.c',
+  'spares.c')

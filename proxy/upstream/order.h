@@ -1,0 +1,26 @@
+/* Keeps each client's commands in order when they cannot all take one link: what would overtake
+ * something in flight waits in the client's backlog, and so does what comes back unexecuted. */
+#pragma once
+
+#include "proxy/clients/client.h"
+#include "proxy/upstream/exchange.h"
+
+/* Puts an exchange on its link, or in its client's backlog. `lane` is for one of no client. */
+void kw_order_send(struct kw_lane *lane, struct kw_exchange *exchange, const char *bytes);
+
+/* The link that an exchange like this would take now, or NULL if it would wait or fail. */
+struct kw_link *kw_order_link(struct kw_client *client, int slot, uint32_t flags);
+
+/* Takes back an exchange that has left `link` and did not run, to send it after a delay. */
+void kw_order_take_back(struct kw_link *link, struct kw_exchange *exchange, const char *bytes,
+                        uint64_t delay_us);
+
+/* Records that an exchange has run, in case an earlier one is waiting to be sent again. */
+void kw_order_ran(const struct kw_exchange *exchange);
+
+/* Moves what is unsent on a link to others, where that overtakes nothing. */
+void kw_order_rescue(struct kw_link *link);
+
+/* The tasks that work off a client's backlog, and the exchanges of no client. */
+void kw_order_replay(struct kw_task *task);
+void kw_order_resend_strays(struct kw_task *task);
