@@ -1,1 +1,3 @@
-core_sources += files()
+core_sources += files('breach.c', 'dump.c', 'estimates.c', 'forecast.c', 'growth.c', 'offenders.c',
+  'rate.c', 'reads.c', 'suspects.c', 'values.c')
+unit_tests += ['admission', 'dump', 'estimates']

@@ -71,7 +71,7 @@ struct kw_stores {
 
 /* What a write does to the size of a key. */
 enum __attribute__((packed)) kw_effect {
-    KW_EFFECT_OTHER,      /* none, or one that takes no closer look: DEL, SET, a script */
+    KW_EFFECT_OTHER,      /* none, or one that its arguments do not tell: RENAME, a script */
     KW_EFFECT_IN_PLACE,   /* keeps the number of elements */
     KW_EFFECT_REMOVES,    /* never adds an element */
     KW_EFFECT_MEMBERS,    /* each stored group adds an element, unless its name is there */
@@ -93,9 +93,7 @@ enum __attribute__((packed)) kw_returns {
     KW_RETURNS_RANGE,   /* ZRANGE and its older forms */
     KW_RETURNS_IDS,     /* key from to [COUNT n] */
     KW_RETURNS_PICKS,   /* key [n], where a negative n allows repeats */
-    KW_RETURNS_POPS,    /* key [n] */
-    KW_RETURNS_COUNTED, /* a few, or COUNT n among the options after the keys */
-    KW_RETURNS_MATCHES, /* LPOS */
+    KW_RETURNS_PAGE,    /* key cursor [COUNT n] */
     KW_RETURNS_UNION,
     KW_RETURNS_INTERSECTION,
     KW_RETURNS_DIFFERENCE,
