@@ -1,3 +1,123 @@
-#include "proxy/core/feature.h"
+#include "proxy/admission/aftermath.h"
+#include "proxy/admission/records.h"
+#include "proxy/admission/reports.h"
+#include "proxy/admission/sampler.h"
+#include "proxy/admission/unlink.h"
 
-const struct kw_feature kw_admission_feature = {0};
+#include <errno.h>
+
+enum {
+    TICKS_A_SECOND = 1000 / KW_TICK_MS
+};
+
+static struct kw_admission_shared shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool is_followed(const struct kw_command *command)
+{
+    switch (command->id) {
+    case KW_CMD_MULTI:
+    case KW_CMD_EXEC:
+    case KW_CMD_ACL_SETUSER:
+    case KW_CMD_ACL_LOAD:
+        return true;
+    default:
+        return command == kw_length_command(command->type);
+    }
+}
+
+static unsigned concerns_of(const struct kw_command *command, const struct kw_policy *policy,
+                            bool has_small_limit)
+{
+    const struct kw_policy_summary *summary = &policy->summary;
+    bool is_string = command->type == KW_TYPE_STRING;
+    bool probes = summary->has_max_read || summary->enforces_collection_limit;
+    if (command->id == KW_CMD_DEL || (command->id == KW_CMD_MULTI && probes) ||
+        (command->returns && summary->has_max_read) ||
+        (kw_command_grows(command) && (is_string || summary->enforces_collection_limit)))
+        return KW_CONCERN_GATE | KW_CONCERN_RUN;
+    if (summary->has_rate || is_followed(command) || (command->returns && has_small_limit) ||
+        command->effect == KW_EFFECT_RESULT)
+        return KW_CONCERN_RUN;
+    if (!kw_command_may_enlarge(command))
+        return 0;
+    return is_string ? KW_CONCERN_ESTIMATES : KW_CONCERN_RUN;
+}
+
+static void configure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
+{
+    const struct kw_policy *policy = worker->config->policy;
+    struct kw_admission_summary *summary = &worker->admission->summary;
+    bool has_small_limit = policy->override_count;
+    for (uint32_t i = 0; i < policy->rule_count; i++)
+        has_small_limit |= kw_rule_needs_small_replies(&policy->rules[i]);
+    summary->least_size = policy->summary.least_size;
+    for (int id = 0; id < KW_CMD_COUNT; id++) {
+        /* An inquiry that a reload overtakes must still be closed. */
+        unsigned kept =
+            summary->concerns[id] & KW_CONCERN_GATE ? KW_CONCERN_GATE | KW_CONCERN_RUN : 0;
+        summary->concerns[id] = kept | concerns_of(kw_command_get(id), policy, has_small_limit);
+    }
+}
+
+static int start(struct kw_worker *worker)
+{
+    struct kw_admission *admission = worker->admission = calloc(1, sizeof *admission);
+    if (!admission)
+        return -ENOMEM;
+    admission->worker = worker;
+    admission->shared = &shared;
+    admission->summary.estimates = &shared.estimate_count;
+    kw_sampler_start(admission);
+    configure(worker, NULL);
+    pthread_mutex_lock(&shared.lock);
+    if (!shared.workers++) {
+        shared.estimates = kw_estimates_new(&shared.estimate_count);
+        shared.rates = kw_rates_new();
+    }
+    pthread_mutex_unlock(&shared.lock);
+    return shared.estimates && shared.rates ? 0 : -ENOMEM;
+}
+
+static void tick(struct kw_worker *worker)
+{
+    if (worker->ticks % TICKS_A_SECOND)
+        return;
+    kw_unlink_sweep(worker->admission, kw_now_ms(worker));
+    kw_arguments_free(&worker->admission->arguments);
+    if (!worker->control)
+        return;
+    kw_records_tick(worker);
+    if (shared.estimate_count)
+        kw_estimates_sweep(shared.estimates, kw_now_ms(worker));
+}
+
+static void stop(struct kw_worker *worker)
+{
+    struct kw_admission *admission = worker->admission;
+    if (!admission)
+        return;
+    kw_sampler_stop(admission);
+    kw_unlink_sweep(admission, UINT64_MAX);
+    kw_pool_empty(&admission->reservations);
+    kw_arguments_free(&admission->arguments);
+    free(admission);
+    worker->admission = NULL;
+    pthread_mutex_lock(&shared.lock);
+    if (!--shared.workers) {
+        kw_estimates_free(shared.estimates);
+        kw_rates_free(shared.rates);
+        kw_offenders_clear(&shared.rejects);
+        kw_offenders_clear(&shared.big_keys);
+    }
+    pthread_mutex_unlock(&shared.lock);
+}
+
+const struct kw_feature kw_admission_feature = {
+    .start = start,
+    .tick = tick,
+    .reconfigure = configure,
+    .stop = stop,
+    .commands = kw_admission_commands,
+    .sections = kw_admission_sections,
+    .explain = kw_admission_explain,
+};

@@ -1,38 +1,66 @@
-/* The admission stage of the chain in proxy/clients/stages.h. */
+/* The admission stage of the chain in proxy/clients/stages.h.
+ *
+ *   ready: growth_gate, read_gate, unlink   what needs an answer from Redis first
+ *   run:   values, the gates' verdict, throttle, then aftermath and sampler for what passes
+ *
+ * A command that no limit concerns costs a table lookup and a comparison of its size. */
 #pragma once
 
 #include "proxy/clients/client.h"
 #include "proxy/clients/notice.h"
 #include "proxy/hot/stage.h"
 
-static inline bool kw_admission_ready(KW_UNUSED struct kw_client *client,
-                                      KW_UNUSED const struct kw_call *call)
+#include <stdatomic.h>
+
+enum kw_concern {
+    KW_CONCERN_GATE = 1 << 0,
+    KW_CONCERN_RUN = 1 << 1,
+    KW_CONCERN_ESTIMATES = 1 << 2, /* it matters only while some key has an estimate */
+};
+
+/* The first member of a worker's struct kw_admission. */
+struct kw_admission_summary {
+    uint64_t least_size;
+    const atomic_uint *estimates;
+    uint8_t concerns[KW_CMD_COUNT];
+};
+
+bool kw_admission_gate(struct kw_client *client, const struct kw_call *call);
+void kw_admission_judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
+static inline const struct kw_admission_summary *
+kw_admission_summary(const struct kw_client *client)
 {
-    return true;
+    return (const struct kw_admission_summary *)client->worker->admission;
+}
+
+static inline bool kw_admission_ready(struct kw_client *client, const struct kw_call *call)
+{
+    return KW_LIKELY(
+               !(kw_admission_summary(client)->concerns[call->command->id] & KW_CONCERN_GATE)) ||
+           kw_admission_gate(client, call);
 }
 
 static inline void kw_admission_run(struct kw_client *client, const struct kw_call *call,
                                     struct kw_waiter *to)
 {
-    kw_hot_run(client, call, to);
+    const struct kw_admission_summary *summary = kw_admission_summary(client);
+    unsigned concerns = summary->concerns[call->command->id];
+    if (concerns == KW_CONCERN_ESTIMATES)
+        concerns = atomic_load_explicit(summary->estimates, memory_order_relaxed);
+    if (KW_UNLIKELY(concerns || call->raw.len > summary->least_size))
+        kw_admission_judge(client, call, to);
+    else
+        kw_hot_run(client, call, to);
 }
 
-static inline void kw_admission_notice(KW_UNUSED const struct kw_notice *notice)
-{
-}
+void kw_admission_notice(const struct kw_notice *notice);
 
 /* Judges a large command that is still arriving: see kw_frame_peek. Returns true after writing the
  * refusal, and the rest is then discarded. It is asked again as the command grows, and `run` sees
  * the whole of one that was not refused. */
-static inline bool kw_admission_refuses_early(KW_UNUSED struct kw_client *client,
-                                              KW_UNUSED const struct kw_call *call,
-                                              KW_UNUSED uint32_t known,
-                                              KW_UNUSED struct kw_buf *refusal)
-{
-    return false;
-}
+bool kw_admission_refuses_early(struct kw_client *client, const struct kw_call *call,
+                                uint32_t known, struct kw_buf *refusal);
 
-/* Frees client->admission, just before the client is freed. */
-static inline void kw_admission_leave(KW_UNUSED struct kw_client *client)
-{
-}
+/* Frees client->admission. */
+void kw_admission_leave(struct kw_client *client);

@@ -1,0 +1,54 @@
+/* The command at the head of a client's input, while a gate finds out whether it may pass. A gate
+ * is asked about the same command again and again, and keeps its place here. */
+#pragma once
+
+#include "proxy/admission/plans.h"
+#include "proxy/admission/probe.h"
+
+struct kw_inquiry {
+    struct kw_client *client;
+    bool decided;
+    struct kw_breach breach;
+
+    struct kw_probe probe;
+    bool answered;
+    struct kw_buf answers;
+    struct kw_task pause;
+
+    /* Of a write. The estimate is pinned, and once decided has `reserved` on it. */
+    struct kw_estimate *estimate;
+    struct kw_size reserved;
+    uint32_t waits;
+    bool asked_bytes;
+    struct kw_plan alone;
+    struct kw_plans plans; /* these last for the transaction */
+
+    /* Of a read. */
+    uint64_t *lengths;
+    bool unmeasured;
+};
+
+/* Made on first use, and kept. NULL if memory has run out. */
+struct kw_inquiry *kw_inquiry_of(struct kw_client *client);
+
+/* Makes it ready for the next command, giving up any reservation. */
+void kw_inquiry_close(struct kw_inquiry *inquiry);
+
+/* Whether to go on and probe. If not, the inquiry is decided or awaits the client's replies. */
+bool kw_inquiry_may_probe(struct kw_inquiry *inquiry, const struct kw_call *call);
+
+/* These hold the client meanwhile. */
+void kw_inquiry_ask(struct kw_inquiry *inquiry, struct kw_str key);
+void kw_inquiry_pause(struct kw_inquiry *inquiry, uint64_t delay_us);
+
+/* Measures a command's key into *length and into its estimate, either of which may be NULL. Takes
+ * over the estimate's pin. */
+void kw_inquiry_measure(struct kw_inquiry *inquiry, const struct kw_command *command,
+                        struct kw_str key, struct kw_estimate *estimate, uint64_t *length);
+
+/* Also measures the keys of the commands behind this one, so that a pipeline waits once.
+ * The client must be idle. Returns whether it is now held for that. */
+bool kw_inquiry_look_ahead(struct kw_inquiry *inquiry);
+
+/* Lets the command pass although its key could not be measured. */
+void kw_inquiry_give_up(struct kw_inquiry *inquiry);

@@ -1,0 +1,159 @@
+#include "proxy/admission/sampler.h"
+
+#include "proxy/admission/probe.h"
+#include "proxy/admission/records.h"
+
+enum {
+    /* Long enough for the writes that raised the suspicion to have run. */
+    ROUND_US = 50000,
+    KEYS_A_ROUND = 64,
+    MOST_IN_FLIGHT = 4 * KEYS_A_ROUND,
+};
+
+/* A key joins the queue only while it is shorter than this. */
+static const unsigned queue_room[] = {
+    [KW_SUSPICION_NEW] = 16, [KW_SUSPICION_SAMPLE] = 128, [KW_SUSPICION_STRONG] = 1024};
+
+struct kw_sample {
+    uint64_t id;
+    struct kw_measure measure;
+    struct kw_sighting sighting;
+    struct kw_lane *lane;
+    const struct kw_command *write; /* one that an enforced limit could refuse, or NULL */
+    UT_hash_handle hh;
+    char key[];
+};
+
+static struct kw_size limits_of(const struct kw_rule *rule)
+{
+    return (struct kw_size){rule->max_elements.value, rule->max_bytes.value};
+}
+
+static void free_sample(struct kw_sample *sample)
+{
+    kw_lane_unref(sample->lane);
+    free(sample);
+}
+
+static void count_would_be_refusals(struct kw_sample *sample, const struct kw_rule *rule)
+{
+    const struct kw_measure *measure = &sample->measure;
+    uint64_t count = kw_suspects_measured(&sample->sighting.worker->admission->suspects, sample->id,
+                                          measure->size, limits_of(rule));
+    struct kw_breach breach = {0};
+    kw_judge_size(rule, measure->type, measure->size, 0, &breach);
+    if (count && sample->write && breach.mode == KW_LIMIT_OBSERVE &&
+        !kw_rule_splits(rule, measure->type))
+        kw_record_breach(&sample->sighting, sample->write, &breach, count);
+}
+
+static void measured(struct kw_measure *measure)
+{
+    struct kw_sample *sample = KW_CONTAINER(measure, struct kw_sample, measure);
+    struct kw_worker *worker = sample->sighting.worker;
+    const struct kw_rule *rule = kw_policy_match(worker->config->policy, measure->key,
+                                                 sample->lane->db, sample->lane->login->user);
+    worker->admission->sampling_now--;
+    if (!measure->failed && !measure->split) {
+        count_would_be_refusals(sample, rule);
+        if (!kw_rule_splits(rule, measure->type))
+            kw_record_size(&sample->sighting, rule, measure->type, measure->size, "probe");
+    }
+    free_sample(sample);
+}
+
+static void run_round(struct kw_task *task)
+{
+    struct kw_admission *admission = KW_CONTAINER(task, struct kw_admission, sampling);
+    if (admission->worker->stopping)
+        return;
+    for (int i = 0;
+         i < KEYS_A_ROUND && admission->samples && admission->sampling_now < MOST_IN_FLIGHT; i++) {
+        struct kw_sample *sample = admission->samples;
+        HASH_DEL(admission->samples, sample);
+        admission->sampling_now++;
+        kw_measure_start(&sample->measure, sample->lane);
+    }
+    if (admission->samples)
+        kw_task_after(admission->worker, task, ROUND_US);
+}
+
+static struct kw_sample *new_sample(struct kw_client *client, uint32_t db, struct kw_str key,
+                                    enum kw_key_type type)
+{
+    struct kw_lane *lane = kw_probe_lane(client, db);
+    struct kw_sample *sample = lane ? malloc(sizeof *sample + key.len) : NULL;
+    if (!sample)
+        return NULL;
+    struct kw_str copy = {sample->key, key.len};
+    *sample = (struct kw_sample){.id = kw_key_id(db, key),
+                                 .measure = {measured, copy, type, .with_bytes = true},
+                                 .sighting = kw_sighting_of(client, db, copy),
+                                 .lane = kw_lane_ref(lane)};
+    memcpy(sample->key, key.ptr, key.len);
+    return sample;
+}
+
+static struct kw_sample *enqueue(struct kw_client *client, uint32_t db, struct kw_str key,
+                                 enum kw_key_type type, enum kw_suspicion suspicion)
+{
+    struct kw_admission *admission = client->worker->admission;
+    if (HASH_COUNT(admission->samples) >= queue_room[suspicion] || key.len > KW_LONGEST_KEPT_KEY)
+        return NULL;
+    uint64_t id = kw_key_id(db, key);
+    struct kw_sample *sample;
+    HASH_FIND_BYHASHVALUE(hh, admission->samples, &id, sizeof id, (unsigned)id, sample);
+    if (sample || !(sample = new_sample(client, db, key, type)))
+        return sample;
+    HASH_ADD_BYHASHVALUE(hh, admission->samples, id, sizeof id, (unsigned)id, sample);
+    if (!sample->hh.tbl) {
+        free_sample(sample);
+        return NULL;
+    }
+    if (!admission->sampling.queue)
+        kw_task_after(client->worker, &admission->sampling, ROUND_US);
+    return sample;
+}
+
+void kw_sampler_suspect(struct kw_client *client, uint32_t db, struct kw_str key,
+                        enum kw_key_type type, enum kw_suspicion suspicion)
+{
+    enqueue(client, db, key, type, suspicion);
+}
+
+void kw_sampler_see_write(struct kw_client *client, const struct kw_call *call)
+{
+    const struct kw_command *command = call->command;
+    bool moves = command->effect == KW_EFFECT_MOVES;
+    struct kw_str key = call->argv[1 + moves];
+    const struct kw_rule *rule = kw_client_rule(client, key);
+    if (rule->max_elements.mode != KW_LIMIT_OBSERVE && rule->max_bytes.mode != KW_LIMIT_OBSERVE &&
+        rule->buckets != KW_BUCKETS_AUTO)
+        return;
+    struct kw_growth growth = moves ? (struct kw_growth){.most.length = 1} : kw_call_growth(call);
+    enum kw_suspicion suspicion =
+        kw_suspects_write(&client->worker->admission->suspects, kw_key_id(client->db, key),
+                          growth.most, limits_of(rule));
+    if (!suspicion || (suspicion == KW_SUSPICION_NEW && !kw_rule_is_watched(rule)))
+        return;
+    struct kw_sample *sample = enqueue(client, client->db, key, command->type, suspicion);
+    if (sample && !moves && !growth.capped)
+        sample->write = command;
+}
+
+void kw_sampler_start(struct kw_admission *admission)
+{
+    admission->sampling.run = run_round;
+}
+
+void kw_sampler_stop(struct kw_admission *admission)
+{
+    kw_task_cancel(&admission->sampling);
+    struct kw_sample *sample = admission->samples;
+    HASH_CLEAR(hh, admission->samples);
+    while (sample) {
+        struct kw_sample *next = sample->hh.next;
+        free_sample(sample);
+        sample = next;
+    }
+}

@@ -1,0 +1,228 @@
+#include "proxy/admission/stage.h"
+
+#include "policy/admission/reads.h"
+#include "policy/admission/values.h"
+#include "protocol/write.h"
+#include "proxy/admission/aftermath.h"
+#include "proxy/admission/gates.h"
+#include "proxy/admission/records.h"
+#include "proxy/admission/sampler.h"
+#include "proxy/admission/throttle.h"
+#include "proxy/admission/unlink.h"
+#include "proxy/session/pubsub.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+bool kw_admission_parse(struct kw_worker *worker, struct kw_str *bytes, struct kw_call *call)
+{
+    struct kw_framer framer = {0};
+    struct kw_frame frame;
+    /* An inline command's arguments would not outlast the next use. */
+    if (!kw_str_starts(*bytes, KW_STR("*")) ||
+        kw_frame_next(&framer, &worker->admission->arguments, *bytes, false, &frame) !=
+            KW_FRAME_CALL)
+        return false;
+    *call = frame.call;
+    call->command = kw_command_find(call->argv, call->argc);
+    *bytes = kw_str_skip(*bytes, frame.size);
+    return true;
+}
+
+static void judge_values(const struct kw_client *client, const struct kw_call *call,
+                         struct kw_breach *breach)
+{
+    struct kw_scope scope = kw_scope_of(client);
+    enum kw_stored_kind kind = call->command->stores.kind;
+    if (kind == KW_STORES_DUMP || (kind && call->raw.len > scope.policy->summary.least_size))
+        kw_judge_values(&scope, call, call->argc, breach);
+}
+
+/* A transaction that has to wait halfway takes a link of its own, so its keys are measured first.
+ */
+static bool prepare_transaction(struct kw_client *client)
+{
+    struct kw_inquiry *inquiry = kw_client_idle(client) ? kw_inquiry_of(client) : NULL;
+    if (!inquiry || client->transaction)
+        return true;
+    inquiry->decided = true;
+    return !kw_inquiry_look_ahead(inquiry);
+}
+
+bool kw_admission_gate(struct kw_client *client, const struct kw_call *call)
+{
+    /* A subscriber's commands go straight to Redis, to be refused there. */
+    if (client->own && !client->transaction && kw_pubsub_only_link(client)) {
+        if (client->admission)
+            kw_inquiry_close(client->admission);
+        return true;
+    }
+    if (call->command->id == KW_CMD_DEL)
+        return kw_unlink_ready(client, call);
+    if (client->admission && client->admission->decided)
+        return true;
+    if (call->command->id == KW_CMD_MULTI)
+        return prepare_transaction(client);
+    bool grows = kw_growth_gate_applies(client, call);
+    if (!grows && !kw_read_gate_applies(client, call))
+        return true;
+    struct kw_breach breach = {0};
+    judge_values(client, call, &breach);
+    struct kw_inquiry *inquiry = kw_breach_refuses(&breach) ? NULL : kw_inquiry_of(client);
+    return !inquiry || (grows ? kw_growth_gate(inquiry, call) : kw_read_gate(inquiry, call));
+}
+
+static void record(const struct kw_client *client, const struct kw_call *call,
+                   const struct kw_breach *breach)
+{
+    struct kw_str key = breach->key_at ? call->argv[breach->key_at] : KW_STR("");
+    struct kw_sighting sighting = kw_sighting_of(client, client->db, key);
+    kw_record_breach(&sighting, call->command, breach, 1);
+}
+
+static void write_refusal(const struct kw_breach *breach, struct kw_buf *out)
+{
+    kw_buf_add(out, KW_STR("-"));
+    kw_breach_describe(breach, out);
+    kw_buf_add(out, KW_STR("\r\n"));
+}
+
+bool kw_admission_refuses_early(struct kw_client *client, const struct kw_call *call,
+                                uint32_t known, struct kw_buf *refusal)
+{
+    struct kw_scope scope = kw_scope_of(client);
+    struct kw_breach breach = {0};
+    kw_judge_values(&scope, call, known, &breach);
+    if (!kw_breach_refuses(&breach))
+        return false;
+    record(client, call, &breach);
+    write_refusal(&breach, refusal);
+    return true;
+}
+
+/* Passes the call on with one argument changed, or unchanged if memory has run out. */
+static void pass_changed(struct kw_client *client, const struct kw_call *call, uint32_t at,
+                         struct kw_str argument, struct kw_waiter *to)
+{
+    struct kw_str few[8];
+    struct kw_str *argv = call->argc <= KW_COUNT(few) ? few : malloc(call->argc * sizeof *argv);
+    struct kw_call *changed = NULL;
+    if (argv) {
+        memcpy(argv, call->argv, call->argc * sizeof *argv);
+        argv[at] = argument;
+        changed = kw_call_new(argv, call->argc);
+    }
+    kw_hot_run(client, changed ? changed : call, to);
+    free(changed);
+    if (argv != few)
+        free(argv);
+}
+
+/* A scan is never refused: its COUNT is a hint, and so can be lowered to max-read. */
+static void pass_scan(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    uint32_t at = kw_scan_count_at(call);
+    int64_t count;
+    uint64_t limit = at ? kw_enforced(kw_client_rule(client, call->argv[1])->max_read) : 0;
+    if (!limit || !kw_str_to_int(call->argv[at], &count) || count < 0 || (uint64_t)count <= limit) {
+        kw_hot_run(client, call, to);
+        return;
+    }
+    char text[24];
+    (void)snprintf(text, sizeof text, "%" PRIu64, limit);
+    pass_changed(client, call, at, kw_str_of(text), to);
+}
+
+static void note_session(struct kw_client *client, const struct kw_command *command)
+{
+    switch (command->id) {
+    case KW_CMD_MULTI:
+    case KW_CMD_EXEC:
+        if (client->admission && (command->id == KW_CMD_EXEC || !client->transaction))
+            kw_plans_clear(&client->admission->plans);
+        break;
+    case KW_CMD_ACL_SETUSER:
+    case KW_CMD_ACL_LOAD:
+        kw_unlink_rights_changed(client->worker);
+        break;
+    default:
+        break;
+    }
+}
+
+static bool adds_elements(const struct kw_call *call)
+{
+    const struct kw_command *command = call->command;
+    return command->type != KW_TYPE_STRING && kw_call_arity_ok(call) &&
+           (kw_command_grows(command) || command->effect == KW_EFFECT_MOVES);
+}
+
+static void pass(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    const struct kw_command *command = call->command;
+    struct kw_inquiry *inquiry = client->admission;
+    if (adds_elements(call))
+        kw_sampler_see_write(client, call);
+    if (inquiry && inquiry->reserved.length)
+        to = kw_growth_settle_on_reply(inquiry, call, to);
+    else if (kw_command_may_enlarge(command) && !(command->returns && !kw_call_keys(call).extra))
+        to = kw_aftermath_of_write(client, call, to);
+    else if (command->returns || command->flags & KW_READS)
+        to = kw_aftermath_of_read(client, call, to);
+    else
+        note_session(client, command);
+    if (inquiry)
+        kw_inquiry_close(inquiry);
+
+    if (command->id == KW_CMD_DEL && kw_unlink_allowed(client, call)) {
+        KW_METRIC(client->worker, deletes_unlinked)++;
+        pass_changed(client, call, 0, KW_STR("UNLINK"), kw_unlink_with_fallback(client, call, to));
+    } else if (command->returns == KW_RETURNS_PAGE) {
+        pass_scan(client, call, to);
+    } else {
+        kw_hot_run(client, call, to);
+    }
+}
+
+/* Under an enforced limit the gate has dealt with these. */
+static void observe_reach(const struct kw_client *client, const struct kw_call *call,
+                          struct kw_breach *breach)
+{
+    uint64_t reach = kw_call_growth(call).reach;
+    const struct kw_rule *rule = reach ? kw_client_rule(client, call->argv[1]) : NULL;
+    if (rule && rule->max_value.mode == KW_LIMIT_OBSERVE)
+        kw_breach_check(breach, rule, KW_LIMIT_max_value, reach, 1);
+}
+
+void kw_admission_judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_inquiry *inquiry = client->admission;
+    struct kw_breach breach;
+    breach.mode = KW_LIMIT_OFF;
+    if (inquiry && inquiry->breach.mode)
+        breach = inquiry->breach;
+    judge_values(client, call, &breach);
+    if (call->command->type == KW_TYPE_STRING && kw_command_grows(call->command))
+        observe_reach(client, call, &breach);
+    if (!kw_breach_refuses(&breach) && client->worker->config->policy->summary.has_rate)
+        kw_throttle(client, call, &breach);
+    if (breach.mode)
+        record(client, call, &breach);
+    if (!kw_breach_refuses(&breach)) {
+        pass(client, call, to);
+        return;
+    }
+    if (inquiry)
+        kw_inquiry_close(inquiry);
+    KW_SCOPED_BUF(refusal);
+    write_refusal(&breach, &refusal);
+    kw_client_answer(client, to, kw_written(&refusal));
+}
+
+void kw_admission_notice(const struct kw_notice *notice)
+{
+    if (!kw_reply_is_error(notice->head))
+        kw_aftermath_of_large_reply(notice);
+    else if (notice->call.command->id == KW_CMD_UNLINK && kw_reply_has_code(notice->head, "NOPERM"))
+        kw_unlink_rights_changed(notice->client->worker);
+}
