@@ -120,9 +120,11 @@ static void close_gently(struct kw_client *client)
     }
 }
 
+/* A transaction gets to its EXEC, unless the client has gone quiet in it. */
 static bool is_between_commands(const struct kw_client *client)
 {
-    return !client->transaction && !client->pins.watching && !client->at_eof;
+    bool quiet = kw_now_ms(client->worker) - client->active_ms >= IDLE_MS;
+    return !client->at_eof && (quiet || (!client->transaction && !client->pins.watching));
 }
 
 static void wind_down(struct kw_client *client)

@@ -90,8 +90,8 @@ struct kw_client {
     struct kw_client *next_parked;
 
     struct kw_pins pins;
-    struct kw_session *session; /* rarely needed state; may be NULL */
-    uint32_t refs;              /* keep the memory valid, and no more */
+    struct kw_session *session;   /* rarely needed state; may be NULL */
+    uint32_t refs;                /* keep the memory valid, and no more */
     struct kw_inquiry *admission; /* see kw_admission_leave */
     struct kw_split_order split;
     struct kw_waiter no_place; /* stands in when memory has run out */

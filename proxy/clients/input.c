@@ -87,10 +87,10 @@ static inline bool offer(struct kw_client *client, struct kw_call *call)
     return true;
 }
 
-static void refuse_protocol(struct kw_client *client)
+static void refuse_protocol(struct kw_client *client, const char *reason)
 {
     KW_SCOPED_BUF(error);
-    kw_write_error(&error, "ERR Protocol error: %s", client->worker->arguments.error);
+    kw_write_error(&error, "ERR Protocol error: %s", reason);
     KW_METRIC(client->worker, protocol_errors)++;
     kw_client_answer(client, NULL, kw_written(&error));
     kw_client_finish(client);
@@ -106,7 +106,10 @@ static void judge_unfinished(struct kw_client *client, struct kw_str input)
     client->judged = size;
     struct kw_frame frame;
     kw_frame_peek(&client->worker->arguments, input, &frame);
-    if (frame.known < 2)
+    if (frame.known &&
+        frame.call.argv[frame.known - 1].len > client->worker->config->proxy.client_input_limit)
+        refuse_protocol(client, "invalid bulk length");
+    if (frame.known < 2 || client->finishing)
         return;
     bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
     frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
@@ -129,7 +132,7 @@ static bool handle_other(struct kw_client *client, enum kw_frame_status status,
         return true;
     }
     if (status == KW_FRAME_ERROR) {
-        refuse_protocol(client);
+        refuse_protocol(client, client->worker->arguments.error);
     } else if (status == KW_FRAME_EMPTY) {
         client->discarding = false;
         client->judged = 0;

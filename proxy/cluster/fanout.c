@@ -131,13 +131,13 @@ static bool send_by_slot(struct kw_client *client, const struct kw_call *call, k
                          struct kw_waiter *to)
 {
     uint32_t step = (uint32_t)call->command->key_step, count = (call->argc - 1) / step, slots = 0;
-    if (count < 2 || kw_transaction_is_queuing(client))
-        return false;
     if ((call->argc - 1) % step) {
         kw_client_answer(client, to,
                          KW_STR("-ERR wrong number of arguments for 'mset' command\r\n"));
         return true;
     }
+    if (count < 2 || kw_transaction_is_queuing(client))
+        return false;
     struct placed_key *keys = malloc(count * sizeof *keys);
     if (!keys) {
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);

@@ -1,5 +1,6 @@
 #include "protocol/write.h"
 #include "proxy/cluster/fanout.h"
+#include "proxy/cluster/topology.h"
 
 #include <stdio.h>
 
@@ -121,8 +122,7 @@ static void merge_info(struct kw_gather *gather, struct kw_buf *out)
 /* Libraries send INFO as they connect, so a dead node must not fail it. */
 static bool is_asked(const struct kw_worker *worker, const struct kw_node *node)
 {
-    return node == worker->backend.primary ||
-           (node->slots && !node->down && kw_now_ms(worker) >= node->suspect_until_ms);
+    return node == worker->backend.primary || (node->slots && kw_node_is_healthy(worker, node));
 }
 
 void kw_fanout_info(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

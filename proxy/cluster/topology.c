@@ -35,17 +35,12 @@ struct kw_node *kw_topology_node(struct kw_worker *worker, const struct kw_node 
                    : kw_backend_known(worker, host, (int)port);
 }
 
-static bool is_healthy(const struct kw_worker *worker, const struct kw_node *node)
-{
-    return !node->down && kw_now_ms(worker) >= node->suspect_until_ms;
-}
-
 /* The healthy primary with the lowest slot, so that all workers and proxies choose alike. */
 static void choose_primary(struct kw_worker *worker)
 {
     struct kw_node *best = NULL;
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));)
-        if (!node->down && (!best || node->first_slot < best->first_slot))
+        if (kw_node_is_healthy(worker, node) && (!best || node->first_slot < best->first_slot))
             best = node;
     if (best)
         kw_backend_set_primary(worker, best);
@@ -187,7 +182,7 @@ static struct kw_node *choose_source(struct kw_topology *topology)
     for (uint32_t i = 0; i < backend->node_count && topology->failures <= backend->node_count;
          i++) {
         struct kw_node *node = backend->nodes[++topology->turn % backend->node_count];
-        if ((node->slots || node->replica_of) && is_healthy(worker, node))
+        if ((node->slots || node->replica_of) && kw_node_is_healthy(worker, node))
             return node;
     }
     return backend->nodes[++topology->turn % backend->node_count];
@@ -197,7 +192,7 @@ static void ask(struct kw_topology *topology)
 {
     static const struct kw_link_owner owner = {.lost = on_lost};
     struct kw_worker *worker = topology->worker;
-    if (topology->link && !is_healthy(worker, topology->link->node))
+    if (topology->link && !kw_node_is_healthy(worker, topology->link->node))
         drop_link(topology);
     if (!topology->link)
         topology->link = kw_link_open(kw_lane_for_chores(topology->borrowed),
@@ -259,17 +254,19 @@ void kw_topology_doubt(struct kw_worker *worker, struct kw_node *suspect)
     choose_primary(worker);
 }
 
-/* A primary that was down is tried again, so that it does not stay marked when nothing uses it. */
-static bool revisit_down_primaries(struct kw_topology *topology)
+/* Pings each primary in doubt, so that it stays in doubt just as long as it does not answer. */
+static bool ping_doubted_primaries(struct kw_topology *topology)
 {
     struct kw_worker *worker = topology->worker;
     bool any = false;
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {
-        struct kw_lane *lane = node->down ? kw_lane_for_chores(topology->borrowed) : NULL;
+        if (kw_node_is_healthy(worker, node))
+            continue;
+        struct kw_lane *lane = kw_lane_for_chores(topology->borrowed);
         struct kw_link *link = lane ? kw_lane_link(lane, node) : NULL;
         if (link && !link->first)
             kw_link_send(link, NULL, KW_STR("*1\r\n$4\r\nPING\r\n"), 1, &kw_ignore);
-        any |= node->down;
+        any = true;
     }
     return any;
 }
@@ -286,7 +283,7 @@ void kw_topology_tick(struct kw_worker *worker)
         kw_topology_doubt(worker, topology->link->node);
         drop_link(topology);
     }
-    bool urgent = revisit_down_primaries(topology) || topology->doubted;
+    bool urgent = ping_doubted_primaries(topology) || topology->doubted;
     if (kw_now_ms(worker) - topology->asked_ms >= (urgent ? DOUBTED_EVERY_MS : EVERY_MS))
         ask(topology);
 }

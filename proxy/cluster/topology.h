@@ -17,6 +17,11 @@ bool kw_topology_wait(struct kw_worker *worker, struct kw_task *task);
 /* Has the map read again soon, and from another node than `suspect`, which may be NULL. */
 void kw_topology_doubt(struct kw_worker *worker, struct kw_node *suspect);
 
+static inline bool kw_node_is_healthy(const struct kw_worker *worker, const struct kw_node *node)
+{
+    return !node->down && kw_now_ms(worker) >= node->suspect_until_ms;
+}
+
 /* Records what a MOVED has said. */
 void kw_topology_move(struct kw_worker *worker, int slot, struct kw_node *owner);
 

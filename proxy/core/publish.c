@@ -8,6 +8,7 @@ struct publication {
     struct kw_tour tour;
     struct kw_config *config;
     struct kw_tls_contexts tls;
+    bool has_certificates;
     void (*published)(void *context);
     void *context;
 };
@@ -42,7 +43,8 @@ static void put_in_force(struct kw_tour *tour, struct kw_worker *worker)
     struct publication *publication = KW_CONTAINER(tour, struct publication, tour);
     struct kw_config *old = worker->config;
     worker->config = kw_config_ref(publication->config);
-    give_certificates(worker, &publication->tls);
+    if (publication->has_certificates)
+        give_certificates(worker, &publication->tls);
     kw_backend_reconfigure(worker);
     for (const struct kw_feature *const *feature = kw_features; *feature; feature++)
         if ((*feature)->reconfigure)
@@ -65,10 +67,12 @@ bool kw_server_publish(struct kw_worker *control, struct kw_config *config, stru
 {
     struct publication *publication = calloc(1, sizeof *publication);
     if (!publication) {
-        kw_buf_printf(problems, "out of memory");
+        if (problems)
+            kw_buf_printf(problems, "out of memory");
         return false;
     }
-    if (!kw_tls_load(&publication->tls, config, problems)) {
+    publication->has_certificates = problems;
+    if (problems && !kw_tls_load(&publication->tls, config, problems)) {
         free(publication);
         return false;
     }

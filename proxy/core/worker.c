@@ -44,6 +44,7 @@ static void on_tick(uv_timer_t *timer)
     struct kw_worker *worker = KW_CONTAINER(timer, struct kw_worker, tick);
     bool sweep = ++worker->ticks % TICKS_A_SWEEP == 0;
     kw_backend_tick(worker);
+    kw_gate_tick(worker);
     if (sweep || worker->draining)
         kw_clients_tick(worker);
     if (sweep) {

@@ -9,8 +9,12 @@ const char *kw_tls_reason(const SSL *session)
     unsigned long error = ERR_peek_error();
     const char *reason = ERR_SYSTEM_ERROR(error) ? uv_strerror(-ERR_GET_REASON(error))
                                                  : ERR_reason_error_string(error);
-    if (session && ERR_GET_REASON(error) == SSL_R_CERTIFICATE_VERIFY_FAILED)
-        reason = X509_verify_cert_error_string(SSL_get_verify_result(session));
+    if (session && ERR_GET_REASON(error) == SSL_R_CERTIFICATE_VERIFY_FAILED) {
+        long result = SSL_get_verify_result(session);
+        reason = result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH
+                     ? "its certificate is for another host (see tls-server-name)"
+                     : X509_verify_cert_error_string(result);
+    }
     ERR_clear_error();
     return reason ? reason : "the connection was closed";
 }

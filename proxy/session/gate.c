@@ -36,16 +36,26 @@ static void on_lost(struct kw_link *link)
 
 static const struct kw_link_owner owner = {.lost = on_lost};
 
+/* Leaves a node that has been passed over. A question that it has not answered is asked again. */
+void kw_gate_tick(struct kw_worker *worker)
+{
+    struct kw_gate *gate = worker->gate;
+    struct kw_link *link = gate->link;
+    if (!link || link->node == worker->backend.primary)
+        return;
+    if (gate->current && link->established)
+        gate->current->asked_ms = kw_now_ms(worker);
+    gate->link = NULL;
+    kw_link_close(link);
+}
+
 /* One question at a time: Redis drops a connection that piles up replies before it has logged in.
  * RESET makes the link a new connection again, and HELLO then fails if a password is needed. */
 static void ask(struct kw_gate *gate)
 {
     struct kw_worker *worker = gate->worker;
     const struct kw_login *login = gate->current->login;
-    if (gate->link && gate->link->node != worker->backend.primary) {
-        kw_link_close(gate->link);
-        gate->link = NULL;
-    }
+    kw_gate_tick(worker);
     if (!gate->link && (gate->link = kw_link_new(worker, NULL, worker->backend.primary)))
         kw_link_own(gate->link, &owner, gate);
 

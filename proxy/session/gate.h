@@ -17,4 +17,5 @@ void kw_gate_check(struct kw_login *login, bool bare, struct kw_ticket *ticket);
 bool kw_gate_wants_password(const struct kw_worker *worker);
 
 KW_MUST_CHECK int kw_gate_start(struct kw_worker *worker);
+void kw_gate_tick(struct kw_worker *worker);
 void kw_gate_stop(struct kw_worker *worker);

@@ -8,6 +8,7 @@
 #include "proxy/session/own.h"
 #include "proxy/session/transaction.h"
 #include "proxy/upstream/link_life.h"
+#include "proxy/upstream/spares.h"
 
 #define REPLY_WRONG_PASSWORD \
     KW_STR("-WRONGPASS invalid username-password pair or user is disabled.\r\n")
@@ -25,6 +26,7 @@ struct move {
     struct change change;
     struct kw_ticket ticket;
     bool on_own_link;
+    bool sticks; /* that link stays the client's */
 };
 
 static struct kw_lane *new_lane(const struct move *move)
@@ -86,6 +88,7 @@ static void on_accepted(struct kw_errand *errand, struct kw_str reply)
     }
     if (move->on_own_link)
         move_own_links(move, lane);
+    client->pins.sticky |= move->sticks;
     client->standing = KW_LOGGED_IN;
     kw_client_switch(client, lane);
     if (move->change.name.ptr)
@@ -93,7 +96,7 @@ static void on_accepted(struct kw_errand *errand, struct kw_str reply)
     if (errand->call->command->id == KW_CMD_HELLO)
         finish_hello(errand, reply);
     else
-        kw_errand_finish(errand, reply);
+        kw_errand_finish(errand, KW_REPLY_OK);
 }
 
 /* On the new lane's link the command changes nothing, and its reply is the client's. */
@@ -101,15 +104,19 @@ static void ask_new_lane(struct move *move)
 {
     struct kw_errand *errand = &move->errand;
     struct kw_parcel parcel = {.bytes = errand->call->raw, .slot = KW_NO_SLOT};
-    if (errand->call->command->id == KW_CMD_HELLO)
+    if (errand->call->command->id != KW_CMD_SELECT)
         parcel.bytes = KW_STR("*1\r\n$5\r\nHELLO\r\n");
     errand->then = on_accepted;
     kw_route_as(new_lane(move), &parcel, &errand->waiter);
 }
 
+/* The first client of a login opens its links at once, while the password is known to be good. */
 static void on_checked(struct kw_errand *errand, struct kw_str verdict)
 {
-    if (errand->call->command->id == KW_CMD_HELLO && !kw_reply_is_error(verdict))
+    struct kw_lane *lane = kw_reply_is_error(verdict) ? NULL : new_lane((struct move *)errand);
+    if (lane)
+        kw_spares_warm(lane);
+    if (lane && (errand->call->command->id == KW_CMD_HELLO || !lane->link_count))
         ask_new_lane((struct move *)errand);
     else
         on_accepted(errand, verdict);
@@ -134,6 +141,28 @@ static void check_login(struct move *move)
     kw_login_unref(login);
 }
 
+/* The new user may lack the right to SELECT, so no other link of its could get to that db. */
+static bool carries_db_over(const struct kw_client *client, const struct change *change)
+{
+    return change->password.ptr && client->lane->db &&
+           !kw_str_equal(change->user, kw_client_user(client));
+}
+
+static void send_on_own_link(struct move *move)
+{
+    struct kw_errand *errand = &move->errand;
+    struct kw_client *client = errand->client;
+    struct kw_parcel parcel = {errand->call->raw, 1, KW_NO_SLOT, NULL, KW_PARCEL_OWN_LINK};
+    move->on_own_link = true;
+    move->sticks = move->change.name.ptr || carries_db_over(client, &move->change);
+    if (errand->queued) {
+        kw_transaction_add(client, errand->call, &parcel, &errand->waiter);
+    } else {
+        parcel.node = client->own ? client->own->node : NULL;
+        kw_route_parcel(client, &parcel, &errand->waiter);
+    }
+}
+
 /* Returns false after writing Redis's error. */
 typedef bool parse_fn(const struct kw_call *call, struct change *change, struct kw_buf *error);
 
@@ -151,19 +180,10 @@ static void start(struct kw_client *client, const struct kw_call *call, struct k
         return;
     }
     kw_errand_hold(errand);
-    move->on_own_link = errand->queued || client->own;
     if (errand->queued && move->change.db >= 0)
         client->db = (uint32_t)move->change.db;
-    if (move->on_own_link) {
-        struct kw_parcel parcel = {.bytes = call->raw, .slot = KW_NO_SLOT};
-        if (move->change.name.ptr)
-            client->pins.sticky = true;
-        if (errand->queued) {
-            kw_transaction_add(client, call, &parcel, &errand->waiter);
-        } else {
-            parcel.node = client->own->node;
-            kw_route_parcel(client, &parcel, &errand->waiter);
-        }
+    if (errand->queued || client->own || carries_db_over(client, &move->change)) {
+        send_on_own_link(move);
     } else if (move->change.password.ptr) {
         check_login(move);
     } else if (client->standing == KW_LOGGED_IN) {

@@ -60,6 +60,12 @@ static void run_script_debug(struct kw_client *client, const struct kw_call *cal
         kw_route_call(client, call, 0, to);
 }
 
+/* DEBUG PROTOCOL can send a push, which on a shared link would be for no one. */
+static void run_debug(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    kw_route_call(client, call, kw_str_is(call->argv[1], "protocol") ? KW_PARCEL_OWN_LINK : 0, to);
+}
+
 /* A capability would make Redis redirect the client past the proxy. Unknown ones are ignored. */
 static void run_capa(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
@@ -142,6 +148,7 @@ static const struct handler handlers[KW_CMD_COUNT] = {
     [KW_CMD_SYNC] = {run_replication, false},
     [KW_CMD_PSYNC] = {run_replication, false},
     [KW_CMD_REPLCONF] = {run_replication, false},
+    [KW_CMD_DEBUG] = {run_debug, false},
     [KW_CMD_SCRIPT_DEBUG] = {run_script_debug, false},
 
     [KW_CMD_INFO] = {kw_info_run, false},

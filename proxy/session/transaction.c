@@ -38,7 +38,8 @@ int64_t kw_transaction_length(const struct kw_client *client)
 
 struct kw_str kw_transaction_queued(const struct kw_client *client)
 {
-    struct kw_str commands = client->transaction ? kw_buf_str(&client->transaction->bytes) : KW_STR("");
+    struct kw_str commands =
+        client->transaction ? kw_buf_str(&client->transaction->bytes) : KW_STR("");
     kw_value_next(&commands); /* MULTI */
     return commands;
 }

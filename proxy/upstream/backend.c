@@ -3,6 +3,7 @@
 #include "protocol/slot.h"
 #include "proxy/cluster/topology.h"
 #include "proxy/core/log.h"
+#include "proxy/core/server.h"
 #include "proxy/net/address.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/order.h"
@@ -13,6 +14,7 @@
 enum {
     MOST_NODES = 16 * 1024,
     LOG_EVERY_MS = 5000,
+    LOG_ONCE_MS = 1000,
     GREET_EVERY_TICKS = 5
 };
 
@@ -150,7 +152,10 @@ void kw_backend_trouble(struct kw_worker *worker, struct kw_node *node, const ch
     bool named = node->address.host || node->address.path;
     if (named && (!node->logged_ms || now - node->logged_ms >= LOG_EVERY_MS)) {
         node->logged_ms = now;
-        kw_log(KW_LOG_WARNING, "no connection to %s: %s", node->name, reason);
+        /* Every worker sees the same outage. */
+        uint64_t last = atomic_exchange(&worker->server->trouble_logged_ms, now);
+        kw_log(now < last + LOG_ONCE_MS ? KW_LOG_DEBUG : KW_LOG_WARNING, "no connection to %s: %s",
+               node->name, reason);
     }
     node->down = true;
     kw_topology_doubt(worker, node);

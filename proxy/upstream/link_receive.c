@@ -159,8 +159,9 @@ static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input
     *input = kw_str_skip(*input, frame.len);
     if (KW_UNLIKELY(link->state == KW_LINK_GREETING) && frame.ptr[0] != '>')
         kw_link_greeted(link, frame);
-    else if ((link->owner && link->owner->frame && link->owner->frame(link, frame)) ||
-             KW_UNLIKELY(frame.ptr[0] == '>'))
+    else if (link->owner && link->owner->frame && link->state != KW_LINK_GREETING
+                 ? link->owner->frame(link, frame)
+                 : frame.ptr[0] == '>')
         return KW_SCAN_DONE;
     else if (KW_LIKELY(kw_link_awaits(link)))
         take_reply(link, frame);

@@ -6,7 +6,7 @@
 
 enum {
     DEPOSED_SILENCE_MS = 500,
-    SUSPECT_SILENCE_MS = 500,
+    SUSPECT_SILENCE_MS = 200,
     IDLE_MS = 1000,
     KEPT_SHARED = 256 * 1024,
     KEPT_OTHER = 1024
@@ -56,6 +56,8 @@ static void check(struct kw_link *link, KW_UNUSED void *context)
         if (now - (link->first ? link->first->began_ms : link->opened_ms) >=
             config->connect_timeout)
             kw_link_lose(link, link->node->down ? NULL : "connecting timed out");
+        else if (now - link->opened_ms >= SUSPECT_SILENCE_MS)
+            kw_topology_doubt(worker, link->node);
         return;
     }
     trim(link);
