@@ -13,6 +13,10 @@ libraries = [
   dependency('openssl'), dependency('libxxhash'), dependency('jansson'), dependency('threads'),
   cc.find_library('m'),
 ]
+proxy_libraries = [
+  dependency('libcurl'), dependency('libmicrohttpd'), dependency('libsystemd'),
+  dependency('ncursesw'),
+]
 
 # Each folder adds its files to `core_sources` (no I/O) or `proxy_sources`, and its cmocka
 # programs to `unit_tests`.
@@ -27,6 +31,7 @@ core = static_library('keyweir-core', core_sources, include_directories: root,
 
 subdir('proxy')
 keyweir = executable('keyweir', proxy_sources, include_directories: root, link_with: core,
-  dependencies: libraries, install: true)
+  dependencies: [libraries, proxy_libraries], install: true)
+subdir('packaging')
 
 subdir('tests/unit')

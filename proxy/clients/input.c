@@ -81,7 +81,7 @@ static inline bool offer(struct kw_client *client, struct kw_call *call)
         return false;
     struct kw_waiter *to = KW_LIKELY(plain) ? NULL : begin_command(client, call);
     if (KW_LIKELY(plain) || !kw_session_takes_over(client, call, to))
-        kw_admission_run(client, call, to);
+        kw_ops_run(client, call, to);
     if (KW_UNLIKELY(!plain))
         end_command(client);
     return true;

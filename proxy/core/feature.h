@@ -31,4 +31,4 @@ struct kw_feature {
 extern const struct kw_feature *const kw_features[];
 
 extern const struct kw_feature kw_core_feature, kw_reload_feature, kw_admission_feature,
-    kw_hot_feature, kw_split_feature, kw_jobs_feature;
+    kw_hot_feature, kw_split_feature, kw_jobs_feature, kw_cure_feature, kw_ops_feature;

@@ -34,6 +34,8 @@ struct kw_worker {
     struct kw_split *split;
     struct kw_jobs *jobs;
     struct kw_reload *reload;
+    struct kw_cure *cure;
+    struct kw_ops *ops;
 
     struct kw_backend backend;
     struct kw_client *clients; /* by id */

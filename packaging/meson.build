@@ -1,0 +1,1 @@
+# What meson install adds to the binary.

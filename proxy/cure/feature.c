@@ -1,0 +1,3 @@
+#include "proxy/core/feature.h"
+
+const struct kw_feature kw_cure_feature = {0};
