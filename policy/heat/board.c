@@ -36,8 +36,9 @@ void kw_board_free(struct kw_board *board)
 {
     if (!board)
         return;
-    while (board->keys)
-        forget(board, board->keys);
+    struct kw_heat *heat, *next;
+    HASH_ITER (hh, board->keys, heat, next)
+        forget(board, heat);
     for (size_t i = 0; i < KW_HEAT_NODES; i++)
         free(board->nodes[i]);
     free(board);

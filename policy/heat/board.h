@@ -2,11 +2,22 @@
 #pragma once
 
 #include "policy/heat/meter.h"
+#include "policy/heat/plan.h"
 #include "policy/heat/window.h"
 
 enum {
     KW_BOARD_KEYS = 1024,
     KW_BOARD_SCALES = 4
+};
+
+/* What is being done about a hot key, as the workers tell it. */
+struct kw_heat_note {
+    enum kw_step step;
+    uint64_t written_ms;
+    const void *author;
+    float pace; /* of the key, on the author's worker */
+    char reason[KW_REASON_SIZE];
+    char rule[64], owner[64];
 };
 
 struct kw_heat {
@@ -16,6 +27,7 @@ struct kw_heat {
     double qps, write_qps; /* over the key's window */
     double share;          /* of its node's traffic */
     struct kw_sources sources;
+    struct kw_heat_note note;
 
     double threshold;
     uint64_t strong_ms; /* when it was last near its threshold */

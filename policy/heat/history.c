@@ -35,6 +35,8 @@ static void extend(struct kw_spell *spell, const struct kw_heat *heat, uint64_t 
     spell->last_ms = unix_ms;
     if (heat->qps >= spell->peak->qps)
         note_peak(spell, heat);
+    else if (heat->note.step > spell->peak->note.step)
+        spell->peak->note = heat->note;
 }
 
 /* Drops the least notable spell that is over. */

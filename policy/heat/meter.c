@@ -22,24 +22,19 @@ static void draw_gap(struct kw_meter *meter)
     meter->countdown = meter->gap;
 }
 
-struct kw_meter *kw_meter_new(uint32_t workers, uint64_t seed, uint64_t now_ms)
+void kw_meter_start(struct kw_meter *meter, uint32_t workers, uint64_t seed, uint64_t now_ms)
 {
-    struct kw_meter *meter = calloc(1, sizeof *meter);
-    if (!meter)
-        return NULL;
     meter->workers = workers;
     meter->random = seed;
     meter->merged_ms = now_ms;
     meter->stride = 1;
     draw_gap(meter);
-    return meter;
 }
 
-void kw_meter_free(struct kw_meter *meter)
+void kw_meter_stop(struct kw_meter *meter)
 {
-    for (uint32_t i = 1; meter && i <= meter->tracked; i++)
+    for (uint32_t i = 1; i <= meter->tracked; i++)
         free(meter->tallies[i].key);
-    free(meter);
 }
 
 struct kw_tally *kw_meter_find(struct kw_meter *meter, uint64_t hash)
@@ -133,7 +128,7 @@ static struct kw_tracked *consider(struct kw_meter *meter, const struct kw_heat_
     return kw_meter_track(meter, subject, now_ms);
 }
 
-struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_sample *sample,
+struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_sample *sample,
                                    uint64_t now_ms)
 {
     uint32_t weight = meter->gap;

@@ -40,8 +40,9 @@ struct kw_mean {
 
 struct kw_tracked {
     struct kw_heat_subject subject;
-    bool hot;          /* the board's verdict */
-    bool reply_wanted; /* set each tick, for whoever measures replies to clear */
+    bool hot;                 /* the board's verdict */
+    bool reply_wanted;        /* set each tick, for whoever measures replies to clear */
+    struct kw_relief *relief; /* the proxy's */
     uint64_t keep_until_ms;
     float pace; /* hits a second, smoothed */
     /* Since the last merge: */
@@ -75,9 +76,9 @@ struct kw_meter {
     float node_pace[KW_HEAT_NODES];
 };
 
-/* NULL if there is no memory. */
-struct kw_meter *kw_meter_new(uint32_t workers, uint64_t seed, uint64_t now_ms);
-void kw_meter_free(struct kw_meter *meter);
+/* Zero the meter first. */
+void kw_meter_start(struct kw_meter *meter, uint32_t workers, uint64_t seed, uint64_t now_ms);
+void kw_meter_stop(struct kw_meter *meter);
 
 static inline uint64_t kw_heat_hash(struct kw_str key, uint32_t db)
 {
@@ -110,18 +111,18 @@ static inline bool kw_meter_wants_sample(struct kw_meter *meter)
     return KW_UNLIKELY(--meter->countdown == 0);
 }
 
-struct kw_sample {
+struct kw_heat_sample {
     struct kw_str key;
     uint32_t db;
     uint16_t node; /* below KW_HEAT_NODES */
     bool writes;
     size_t request_bytes;
     const struct kw_rule *rule;
-    struct kw_sender sender;
+    struct kw_heat_sender sender;
 };
 
 /* Returns the key if it is tracked, valid until the next merge. */
-struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_sample *sample,
+struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_sample *sample,
                                    uint64_t now_ms);
 
 /* The rest is for the board. */

@@ -27,15 +27,14 @@ static uint32_t top_add(struct kw_top *top, uint64_t id, float hits, float inher
     return place;
 }
 
-static void set_text(char *text, size_t size, struct kw_str value)
+static void set_text(char *text, size_t size, const char *value)
 {
-    size_t len = KW_MIN(value.len, size - 1);
-    if (len)
-        memcpy(text, value.ptr, len);
+    size_t len = strnlen(value, size - 1);
+    memcpy(text, value, len);
     text[len] = '\0';
 }
 
-void kw_sources_add(struct kw_sources *sources, const struct kw_sender *sender, uint32_t hits)
+void kw_sources_add(struct kw_sources *sources, const struct kw_heat_sender *sender, uint32_t hits)
 {
     uint32_t place = top_add(&sources->commands, (uintptr_t)sender->command, (float)hits, 0);
     sources->command_names[place] = sender->command;

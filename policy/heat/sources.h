@@ -28,13 +28,13 @@ struct kw_sources {
     struct kw_heat_client client_names[KW_TOP_SIZE];
 };
 
-struct kw_sender {
+struct kw_heat_sender {
     const char *command; /* lives for ever */
     uint64_t client_id;
-    struct kw_str address, login, name;
+    const char *address, *login, *name;
 };
 
-void kw_sources_add(struct kw_sources *sources, const struct kw_sender *sender, uint32_t hits);
+void kw_sources_add(struct kw_sources *sources, const struct kw_heat_sender *sender, uint32_t hits);
 
 /* Leaves `from` empty. */
 void kw_sources_move(struct kw_sources *into, struct kw_sources *from);

@@ -12,6 +12,7 @@
 /* In the order of --help. Declare each in subcommand.h. */
 static const struct kw_subcommand *const subcommands[] = {
     &kw_check_subcommand,
+    &kw_drill_subcommand,
 };
 
 static enum kw_exit serve(struct kw_cli *cli)

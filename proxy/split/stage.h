@@ -20,3 +20,10 @@ static inline void kw_split_run(struct kw_client *client, const struct kw_call *
 static inline void kw_split_notice(KW_UNUSED const struct kw_notice *notice)
 {
 }
+
+/* Whether kw_split_run would hand this call to kw_route untouched. */
+static inline bool kw_split_passes(KW_UNUSED struct kw_client *client,
+                                   KW_UNUSED const struct kw_call *call)
+{
+    return true;
+}

@@ -16,7 +16,7 @@ enum {
 static struct {
     struct kw_rule rule;
     struct kw_board *board;
-    struct kw_meter *meters[MOST_WORKERS];
+    struct kw_meter meters[MOST_WORKERS];
     struct kw_history history;
     uint32_t workers, stalled;
     uint64_t now_ms, client;
@@ -27,7 +27,7 @@ static struct {
 static int stop(void **state KW_UNUSED)
 {
     for (uint32_t i = 0; i < sim.workers; i++)
-        kw_meter_free(sim.meters[i]);
+        kw_meter_stop(&sim.meters[i]);
     kw_board_free(sim.board);
     kw_history_clear(&sim.history);
     memset(&sim, 0, sizeof sim);
@@ -44,19 +44,19 @@ static void start(uint32_t workers, uint64_t hot_qps, double hot_share)
     sim.random[0] = (unsigned short)workers;
     sim.board = kw_board_new(workers, sim.now_ms);
     for (uint32_t i = 0; i < workers; i++)
-        sim.meters[i] = kw_meter_new(workers, i, sim.now_ms);
+        kw_meter_start(&sim.meters[i], workers, i, sim.now_ms);
 }
 
 static void hit_name(struct kw_str key, uint32_t db, bool writes)
 {
-    struct kw_meter *meter = sim.meters[(uint32_t)nrand48(sim.random) % sim.workers];
+    struct kw_meter *meter = &sim.meters[(uint32_t)nrand48(sim.random) % sim.workers];
     kw_meter_count(meter, key, db, writes);
     if (!kw_meter_wants_sample(meter))
         return;
-    struct kw_sample sample = {.key = key, .db = db, .node = sim.node, .writes = writes};
+    struct kw_heat_sample sample = {.key = key, .db = db, .node = sim.node, .writes = writes};
     sample.request_bytes = 30;
     sample.rule = &sim.rule;
-    sample.sender = (struct kw_sender){writes ? "set" : "get", sim.client, .name = KW_STR("app")};
+    sample.sender = (struct kw_heat_sender){writes ? "set" : "get", sim.client, "", "", "app"};
     kw_meter_sample(meter, &sample, sim.now_ms);
 }
 
@@ -76,7 +76,7 @@ static void pass(uint64_t ms)
         sim.now_ms++;
         for (uint32_t i = sim.stalled; i < sim.workers; i++)
             if (sim.now_ms % KW_HEAT_TICK_MS == i % 3 &&
-                kw_board_merge(sim.board, i, sim.meters[i], &summary, sim.now_ms))
+                kw_board_merge(sim.board, i, &sim.meters[i], &summary, sim.now_ms))
                 kw_history_record(&sim.history, sim.board, sim.now_ms);
     }
 }
@@ -187,7 +187,7 @@ static void a_key_cannot_hide_in_periodic_traffic(void **state KW_UNUSED)
         for (uint32_t i = 0; i < 1200; i++)
             hit(i % 200 == 7 ? 1 : other++, 1);
     assert_true(is_hot(1));
-    assert_true(sim.meters[0]->stride > 16);
+    assert_true(sim.meters[0].stride > 16);
 }
 
 static void a_share_is_of_the_keys_own_node(void **state KW_UNUSED)
@@ -221,7 +221,7 @@ static void a_key_cools_without_flapping(void **state KW_UNUSED)
     assert_false(is_hot(1));
     pass(3000);
     assert_null(sim.board->keys);
-    assert_int_equal(sim.meters[0]->tracked, 0);
+    assert_int_equal(sim.meters[0].tracked, 0);
 }
 
 static void windows_of_any_length_work(void **state KW_UNUSED)

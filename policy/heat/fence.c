@@ -1,0 +1,207 @@
+#include "policy/heat/fence.h"
+
+#include "protocol/reply.h"
+#include "protocol/write.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MISSING = -2 /* as PTTL says it */
+};
+
+/* The value after `name` and `sign` in a list of such pairs. */
+static struct kw_str value_in(struct kw_str list, char separator, const char *name, char sign)
+{
+    while (list.len) {
+        struct kw_str pair = kw_str_cut(&list, separator);
+        if (kw_str_equal(kw_str_cut(&pair, sign), kw_str_of(name)))
+            return kw_str_cut(&pair, '\r');
+    }
+    return (struct kw_str){0};
+}
+
+static int64_t number_or_zero(struct kw_str text)
+{
+    int64_t number;
+    return text.len && kw_str_to_int(text, &number) ? number : 0;
+}
+
+struct kw_str kw_info_value(struct kw_str info, const char *name)
+{
+    return value_in(info, '\n', name, ':');
+}
+
+int64_t kw_info_number(struct kw_str info, const char *name)
+{
+    return number_or_zero(kw_info_value(info, name));
+}
+
+int64_t kw_info_part(struct kw_str info, const char *name, const char *part)
+{
+    return number_or_zero(value_in(kw_info_value(info, name), ',', part, '='));
+}
+
+struct kw_str kw_first_error(struct kw_str replies)
+{
+    for (struct kw_value value; (value = kw_value_next(&replies)).type;)
+        if (kw_reply_is_error(value.raw))
+            return value.raw;
+    return (struct kw_str){0};
+}
+
+static uint32_t write_watch_anew(struct kw_buf *out, struct kw_str key)
+{
+    KW_WRITE_COMMAND(out, KW_STR("UNWATCH"));
+    KW_WRITE_COMMAND(out, KW_STR("WATCH"), key);
+    return 2;
+}
+
+static uint32_t write_check(struct kw_buf *out, struct kw_str key, bool with_watch)
+{
+    KW_WRITE_COMMAND(out, KW_STR("PTTL"), key);
+    if (with_watch)
+        KW_WRITE_COMMAND(out, KW_STR("CLIENT"), KW_STR("INFO"));
+    return 1 + with_watch;
+}
+
+static bool check_held(struct kw_str *replies, bool exists, bool with_watch, int64_t *ttl_ms)
+{
+    struct kw_value ttl = kw_value_next(replies);
+    *ttl_ms = ttl.number;
+    if (ttl.type != ':' || (ttl.number != MISSING) != exists)
+        return false;
+    if (!with_watch)
+        return true;
+    struct kw_str flags = value_in(kw_value_next(replies).text, ' ', "flags", '=');
+    return flags.len && !memchr(flags.ptr, 'd', flags.len);
+}
+
+uint32_t kw_watch_write(struct kw_buf *out, const struct kw_watch *watch)
+{
+    uint32_t count = watch->clustered ? 0 : write_watch_anew(out, watch->key);
+    KW_WRITE_COMMAND(out, KW_STR("CLIENT"), KW_STR("TRACKING"), KW_STR("ON"));
+    count += 1 + kw_fence_write(out, watch);
+    /* These two only show now that the proxy's login may run them. */
+    KW_WRITE_COMMAND(out, KW_STR("TOUCH"), watch->key);
+    KW_WRITE_COMMAND(out, KW_STR("ACL"), KW_STR("DRYRUN"), KW_STR("default"), KW_STR("PING"));
+    KW_WRITE_COMMAND(out, KW_STR("TYPE"), watch->key);
+    return count + 3;
+}
+
+static struct kw_value last_value(struct kw_str replies)
+{
+    struct kw_value last = {0};
+    for (struct kw_value value; (value = kw_value_next(&replies)).type;)
+        last = value;
+    return last;
+}
+
+struct kw_str kw_watch_read(struct kw_watch *watch, struct kw_str replies)
+{
+    struct kw_str type = last_value(replies).text;
+    watch->exists = !kw_str_is(type, "none");
+    watch->type = kw_key_type_named(type);
+    return kw_first_error(replies);
+}
+
+uint32_t kw_fence_write(struct kw_buf *out, const struct kw_watch *watch)
+{
+    return write_check(out, watch->key, !watch->clustered);
+}
+
+bool kw_fence_held(const struct kw_watch *watch, struct kw_str *replies, int64_t *ttl_ms)
+{
+    return check_held(replies, watch->exists, !watch->clustered, ttl_ms);
+}
+
+uint32_t kw_right_write(struct kw_buf *out, struct kw_str user, const struct kw_command *command,
+                        struct kw_str key)
+{
+    /* Only the count of the other arguments matters. */
+    size_t argc = (size_t)KW_MAX(abs(command->arity), 2);
+    kw_write_array(out, 3 + argc);
+    kw_write_word(out, "ACL");
+    kw_write_word(out, "DRYRUN");
+    kw_write_bulk(out, user);
+    kw_write_word(out, command->name);
+    kw_write_bulk(out, key);
+    for (size_t i = 2; i < argc; i++)
+        kw_write_word(out, "0");
+    return 1;
+}
+
+uint32_t kw_field_ttls_write(struct kw_buf *out, struct kw_str key)
+{
+    KW_WRITE_COMMAND(out, KW_STR("OBJECT"), KW_STR("ENCODING"), key);
+    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("keyspace"));
+    return 2;
+}
+
+/* No command tells whether a large hash has a field with a TTL, short of walking it. But a plain
+ * listpack cannot hold one, and INFO counts the hashes that do. */
+bool kw_field_ttls_possible(struct kw_str replies, uint32_t db)
+{
+    if (kw_str_is(kw_value_next(&replies).text, "listpack"))
+        return false;
+    struct kw_value info = kw_value_next(&replies);
+    char name[16];
+    snprintf(name, sizeof name, "db%u", db);
+    return !kw_info_part(info.text, name, "keys") || kw_info_part(info.text, name, "subexpiry") ||
+           kw_info_part(info.text, name, "keys_with_volatile_items");
+}
+
+bool kw_offset_read(struct kw_offset *offset, struct kw_str info)
+{
+    struct kw_str stream = kw_info_value(info, "master_replid");
+    if (!stream.len || stream.len >= sizeof offset->stream)
+        return false;
+    *offset = (struct kw_offset){.bytes = kw_info_number(info, "master_repl_offset")};
+    memcpy(offset->stream, stream.ptr, stream.len);
+    return true;
+}
+
+bool kw_replica_next(struct kw_str *info, struct kw_str *host, int *port)
+{
+    while (info->len) {
+        struct kw_str line = kw_str_cut(info, '\n');
+        if (!kw_str_starts(kw_str_cut(&line, ':'), KW_STR("slave")))
+            continue;
+        *host = value_in(line, ',', "ip", '=');
+        int64_t number = number_or_zero(value_in(line, ',', "port", '='));
+        *port = (int)number;
+        if (host->len && number > 0 && number <= UINT16_MAX &&
+            kw_str_equal(value_in(line, ',', "state", '='), KW_STR("online")))
+            return true;
+    }
+    return false;
+}
+
+uint32_t kw_replica_probe_write(struct kw_buf *out, const struct kw_watch *watch)
+{
+    if (watch->clustered)
+        KW_WRITE_COMMAND(out, KW_STR("READONLY"));
+    uint32_t count = watch->clustered + write_watch_anew(out, watch->key);
+    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("replication"));
+    return count + 1;
+}
+
+bool kw_replica_is_ready(struct kw_str replies, const struct kw_offset *offset)
+{
+    struct kw_str info = last_value(replies).text;
+    struct kw_offset own;
+    return !kw_first_error(replies).len && kw_offset_read(&own, info) &&
+           !strcmp(own.stream, offset->stream) && own.bytes >= offset->bytes &&
+           kw_str_equal(kw_info_value(info, "master_link_status"), KW_STR("up"));
+}
+
+uint32_t kw_witness_write(struct kw_buf *out, struct kw_str name, bool replica)
+{
+    return write_check(out, name, replica);
+}
+
+bool kw_witness_held(struct kw_str replies, bool replica)
+{
+    int64_t ttl_ms;
+    return check_held(&replies, true, replica, &ttl_ms);
+}

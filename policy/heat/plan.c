@@ -1,0 +1,166 @@
+#include "policy/heat/plan.h"
+
+#include "protocol/hash.h"
+
+#include <math.h>
+#include <stdio.h>
+
+const char *const kw_step_names[KW_STEP_COUNT] = {"report", "shared", "cache", "copies",
+                                                  "replicas"};
+
+#define WRITTEN_OFTEN "the key is written too often for a stand-in to pay off"
+#define PART_OF_READERS 0.75 /* that a batch waits for: the last of them may never come */
+
+enum {
+    LONGEST_GAP_US = 500,
+    FULL_BATCH = 32, /* reads; from here on Redis saves little more */
+    ELEMENT_COST = 40,
+    COSTLY_REPLY = 4096, /* costs Redis more than a fence */
+    FEW_QUESTIONS = 8,
+    CROWD_READERS = 4,
+    CROWD_QPS = 50000,
+    RETRY_BETTER_MS = 60000,
+    MOST_WRITE_QPS = 10,
+    SHORT_LIVES_ALLOWED = 2
+};
+
+void kw_usage_sample(struct kw_usage *usage, struct kw_str request)
+{
+    uint64_t hash = kw_hash(request);
+    usage->question_bits[hash / 64 % KW_COUNT(usage->question_bits)] |= 1ULL << hash % 64;
+    usage->asked++;
+}
+
+void kw_usage_reply(struct kw_usage *usage, size_t bytes, uint64_t elements)
+{
+    double cost = (double)bytes + ELEMENT_COST * (double)elements;
+    usage->reply_cost += (cost - usage->reply_cost) / (usage->reply_cost > 0 ? 8 : 1);
+}
+
+static uint32_t take_bits(uint64_t *words, size_t count)
+{
+    uint32_t bits = 0;
+    for (size_t i = 0; i < count; i++) {
+        bits += (uint32_t)__builtin_popcountll(words[i]);
+        words[i] = 0;
+    }
+    return bits;
+}
+
+/* The time in which a worthwhile batch gathers. Clients that wait for their replies cannot send
+ * more than one read each, so a longer gap would only slow them down. */
+static uint32_t gap_for(uint32_t readers, double read_qps)
+{
+    double batch = fmin(FULL_BATCH, readers * PART_OF_READERS);
+    if (readers < CROWD_READERS || read_qps * LONGEST_GAP_US < 2e6)
+        return 0;
+    return (uint32_t)fmin(LONGEST_GAP_US, batch * 1e6 / read_qps);
+}
+
+void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms)
+{
+    uint32_t readers = take_bits(usage->reader_bits, KW_COUNT(usage->reader_bits));
+    usage->readers = (uint32_t)KW_MIN(readers, clients);
+    usage->read_qps = usage->reads * 1000.0 / (double)KW_MAX(now_ms - usage->ticked_ms, 1);
+    usage->gap_us = gap_for(usage->readers, usage->read_qps);
+    usage->reads = 0;
+    usage->ticked_ms = now_ms;
+    if (usage->asked == KW_QUESTION_SAMPLE || now_ms >= usage->sampled_ms + 1000) {
+        usage->distinct = take_bits(usage->question_bits, KW_COUNT(usage->question_bits));
+        usage->sampled = usage->asked;
+        usage->asked = 0;
+        usage->sampled_ms = now_ms;
+    }
+}
+
+void kw_setbacks_bar(struct kw_setbacks *setbacks, enum kw_step step, uint64_t until_ms,
+                     struct kw_str reason)
+{
+    for (enum kw_step each = KW_STEP_CACHE; each < KW_STEP_COUNT; each++) {
+        struct kw_bar *bar = &setbacks->bars[each];
+        if ((step == each || step == KW_STEP_COUNT) && until_ms > bar->until_ms) {
+            bar->until_ms = until_ms;
+            snprintf(bar->reason, sizeof bar->reason, "%.*s", (int)reason.len, reason.ptr);
+        }
+    }
+}
+
+void kw_setbacks_written(struct kw_setbacks *setbacks, enum kw_step step, uint64_t setup_ms,
+                         uint64_t life_ms, uint64_t now_ms)
+{
+    if (life_ms >= (step == KW_STEP_CACHE ? 100 : 200) + 4 * setup_ms) {
+        setbacks->short_lives = 0;
+        return;
+    }
+    /* Making stand-ins in vain may take a fifth of the time at first, and ever less. */
+    uint64_t pause_ms = 4 * setup_ms;
+    if (++setbacks->short_lives > SHORT_LIVES_ALLOWED)
+        pause_ms = (pause_ms + 1000) << KW_MIN(setbacks->short_lives - SHORT_LIVES_ALLOWED - 1, 2);
+    kw_setbacks_bar(setbacks, KW_STEP_COUNT, now_ms + pause_ms, KW_STR(WRITTEN_OFTEN));
+}
+
+static struct kw_relief_plan unless_barred(const struct kw_situation *situation, enum kw_step step,
+                                           const char *reason)
+{
+    const struct kw_bar *bar = &situation->setbacks->bars[step];
+    if (situation->now_ms < bar->until_ms)
+        return (struct kw_relief_plan){KW_STEP_SHARED, bar->reason, false};
+    return (struct kw_relief_plan){step, reason, false};
+}
+
+static struct kw_relief_plan plan_for_many_questions(const struct kw_situation *situation)
+{
+    for (enum kw_step step = situation->other_primaries ? KW_STEP_COPIES : KW_STEP_REPLICAS;
+         step <= KW_STEP_REPLICAS; step++) {
+        /* A stand-in that works is seldom given up for one that has failed. */
+        uint64_t until_ms = situation->setbacks->bars[step].until_ms;
+        if (until_ms && situation->current > KW_STEP_SHARED && situation->current != step)
+            until_ms += RETRY_BETTER_MS;
+        if (situation->now_ms >= until_ms)
+            return (struct kw_relief_plan){step, "most reads differ, so other nodes take them",
+                                           false};
+    }
+    return unless_barred(situation, KW_STEP_CACHE,
+                         "most reads differ, and no other node can take them");
+}
+
+static struct kw_relief_plan plan_automatically(const struct kw_situation *situation)
+{
+    const struct kw_usage *usage = situation->usage;
+    bool varied = usage->distinct > FEW_QUESTIONS;
+    bool crowded = usage->readers >= CROWD_READERS || usage->read_qps >= CROWD_QPS;
+    bool costly = usage->reply_cost >= COSTLY_REPLY;
+    if (varied && usage->distinct > usage->sampled / 2 && (crowded || costly))
+        return plan_for_many_questions(situation);
+    if (situation->rule->max_staleness)
+        return unless_barred(situation, KW_STEP_CACHE, "max-staleness allows old replies");
+    if (costly)
+        return unless_barred(situation, KW_STEP_CACHE, "the replies are large");
+    if (varied && crowded)
+        return unless_barred(situation, KW_STEP_CACHE, "the same few hundred reads keep coming");
+    return (struct kw_relief_plan){KW_STEP_SHARED, "the reads cost Redis no more than a fence",
+                                   false};
+}
+
+struct kw_relief_plan kw_relief_plan_for(const struct kw_situation *situation)
+{
+    static const enum kw_step asked[] = {[KW_HOT_CACHE] = KW_STEP_CACHE,
+                                         [KW_HOT_COPIES] = KW_STEP_COPIES,
+                                         [KW_HOT_REPLICAS] = KW_STEP_REPLICAS};
+    const struct kw_rule *rule = situation->rule;
+    if (rule->hot_action == KW_HOT_REPORT) {
+        const char *reason =
+            rule->mode == KW_MODE_OBSERVE ? "the rule only observes" : "hot-action is report";
+        return (struct kw_relief_plan){KW_STEP_REPORT, reason, true};
+    }
+    if (situation->write_qps > MOST_WRITE_QPS)
+        return (struct kw_relief_plan){KW_STEP_SHARED, WRITTEN_OFTEN, true};
+    if (rule->hot_action == KW_HOT_AUTO && !situation->split)
+        return plan_automatically(situation);
+    struct kw_relief_plan plan =
+        situation->split
+            ? unless_barred(situation, KW_STEP_CACHE, "only a cache can stand in for a split key")
+            : unless_barred(situation, asked[rule->hot_action], "hot-action asks for it");
+    plan.forced = true;
+    return plan;
+}

@@ -1,0 +1,89 @@
+/* Which step of relief suits a hot key, from how one worker sees it read and written. */
+#pragma once
+
+#include "policy/rules/rule.h"
+
+enum kw_step {
+    KW_STEP_REPORT,
+    KW_STEP_SHARED,
+    /* The stand-ins: */
+    KW_STEP_CACHE,
+    KW_STEP_COPIES,
+    KW_STEP_REPLICAS,
+    KW_STEP_COUNT
+};
+
+extern const char *const kw_step_names[KW_STEP_COUNT];
+
+enum {
+    KW_REASON_SIZE = 200,
+    KW_QUESTION_SAMPLE = 512
+};
+
+/* Zero first. */
+struct kw_usage {
+    uint32_t gap_us;  /* to leave between batches of reads */
+    uint32_t readers; /* clients, lately */
+    double read_qps;
+    double reply_cost;          /* in bytes, with a charge for each element */
+    uint32_t sampled, distinct; /* reads in the latest sample, and how many of them differed */
+
+    /* Being gathered: */
+    uint32_t reads, asked;
+    uint64_t reader_bits[4], question_bits[64];
+    uint64_t ticked_ms, sampled_ms;
+};
+
+void kw_usage_sample(struct kw_usage *usage, struct kw_str request);
+
+static inline void kw_usage_read(struct kw_usage *usage, uint64_t client_id, struct kw_str request)
+{
+    usage->reads++;
+    usage->reader_bits[client_id / 64 % KW_COUNT(usage->reader_bits)] |= 1ULL << client_id % 64;
+    if (KW_UNLIKELY(usage->asked < KW_QUESTION_SAMPLE))
+        kw_usage_sample(usage, request);
+}
+
+void kw_usage_reply(struct kw_usage *usage, size_t bytes, uint64_t elements);
+
+/* Sums up what was gathered. `clients` are connected to this worker. */
+void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms);
+
+/* Why a stand-in is not to be tried for now. */
+struct kw_bar {
+    uint64_t until_ms;
+    char reason[KW_REASON_SIZE];
+};
+
+/* Zero first. */
+struct kw_setbacks {
+    struct kw_bar bars[KW_STEP_COUNT];
+    uint32_t short_lives; /* stand-ins in a row that a write ended before they had paid off */
+};
+
+/* Bars one stand-in, or all of them for KW_STEP_COUNT. */
+void kw_setbacks_bar(struct kw_setbacks *setbacks, enum kw_step step, uint64_t until_ms,
+                     struct kw_str reason);
+
+/* A write ended a stand-in that took `setup_ms` of its `life_ms` to get ready. */
+void kw_setbacks_written(struct kw_setbacks *setbacks, enum kw_step step, uint64_t setup_ms,
+                         uint64_t life_ms, uint64_t now_ms);
+
+struct kw_situation {
+    const struct kw_rule *rule;
+    const struct kw_usage *usage;
+    const struct kw_setbacks *setbacks;
+    enum kw_step current;
+    double write_qps;
+    bool split;
+    bool other_primaries;
+    uint64_t now_ms;
+};
+
+struct kw_relief_plan {
+    enum kw_step step;
+    const char *reason; /* may point into the setbacks */
+    bool forced;        /* no other step may go on meanwhile */
+};
+
+struct kw_relief_plan kw_relief_plan_for(const struct kw_situation *situation);

@@ -1,0 +1,7 @@
+/* Fills a stand-in's copies a small piece at a time, if the nodes can bear them. */
+#pragma once
+
+#include "proxy/hot/standin.h"
+
+/* In the end the copies are the stand-in's sources, or it has given up. */
+void kw_copier_start(struct kw_standin *standin);

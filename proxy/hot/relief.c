@@ -1,0 +1,209 @@
+#include "proxy/hot/relief.h"
+
+#include "proxy/hot/round.h"
+#include "proxy/split/stage.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+enum {
+    RULE_MEMORY_MS = 1000,
+    DOUBTS_BEFORE_CHANGE = 1000 / KW_HEAT_TICK_MS
+};
+
+void kw_read_shared(struct kw_client *client, const struct kw_call *call, uint32_t gap_us,
+                    struct kw_waiter *to)
+{
+    if (kw_split_passes(client, call))
+        kw_route_shared(client, call, call->argv[1], gap_us, to);
+    else
+        kw_split_run(client, call, to);
+}
+
+static const struct kw_rule *rule_of_reader(struct kw_relief *relief, struct kw_client *client)
+{
+    if (KW_LIKELY(relief->lane_rule && relief->lane_id == client->lane->id))
+        return relief->lane_rule;
+    const struct kw_rule *rule = kw_client_rule(client, relief->subject.name);
+    uint64_t now_ms = kw_now_ms(relief->worker);
+    /* The defaults have index 0, and come last. */
+    if (rule->index - 1 <= relief->rule->index - 1 || now_ms > relief->ruled_ms + RULE_MEMORY_MS) {
+        relief->rule = rule;
+        relief->ruled_ms = now_ms;
+    }
+    relief->spoken[kw_client_resp(client) == 3] = true;
+    relief->lane_id = client->lane->id;
+    return relief->lane_rule = rule;
+}
+
+void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const struct kw_call *call,
+                    struct kw_waiter *to)
+{
+    const struct kw_rule *rule = rule_of_reader(relief, client);
+    kw_usage_read(&relief->usage, client->id, call->raw);
+    if (relief->standin && rule->hot_action == relief->rule->hot_action &&
+        kw_round_offer(relief->standin, client, call, rule->max_staleness, to))
+        return;
+    if (client->hot && client->hot->round)
+        kw_round_follow(client, call, to);
+    else if (rule->hot_action == KW_HOT_REPORT)
+        kw_split_run(client, call, to);
+    else if (relief->standin)
+        kw_standin_miss(relief->standin, client, call, to);
+    else
+        kw_read_shared(client, call, relief->usage.gap_us, to);
+}
+
+static void find_rule(struct kw_relief *relief, const char *login)
+{
+    relief->rule = kw_policy_match(relief->worker->config->policy, relief->subject.name,
+                                   relief->subject.db, kw_str_of(login));
+    relief->lane_rule = NULL;
+    relief->ruled_ms = 0;
+}
+
+static const char *top_login(const struct kw_heat *heat)
+{
+    uint32_t places[KW_TOP_SIZE] = {0};
+    kw_top_rank(&heat->sources.clients, places);
+    return heat->sources.client_names[places[0]].login;
+}
+
+static struct kw_relief *relief_new(struct kw_hot *hot, const struct kw_heat *heat)
+{
+    struct kw_relief *relief = kw_subject_clone(&heat->subject, sizeof *relief);
+    if (!relief)
+        return NULL;
+    relief->worker = hot->worker;
+    relief->usage.ticked_ms = relief->usage.sampled_ms = kw_now_ms(hot->worker);
+    find_rule(relief, top_login(heat));
+    DL_APPEND(hot->reliefs, relief);
+    hot->generation++;
+    return relief;
+}
+
+static void relief_free(struct kw_hot *hot, struct kw_relief *relief)
+{
+    if (relief->standin)
+        kw_standin_end(relief->standin);
+    kw_lines_close(relief);
+    DL_DELETE(hot->reliefs, relief);
+    free(relief);
+}
+
+static struct kw_relief_plan make_plan(const struct kw_relief *relief)
+{
+    const struct kw_worker *worker = relief->worker;
+    struct kw_situation situation = {
+        .rule = relief->rule,
+        .usage = &relief->usage,
+        .setbacks = &relief->setbacks,
+        .current = relief->standin ? relief->standin->step : KW_STEP_SHARED,
+        .write_qps = relief->write_qps,
+        .split = relief->split,
+        .other_primaries = kw_backend_next_primary(worker, kw_backend_next_primary(worker, NULL)),
+        .now_ms = kw_now_ms(worker),
+    };
+    if (relief->subject.truncated)
+        return (struct kw_relief_plan){KW_STEP_REPORT, "the key's name is too long", true};
+    struct kw_relief_plan plan = kw_relief_plan_for(&situation);
+    if (plan.step > KW_STEP_SHARED && !relief->standin && worker->hot->standins == KW_MOST_STANDINS)
+        return (struct kw_relief_plan){KW_STEP_SHARED, "too many other keys have a stand-in", true};
+    return plan;
+}
+
+static void write_note(struct kw_relief *relief, struct kw_relief_plan plan)
+{
+    struct kw_heat_note *note = &relief->note;
+    const struct kw_standin *standin = relief->standin;
+    if (standin && standin->step != plan.step && note->step == standin->step)
+        return;
+    if (plan.step > KW_STEP_SHARED && !(standin && kw_standin_serves(standin))) {
+        note->step = KW_STEP_SHARED;
+        snprintf(note->reason, sizeof note->reason, "getting the %s ready",
+                 kw_step_names[plan.step]);
+    } else {
+        note->step = plan.step;
+        snprintf(note->reason, sizeof note->reason, "%s", plan.reason);
+    }
+    snprintf(note->rule, sizeof note->rule, "%s", relief->rule->name);
+    snprintf(note->owner, sizeof note->owner, "%s", relief->rule->owner ? relief->rule->owner : "");
+}
+
+/* The worker that sees most of a key's traffic speaks for it. */
+static void post_note(const struct kw_relief *relief, struct kw_heat *heat, uint64_t now_ms)
+{
+    struct kw_heat_note *posted = &heat->note;
+    if (posted->author != relief && relief->pace < 2 * posted->pace &&
+        now_ms < posted->written_ms + 3 * KW_HEAT_TICK_MS)
+        return;
+    *posted = relief->note;
+    posted->author = relief;
+    posted->pace = relief->pace;
+    posted->written_ms = now_ms;
+}
+
+void kw_reliefs_meet_board(struct kw_hot *hot)
+{
+    for (uint32_t i = 1; i <= hot->meter.tracked; i++) {
+        struct kw_tracked *key = hot->meter.tallies[i].key;
+        struct kw_heat *heat =
+            key->hot ? kw_board_find(hot->shared->board, key->subject.hash) : NULL;
+        if (!heat) {
+            key->relief = NULL;
+            continue;
+        }
+        if (!key->relief && !(key->relief = relief_new(hot, heat)))
+            continue;
+        struct kw_relief *relief = key->relief;
+        relief->write_qps = heat->write_qps;
+        relief->pace = key->pace;
+        write_note(relief, make_plan(relief));
+        post_note(relief, heat, kw_now_ms(hot->worker));
+    }
+}
+
+static void steer(struct kw_relief *relief)
+{
+    struct kw_worker *worker = relief->worker;
+    kw_usage_tick(&relief->usage, KW_METRIC(worker, connected_clients), kw_now_ms(worker));
+    relief->lane_rule = NULL; /* so that the next reader confirms the plan's rule */
+    kw_lines_tick(relief);
+    if (relief->standin)
+        kw_standin_tick(relief->standin);
+    struct kw_relief_plan plan = make_plan(relief);
+    relief->doubts = relief->standin && relief->standin->step != plan.step ? relief->doubts + 1 : 0;
+    if (relief->doubts > (plan.forced ? 0 : DOUBTS_BEFORE_CHANGE))
+        kw_standin_end(relief->standin);
+    if (!relief->standin && plan.step > KW_STEP_SHARED && relief->pace > 0)
+        kw_standin_start(relief, plan.step);
+}
+
+void kw_reliefs_tick(struct kw_hot *hot)
+{
+    struct kw_relief *relief, *next;
+    DL_FOREACH_SAFE (hot->reliefs, relief, next) {
+        const struct kw_tally *tally = kw_meter_find(&hot->meter, relief->subject.hash);
+        if (tally && tally->key->relief == relief)
+            steer(relief);
+        else
+            relief_free(hot, relief);
+    }
+}
+
+void kw_reliefs_reconfigure(struct kw_hot *hot)
+{
+    struct kw_relief *relief;
+    DL_FOREACH (hot->reliefs, relief) {
+        find_rule(relief, "");
+        /* Perhaps the operator has just mended what was in the way. */
+        relief->setbacks = (struct kw_setbacks){0};
+    }
+}
+
+void kw_reliefs_stop(struct kw_hot *hot)
+{
+    struct kw_relief *relief, *next;
+    DL_FOREACH_SAFE (hot->reliefs, relief, next)
+        relief_free(hot, relief);
+}

@@ -1,0 +1,225 @@
+#include "proxy/hot/report.h"
+
+#include "protocol/write.h"
+#include "proxy/clients/client.h"
+#include "proxy/core/log.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    INFO_KEYS = 64,
+    SHOWN_SOURCES = 5,
+    LOGGED_A_MINUTE = 30
+};
+
+static const char *node_name(const struct kw_hot_shared *shared, const struct kw_heat *heat)
+{
+    return heat->subject.node < shared->node_count ? shared->node_names[heat->subject.node] : "";
+}
+
+static const char *kind_name(const struct kw_heat *heat)
+{
+    return kw_heat_is_writes(heat) ? "write" : "read";
+}
+
+static void write_text(struct kw_buf *out, const char *name, const char *text)
+{
+    kw_write_word(out, name);
+    kw_write_word(out, text);
+}
+
+static void write_number(struct kw_buf *out, const char *name, double number)
+{
+    kw_write_word(out, name);
+    kw_write_int(out, llround(number));
+}
+
+static void write_share(struct kw_buf *out, int resp, double share)
+{
+    kw_write_word(out, "share");
+    kw_write_double(out, resp, round(share * 1000) / 1000);
+}
+
+static void write_commands(struct kw_buf *out, int resp, const struct kw_heat *heat)
+{
+    const struct kw_top *top = &heat->sources.commands;
+    uint32_t places[KW_TOP_SIZE], count = KW_MIN(top->used, SHOWN_SOURCES);
+    kw_top_rank(top, places);
+    kw_write_word(out, "commands");
+    kw_write_array(out, count);
+    for (uint32_t i = 0; i < count; i++) {
+        kw_write_map(out, resp, 2);
+        write_text(out, "command", heat->sources.command_names[places[i]]);
+        write_share(out, resp, kw_top_share(top, places[i]));
+    }
+}
+
+static void write_clients(struct kw_buf *out, int resp, const struct kw_heat *heat)
+{
+    const struct kw_top *top = &heat->sources.clients;
+    uint32_t places[KW_TOP_SIZE], count = KW_MIN(top->used, SHOWN_SOURCES);
+    kw_top_rank(top, places);
+    kw_write_word(out, "clients");
+    kw_write_array(out, count);
+    for (uint32_t i = 0; i < count; i++) {
+        const struct kw_heat_client *client = &heat->sources.client_names[places[i]];
+        kw_write_map(out, resp, 4);
+        write_text(out, "addr", client->address);
+        write_text(out, "user", client->login);
+        write_text(out, "name", client->name);
+        write_share(out, resp, kw_top_share(top, places[i]));
+    }
+}
+
+/* Leaves `more` pairs of the map to the caller. */
+static void write_heat(struct kw_admin_request *request, const struct kw_heat *heat, size_t more)
+{
+    struct kw_buf *out = &request->reply;
+    kw_write_map(out, request->resp, 14 + more);
+    kw_write_word(out, "key");
+    kw_write_bulk(out, heat->subject.name);
+    write_number(out, "db", heat->subject.db);
+    write_number(out, "qps", heat->qps);
+    write_number(out, "write_qps", heat->write_qps);
+    write_share(out, request->resp, heat->share);
+    write_number(out, "bytes_per_second", kw_heat_bytes_a_second(heat));
+    write_text(out, "kind", kind_name(heat));
+    write_text(out, "node", node_name(request->worker->hot->shared, heat));
+    write_text(out, "rule", heat->note.rule);
+    write_text(out, "owner", heat->note.owner);
+    write_text(out, "action", kw_step_names[heat->note.step]);
+    write_text(out, "reason", heat->note.reason);
+    write_commands(out, request->resp, heat);
+    write_clients(out, request->resp, heat);
+}
+
+static void write_present(struct kw_admin_request *request, const struct kw_board *board,
+                          size_t most)
+{
+    const struct kw_heat *keys[KW_BOARD_KEYS];
+    size_t count = kw_board_hottest(board, keys);
+    kw_write_array(&request->reply, count = KW_MIN(count, most));
+    for (size_t i = 0; i < count; i++) {
+        write_heat(request, keys[i], 1);
+        write_number(&request->reply, "hot_ms", (double)(board->judged_ms - keys[i]->hot_since_ms));
+    }
+}
+
+static void write_past(struct kw_admin_request *request, const struct kw_history *history,
+                       size_t most)
+{
+    size_t count = KW_MIN(history->count, most);
+    kw_write_array(&request->reply, count);
+    for (size_t i = 1; i <= count; i++) {
+        const struct kw_spell *spell = &history->spells[history->count - i];
+        write_heat(request, spell->peak, 3);
+        write_number(&request->reply, "first_seen", floor((double)spell->first_ms / 1000));
+        write_number(&request->reply, "last_seen", floor((double)spell->last_ms / 1000));
+        write_number(&request->reply, "hits", spell->hits);
+    }
+}
+
+void kw_hotkeys_run(struct kw_admin_request *request)
+{
+    bool past = request->argc && kw_str_is(request->argv[0], "HISTORY");
+    size_t most = KW_BOARD_KEYS;
+    if (request->argc > 1U + past) {
+        kw_write_error(&request->reply, "ERR usage: KEYWEIR HOTKEYS [HISTORY] [count]");
+        kw_admin_finish(request);
+        return;
+    }
+    if (!kw_admin_count(request, past, &most))
+        return;
+    struct kw_hot_shared *shared = request->worker->hot->shared;
+    uv_mutex_lock(&shared->lock);
+    if (past)
+        write_past(request, &shared->history, most);
+    else
+        write_present(request, shared->board, most);
+    uv_mutex_unlock(&shared->lock);
+    kw_admin_finish(request);
+}
+
+void kw_hotkeys_info(struct kw_report *report)
+{
+    struct kw_hot_shared *shared = report->worker->hot->shared;
+    const struct kw_heat *keys[KW_BOARD_KEYS];
+    uv_mutex_lock(&shared->lock);
+    uint32_t count = kw_board_hottest(shared->board, keys);
+    kw_report_line(report, "hot_keys:%u", count);
+    kw_report_line(report, "keys_flagged:%" PRIu64, shared->board->flagged_count);
+    for (uint32_t i = 0; i < KW_MIN(count, INFO_KEYS); i++) {
+        const struct kw_heat *heat = keys[i];
+        kw_buf_printf(&report->text, "hotkey%u:key=", i);
+        kw_buf_add_escaped(&report->text, heat->subject.name);
+        kw_report_line(report, ",db=%u,qps=%.0f,share=%.2f,action=%s", heat->subject.db, heat->qps,
+                       heat->share, kw_step_names[heat->note.step]);
+    }
+    uv_mutex_unlock(&shared->lock);
+    kw_report_next(report);
+}
+
+static void explain_heat(struct kw_report *report, const struct kw_hot_shared *shared,
+                         const struct kw_heat *heat)
+{
+    kw_report_line(report, "qps:%.0f", heat->qps);
+    kw_report_line(report, "write_qps:%.0f", heat->write_qps);
+    kw_report_line(report, "share:%.2f", heat->share);
+    kw_report_line(report, "bytes_per_second:%.0f", kw_heat_bytes_a_second(heat));
+    kw_report_line(report, "node:%s", node_name(shared, heat));
+    if (!heat->hot)
+        return;
+    kw_report_line(report, "hot_kind:%s", kind_name(heat));
+    kw_report_line(report, "relief:%s", kw_step_names[heat->note.step]);
+    kw_report_line(report, "relief_reason:%s", heat->note.reason);
+}
+
+void kw_hotkeys_explain(struct kw_report *report)
+{
+    struct kw_hot_shared *shared = report->worker->hot->shared;
+    uv_mutex_lock(&shared->lock);
+    const struct kw_heat *heat =
+        kw_board_find(shared->board, kw_heat_hash(report->key, report->client->db));
+    kw_report_line(report, "hot:%s", heat && heat->hot ? "yes" : "no");
+    if (heat)
+        explain_heat(report, shared, heat);
+    if (!heat || !heat->hot) {
+        kw_report_line(report, "relief:none");
+        kw_report_line(report, "relief_reason:the key is not hot");
+    }
+    uv_mutex_unlock(&shared->lock);
+    kw_report_next(report);
+}
+
+static void write_news(struct kw_buf *lines, const struct kw_hot_shared *shared,
+                       const struct kw_heat *heat)
+{
+    uint32_t places[KW_TOP_SIZE] = {0};
+    kw_top_rank(&heat->sources.clients, places);
+    kw_buf_add(lines, KW_STR("hot key "));
+    kw_buf_add_escaped(
+        lines, (struct kw_str){heat->subject.name.ptr, KW_MIN(heat->subject.name.len, 200)});
+    kw_buf_printf(lines, " in db %u on %s: %.0f commands a second, mostly %ss; top client %s\n",
+                  heat->subject.db, node_name(shared, heat), heat->qps, kind_name(heat),
+                  heat->sources.client_names[places[0]].address);
+}
+
+void kw_hot_news(struct kw_hot_shared *shared, uint32_t begun, struct kw_buf *lines)
+{
+    const struct kw_history *history = &shared->history;
+    if (shared->board->judged_ms >= shared->logged_ms + 60000) {
+        shared->logged_ms = shared->board->judged_ms;
+        shared->logged = 0;
+    }
+    for (; begun && shared->logged < LOGGED_A_MINUTE; begun--, shared->logged++)
+        write_news(lines, shared, history->spells[history->count - begun].peak);
+}
+
+void kw_hot_log(struct kw_str lines)
+{
+    while (lines.len) {
+        struct kw_str line = kw_str_cut(&lines, '\n');
+        kw_log(KW_LOG_WARNING, "%.*s", (int)line.len, line.ptr);
+    }
+}
