@@ -39,6 +39,12 @@ static void copy_overrides(struct kw_config *config, const struct kw_override *o
     config->draft.override_count = count;
 }
 
+static bool needs_restart(const struct kw_option *option, const struct kw_config *loaded,
+                          const struct kw_config *started)
+{
+    return (option->flags & KW_OPTION_RESTART) && !kw_option_same(option, loaded, started);
+}
+
 struct kw_config *kw_config_derive(struct kw_config *loaded, struct kw_config *started,
                                    const struct kw_override *overrides, uint32_t count)
 {
@@ -51,9 +57,10 @@ struct kw_config *kw_config_derive(struct kw_config *loaded, struct kw_config *s
                                  .references = 1,
                                  .draft = loaded->draft,
                                  .lenders = {kw_config_ref(loaded), kw_config_ref(started)}};
+    /* So a URL takes a new login only while it names the same server. */
     KW_EACH_OPTION(option)
     {
-        if (option->flags & KW_OPTION_RESTART)
+        if (needs_restart(option, loaded, started))
             kw_option_copy(option, config, started);
     }
     copy_overrides(config, overrides, count);
@@ -70,7 +77,7 @@ void kw_config_name_restarts(const struct kw_config *loaded, const struct kw_con
     const char *separator = "";
     KW_EACH_OPTION(option)
     {
-        if ((option->flags & KW_OPTION_RESTART) && !kw_option_same(option, loaded, started)) {
+        if (needs_restart(option, loaded, started)) {
             kw_buf_printf(names, "%s%s", separator, option->name);
             separator = ",";
         }

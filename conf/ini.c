@@ -113,7 +113,7 @@ static char *next_line(char *space, int room, void *stream)
 {
     struct reader *reader = stream;
     if (reader->awaits_option)
-        complain(reader, "expected `name = value`, a [section] or a comment");
+        complain(reader, "expected name = value or a [section]; is an equals sign missing?");
     reader->awaits_option = false;
     while (reader->rest.len) {
         struct kw_str line = take_line(reader);

@@ -7,7 +7,12 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+
+enum {
+    EMPTY_SECONDS = 30
+};
 
 void kw_inputs_escape(struct kw_buf *pattern, const char *path)
 {
@@ -79,6 +84,13 @@ uint64_t kw_inputs_stamp(const struct kw_inputs *inputs)
     return fold_all(inputs, stamp_file);
 }
 
+static bool was_just_emptied(int file)
+{
+    struct stat status;
+    return fstat(file, &status) == 0 && !status.st_size &&
+           time(NULL) - status.st_ctime < EMPTY_SECONDS;
+}
+
 /* A read lease is refused while the file is open for writing. A writer that comes during the
  * instant of ours raises a signal, which must be one that is ignored by default. */
 static uint64_t count_writers(const char *path, uint64_t count)
@@ -86,8 +98,8 @@ static uint64_t count_writers(const char *path, uint64_t count)
     int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (file < 0)
         return count;
-    bool written =
-        fcntl(file, F_SETSIG, SIGURG) == 0 && fcntl(file, F_SETLEASE, F_RDLCK) && errno == EAGAIN;
+    bool leased = fcntl(file, F_SETSIG, SIGURG) == 0 && fcntl(file, F_SETLEASE, F_RDLCK) == 0;
+    bool written = !leased && (errno == EAGAIN || was_just_emptied(file));
     close(file);
     return count + written;
 }

@@ -24,5 +24,6 @@ void kw_inputs_add_file(struct kw_inputs *inputs, const char *path);
 /* Links are followed, so a link that now leads elsewhere is a change. */
 uint64_t kw_inputs_stamp(const struct kw_inputs *inputs);
 
-/* Whether some file is known to be open for writing. Linux tells only the file's owner. */
+/* Whether some file is open for writing. Linux tells only its owner; for anyone else, a file that
+ * was emptied in the last few seconds counts. */
 bool kw_inputs_being_written(const struct kw_inputs *inputs);

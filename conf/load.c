@@ -8,13 +8,13 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static const struct kw_option *option_named(enum kw_section section, const char *name)
+static const struct kw_option *option_named(enum kw_heading section, const char *name)
 {
     KW_SCOPED_BUF(why);
     return kw_option_find(section, kw_str_of(name), &why);
 }
 
-static struct kw_place *place_of(struct kw_loader *loader, enum kw_section section,
+static struct kw_place *place_of(struct kw_loader *loader, enum kw_heading section,
                                  const char *name)
 {
     return &loader->set_at[option_named(section, name) - kw_options];
@@ -22,7 +22,7 @@ static struct kw_place *place_of(struct kw_loader *loader, enum kw_section secti
 
 static void *owner_of(struct kw_loader *loader, const struct kw_option *option)
 {
-    return option->section == KW_SECTION_RULE ? (void *)&loader->defaults : loader->config;
+    return option->section == KW_UNDER_RULE ? (void *)&loader->defaults : loader->config;
 }
 
 /* Lists get theirs last, and only if nothing was written, since a value would add to it. */
@@ -48,9 +48,9 @@ static void apply_flags(struct kw_loader *loader)
     struct kw_config *config = loader->config;
     for (size_t i = 0; i < config->source.flag_count; i++) {
         const struct kw_flag *flag = &config->source.flags[i];
-        const struct kw_option *option = option_named(KW_SECTION_PROXY, flag->option);
+        const struct kw_option *option = option_named(KW_UNDER_PROXY, flag->option);
         if (!option)
-            option = option_named(KW_SECTION_BACKEND, flag->option);
+            option = option_named(KW_UNDER_BACKEND, flag->option);
         struct kw_place *place = &loader->set_at[option - kw_options];
         if (place->line && option->type->repeats)
             memset((char *)config + option->offset, 0, option->type->size);
@@ -61,7 +61,7 @@ static void apply_flags(struct kw_loader *loader)
     }
 }
 
-static void check_pair(struct kw_loader *loader, enum kw_section section, const char *cert,
+static void check_pair(struct kw_loader *loader, enum kw_heading section, const char *cert,
                        const char *key)
 {
     if (!cert != !key)
@@ -85,10 +85,10 @@ static bool same_listener(const struct kw_address *a, const struct kw_address *b
 static void settle_listeners(struct kw_loader *loader)
 {
     const struct kw_proxy_config *proxy = &loader->config->proxy;
-    struct kw_place plain = *place_of(loader, KW_SECTION_PROXY, "listen");
-    struct kw_place secure = *place_of(loader, KW_SECTION_PROXY, "tls-listen");
+    struct kw_place plain = *place_of(loader, KW_UNDER_PROXY, "listen");
+    struct kw_place secure = *place_of(loader, KW_UNDER_PROXY, "tls-listen");
     if (!plain.file && !proxy->tls_listen.count)
-        set_fallback(loader, option_named(KW_SECTION_PROXY, "listen"));
+        set_fallback(loader, option_named(KW_UNDER_PROXY, "listen"));
     size_t count = proxy->listen.count + proxy->tls_listen.count;
     if (!count && !loader->mistakes && !kw_buf_len(&loader->config->warnings))
         kw_loader_fail(loader, plain, "listen is off and there is no tls-listen");
@@ -102,20 +102,20 @@ static void settle_listeners(struct kw_loader *loader)
     if (proxy->tls_listen.count && !proxy->tls_cert && !proxy->tls_key)
         kw_loader_fail(loader, secure, "tls-listen needs tls-cert and tls-key");
     if (proxy->tls_client_ca && !proxy->tls_listen.count)
-        kw_loader_warn(loader, *place_of(loader, KW_SECTION_PROXY, "tls-client-ca"),
+        kw_loader_warn(loader, *place_of(loader, KW_UNDER_PROXY, "tls-client-ca"),
                        "tls-client-ca does nothing without tls-listen");
-    check_pair(loader, KW_SECTION_PROXY, proxy->tls_cert, proxy->tls_key);
+    check_pair(loader, KW_UNDER_PROXY, proxy->tls_cert, proxy->tls_key);
 }
 
 static void settle_backend(struct kw_loader *loader)
 {
     struct kw_backend_config *backend = &loader->config->backend;
     kw_url_set_login(&backend->url, backend->user, backend->password);
-    check_pair(loader, KW_SECTION_BACKEND, backend->tls_cert, backend->tls_key);
+    check_pair(loader, KW_UNDER_BACKEND, backend->tls_cert, backend->tls_key);
     if (!backend->url.tls && (backend->tls_ca || backend->tls_cert))
-        kw_loader_warn(
-            loader, *place_of(loader, KW_SECTION_BACKEND, backend->tls_ca ? "tls-ca" : "tls-cert"),
-            "Redis is reached without TLS, since url does not start with rediss");
+        kw_loader_warn(loader,
+                       *place_of(loader, KW_UNDER_BACKEND, backend->tls_ca ? "tls-ca" : "tls-cert"),
+                       "Redis is reached without TLS, since url does not start with rediss");
 }
 
 /* A renewed certificate is a change too. */
@@ -161,7 +161,7 @@ static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
     {
         if (written->options >> (option - kw_options) & 1)
             selects |= (option->flags & KW_OPTION_SELECTS) != 0;
-        else if (option->section == KW_SECTION_RULE)
+        else if (option->section == KW_UNDER_RULE)
             kw_option_copy(option, &written->rule, &loader->defaults);
     }
     if (!selects && !loader->mistakes)

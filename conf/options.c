@@ -2,13 +2,14 @@
 
 #include "conf/text.h"
 #include "conf/types.h"
+#include "conf/url.h"
 
 #define PROXY(name, field, type) \
-    KW_SECTION_PROXY, name, offsetof(struct kw_config, proxy.field), &kw_type_##type
+    KW_UNDER_PROXY, name, offsetof(struct kw_config, proxy.field), &kw_type_##type
 #define BACKEND(name, field, type) \
-    KW_SECTION_BACKEND, name, offsetof(struct kw_config, backend.field), &kw_type_##type
+    KW_UNDER_BACKEND, name, offsetof(struct kw_config, backend.field), &kw_type_##type
 #define RULE(name, field, type) \
-    KW_SECTION_RULE, name, offsetof(struct kw_rule, field), &kw_type_##type
+    KW_UNDER_RULE, name, offsetof(struct kw_rule, field), &kw_type_##type
 
 enum {
     KB = 1024,
@@ -28,7 +29,7 @@ const struct kw_option kw_options[] = {
     {PROXY("listen", listen, listeners), "127.0.0.1:6380", 0, 0, RESTART},
     {PROXY("tls-listen", tls_listen, listeners), "off", 0, 0, RESTART},
     {PROXY("threads", threads, threads), "auto", 1, 64, RESTART},
-    {KW_SECTION_PROXY, "include", 0, &kw_type_include, NULL, 0, 0, 0},
+    {KW_UNDER_PROXY, "include", 0, &kw_type_include, NULL, 0, 0, 0},
     {PROXY("observe", observe, switch), "no", 0, 0, 0},
     {PROXY("protected-mode", protected_mode, switch), "yes", 0, 0, 0},
     {PROXY("max-clients", max_clients, count), "20000", 1, BILLION, 0},
@@ -43,8 +44,8 @@ const struct kw_option kw_options[] = {
     {PROXY("hot-cache-size", hot_cache_size, size), "64mb", 0, 0, 0},
 
     {BACKEND("url", url, url), "redis://127.0.0.1:6379", 0, 0, RESTART},
-    {BACKEND("user", user, name), NULL, 0, 0, RESTART},
-    {BACKEND("password", password, secret), NULL, 0, 0, RESTART},
+    {BACKEND("user", user, name), NULL, 0, 0, 0},
+    {BACKEND("password", password, secret), NULL, 0, 0, 0},
     {BACKEND("sentinel-user", sentinel_user, name), NULL, 0, 0, 0},
     {BACKEND("sentinel-password", sentinel_password, secret), NULL, 0, 0, 0},
     {BACKEND("on-backend-loss", on_backend_loss, loss), "close", 0, 0, 0},
@@ -82,16 +83,16 @@ const struct kw_option kw_options[] = {
 
 _Static_assert(KW_COUNT(kw_options) <= KW_MOST_OPTIONS, "a rule has one bit for each option");
 
-const char *const kw_section_names[] = {"[proxy]", "[backend]", "[defaults] or a [rule NAME]"};
+const char *const kw_headings[] = {"[proxy]", "[backend]", "[defaults] or a [rule NAME]"};
 
-static bool belongs(const struct kw_option *option, enum kw_section section)
+static bool belongs(const struct kw_option *option, enum kw_heading section)
 {
     /* What clients see when Redis is lost is as much a matter of the proxy. */
     return option->section == section ||
-           (option->type == &kw_type_loss && section == KW_SECTION_PROXY);
+           (option->type == &kw_type_loss && section == KW_UNDER_PROXY);
 }
 
-static void explain_unknown(enum kw_section section, struct kw_str name, struct kw_buf *why)
+static void explain_unknown(enum kw_heading section, struct kw_str name, struct kw_buf *why)
 {
     struct kw_nearest here = {.typed = name};
     struct kw_nearest anywhere = here;
@@ -105,21 +106,21 @@ static void explain_unknown(enum kw_section section, struct kw_str name, struct 
             elsewhere = option;
     }
     if (elsewhere && !anywhere.distance) {
-        kw_buf_printf(why, "%s belongs in %s", anywhere.name, kw_section_names[elsewhere->section]);
+        kw_buf_printf(why, "%s belongs in %s", anywhere.name, kw_headings[elsewhere->section]);
         return;
     }
     kw_buf_add(why, KW_STR("unknown option "));
     kw_text_add_word(why, (struct kw_str){name.ptr, KW_MIN(name.len, (size_t)64)});
     if (elsewhere && anywhere.distance <= 2 && anywhere.distance < here.distance)
         kw_buf_printf(why, "; did you mean %s, in %s?", anywhere.name,
-                      kw_section_names[elsewhere->section]);
+                      kw_headings[elsewhere->section]);
     else if (here.distance <= 3)
         kw_buf_printf(why, "; did you mean %s?", here.name);
     else
         kw_buf_printf(why, "; the nearest is %s", here.name);
 }
 
-const struct kw_option *kw_option_find(enum kw_section section, struct kw_str name,
+const struct kw_option *kw_option_find(enum kw_heading section, struct kw_str name,
                                        struct kw_buf *why)
 {
     KW_EACH_OPTION(option)
@@ -142,7 +143,7 @@ bool kw_option_set(const struct kw_parse *parse, struct kw_str text, void *owner
     else if (option->type->parse(&inner, text, (char *)owner + option->offset))
         return true;
     kw_buf_printf(parse->why, "invalid %s", option->name);
-    if (option->type->syntax == KW_SYNTAX_NUMBER) {
+    if (option->type->notation == KW_WRITTEN_AS_NUMBER) {
         kw_buf_add(parse->why, KW_STR(" \""));
         kw_text_add_printable(parse->why, (struct kw_str){text.ptr, KW_MIN(text.len, (size_t)64)});
         kw_buf_add(parse->why, KW_STR("\""));
@@ -158,19 +159,14 @@ bool kw_option_print(const struct kw_option *option, const void *owner, size_t i
            option->type->print(option, (const char *)owner + option->offset, item, out);
 }
 
-static const char *secret_of(const struct kw_option *option, const void *owner)
-{
-    const void *field = (const char *)owner + option->offset;
-    const char *secret = NULL;
-    if (option->type == &kw_type_url)
-        secret = ((const struct kw_url *)field)->password;
-    else if (option->type == &kw_type_secret)
-        secret = *(char *const *)field;
-    return secret ? secret : "";
-}
-
 static void print_all(const struct kw_option *option, const void *owner, struct kw_buf *out)
 {
+    if (option->type == &kw_type_url) {
+        struct kw_url url = *(const struct kw_url *)((const char *)owner + option->offset);
+        url.user = url.password = NULL;
+        kw_url_print(&url, out);
+        return;
+    }
     for (size_t item = 0; kw_option_print(option, owner, item, out); item++)
         kw_buf_add(out, KW_STR("\n"));
 }
@@ -181,8 +177,7 @@ bool kw_option_same(const struct kw_option *option, const void *owner, const voi
     KW_SCOPED_BUF(second);
     print_all(option, owner, &first);
     print_all(option, other, &second);
-    return kw_str_equal(kw_buf_str(&first), kw_buf_str(&second)) &&
-           !strcmp(secret_of(option, owner), secret_of(option, other));
+    return !first.failed && kw_str_equal(kw_buf_str(&first), kw_buf_str(&second));
 }
 
 void kw_option_copy(const struct kw_option *option, void *to, const void *from)

@@ -5,10 +5,10 @@
 #include "conf/quantity.h"
 
 /* [defaults] takes the options of a rule, except those that select. */
-enum kw_section {
-    KW_SECTION_PROXY,
-    KW_SECTION_BACKEND,
-    KW_SECTION_RULE
+enum kw_heading {
+    KW_UNDER_PROXY,
+    KW_UNDER_BACKEND,
+    KW_UNDER_RULE
 };
 
 enum kw_option_flag {
@@ -18,11 +18,11 @@ enum kw_option_flag {
 };
 
 /* Where a comment may start in a value without quotes. */
-enum kw_syntax {
-    KW_SYNTAX_NUMBER, /* anywhere */
-    KW_SYNTAX_NAME,   /* after a space, but "a #b" is refused as ambiguous */
-    KW_SYNTAX_PROSE,  /* after a space, but "a #b" is all text */
-    KW_SYNTAX_SECRET, /* after a space, but "a #b" and "a ;b" are refused; never shown */
+enum kw_notation {
+    KW_WRITTEN_AS_NUMBER, /* anywhere */
+    KW_WRITTEN_AS_NAME,   /* after a space, but "a #b" is refused as ambiguous */
+    KW_WRITTEN_AS_PROSE,  /* after a space, but "a #b" is all text */
+    KW_WRITTEN_AS_SECRET, /* after a space, but "a #b" and "a ;b" are refused; never shown */
 };
 
 struct kw_option;
@@ -36,7 +36,7 @@ struct kw_parse {
 
 struct kw_type {
     size_t size;
-    enum kw_syntax syntax;
+    enum kw_notation notation;
     bool (*parse)(const struct kw_parse *parse, struct kw_str text, void *field);
     /* Prints a list's item, or the value at item 0. Returns false if there is no such thing. */
     bool (*print)(const struct kw_option *option, const void *field, size_t item,
@@ -47,7 +47,7 @@ struct kw_type {
 };
 
 struct kw_option {
-    enum kw_section section;
+    enum kw_heading section;
     const char *name;
     size_t offset; /* in struct kw_rule for a rule's option, otherwise in struct kw_config */
     const struct kw_type *type;
@@ -63,14 +63,14 @@ enum {
 /* Ends with a NULL name. */
 extern const struct kw_option kw_options[];
 
-extern const char *const kw_section_names[];
+extern const char *const kw_headings[];
 
 #define KW_EACH_OPTION(option) \
     for (const struct kw_option *option = kw_options; (option)->name; (option)++)
 
 /* Finds an option in any letter case. Returns NULL after adding the reason and the nearest valid
  * name to `why`. */
-const struct kw_option *kw_option_find(enum kw_section section, struct kw_str name,
+const struct kw_option *kw_option_find(enum kw_heading section, struct kw_str name,
                                        struct kw_buf *why);
 
 /* `owner` is the rule or the config. On a refusal, the reason names the option. */
@@ -80,5 +80,6 @@ KW_MUST_CHECK bool kw_option_set(const struct kw_parse *parse, struct kw_str tex
 bool kw_option_print(const struct kw_option *option, const void *owner, size_t item,
                      struct kw_buf *out);
 
+/* Secrets, and the login in a URL, are not compared. */
 bool kw_option_same(const struct kw_option *option, const void *owner, const void *other);
 void kw_option_copy(const struct kw_option *option, void *to, const void *from);

@@ -31,8 +31,7 @@ static void print_rule(const struct kw_rule *rule, const struct kw_rule *default
     kw_buf_printf(out, "[%s%s]\n", rule->index ? "rule " : "", rule->name);
     KW_EACH_OPTION(option)
     {
-        if (option->section == KW_SECTION_RULE &&
-            !(defaults && is_inherited(option, rule, defaults)))
+        if (option->section == KW_UNDER_RULE && !(defaults && is_inherited(option, rule, defaults)))
             print_option(option, rule, out);
     }
 }
@@ -50,8 +49,8 @@ static bool is_hashed(const struct kw_option *option)
 
 static void print_config(const struct kw_config *config, bool for_hash, struct kw_buf *out)
 {
-    for (enum kw_section section = 0; section < KW_SECTION_RULE; section++) {
-        kw_buf_printf(out, "%s%s\n", section ? "\n" : "", kw_section_names[section]);
+    for (enum kw_heading section = 0; section < KW_UNDER_RULE; section++) {
+        kw_buf_printf(out, "%s%s\n", section ? "\n" : "", kw_headings[section]);
         KW_EACH_OPTION(option)
         {
             if (option->section == section && (!for_hash || is_hashed(option)))
@@ -80,7 +79,7 @@ void kw_config_warn_of_shadows(const struct kw_config *config, struct kw_buf *ou
             const struct kw_rule *shadow = kw_policy_shadow(policy, rule, patterns.items[j]);
             if (!shadow)
                 continue;
-            kw_buf_printf(out, "%s: warning: rule %s never applies to ", rule->place, rule->name);
+            kw_buf_printf(out, "warning: %s: rule %s never applies to ", rule->place, rule->name);
             kw_text_add_word(out, patterns.items[j]);
             kw_buf_printf(out, ": it is shadowed by rule %s, at %s\n", shadow->name, shadow->place);
         }

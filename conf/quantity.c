@@ -20,7 +20,7 @@ const struct kw_measure kw_sizes = {
 
 const struct kw_measure kw_counts = {
     (const struct kw_unit[]){{"m", 1000000, false}, {"k", 1000, false}, {"", 1, true}, {0}},
-    "a whole number such as 5000",
+    "a whole number",
 };
 
 const struct kw_measure kw_durations = {

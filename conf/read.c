@@ -46,8 +46,9 @@ __attribute__((format(printf, 4, 0))) static void report(struct kw_buf *out, str
 {
     KW_SCOPED_BUF(message);
     kw_buf_vprintf(&message, format, list);
+    kw_buf_add(out, kw_str_of(kind));
     print_place(out, place);
-    kw_buf_printf(out, ": %s", kind);
+    kw_buf_add(out, KW_STR(": "));
     kw_text_add_printable(out, kw_buf_str(&message));
     kw_buf_add(out, KW_STR("\n"));
 }
@@ -194,7 +195,7 @@ static enum part begin_rule(struct file *file, struct kw_place place, struct kw_
 {
     struct kw_loader *loader = file->loader;
     KW_SCOPED_BUF(text);
-    if (kw_value_unquote(title, KW_SYNTAX_PROSE, &text, &(bool){false}) ||
+    if (kw_value_unquote(title, KW_WRITTEN_AS_PROSE, &text, &(bool){false}) ||
         !is_rule_name(kw_buf_str(&text))) {
         kw_loader_fail(loader, place,
                        "a rule needs a name, as in [rule carts], of at most %d letters, digits "
@@ -245,10 +246,10 @@ static void on_section(void *context, unsigned line, struct kw_str title)
 static const struct kw_option *find_option(const struct file *file, struct kw_place place,
                                            struct kw_str name)
 {
-    enum kw_section section = file->part == IN_PROXY ? KW_SECTION_PROXY : KW_SECTION_RULE;
+    enum kw_heading section = file->part == IN_PROXY ? KW_UNDER_PROXY : KW_UNDER_RULE;
     KW_SCOPED_BUF(why);
     const struct kw_option *option =
-        kw_option_find(file->part == IN_BACKEND ? KW_SECTION_BACKEND : section, name, &why);
+        kw_option_find(file->part == IN_BACKEND ? KW_UNDER_BACKEND : section, name, &why);
     if (!option) {
         kw_loader_fail(file->loader, place, "%s", kw_text_of(&why));
     } else if (file->part == IN_DEFAULTS && (option->flags & KW_OPTION_SELECTS)) {
@@ -321,7 +322,7 @@ static void on_option(void *context, unsigned line, struct kw_str name, struct k
         return;
     KW_SCOPED_BUF(value);
     bool quoted = false;
-    const char *problem = kw_value_unquote(text, option->type->syntax, &value, &quoted);
+    const char *problem = kw_value_unquote(text, option->type->notation, &value, &quoted);
     file->loader->scratch.failed |= value.failed;
     if (problem) {
         kw_loader_fail(file->loader, place, "invalid %s: %s", option->name, problem);

@@ -249,8 +249,8 @@ static bool print_url(KW_UNUSED const struct kw_option *option, const void *fiel
 
 #define TEXT(ctype, kind, parser, printer, list) \
     { \
-        .size = sizeof(ctype), .syntax = KW_SYNTAX_##kind, .parse = (parser), .print = (printer), \
-        .repeats = (list) \
+        .size = sizeof(ctype), .notation = KW_WRITTEN_AS_##kind, .parse = (parser), \
+        .print = (printer), .repeats = (list) \
     }
 
 const struct kw_type kw_type_name = TEXT(char *, NAME, parse_string, print_string, false);
@@ -332,4 +332,4 @@ const struct kw_type kw_type_dbs = {.size = sizeof(struct kw_dbs),
                                     .print = print_db,
                                     .repeats = true,
                                     .measure = &kw_counts};
-const struct kw_type kw_type_include = {.syntax = KW_SYNTAX_NAME, .repeats = true};
+const struct kw_type kw_type_include = {.notation = KW_WRITTEN_AS_NAME, .repeats = true};

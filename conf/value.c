@@ -60,7 +60,7 @@ static const char *read_quoted(struct kw_str text, const struct quotes *quotes,
     return NULL;
 }
 
-static const char *read_bare(struct kw_str text, enum kw_syntax syntax, struct kw_buf *value)
+static const char *read_bare(struct kw_str text, enum kw_notation notation, struct kw_buf *value)
 {
     size_t len = 0;
     for (; len < text.len; len++) {
@@ -69,10 +69,10 @@ static const char *read_bare(struct kw_str text, enum kw_syntax syntax, struct k
         bool after_space = len && isblank((unsigned char)text.ptr[len - 1]);
         bool before_space = len + 1 == text.len || isblank((unsigned char)text.ptr[len + 1]);
         bool semicolon = text.ptr[len] == ';';
-        if (syntax == KW_SYNTAX_NUMBER || (before_space && (after_space || !len)) ||
-            (after_space && semicolon && syntax != KW_SYNTAX_SECRET))
+        if (notation == KW_WRITTEN_AS_NUMBER || (before_space && (after_space || !len)) ||
+            (after_space && semicolon && notation != KW_WRITTEN_AS_SECRET))
             break;
-        if (after_space && syntax != KW_SYNTAX_PROSE)
+        if (after_space && notation != KW_WRITTEN_AS_PROSE)
             return "a ; or # here may be part of the value or start a comment; put the value in "
                    "quotes";
     }
@@ -80,7 +80,7 @@ static const char *read_bare(struct kw_str text, enum kw_syntax syntax, struct k
     return NULL;
 }
 
-const char *kw_value_unquote(struct kw_str text, enum kw_syntax syntax, struct kw_buf *value,
+const char *kw_value_unquote(struct kw_str text, enum kw_notation notation, struct kw_buf *value,
                              bool *quoted)
 {
     text = kw_text_trim(text);
@@ -89,7 +89,7 @@ const char *kw_value_unquote(struct kw_str text, enum kw_syntax syntax, struct k
         if (*quoted)
             return read_quoted(text, &all_quotes[i], value);
     }
-    return read_bare(text, syntax, value);
+    return read_bare(text, notation, value);
 }
 
 /* The NAME of a ${NAME} at the start of the text, or nothing. */

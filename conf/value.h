@@ -4,7 +4,7 @@
 #include "conf/options.h"
 
 /* Drops the comment and the quotes. Returns the reason for refusing the text, or NULL. */
-const char *kw_value_unquote(struct kw_str text, enum kw_syntax syntax, struct kw_buf *value,
+const char *kw_value_unquote(struct kw_str text, enum kw_notation notation, struct kw_buf *value,
                              bool *quoted);
 
 /* The first variable that was not set. */

@@ -84,7 +84,7 @@ struct kw_rule {
 struct kw_override {
     struct kw_str pattern;
     const char *option, *value; /* as text */
-    uint64_t expires;           /* Unix time in ms */
+    uint64_t expires;           /* in ms, by the monotonic clock */
     struct kw_rule change;      /* holds the new value, in these bytes: */
     size_t offset, size;
 };

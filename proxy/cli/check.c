@@ -23,7 +23,7 @@ static json_t *json_option(const struct kw_option *option, const void *owner)
     return value;
 }
 
-static json_t *json_section(json_t *object, enum kw_section section, const void *owner)
+static json_t *json_section(json_t *object, enum kw_heading section, const void *owner)
 {
     KW_EACH_OPTION(option)
     {
@@ -37,7 +37,7 @@ static json_t *json_section(json_t *object, enum kw_section section, const void 
 static json_t *json_rule(const struct kw_rule *rule)
 {
     return json_section(json_pack("{ss ss*}", "name", rule->name, "place", rule->place),
-                        KW_SECTION_RULE, rule);
+                        KW_UNDER_RULE, rule);
 }
 
 static void print_policy(const struct kw_cli *cli, const struct kw_config *config,
@@ -61,8 +61,8 @@ static void print_policy(const struct kw_cli *cli, const struct kw_config *confi
     for (uint32_t i = 1; i < policy->rule_count; i++)
         json_array_append_new(rules, json_rule(&policy->rules[i]));
     kw_cli_print_json(json_pack("{ss so so so so so}", "hash", kw_text_of(&text), "warnings", lines,
-                                "proxy", json_section(json_object(), KW_SECTION_PROXY, config),
-                                "backend", json_section(json_object(), KW_SECTION_BACKEND, config),
+                                "proxy", json_section(json_object(), KW_UNDER_PROXY, config),
+                                "backend", json_section(json_object(), KW_UNDER_BACKEND, config),
                                 "defaults", json_rule(policy->rules), "rules", rules));
 }
 

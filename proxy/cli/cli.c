@@ -12,6 +12,8 @@
 /* In the order of --help. Declare each in subcommand.h. */
 static const struct kw_subcommand *const subcommands[] = {
     &kw_check_subcommand,
+    &kw_reload_subcommand,
+    &kw_override_subcommand,
     &kw_drill_subcommand,
 };
 

@@ -60,7 +60,9 @@ static enum kw_exit add_proxy(struct kw_cli *cli, struct kw_str text)
 enum kw_exit kw_remotes_prepare(struct kw_cli *cli)
 {
     cli->proxies = kw_arena_alloc(&cli->arena, (cli->given.count + 1) * sizeof *cli->proxies);
-    enum kw_exit status = cli->proxies ? KW_EXIT_DONE : kw_cli_fail("out of memory");
+    if (!cli->proxies)
+        return kw_cli_fail("out of memory");
+    enum kw_exit status = KW_EXIT_DONE;
     for (size_t i = 0; !status && i < cli->given.count; i++) {
         if (!strcmp(cli->given.items[i].option, "proxy"))
             status = add_proxy(cli, kw_str_of(cli->given.items[i].value));

@@ -49,4 +49,7 @@ KW_MUST_CHECK bool kw_cli_number(const struct kw_cli *cli, const char *name,
 /* Says what is wrong and how the subcommand is used. Returns KW_EXIT_USAGE. */
 KW_PRINTF(2) enum kw_exit kw_cli_misuse(const struct kw_cli *cli, const char *format, ...);
 
-extern const struct kw_subcommand kw_check_subcommand, kw_drill_subcommand;
+extern const struct kw_subcommand kw_check_subcommand;
+extern const struct kw_subcommand kw_reload_subcommand;
+extern const struct kw_subcommand kw_override_subcommand;
+extern const struct kw_subcommand kw_drill_subcommand;

@@ -1,1 +1,1 @@
-proxy_sources += files('feature.c')
+proxy_sources += files('errand.c', 'feature.c', 'override.c', 'reload.c', 'report.c')
