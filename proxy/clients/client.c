@@ -14,6 +14,7 @@
 #include "proxy/session/own.h"
 #include "proxy/session/session.h"
 #include "proxy/session/transaction.h"
+#include "proxy/upstream/link_life.h"
 #include "proxy/upstream/order.h"
 #include "proxy/upstream/spares.h"
 
@@ -40,7 +41,6 @@ static void release(struct kw_task *task)
     kw_session_free(client);
     kw_lane_unref(client->lane);
     kw_buf_free(&client->in);
-    kw_buf_free(&client->out);
     free(client->hot);
     free(client);
 }
@@ -65,7 +65,10 @@ void kw_client_close(struct kw_client *client)
 static void wind_up(struct kw_client *client)
 {
     kw_transaction_abandon(client);
+    kw_buf_free(&client->out);
     kw_own_drop(client);
+    if (client->pauses_links)
+        kw_links_unpause(client);
     kw_order_replay(&client->order.replay);
     kw_task_cancel(&client->resume);
     client->write.run = release;
@@ -145,13 +148,15 @@ static void wind_down(struct kw_client *client)
 static bool should_read(const struct kw_client *client)
 {
     return !client->at_eof && (!client->stalled || kw_buf_len(&client->in) < READ_AHEAD ||
-                               client->socket->wants_write || client->pins.blocked);
+                               kw_client_is_congested(client) || client->pins.blocked);
 }
 
 void kw_client_settle(struct kw_client *client)
 {
     if (KW_UNLIKELY(client->closed))
         return;
+    if (KW_UNLIKELY(client->pauses_links) && !kw_client_is_congested(client))
+        kw_links_unpause(client);
     if (KW_UNLIKELY(client->own))
         kw_own_settle(client);
     if (KW_UNLIKELY(client->finishing || client->at_eof || client->worker->draining))

@@ -72,7 +72,8 @@ struct kw_client {
     bool discarding; /* the rest of a refused command is arriving */
     bool remote;     /* not on loopback or a unix socket */
     bool local_socket;
-    bool lingering; /* all is written, and its end of the connection has yet to close */
+    bool pauses_links; /* some link is not being read until it has read more itself */
+    bool lingering;    /* all is written, and its end of the connection has yet to close */
     const struct kw_command *last_command;
 
     /* One round is what gets dispatched before the client is next idle. */

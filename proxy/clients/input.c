@@ -15,6 +15,7 @@ enum {
     LEAST_WINDOW = 4,
     MOST_WINDOW = 2048,
     ROUND_REPLY_BYTES = 4 * 1024 * 1024,
+    GUEST_OUTPUT = 1024 * 1024,
     ROUND_BYTES = 1024 * 1024,
     JUDGED_FROM = 16 * 1024 /* a smaller command is judged once it is whole */
 };
@@ -40,7 +41,7 @@ static bool round_is_full(struct kw_client *client)
     if (!kw_client_idle(client))
         return !client->transaction;
     start_round(client);
-    return kw_buf_len(&client->out) >= KW_OUTPUT_PAUSE;
+    return kw_client_is_congested(client);
 }
 
 static inline bool may_dispatch(struct kw_client *client)
@@ -149,7 +150,7 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
     struct kw_worker *worker = client->worker;
     if (kw_client_idle(client))
         start_round(client);
-    client->stalled = kw_buf_len(&client->out) + client->held_bytes >= KW_OUTPUT_PAUSE;
+    client->stalled = kw_client_is_congested(client);
     while (input.len && !client->stalled) {
         struct kw_frame frame;
         enum kw_frame_status status;
@@ -198,6 +199,9 @@ static void work_off(struct kw_client *client, struct kw_str input)
         kw_client_close(client);
     else if (KW_UNLIKELY(rest.len > client->worker->config->proxy.client_input_limit))
         kw_client_over_limit(client, "client-input-limit");
+    else if (KW_UNLIKELY(client->standing != KW_LOGGED_IN &&
+                         kw_buf_len(&client->out) > GUEST_OUTPUT))
+        kw_client_over_limit(client, "the output limit for clients that have not logged in");
     kw_client_settle(client);
 }
 

@@ -5,9 +5,15 @@
 #include "proxy/clients/client.h"
 
 enum {
-    /* With this much unread, a client's commands wait. */
     KW_OUTPUT_PAUSE = 32 * 1024 * 1024
 };
+
+/* Whether it has left so much unread that its commands must wait. A client may write a whole
+ * pipeline before it reads, so the allowance grows with the input that would otherwise pile up. */
+static inline bool kw_client_is_congested(const struct kw_client *client)
+{
+    return kw_buf_len(&client->out) >= KW_OUTPUT_PAUSE + 4 * kw_buf_len(&client->in);
+}
 
 static inline bool kw_client_takes_direct(const struct kw_client *client,
                                           const struct kw_waiter *to)

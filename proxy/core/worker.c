@@ -9,6 +9,7 @@
 #include "proxy/upstream/link_life.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <openssl/ssl.h>
 #include <utlist.h>
 
@@ -49,6 +50,10 @@ static void on_tick(uv_timer_t *timer)
         kw_clients_tick(worker);
     if (sweep) {
         kw_lanes_sweep(worker, false);
+        kw_buf_clear(&worker->backend.noticed);
+        kw_buf_trim(&worker->backend.noticed, 0);
+        if (worker->control)
+            malloc_trim(0); /* or a burst's memory would stay with the process */
         if (worker->arguments.capacity > KEPT_ARGUMENTS)
             kw_arguments_free(&worker->arguments);
     }

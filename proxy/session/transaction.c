@@ -5,6 +5,7 @@
 #include "proxy/session/queue.h"
 #include "proxy/session/session.h"
 #include "proxy/session/watch.h"
+#include "proxy/upstream/link_life.h"
 
 #define DISCARD KW_STR("*1\r\n$7\r\nDISCARD\r\n")
 
@@ -142,6 +143,9 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
 {
     struct kw_transaction *transaction = KW_CONTAINER(waiter, struct kw_transaction, executed);
     struct kw_client *client = transaction->client;
+    struct kw_link *link = client->worker->backend.replying;
+    bool began = transaction->streamed ||
+                 (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend.clustered);
     if (transaction->parcel.node && kw_watch_has_moved(replies)) {
         confirm_locally(transaction);
         replies = kw_client_resp(client) == 3 ? KW_STR("_\r\n") : KW_STR("*-1\r\n");
@@ -150,9 +154,11 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
     }
     bool ended = !kw_reply_is_error(replies) || kw_reply_has_code(replies, "EXECABORT");
     if (transaction->streamed && !ended)
-        kw_client_lose(client); /* its link may still be in the transaction */
+        kw_client_lose(client);
     else if (transaction->streamed)
         client->pins.transacting = false;
+    if (began && !ended && link) /* it may still be in the transaction, as when EXEC is renamed */
+        kw_link_lose(link, NULL);
     if (ended)
         kw_watch_ended(client);
     else

@@ -15,6 +15,7 @@ enum {
     MOST_NODES = 16 * 1024,
     LOG_EVERY_MS = 5000,
     LOG_ONCE_MS = 1000,
+    RENEW_EVERY_TICKS = 10,
     GREET_EVERY_TICKS = 5
 };
 
@@ -162,6 +163,15 @@ void kw_backend_trouble(struct kw_worker *worker, struct kw_node *node, const ch
     try_next_seed(worker, node);
 }
 
+void kw_backend_demoted(struct kw_worker *worker, struct kw_node *node)
+{
+    struct in6_addr numeric;
+    const char *host = node->address.host;
+    worker->backend.renewing |= host && !worker->backend.clustered &&
+                                uv_inet_pton(AF_INET, host, &numeric) &&
+                                uv_inet_pton(AF_INET6, host, &numeric);
+}
+
 void kw_backend_reconfigure(struct kw_worker *worker)
 {
     const struct kw_url *url = &worker->config->backend.url;
@@ -207,6 +217,10 @@ void kw_backend_tick(struct kw_worker *worker)
     kw_links_tick(worker);
     kw_sentinels_tick(worker);
     kw_topology_tick(worker);
+    if (backend->renewing && worker->ticks % RENEW_EVERY_TICKS == 0) {
+        backend->renewing = false;
+        kw_links_renew(worker, backend->primary);
+    }
     bool unsure = !backend->greeted || (backend->primary->down && !backend->clustered);
     if (unsure && !backend->own_login->refused && worker->ticks % GREET_EVERY_TICKS == 0)
         greet(worker);

@@ -50,6 +50,7 @@ struct kw_backend {
     struct kw_leader *leaders;
     struct kw_backlog strays; /* exchanges of no client, waiting to be sent again */
     struct kw_task resend;
+    bool renewing;         /* the primary's links, at the next second */
     uint32_t retired;      /* links */
     struct kw_buf noticed; /* a command whose reply the stages are being told of */
 };
@@ -87,6 +88,10 @@ void kw_backend_set_primary(struct kw_worker *worker, struct kw_node *node);
 void kw_backend_greeted(struct kw_worker *worker, struct kw_login *login, struct kw_str hello);
 void kw_backend_trouble(struct kw_worker *worker, struct kw_node *node, const char *reason);
 void kw_backend_reached(struct kw_worker *worker, struct kw_node *node);
+
+/* Call on a READONLY error. Managed services fail over by pointing the name at another server, and
+ * leave the old one running as a replica. */
+void kw_backend_demoted(struct kw_worker *worker, struct kw_node *node);
 
 KW_MUST_CHECK int kw_backend_start(struct kw_worker *worker);
 void kw_backend_reconfigure(struct kw_worker *worker);

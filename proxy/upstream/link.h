@@ -74,6 +74,7 @@ struct kw_link {
     bool established;  /* Redis has accepted its login */
     bool soiled;       /* it holds state that its next user must not meet */
     bool half_closing; /* shut the sending side once all is written */
+    bool paused;       /* not being read: all that it awaits is for one congested client */
     bool patient;      /* it waits in a blocking command, so no timeout applies */
     bool deposed;      /* its node has stopped being a primary */
     uint64_t visited;  /* by a walk over all links */

@@ -53,6 +53,13 @@ static inline bool kw_link_is_stalled(const struct kw_link *link)
            !link->lane->login->own;
 }
 
+/* Leaves a congested client's replies with Redis, where that holds up no one else. */
+void kw_link_pause(struct kw_link *link);
+void kw_links_unpause(struct kw_client *client);
+
+/* Has new links opened to a node, so that its name is resolved again. */
+void kw_links_renew(struct kw_worker *worker, struct kw_node *node);
+
 /* Winds up the links to a node that is a primary no longer. */
 void kw_links_depose(struct kw_worker *worker, struct kw_node *node);
 

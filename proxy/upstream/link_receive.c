@@ -27,6 +27,8 @@ static void notice(struct kw_link *link, struct kw_client *client, size_t comman
     struct kw_buf *copy = &worker->backend.noticed; /* a stage may append to this very link */
     struct kw_framer framer = {0};
     struct kw_frame frame;
+    if (kw_reply_has_code(head, "READONLY"))
+        kw_backend_demoted(worker, link->node);
     kw_buf_clear(copy);
     if (command_size <= LONGEST_NOTICED_COMMAND)
         kw_buf_add(copy, (struct kw_str){kw_buf_str(&link->out).ptr, command_size});
@@ -201,6 +203,9 @@ void kw_link_read(struct kw_link *link)
                      link->in.failed ? "out of memory" : "it sent something that is no reply");
     else if (KW_UNLIKELY(link->use == KW_LINK_RETIRED) && !link->first)
         kw_spares_give(link);
+    else if (KW_UNLIKELY(link->first && link->first->client &&
+                         kw_client_is_congested(link->first->client)))
+        kw_link_pause(link);
     else
         kw_link_schedule(link);
 }
