@@ -31,13 +31,17 @@ enum kw_log_level {
     KW_LOG_WARNING,
     KW_LOG_ERROR
 };
+enum kw_log_format {
+    KW_LOG_TEXT,
+    KW_LOG_JSON
+};
 enum kw_backend_loss {
     KW_LOSS_CLOSE,
     KW_LOSS_ERROR
 };
 
 struct kw_proxy_config {
-    struct kw_addresses listen, tls_listen;
+    struct kw_addresses listen, tls_listen, metrics;
     unsigned threads; /* from 1 to 64 */
     bool observe;
     bool protected_mode;
@@ -46,6 +50,7 @@ struct kw_proxy_config {
     uint64_t shutdown_timeout;
     char *tls_cert, *tls_key, *tls_client_ca;
     enum kw_log_level log_level;
+    enum kw_log_format log_format;
     uint64_t hot_cache_size;
 };
 

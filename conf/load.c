@@ -69,17 +69,28 @@ static void check_pair(struct kw_loader *loader, enum kw_heading section, const 
                        "tls-cert and tls-key go together");
 }
 
-static const struct kw_address *nth_listener(const struct kw_proxy_config *proxy, size_t n)
-{
-    return n < proxy->listen.count ? &proxy->listen.items[n]
-                                   : &proxy->tls_listen.items[n - proxy->listen.count];
-}
-
 static bool same_listener(const struct kw_address *a, const struct kw_address *b)
 {
     if (a->path || b->path)
         return a->path && b->path && !strcmp(a->path, b->path);
     return a->port && a->port == b->port && !strcasecmp(a->host, b->host);
+}
+
+static void check_clashes(struct kw_loader *loader)
+{
+    struct kw_addresses seen = {0};
+    KW_EACH_OPTION(option)
+    {
+        const struct kw_addresses *list = (void *)((char *)loader->config + option->offset);
+        for (size_t i = 0; option->type == &kw_type_listeners && i < list->count; i++) {
+            for (size_t j = 0; j < seen.count; j++) {
+                if (same_listener(&list->items[i], &seen.items[j]))
+                    kw_loader_fail(loader, loader->set_at[option - kw_options],
+                                   "the same address is listened on twice");
+            }
+            KW_ARENA_PUSH(&loader->scratch, &seen, list->items[i]);
+        }
+    }
 }
 
 static void settle_listeners(struct kw_loader *loader)
@@ -89,19 +100,13 @@ static void settle_listeners(struct kw_loader *loader)
     struct kw_place secure = *place_of(loader, KW_UNDER_PROXY, "tls-listen");
     if (!plain.file && !proxy->tls_listen.count)
         set_fallback(loader, option_named(KW_UNDER_PROXY, "listen"));
-    size_t count = proxy->listen.count + proxy->tls_listen.count;
-    if (!count && !loader->mistakes && !kw_buf_len(&loader->config->warnings))
+    if (!proxy->listen.count && !proxy->tls_listen.count && !loader->mistakes && !loader->skipped)
         kw_loader_fail(loader, plain, "listen is off and there is no tls-listen");
-    for (size_t i = 0; i < count && !loader->config->arena.failed; i++) {
-        for (size_t j = 0; j < i; j++) {
-            if (same_listener(nth_listener(proxy, i), nth_listener(proxy, j)))
-                kw_loader_fail(loader, i < proxy->listen.count ? plain : secure,
-                               "the same address is listened on twice");
-        }
-    }
+    if (!loader->config->arena.failed)
+        check_clashes(loader);
     if (proxy->tls_listen.count && !proxy->tls_cert && !proxy->tls_key)
         kw_loader_fail(loader, secure, "tls-listen needs tls-cert and tls-key");
-    if (proxy->tls_client_ca && !proxy->tls_listen.count)
+    if (proxy->tls_client_ca && !proxy->tls_listen.count && !loader->skipped)
         kw_loader_warn(loader, *place_of(loader, KW_UNDER_PROXY, "tls-client-ca"),
                        "tls-client-ca does nothing without tls-listen");
     check_pair(loader, KW_UNDER_PROXY, proxy->tls_cert, proxy->tls_key);
@@ -112,7 +117,7 @@ static void settle_backend(struct kw_loader *loader)
     struct kw_backend_config *backend = &loader->config->backend;
     kw_url_set_login(&backend->url, backend->user, backend->password);
     check_pair(loader, KW_UNDER_BACKEND, backend->tls_cert, backend->tls_key);
-    if (!backend->url.tls && (backend->tls_ca || backend->tls_cert))
+    if (!backend->url.tls && !loader->skipped && (backend->tls_ca || backend->tls_cert))
         kw_loader_warn(loader,
                        *place_of(loader, KW_UNDER_BACKEND, backend->tls_ca ? "tls-ca" : "tls-cert"),
                        "Redis is reached without TLS, since url does not start with rediss");

@@ -29,6 +29,7 @@ struct kw_loader {
     bool reloading;
     struct kw_buf *problems;
     size_t mistakes;
+    bool skipped; /* a value was left out, for want of an environment variable */
     struct kw_rule defaults;
     struct kw_place set_at[KW_MOST_OPTIONS]; /* outside rules */
     struct {

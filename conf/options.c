@@ -28,6 +28,7 @@ enum {
 const struct kw_option kw_options[] = {
     {PROXY("listen", listen, listeners), "127.0.0.1:6380", 0, 0, RESTART},
     {PROXY("tls-listen", tls_listen, listeners), "off", 0, 0, RESTART},
+    {PROXY("metrics", metrics, listeners), "off", 0, 0, RESTART},
     {PROXY("threads", threads, threads), "auto", 1, 64, RESTART},
     {KW_UNDER_PROXY, "include", 0, &kw_type_include, NULL, 0, 0, 0},
     {PROXY("observe", observe, switch), "no", 0, 0, 0},
@@ -41,6 +42,7 @@ const struct kw_option kw_options[] = {
     {PROXY("tls-key", tls_key, path), NULL, 0, 0, 0},
     {PROXY("tls-client-ca", tls_client_ca, path), NULL, 0, 0, 0},
     {PROXY("log-level", log_level, log_level), "info", 0, 0, 0},
+    {PROXY("log-format", log_format, log_format), "text", 0, 0, 0},
     {PROXY("hot-cache-size", hot_cache_size, size), "64mb", 0, 0, 0},
 
     {BACKEND("url", url, url), "redis://127.0.0.1:6379", 0, 0, RESTART},

@@ -90,7 +90,9 @@ static bool expand(struct kw_loader *loader, struct kw_place place, const struct
                    unset.name.ptr, option->name);
     bool takes_any_text = option->type == &kw_type_patterns || option->type == &kw_type_names ||
                           option->type == &kw_type_path || option->type == &kw_type_secret;
-    return takes_any_text || !unset.beyond_login;
+    bool usable = takes_any_text || !unset.beyond_login;
+    loader->skipped |= !usable;
+    return usable;
 }
 
 void kw_loader_set(struct kw_loader *loader, struct kw_place place, const char *folder,

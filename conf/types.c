@@ -208,6 +208,7 @@ static bool print_word(const struct kw_option *option, const void *field, size_t
 const struct kw_type kw_type_switch = {
     .size = sizeof(bool), .parse = parse_switch, .print = print_switch};
 const struct kw_type kw_type_log_level = WORDS("debug", "info", "warning", "error");
+const struct kw_type kw_type_log_format = WORDS("text", "json");
 const struct kw_type kw_type_loss = WORDS("close", "error");
 const struct kw_type kw_type_hot_action = WORDS("auto", "report", "cache", "copies", "replicas");
 const struct kw_type kw_type_pace = WORDS("adaptive", "gentle");

@@ -39,6 +39,7 @@ static const struct kw_subcommand server = {
             {"config", "FILE", "The policy file, which the flags below override"},
             {"listen", "ADDR", "host:port or a socket's path; may repeat (127.0.0.1:6380)"},
             {"backend", "URL", "Redis, a Cluster node or Sentinels (redis://127.0.0.1:6379)"},
+            {"metrics", "ADDR", "Where to serve metrics and the status page over HTTP (off)"},
             {"threads", "N", "Worker threads (one for each core)"},
             {"observe", NULL, "Count and report only: refuse, fan out and split nothing"},
             {"version", NULL, "Print the version"},

@@ -117,6 +117,7 @@ static struct kw_source source_of_flags(struct kw_cli *cli)
     static const struct {
         const char *flag, *option, *value;
     } setters[] = {{"listen", "listen", NULL},
+                   {"metrics", "metrics", NULL},
                    {"backend", "url", NULL},
                    {"threads", "threads", NULL},
                    {"observe", "observe", "yes"}};
