@@ -30,6 +30,7 @@ struct kw_parked {
 /* What keeps a client's commands in order on their way to Redis. */
 struct kw_order {
     uint32_t in_flight;                 /* exchanges on links */
+    bool scripting;                     /* they are on the links for scripts */
     bool has_slots;                     /* one of them could be redirected */
     uint64_t epoch;                     /* the backend's, when they were sent */
     uint64_t stamp;                     /* of the latest */

@@ -201,7 +201,7 @@ static void ask(struct kw_topology *topology)
     topology->doubted = false;
     topology->asking = topology->link;
     if (topology->asking)
-        kw_link_send(topology->link, NULL, KW_STR("*2\r\n$7\r\nCLUSTER\r\n$5\r\nSLOTS\r\n"), 1,
+        kw_link_send(topology->link, NULL, KW_STR("*2\r\n$7\r\nclusteR\r\n$5\r\nSLOTS\r\n"), 1,
                      &topology->waiter);
     else
         release_waiting(topology);
@@ -265,7 +265,7 @@ static bool ping_doubted_primaries(struct kw_topology *topology)
         struct kw_lane *lane = kw_lane_for_chores(topology->borrowed);
         struct kw_link *link = lane ? kw_lane_link(lane, node) : NULL;
         if (link && !link->first)
-            kw_link_send(link, NULL, KW_STR("*1\r\n$4\r\nPING\r\n"), 1, &kw_ignore);
+            kw_link_send(link, NULL, KW_STR("*1\r\n$4\r\npinG\r\n"), 1, &kw_ignore);
         any = true;
     }
     return any;

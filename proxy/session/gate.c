@@ -62,13 +62,13 @@ static void ask(struct kw_gate *gate)
     KW_SCOPED_BUF(commands);
     bool hello = !login->password.ptr || kw_topology_is_wanted(worker);
     if (!login->password.ptr)
-        KW_WRITE_COMMAND(&commands, KW_STR("RESET"));
+        KW_WRITE_COMMAND(&commands, KW_STR("reseT"));
     else if (gate->current->bare)
         KW_WRITE_COMMAND(&commands, KW_STR("AUTH"), login->password);
     else
         KW_WRITE_COMMAND(&commands, KW_STR("AUTH"), login->user, login->password);
     if (hello)
-        KW_WRITE_COMMAND(&commands, KW_STR("HELLO"), KW_STR("2"));
+        KW_WRITE_COMMAND(&commands, KW_STR("hellO"), KW_STR("2"));
     if (gate->link && !commands.failed)
         kw_link_send(gate->link, NULL, kw_buf_str(&commands), 1 + hello, &gate->waiter);
     else

@@ -121,7 +121,7 @@ static struct kw_learned *look_up(struct kw_client *client, const struct kw_call
     if (entry ? !has_lapsed(entry) : !(entry = add_entry(client->worker, name)))
         return entry;
     KW_SCOPED_BUF(question);
-    KW_WRITE_COMMAND(&question, KW_STR("COMMAND"), KW_STR("INFO"), name);
+    KW_WRITE_COMMAND(&question, KW_STR("commanD"), KW_STR("INFO"), name);
     entry->asking = true;
     kw_route_as(question.failed ? NULL : kw_lane_for_chores(client->lane->login),
                 &(struct kw_parcel){kw_buf_str(&question), .slot = KW_NO_SLOT}, &entry->waiter);

@@ -24,11 +24,24 @@ static void forget(struct kw_client *client, struct kw_link *link)
     KW_METRIC(client->worker, dedicated_links)--;
 }
 
+/* The proxy's own commands name a hidden key, or are spelled with one capital, at the end. */
+static bool shows_own_command(struct kw_str line)
+{
+    struct kw_str rest = line;
+    kw_str_cut(&rest, '"');
+    struct kw_str name = kw_str_cut(&rest, '"');
+    size_t small = 0;
+    while (small < name.len && islower((unsigned char)name.ptr[small]))
+        small++;
+    return (small && small == name.len - 1 && isupper((unsigned char)name.ptr[small])) ||
+           kw_name_is_hidden(line);
+}
+
 static bool take_monitor_line(struct kw_client *client, struct kw_str frame)
 {
     if (!client->pins.monitoring || frame.ptr[0] != '+' || !isdigit((unsigned char)frame.ptr[1]))
         return false;
-    if (!kw_name_is_hidden(frame))
+    if (!shows_own_command(frame))
         kw_client_push(client, frame, false);
     return true;
 }
@@ -99,6 +112,8 @@ struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bo
         kw_link_own(link, &owner, client);
         DL_APPEND2(client->own, link, prev_peer, next_peer);
         KW_METRIC(client->worker, dedicated_links)++;
+        if (!client->lane->login->refused)
+            kw_spares_warm(client->lane);
     }
     return link;
 }

@@ -44,7 +44,8 @@ static void write_flags(struct kw_buf *out, const struct kw_client *client,
         kw_buf_add(out, KW_STR("N"));
 }
 
-static void write_line(struct kw_buf *out, const struct kw_client *client, struct kw_str model)
+static void write_line(struct kw_buf *out, const struct kw_client *client, bool calling,
+                       struct kw_str model)
 {
     struct kw_link_subscriptions totals = kw_pubsub_totals(client);
     int64_t now = (int64_t)kw_now_ms(client->worker);
@@ -69,7 +70,7 @@ static void write_line(struct kw_buf *out, const struct kw_client *client, struc
         {"ssub", totals.shards, NULL},
         {"multi", kw_transaction_length(client), NULL},
         {"watch", client->pins.watching, NULL},
-        {"qbuf", (int64_t)kw_buf_len(&client->in), NULL},
+        {"qbuf", (int64_t)(calling ? client->upcoming.len : kw_buf_len(&client->in)), NULL},
         {"omem", (int64_t)unsent, NULL},
         {"tot-mem", (int64_t)(sizeof *client + client->in.capacity + client->out.capacity), NULL},
         {"events", 0, client->socket && client->socket->wants_write ? "rw" : "r"},
@@ -109,7 +110,8 @@ static void finish(struct roster *roster, struct kw_str reply)
 static void list_client(struct roster *roster, const struct kw_client *client)
 {
     struct line line = {client->id, kw_buf_len(&roster->text), 0};
-    write_line(&roster->text, client, kw_buf_str(&roster->model));
+    write_line(&roster->text, client, client->id == roster->filter.caller,
+               kw_buf_str(&roster->model));
     line.len = kw_buf_len(&roster->text) - line.start;
     kw_buf_add(&roster->lines, (struct kw_str){(const char *)&line, sizeof line});
 }

@@ -124,7 +124,7 @@ static void pin_target(struct kw_tour *tour, struct kw_worker *worker)
         tracking->redis_id = target->own->redis_id;
     else if (!target->pins.redirect_target)
         kw_route_parcel(target,
-                        &(struct kw_parcel){KW_STR("*1\r\n$4\r\nPING\r\n"), 1, KW_NO_SLOT, NULL,
+                        &(struct kw_parcel){KW_STR("*1\r\n$4\r\npinG\r\n"), 1, KW_NO_SLOT, NULL,
                                             KW_PARCEL_OWN_LINK},
                         &kw_ignore);
     target->pins.redirect_target = true;

@@ -320,7 +320,8 @@ void kw_transaction_add(struct kw_client *client, const struct kw_call *call,
         kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
         return;
     }
-    transaction->parcel.flags |= parcel->flags & (KW_PARCEL_WRITES | KW_PARCEL_MANY_KEYS);
+    transaction->parcel.flags |=
+        parcel->flags & (KW_PARCEL_WRITES | KW_PARCEL_MANY_KEYS | KW_PARCEL_SCRIPT);
     transaction->isolated |= (parcel->flags & KW_PARCEL_OWN_LINK) != 0;
     if (parcel->slot >= 0)
         note_keys(transaction, call, parcel->slot);

@@ -1,5 +1,6 @@
 /* What a link says before any command: who it is, and its protocol and db. Commands wait for the
- * answer, since after a failed AUTH or SELECT they would run as someone else or somewhere else. */
+ * answer, since after a failed AUTH or SELECT they would run as someone else or somewhere else.
+ * A capital at the end of a name keeps the command out of clients' MONITOR output. */
 #include "protocol/write.h"
 #include "proxy/clients/client.h"
 #include "proxy/core/log.h"
@@ -15,14 +16,14 @@ void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from)
     struct kw_buf *out = &link->greeting;
     struct kw_str version = lane->resp == 3 ? KW_STR("3") : KW_STR("2");
     if (!from && login->password.ptr)
-        KW_WRITE_COMMAND(out, KW_STR("HELLO"), version, KW_STR("AUTH"), login->user,
+        KW_WRITE_COMMAND(out, KW_STR("hellO"), version, KW_STR("AUTH"), login->user,
                          login->password);
     else if (!from || from->resp != lane->resp)
-        KW_WRITE_COMMAND(out, KW_STR("HELLO"), version);
+        KW_WRITE_COMMAND(out, KW_STR("hellO"), version);
     link->greeting_replies += !from || from->resp != lane->resp;
     if (lane->db != (from ? from->db : 0)) {
         kw_write_array(out, 2);
-        kw_write_word(out, "SELECT");
+        kw_write_word(out, "selecT");
         kw_write_bulk_int(out, lane->db);
         link->greeting_replies++;
     }

@@ -108,7 +108,7 @@ void kw_lane_unref(struct kw_lane *lane)
 
 static bool make_room(struct kw_lane *lane)
 {
-    uint32_t count = lane->worker->backend.node_count;
+    uint32_t count = lane->worker->backend.node_count * 2;
     struct kw_link **links = reallocarray(lane->links, count, sizeof(struct kw_link *));
     if (!links)
         return false;
@@ -118,18 +118,26 @@ static bool make_room(struct kw_lane *lane)
     return true;
 }
 
-struct kw_link *kw_lane_link(struct kw_lane *lane, struct kw_node *node)
+struct kw_link *kw_lane_link_for(struct kw_lane *lane, struct kw_node *node, bool scripts)
 {
-    if (KW_UNLIKELY(node->index >= lane->link_count) && !make_room(lane))
+    uint32_t place = kw_lane_place(node, scripts);
+    if (KW_UNLIKELY(place >= lane->link_count) && !make_room(lane))
         return NULL;
-    struct kw_link *link = lane->links[node->index];
+    struct kw_link *link = lane->links[place];
     if (KW_LIKELY(link))
         return link;
     link =
         lane->login->refused ? kw_spares_take(lane, node) : kw_link_new(lane->worker, lane, node);
-    if (link)
+    if (link) {
         link->use = KW_LINK_SHARED;
-    return lane->links[node->index] = link;
+        link->for_scripts = scripts;
+    }
+    return lane->links[place] = link;
+}
+
+struct kw_link *kw_lane_link(struct kw_lane *lane, struct kw_node *node)
+{
+    return kw_lane_link_for(lane, node, false);
 }
 
 static bool is_busy(const struct kw_lane *lane)

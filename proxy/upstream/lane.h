@@ -23,7 +23,7 @@ struct kw_lane_key {
 };
 
 struct kw_lane {
-    struct kw_link **links; /* the shared link to each node, by its index; may hold NULL */
+    struct kw_link **links; /* the shared ones, two places for each node; may hold NULL */
     uint32_t link_count;
     struct kw_worker *worker;
     union {
@@ -63,5 +63,14 @@ void kw_lane_unref(struct kw_lane *lane);
 
 /* The lane's shared link to a node, opened if need be. NULL if that fails at once. */
 struct kw_link *kw_lane_link(struct kw_lane *lane, struct kw_node *node);
+
+/* The same, or the one for clients' scripts. Redis answers BUSY to whatever comes while a script
+ * runs too long, but nothing to what is behind it on its link. */
+struct kw_link *kw_lane_link_for(struct kw_lane *lane, struct kw_node *node, bool scripts);
+
+static inline uint32_t kw_lane_place(const struct kw_node *node, bool scripts)
+{
+    return node->index * 2 + scripts;
+}
 
 void kw_lanes_sweep(struct kw_worker *worker, bool all);

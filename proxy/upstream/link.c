@@ -107,8 +107,8 @@ void kw_link_relabel(struct kw_link *link, struct kw_lane *lane)
 void kw_link_disuse(struct kw_link *link)
 {
     struct kw_lane *lane = link->lane;
-    if (link->use == KW_LINK_SHARED && lane->links[link->node->index] == link)
-        lane->links[link->node->index] = NULL;
+    if (link->use == KW_LINK_SHARED)
+        lane->links[kw_lane_place(link->node, link->for_scripts)] = NULL;
     else if (link->use == KW_LINK_RETIRED)
         link->worker->backend.retired--;
     else if (link->use == KW_LINK_SPARE)

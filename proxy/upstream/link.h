@@ -49,6 +49,7 @@ struct kw_link {
     struct kw_node *node;
     enum kw_link_state state;
     enum kw_link_use use;
+    bool for_scripts;
 
     uint64_t batch;              /* names the unsent batch; unique on this worker */
     struct kw_tasks before_send; /* run once, just before that batch goes or is given up */

@@ -21,12 +21,15 @@ static bool is_guarded(const struct kw_order *order, int slot, uint32_t flags)
     return guards & slot_bit(slot);
 }
 
-static struct kw_link *shared_link(struct kw_client *client, struct kw_node *node)
+static struct kw_link *shared_link(struct kw_client *client, struct kw_node *node, uint32_t flags)
 {
-    struct kw_link *link = kw_lane_link(client->lane, node);
-    if (KW_UNLIKELY(link && kw_link_is_stalled(link)) && !client->order.in_flight) {
+    struct kw_order *order = &client->order;
+    if (!order->in_flight)
+        order->scripting = flags & KW_PARCEL_SCRIPT;
+    struct kw_link *link = kw_lane_link_for(client->lane, node, order->scripting);
+    if (KW_UNLIKELY(link && kw_link_is_stalled(link)) && !order->in_flight) {
         kw_link_retire(link);
-        link = kw_lane_link(client->lane, node);
+        link = kw_lane_link_for(client->lane, node, order->scripting);
     }
     return link;
 }
@@ -35,11 +38,13 @@ static bool must_wait(struct kw_client *client, const struct kw_node *node, int 
                       uint32_t flags)
 {
     const struct kw_order *order = &client->order;
+    bool changes_link =
+        flags & KW_PARCEL_OWN_LINK || (flags & KW_PARCEL_SCRIPT && !order->scripting);
     if (flags & KW_PARCEL_EVERY_SLOT && order->in_flight && order->has_slots)
         return true;
     return order->in_flight &&
            (order->epoch != client->worker->backend.epoch || is_guarded(order, slot, flags) ||
-            (flags & KW_PARCEL_OWN_LINK && !kw_own_link(client, node)));
+            (changes_link && !kw_own_link(client, node)));
 }
 
 static struct kw_link *link_for(struct kw_client *client, struct kw_node *node, uint32_t flags)
@@ -52,7 +57,7 @@ static struct kw_link *link_for(struct kw_client *client, struct kw_node *node, 
         if (!shares)
             return link;
     }
-    return shared_link(client, node);
+    return shared_link(client, node, flags);
 }
 
 struct kw_link *kw_order_link(struct kw_client *client, int slot, uint32_t flags)
@@ -257,8 +262,11 @@ static void move_elsewhere(struct kw_link *link, struct kw_exchange *exchange, c
     /* A run cannot wait in a backlog, and need not: it comes before all else of its client's. */
     struct kw_client *client = exchange->client;
     kw_exchange_land(exchange);
-    put(worker, client->lost ? NULL : kw_lane_link(link->lane, worker->backend.primary), exchange,
-        bytes);
+    put(worker,
+        client->lost
+            ? NULL
+            : kw_lane_link_for(link->lane, worker->backend.primary, client->order.scripting),
+        exchange, bytes);
 }
 
 void kw_order_rescue(struct kw_link *link)

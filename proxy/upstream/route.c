@@ -84,9 +84,9 @@ void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_
         kw_route_parcel(client, &parcel, kw_client_place(client, to));
 }
 
-static bool start_run(struct kw_client *client, struct kw_str command)
+static bool start_run(struct kw_client *client, struct kw_str command, bool script)
 {
-    struct kw_link *link = kw_order_link(client, KW_NO_SLOT, 0);
+    struct kw_link *link = kw_order_link(client, KW_NO_SLOT, script ? KW_PARCEL_SCRIPT : 0);
     struct kw_exchange *run =
         link ? kw_exchange_new(client->worker, client, NULL, command.len, 1) : NULL;
     if (KW_UNLIKELY(!run || !kw_buf_reserve(&link->out, command.len))) {
@@ -102,10 +102,11 @@ static bool start_run(struct kw_client *client, struct kw_str command)
 }
 
 /* The fast path: one more command in the run that the client has open on its link. */
-static inline bool extend_run(struct kw_client *client, struct kw_str command)
+static inline bool extend_run(struct kw_client *client, struct kw_str command, bool script)
 {
     struct kw_link *link = client->run_link;
-    if (!link || link->out.capacity - link->out.tail <= command.len)
+    if (!link || (script && !link->for_scripts) ||
+        link->out.capacity - link->out.tail <= command.len)
         return false;
     struct kw_exchange *run = link->last;
     memcpy(link->out.data + link->out.tail, command.ptr, command.len);
@@ -128,7 +129,8 @@ void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_wa
             kw_route_call(client, call, 0, to);
     } else if (KW_LIKELY(kw_client_takes_direct(client, to) &&
                          call->raw.len <= LARGEST_SHARED_PARCEL) &&
-               (extend_run(client, call->raw) || start_run(client, call->raw))) {
+               (extend_run(client, call->raw, flags & KW_SCRIPT) ||
+                start_run(client, call->raw, flags & KW_SCRIPT))) {
         if (flags & KW_WRITES)
             client->wrote |= kw_node_bit(backend->primary);
     } else {
