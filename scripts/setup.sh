@@ -23,6 +23,10 @@ build    libinih-dev             pkg-config inih
 build    libssl-dev              pkg-config openssl
 build    libxxhash-dev           pkg-config libxxhash
 build    libjansson-dev          pkg-config jansson
+build    libcurl4-openssl-dev    pkg-config libcurl
+build    libmicrohttpd-dev       pkg-config libmicrohttpd
+build    libsystemd-dev          pkg-config libsystemd
+build    libncurses-dev          pkg-config ncursesw
 build    uthash-dev              has_header uthash.h
 run      python3                 has_module ssl
 run      util-linux              command -v setpriv
@@ -30,6 +34,8 @@ run      redis-server            command -v redis-server
 run      redis-tools             command -v redis-benchmark
 test     libcmocka-dev           pkg-config cmocka
 test     libnss-wrapper          pkg-config nss_wrapper
+test     iproute2                command -v ip
+test     tmux                    command -v tmux
 test     openssl                 command -v openssl
 test     python3-pytest          has_module pytest
 test     python3-pytest-timeout  has_module pytest_timeout
@@ -47,6 +53,16 @@ clients  php-cli                 command -v php
 clients  php-redis               php --ri redis
 clients  python3-celery          has_module celery
 clients  ruby-sidekiq            command -v sidekiq
+ops      chromium                command -v chromium
+ops      chromium-driver         command -v chromedriver
+ops      python3-selenium        has_module selenium
+ops      prometheus              command -v promtool
+ops      prometheus-redis-exporter command -v prometheus-redis-exporter
+ops      dpkg-dev                command -v dpkg-buildpackage
+ops      man-db                  command -v man
+ops      systemd                 command -v systemd-analyze
+ops      git                     command -v git
+deb      dpkg-dev                command -v dpkg-buildpackage
 suite    tcl                     command -v tclsh
 suite    dpkg-dev                command -v dpkg-source
 bench    haproxy                 command -v haproxy

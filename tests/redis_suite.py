@@ -9,11 +9,12 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent / "integration"))
-from support import Keyweir, Redis  # noqa: E402
+from support import Keyweir, Redis, free_port  # noqa: E402
 from support.keyweir import ROOT  # noqa: E402
 
 UNITS = """type/string type/incr type/list type/set type/zset type/hash type/stream
@@ -42,7 +43,8 @@ def debian_suite():
 
 def run_tcl(suite, unit, port, timeout):
     command = ["tclsh", "tests/test_helper.tcl", "--host", "127.0.0.1", "--port", str(port),
-               "--single", f"unit/{unit}", "--durable", "--tags", DENIED_TAGS]
+               "--single", f"unit/{unit}", "--durable", "--tags", DENIED_TAGS,
+               "--baseport", str(free_port() + 32)]  # the helper listens 32 below it
     child = subprocess.Popen(command, cwd=suite, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
                              env={**os.environ, "TERM": "dumb"}, start_new_session=True)
     try:
@@ -69,17 +71,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("units", nargs="*", default=UNITS, metavar="UNIT")
     parser.add_argument("--suite", type=Path, help="a Redis source tree (default: Debian's)")
-    parser.add_argument("--timeout", type=int, default=60, help="seconds for one unit")
+    parser.add_argument("--timeout", type=int, default=300, help="seconds for one unit")
     parser.add_argument("--verbose", action="store_true", help="show why tests fail")
     options = parser.parse_args()
     options.suite = options.suite or debian_suite()
     total = lost = 0
-    for unit in options.units:
-        direct, proxied = (Counter(passing(options, unit, through)) for through in (False, True))
-        for name in (direct - proxied).elements():
-            print(f"{unit}: {name}", flush=True)
-        total += direct.total()
-        lost += (direct - proxied).total()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = {unit: [pool.submit(passing, options, unit, proxied) for proxied in (False, True)]
+                for unit in options.units}
+        for unit, both in runs.items():
+            direct, proxied = (Counter(run.result()) for run in both)
+            for name in (direct - proxied).elements():
+                print(f"{unit}: {name}", flush=True)
+            total += direct.total()
+            lost += (direct - proxied).total()
     print(f"{total - lost} of the {total} tests that pass directly pass through keyweir")
     sys.exit(total == 0 or total - lost < GOAL * total)
 

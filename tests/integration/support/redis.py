@@ -45,8 +45,8 @@ class Redis(Server):
         self.wait_for(self.accepts, "listening")
 
     def call(self, *command: Argument) -> Any:
-        """Runs a command on a direct connection that stays open."""
-        if not self._admin:
+        """Runs a command on a direct connection that is kept until the server closes it."""
+        if not self._admin or not self._admin.is_silent(0):
             self._admin = self.client()
             if self.password:
                 self._admin.call("AUTH", self.password)

@@ -41,15 +41,13 @@ class Client:
     A read raises EOFError when the peer has closed, and TimeoutError after `timeout` seconds.
     """
 
-    def __init__(self, address: Address, tls: ssl.SSLContext | None = None, timeout: float = 30,
-                 source: str | None = None):
+    def __init__(self, address: Address, tls: ssl.SSLContext | None = None, timeout: float = 30):
         if isinstance(address, str):
             self.socket = socket.socket(socket.AF_UNIX)
             self.socket.settimeout(timeout)
             self.socket.connect(address)
         else:
-            self.socket = socket.create_connection(address, timeout,
-                                                   (source, 0) if source else None)
+            self.socket = socket.create_connection(address, timeout)
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
@@ -125,7 +123,9 @@ class Client:
     def is_silent(self, seconds: float = 0.1) -> bool:
         """Whether neither data nor a close arrives for that long."""
         unread = len(self._buffer) > self._position
-        return not unread and not select.select([self.socket], [], [], seconds)[0]
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return not unread and not poll.poll(seconds * 1000)
 
     def _fill(self) -> None:
         try:
