@@ -169,7 +169,9 @@ static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
         else if (option->section == KW_UNDER_RULE)
             kw_option_copy(option, &written->rule, &loader->defaults);
     }
-    if (!selects && !loader->mistakes)
+    if (written->rule.buckets == KW_BUCKETS_AUTO && written->rule.max_elements.mode == KW_LIMIT_OFF)
+        kw_loader_warn(loader, written->place, "auto buckets split at max-elements, which is off");
+    if (!selects && !loader->mistakes && !loader->skipped)
         kw_loader_fail(loader, written->place, "rule %s selects no keys: give it match, db or user",
                        written->rule.name);
 }

@@ -22,7 +22,7 @@ enum kw_notation {
     KW_WRITTEN_AS_NUMBER, /* anywhere */
     KW_WRITTEN_AS_NAME,   /* after a space, but "a #b" is refused as ambiguous */
     KW_WRITTEN_AS_PROSE,  /* after a space, but "a #b" is all text */
-    KW_WRITTEN_AS_SECRET, /* after a space, but "a #b" and "a ;b" are refused; never shown */
+    KW_WRITTEN_AS_SECRET, /* after a space, but "a #b" and "a ;b" are refused */
 };
 
 struct kw_option;

@@ -261,25 +261,34 @@ static const struct kw_option *find_option(const struct file *file, struct kw_pl
     return option;
 }
 
-static void warn_of_doubts(const struct file *file, struct kw_place place,
-                           const struct kw_option *option, const char *bare)
+static bool is_all_printable(struct kw_str text)
 {
-    if ((option->flags & KW_OPTION_SELECTS) && option->type != &kw_type_dbs &&
-        strpbrk(bare, " \t,"))
+    for (size_t len = 0; text.len; text = kw_str_skip(text, len)) {
+        len = text.ptr[0] == '\t' ? 1 : kw_text_printable(text);
+        if (!len)
+            return false;
+    }
+    return true;
+}
+
+static void warn_of_doubts(const struct file *file, struct kw_place place,
+                           const struct kw_option *option, struct kw_str line, const char *value,
+                           bool quoted)
+{
+    bool is_name = option->type == &kw_type_patterns || option->type == &kw_type_names;
+    if (is_name && !quoted && strpbrk(value, " \t,"))
         kw_loader_warn(file->loader, place,
                        "this is read as one %s; give each a line of its own, or quote it",
                        option->name);
-    for (struct kw_str rest = kw_str_of(bare); rest.len;) {
-        size_t len = rest.ptr[0] == '\t' ? 1 : kw_text_printable(rest);
-        if (!len) {
-            kw_loader_warn(file->loader, place,
-                           "%s has bytes that are invisible or not UTF-8; they are taken as they "
-                           "are, so save the file as UTF-8 if it is meant as text",
-                           option->name);
-            return;
-        }
-        rest = kw_str_skip(rest, len);
-    }
+    /* Bytes that only the value has came from escapes, and those only the line has, from a comment.
+     */
+    bool is_exact = option->type->notation == KW_WRITTEN_AS_NAME ||
+                    option->type->notation == KW_WRITTEN_AS_SECRET;
+    if (is_exact && !is_all_printable(line) && !is_all_printable(kw_str_of(value)))
+        kw_loader_warn(file->loader, place,
+                       "%s has bytes that are invisible or not UTF-8; they are taken as they "
+                       "are, so save the file as UTF-8 if it is meant as text",
+                       option->name);
 }
 
 static void *owner_of(const struct file *file, const struct kw_option *option)
@@ -330,8 +339,7 @@ static void on_option(void *context, unsigned line, struct kw_str name, struct k
         kw_loader_fail(file->loader, place, "invalid %s: %s", option->name, problem);
         return;
     }
-    if (!quoted)
-        warn_of_doubts(file, place, option, kw_text_of(&value));
+    warn_of_doubts(file, place, option, text, kw_text_of(&value), quoted);
     set_option(file, place, option, kw_buf_str(&value));
 }
 

@@ -258,7 +258,7 @@ const struct kw_type kw_type_name = TEXT(char *, NAME, parse_string, print_strin
 const struct kw_type kw_type_prose = TEXT(char *, PROSE, parse_string, print_string, false);
 const struct kw_type kw_type_secret = TEXT(char *, SECRET, parse_string, print_string, false);
 const struct kw_type kw_type_path = TEXT(char *, NAME, parse_path, print_string, false);
-const struct kw_type kw_type_url = TEXT(struct kw_url, SECRET, parse_url, print_url, false);
+const struct kw_type kw_type_url = TEXT(struct kw_url, NAME, parse_url, print_url, false);
 
 /* Lists */
 

@@ -33,6 +33,15 @@ static inline bool token_takes(struct kw_str pattern, size_t *at, char byte)
     return token == '?' || token == byte;
 }
 
+/* The first place, from `from` on, where a token that starts with this byte could match. */
+static inline size_t next_chance(char token, struct kw_str text, size_t from)
+{
+    if (token == '?' || token == '[' || token == '\\')
+        return from;
+    const char *found = memchr(text.ptr + from, token, text.len - from);
+    return found ? (size_t)(found - text.ptr) : text.len;
+}
+
 /* Only the latest star ever needs to take more text: whatever an earlier one could take, it can. */
 bool kw_glob_match(struct kw_str pattern, struct kw_str text)
 {
@@ -51,7 +60,7 @@ bool kw_glob_match(struct kw_str pattern, struct kw_str text)
             i++;
         } else if (after_star) {
             at = after_star;
-            i = ++star_end;
+            i = star_end = next_chance(pattern.ptr[at], text, star_end + 1);
         } else {
             return false;
         }

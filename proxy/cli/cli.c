@@ -109,11 +109,26 @@ static enum kw_exit run(struct kw_cli *cli)
     return status ? status : subcommand->run(cli);
 }
 
+/* Takes the subcommand's name out of the arguments. Flags may come before it. */
+static const struct kw_subcommand *take_subcommand(int *argc, char **argv)
+{
+    for (int i = 1; i < *argc; i++) {
+        const char *before = i > 1 ? argv[i - 1] : "";
+        bool is_value = before[0] == '-' && !strchr(before, '=') && strcmp(before, "--json") != 0;
+        if (is_value || argv[i][0] == '-')
+            continue;
+        const struct kw_subcommand *subcommand = find_subcommand(argv[i]);
+        if (subcommand != &server)
+            memmove(&argv[i], &argv[i + 1], (size_t)((*argc)-- - i) * sizeof *argv);
+        return subcommand;
+    }
+    return &server;
+}
+
 int kw_cli_main(int argc, char **argv)
 {
-    struct kw_cli cli = {.subcommand = find_subcommand(argc > 1 ? argv[1] : "")};
-    int skipped = cli.subcommand != &server;
-    enum kw_exit status = kw_cli_parse(&cli, argc - skipped, argv + skipped);
+    struct kw_cli cli = {.subcommand = take_subcommand(&argc, argv)};
+    enum kw_exit status = kw_cli_parse(&cli, argc, argv);
     if (!status)
         status = run(&cli);
     kw_cli_end_progress();

@@ -189,9 +189,11 @@ static bool exchange(struct kw_remote *remote, void **reply)
         char bytes[READ_SIZE];
         if (*reply)
             return true;
-        if (!BIO_read_ex(remote->stream, bytes, sizeof bytes, &count))
+        errno = 0;
+        if (BIO_read_ex(remote->stream, bytes, sizeof bytes, &count))
+            redisReaderFeed(remote->context->reader, bytes, count);
+        else if (errno != EINTR) /* as after Ctrl-Z and fg */
             return give_up(remote, "no reply", NULL);
-        redisReaderFeed(remote->context->reader, bytes, count);
     }
     return give_up(remote, "this is not a Redis port", remote->context->reader->errstr);
 }

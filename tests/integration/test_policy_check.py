@@ -45,6 +45,12 @@ def test_a_file_from_windows_loads_alike(check, encoding):
     assert check(POLICY.replace("\n", "\r\n"), encoding=encoding).stdout == check(POLICY).stdout
 
 
+@pytest.mark.parametrize("pattern", ["café:*", '"café:*"'])
+def test_a_pattern_in_another_encoding_gets_a_warning(check, pattern):
+    done = check(f"[rule a]\nmatch = {pattern}\nowner = x ; é\n", encoding="latin-1")
+    assert re.fullmatch("warning: .*policy.ini:2: match has bytes .* not UTF-8.*\n", done.stderr)
+
+
 def test_every_mistake_is_listed(check):
     done = check("[defaults]\nmax-valeu = 1kb\nrate = fast\n")
     assert (done.returncode, done.stdout) == (1, "")

@@ -247,4 +247,4 @@ def test_subcommands_use_tls_and_certificates_are_renewed(new_proxy, authority, 
 
 def test_subcommands_use_a_unix_socket(new_proxy):
     proxy = new_proxy(args=["--listen", "k.sock"])
-    assert run_cli("reload", "--proxy", f"unix://{proxy.folder}/k.sock").returncode == 0
+    assert run_cli("--proxy", f"unix://{proxy.folder}/k.sock", "reload").returncode == 0
