@@ -1,6 +1,6 @@
 #include "conf/config.h"
 
-#include "conf/options.h"
+#include "conf/types.h"
 
 #include <stdlib.h>
 
@@ -39,12 +39,6 @@ static void copy_overrides(struct kw_config *config, const struct kw_override *o
     config->draft.override_count = count;
 }
 
-static bool needs_restart(const struct kw_option *option, const struct kw_config *loaded,
-                          const struct kw_config *started)
-{
-    return (option->flags & KW_OPTION_RESTART) && !kw_option_same(option, loaded, started);
-}
-
 struct kw_config *kw_config_derive(struct kw_config *loaded, struct kw_config *started,
                                    const struct kw_override *overrides, uint32_t count)
 {
@@ -57,10 +51,11 @@ struct kw_config *kw_config_derive(struct kw_config *loaded, struct kw_config *s
                                  .references = 1,
                                  .draft = loaded->draft,
                                  .lenders = {kw_config_ref(loaded), kw_config_ref(started)}};
-    /* So a URL takes a new login only while it names the same server. */
+    /* A URL takes a new login only while it names the same server. */
     KW_EACH_OPTION(option)
     {
-        if (needs_restart(option, loaded, started))
+        bool same_server = option->type == &kw_type_url && kw_option_same(option, loaded, started);
+        if ((option->flags & KW_OPTION_RESTART) && !same_server)
             kw_option_copy(option, config, started);
     }
     copy_overrides(config, overrides, count);
@@ -77,7 +72,7 @@ void kw_config_name_restarts(const struct kw_config *loaded, const struct kw_con
     const char *separator = "";
     KW_EACH_OPTION(option)
     {
-        if (needs_restart(option, loaded, started)) {
+        if ((option->flags & KW_OPTION_RESTART) && !kw_option_same(option, loaded, started)) {
             kw_buf_printf(names, "%s%s", separator, option->name);
             separator = ",";
         }

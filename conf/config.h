@@ -42,7 +42,8 @@ enum kw_backend_loss {
 
 struct kw_proxy_config {
     struct kw_addresses listen, tls_listen, metrics;
-    unsigned threads; /* from 1 to 64 */
+    unsigned threads;  /* from 1 to 64 */
+    bool threads_auto; /* one for each core, as opposed to a number that was given */
     bool observe;
     bool protected_mode;
     uint64_t max_clients;

@@ -40,7 +40,6 @@ static void set_fallbacks(struct kw_loader *loader)
             set_fallback(loader, option);
     }
     loader->defaults.name = "defaults";
-    loader->defaults.max_value.written = loader->defaults.max_item.written = false;
 }
 
 static void apply_flags(struct kw_loader *loader)

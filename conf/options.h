@@ -32,6 +32,7 @@ struct kw_parse {
     struct kw_arena *arena;
     const char *folder; /* of the file: empty, or ending in a slash */
     struct kw_buf *why; /* takes the reason for a refusal */
+    bool built_in;      /* the value is the table's default */
 };
 
 struct kw_type {

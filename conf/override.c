@@ -23,7 +23,7 @@ bool kw_override_parse(struct kw_arena *arena, struct kw_str text, struct kw_ove
     }
     *override = (struct kw_override){
         .option = option->name, .offset = option->offset, .size = option->type->size};
-    if (!kw_option_set(&(struct kw_parse){option, arena, "", why}, kw_text_trim(value),
+    if (!kw_option_set(&(struct kw_parse){option, arena, "", why, false}, kw_text_trim(value),
                        &override->change))
         return false;
     KW_SCOPED_BUF(printed);

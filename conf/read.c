@@ -100,7 +100,8 @@ void kw_loader_set(struct kw_loader *loader, struct kw_place place, const char *
 {
     KW_SCOPED_BUF(value);
     KW_SCOPED_BUF(why);
-    struct kw_parse parse = {option, &loader->config->arena, folder, &why};
+    struct kw_parse parse = {option, &loader->config->arena, folder, &why,
+                             text.ptr == option->fallback};
     if (expand(loader, place, option, text, &value) &&
         !kw_option_set(&parse, kw_buf_str(&value), owner))
         kw_loader_fail(loader, place, "%s", kw_text_of(&why));

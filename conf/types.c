@@ -92,7 +92,16 @@ static bool parse_or_auto(const struct kw_parse *parse, struct kw_str text, uint
 static bool parse_threads(const struct kw_parse *parse, struct kw_str text, void *field)
 {
     uint64_t cores = uv_available_parallelism();
+    KW_CONTAINER(field, struct kw_proxy_config, threads)->threads_auto = kw_str_is(text, "auto");
     return parse_or_auto(parse, text, field, (uint32_t)KW_MIN(cores, parse->option->most));
+}
+
+static bool print_threads(const struct kw_option *option, const void *field, size_t item,
+                          struct kw_buf *out)
+{
+    return KW_CONTAINER(field, const struct kw_proxy_config, threads)->threads_auto
+               ? print_text(out, item, "auto")
+               : print_small(option, field, item, out);
 }
 
 static bool parse_buckets(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -119,7 +128,7 @@ static bool print_share(const struct kw_option *option, const void *field, size_
 static bool parse_limit(const struct kw_parse *parse, struct kw_str text, void *field)
 {
     struct kw_limit *limit = field;
-    *limit = (struct kw_limit){.mode = KW_LIMIT_ENFORCE, .written = true};
+    *limit = (struct kw_limit){.mode = KW_LIMIT_ENFORCE, .written = !parse->built_in};
     if (kw_text_take_suffix(&text, "observe"))
         limit->mode = KW_LIMIT_OBSERVE;
     else
@@ -144,12 +153,17 @@ static bool print_limit(const struct kw_option *option, const void *field, size_
         .size = sizeof(ctype), .parse = (parser), .print = (printer), .measure = &(unit) \
     }
 
+/* The option `threads` spans two neighbouring fields. */
+typedef char threads_and_auto[offsetof(struct kw_proxy_config, threads_auto) + sizeof(bool) -
+                              offsetof(struct kw_proxy_config, threads)];
+
 const struct kw_type kw_type_size = NUMERIC(uint64_t, parse_number, print_number, kw_sizes);
 const struct kw_type kw_type_count = NUMERIC(uint64_t, parse_number, print_number, kw_counts);
 const struct kw_type kw_type_duration = NUMERIC(uint64_t, parse_number, print_number, kw_durations);
 const struct kw_type kw_type_rate = NUMERIC(uint64_t, parse_number, print_number, kw_rates);
 const struct kw_type kw_type_small_count = NUMERIC(uint32_t, parse_small, print_small, kw_counts);
-const struct kw_type kw_type_threads = NUMERIC(uint32_t, parse_threads, print_small, kw_counts);
+const struct kw_type kw_type_threads =
+    NUMERIC(threads_and_auto, parse_threads, print_threads, kw_counts);
 const struct kw_type kw_type_buckets = NUMERIC(uint32_t, parse_buckets, print_small, kw_counts);
 const struct kw_type kw_type_share = NUMERIC(double, parse_share, print_share, kw_percentages);
 const struct kw_type kw_type_size_limit =

@@ -210,7 +210,7 @@ static void restart_options_keep_their_running_values(KW_UNUSED void **state)
     KW_SCOPED_BUF(out);
     struct kw_config *started = kw_config_parse("[proxy]\nlisten = 1\nthreads = 1", &out);
     struct kw_config *loaded =
-        kw_config_parse("[proxy]\nlisten = 2\nthreads = 3\nmax-clients = 9", &out);
+        kw_config_parse("[proxy]\nlisten = 2\nthreads = auto\nmax-clients = 9", &out);
     kw_config_name_restarts(loaded, started, &out);
     assert_string_equal(kw_text_of(&out), "listen,threads");
     struct kw_config *config = kw_config_derive(loaded, started, NULL, 0);
@@ -218,6 +218,7 @@ static void restart_options_keep_their_running_values(KW_UNUSED void **state)
     kw_config_unref(loaded);
     assert_int_equal(config->proxy.listen.items[0].port, 1);
     assert_int_equal(config->proxy.threads, 1);
+    assert_false(config->proxy.threads_auto);
     assert_int_equal(config->proxy.max_clients, 9);
     kw_config_unref(config);
 }

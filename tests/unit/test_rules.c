@@ -156,6 +156,7 @@ static void only_strings_are_refused_by_default(KW_UNUSED void **state)
     assert_limit(rule->max_item, 10240, KW_LIMIT_OBSERVE);
     assert_limit(rule->max_elements, 5000, KW_LIMIT_OBSERVE);
     assert_limit(rule->rate, KW_UNLIMITED, KW_LIMIT_OFF);
+    assert_false(rule->max_elements.written || rule->max_message.written);
     assert_false(config->policy->summary.enforces_collection_limit);
     kw_config_unref(config);
 }
@@ -180,6 +181,7 @@ static void observing_changes_nothing_for_clients(KW_UNUSED void **state)
     struct kw_config *config = parse("[defaults]\nmode = observe\nrate = 9/s\nbuckets = 4\n"
                                      "[rule a]\nmatch = a\nmode = enforce\n");
     assert_limit(rule_of(config, "b")->rate, 9, KW_LIMIT_OBSERVE);
+    assert_true(rule_of(config, "b")->rate.written);
     assert_int_equal(rule_of(config, "b")->buckets, KW_BUCKETS_OFF);
     assert_int_equal(rule_of(config, "b")->hot_action, KW_HOT_REPORT);
     assert_limit(rule_of(config, "a")->rate, 9, KW_LIMIT_ENFORCE);
