@@ -16,6 +16,7 @@
 
 enum {
     BACKLOG = 65535, /* the kernel lowers it to somaxconn */
+    FEW_CLIENTS = 8,
     ACCEPTS_A_TURN = 64
 };
 
@@ -67,9 +68,12 @@ static void deal_out(struct listener *listener, int fd)
         refuse(listener, fd);
         return;
     }
-    atomic_fetch_add(&server->client_count, 1);
+    uint64_t earlier = atomic_fetch_add(&server->client_count, 1);
     *arrival = (struct arrival){{.deliver = arrive}, fd, listener->tls};
-    struct kw_worker *worker = server->workers[listener->all->turn++ % server->threads];
+    /* A few clients batch better together, and keep their order across connections. */
+    bool few = here->config->proxy.threads_auto && earlier < FEW_CLIENTS;
+    struct kw_worker *worker =
+        few ? here : server->workers[++listener->all->turn % server->threads];
     if (worker == here)
         arrive(&arrival->message, here);
     else
