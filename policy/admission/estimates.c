@@ -330,6 +330,16 @@ enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_bi
     return KW_ROOM_WAIT;
 }
 
+bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_bid *bid,
+                        const struct kw_mark *mark)
+{
+    LOCK(estimate->shard);
+    bool holds = estimate->growths == mark->growths && epoch_of(estimate) == mark->epoch &&
+                 within(mark->time_ms, bid->now_ms, KW_ESTIMATE_READ_LEASE_MS) &&
+                 !is_anothers_turn(estimate, bid);
+    return holds && reserve(estimate, bid, false) == KW_ROOM_RESERVED;
+}
+
 void kw_estimate_settle(struct kw_estimate *estimate, struct kw_size reserved, struct kw_size used)
 {
     LOCK(estimate->shard);

@@ -95,5 +95,9 @@ struct kw_finding {
 enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_bid *bid,
                                 const struct kw_finding *finding);
 
+/* Reserves for an update in place that an earlier probe confirmed, if that still holds. */
+bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_bid *bid,
+                        const struct kw_mark *mark);
+
 /* Ends a reservation, of which the write used at most `used`. */
 void kw_estimate_settle(struct kw_estimate *estimate, struct kw_size reserved, struct kw_size used);

@@ -269,6 +269,25 @@ void kw_forecast_apply(struct kw_forecast *forecast, struct kw_str key, const st
         apply_overwrite(forecast, key, call);
 }
 
+bool kw_call_names_more_than(const struct kw_call *call, uint64_t count)
+{
+    struct names names = names_of(call);
+    struct kw_forecast seen = {0};
+    uint64_t different = 0;
+    for (uint32_t i = 0; names.count > count && i < names.count && different <= count; i++)
+        different += !set_present(&seen, call->argv[names.first + i * names.step], false, true);
+    forget_names(&seen);
+    return different > count;
+}
+
+bool kw_call_only_updates(const struct kw_call *call, struct kw_str *answers)
+{
+    bool all = true;
+    for (uint32_t left = names_of(call).count; left; left--)
+        all &= take_answer(answers) != 0;
+    return all;
+}
+
 void kw_forecast_free(struct kw_forecast *forecast)
 {
     forget_names(forecast);

@@ -22,5 +22,11 @@ uint32_t kw_forecast_ask(enum kw_key_type type, struct kw_str key, const struct 
 void kw_forecast_apply(struct kw_forecast *forecast, struct kw_str key, const struct kw_call *call,
                        struct kw_str *answers);
 
+/* Whether the call adds or updates more than `count` different names. */
+bool kw_call_names_more_than(const struct kw_call *call, uint64_t count);
+
+/* Takes the answers to the call's questions, and says whether all of its names exist. */
+bool kw_call_only_updates(const struct kw_call *call, struct kw_str *answers);
+
 /* Leaves it zeroed. */
 void kw_forecast_free(struct kw_forecast *forecast);

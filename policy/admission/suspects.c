@@ -1,7 +1,8 @@
 #include "policy/admission/suspects.h"
 
 enum {
-    MOST_WEIGHT = 1024
+    MOST_WEIGHT = 1024,
+    BUSY = 256, /* elements added, after which a key that was there before is worth one look */
 };
 
 static uint32_t add_capped(uint32_t total, uint64_t more)
@@ -35,7 +36,11 @@ enum kw_suspicion kw_suspects_write(struct kw_suspects *suspects, uint64_t id,
     suspects->random = suspects->random * 1664525 + 1013904223;
     if (suspects->random < UINT32_MAX / KW_SUSPECT_SAMPLE)
         return KW_SUSPICION_SAMPLE;
-    return key->measured ? KW_SUSPICION_NONE : KW_SUSPICION_NEW;
+    if (key->measured)
+        return KW_SUSPICION_NONE;
+    if (key->added >= BUSY && key->added - growth.length < BUSY)
+        return KW_SUSPICION_SAMPLE;
+    return key->writes & (key->writes - 1) ? KW_SUSPICION_NONE : KW_SUSPICION_NEW;
 }
 
 /* The elements that a key holds past its limits. */

@@ -29,7 +29,7 @@ struct kw_suspects {
 
 enum kw_suspicion {
     KW_SUSPICION_NONE,
-    KW_SUSPICION_NEW, /* nothing is known of the key */
+    KW_SUSPICION_NEW, /* nothing is known of the key; said at its write number 1, 2, 4... */
     KW_SUSPICION_SAMPLE,
     KW_SUSPICION_STRONG /* it has grown by much of a limit, or may be past one */
 };

@@ -103,6 +103,12 @@ static void learn_length(struct aftermath *aftermath, struct kw_str reply)
     saw_length(aftermath, integer_in(reply));
 }
 
+struct kw_waiter *kw_aftermath_of_length(struct kw_client *client, const struct kw_call *call,
+                                         struct kw_waiter *to)
+{
+    return await(client, call, kw_call_keys(call), to, learn_length);
+}
+
 static void learn_appended(struct aftermath *aftermath, struct kw_str reply)
 {
     struct kw_breach breach = {0};
@@ -199,7 +205,7 @@ struct kw_waiter *kw_aftermath_of_read(struct kw_client *client, const struct kw
 {
     const struct kw_command *command = call->command;
     if (command == kw_length_command(command->type))
-        return await(client, call, kw_call_keys(call), to, learn_length);
+        return kw_aftermath_of_length(client, call, to);
     uint32_t key_at;
     const struct kw_rule *rule = command->returns ? kw_read_rule(client, call, &key_at) : NULL;
     if (!rule)

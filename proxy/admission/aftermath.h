@@ -7,6 +7,8 @@
 /* Each returns `to`, or a waiter that looks at the reply and then answers it. */
 struct kw_waiter *kw_aftermath_of_write(struct kw_client *client, const struct kw_call *call,
                                         struct kw_waiter *to);
+struct kw_waiter *kw_aftermath_of_length(struct kw_client *client, const struct kw_call *call,
+                                         struct kw_waiter *to);
 struct kw_waiter *kw_aftermath_of_read(struct kw_client *client, const struct kw_call *call,
                                        struct kw_waiter *to);
 

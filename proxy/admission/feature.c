@@ -40,6 +40,8 @@ static unsigned concerns_of(const struct kw_command *command, const struct kw_po
         return KW_CONCERN_RUN;
     if (!kw_command_may_enlarge(command))
         return 0;
+    if (kw_command_grows(command) && !summary->has_max_read)
+        return KW_CONCERN_SAMPLES;
     return is_string ? KW_CONCERN_ESTIMATES : KW_CONCERN_RUN;
 }
 
@@ -80,6 +82,7 @@ static int start(struct kw_worker *worker)
 
 static void tick(struct kw_worker *worker)
 {
+    worker->admission->replies_read = 0;
     if (worker->ticks % TICKS_A_SECOND)
         return;
     kw_unlink_sweep(worker->admission, kw_now_ms(worker));

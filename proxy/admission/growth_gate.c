@@ -118,6 +118,10 @@ static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
                                  .replaced = plan->forecast.replaced,
                                  .last_try = attempt->inquiry->waits >= MOST_WAITS};
     enum kw_room room = kw_estimate_decide(attempt->inquiry->estimate, &attempt->bid, &finding);
+    /* So many names need not be looked up one by one. */
+    if (room == KW_ROOM_TIGHT &&
+        kw_call_names_more_than(attempt->call, KW_MAX(before.length, attempt->bid.limit.length)))
+        room = KW_ROOM_NONE;
     if (room == KW_ROOM_NONE)
         refuse(attempt, before, finding.after);
     return room;
@@ -130,6 +134,9 @@ static bool conclude(struct attempt *attempt, struct kw_str answers)
     enum kw_room room = catch_up(attempt, &answers) ? decide(attempt, &answers) : KW_ROOM_NONE;
     if (room != KW_ROOM_RESERVED)
         kw_plan_restart(attempt->plan);
+    if (!attempt->inquiry->client->transaction)
+        kw_updates_learn(&attempt->inquiry->updates, attempt->inquiry->client, attempt->call,
+                         room == KW_ROOM_RESERVED ? attempt->plan : NULL, answers);
     return act(attempt, room);
 }
 
@@ -144,6 +151,9 @@ static bool survey(struct attempt *attempt)
         return conclude(attempt, KW_STR(""));
     if (!plan->measured)
         plan->mark = kw_estimate_mark(inquiry->estimate, attempt->bid.now_ms);
+    if (plan->precise && !inquiry->client->transaction)
+        inquiry->probe.count += kw_updates_ask(&inquiry->updates, inquiry->client, attempt->call,
+                                               &inquiry->probe.commands);
     inquiry->asked_bytes = limits_bytes(attempt);
     kw_inquiry_ask(inquiry, attempt->call->argv[1]);
     return false;
@@ -221,7 +231,11 @@ bool kw_growth_gate(struct kw_inquiry *inquiry, const struct kw_call *call)
         attempt.bid.now_ms < plan->mark.time_ms + KW_ESTIMATE_LEASE_MS)
         return survey(&attempt);
     kw_plan_restart(plan);
-    if (plan->disturbed || !attempt.bid.growth.length)
+    if (kw_updates_take(&inquiry->updates, kw_key_id(inquiry->client->db, call->argv[1]),
+                        inquiry->estimate, &attempt.bid))
+        return act(&attempt, KW_ROOM_RESERVED);
+    if (plan->disturbed || !attempt.bid.growth.length ||
+        attempt.bid.growth.length > attempt.bid.limit.length)
         return act(&attempt, KW_ROOM_UNKNOWN);
     return act(&attempt, kw_estimate_try(inquiry->estimate, &attempt.bid));
 }

@@ -4,6 +4,7 @@
 
 #include "proxy/admission/plans.h"
 #include "proxy/admission/probe.h"
+#include "proxy/admission/updates.h"
 
 struct kw_inquiry {
     struct kw_client *client;
@@ -21,7 +22,8 @@ struct kw_inquiry {
     uint32_t waits;
     bool asked_bytes;
     struct kw_plan alone;
-    struct kw_plans plans; /* these last for the transaction */
+    struct kw_plans plans; /* these two outlast the command */
+    struct kw_updates updates;
 
     /* Of a read. */
     uint64_t *lengths;

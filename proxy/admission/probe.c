@@ -3,7 +3,7 @@
 #include "policy/layout/marker.h"
 #include "protocol/write.h"
 
-static bool is_denial(struct kw_str reply)
+bool kw_reply_is_denial(struct kw_str reply)
 {
     return kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "NOAUTH") ||
            kw_reply_has_code(reply, "WRONGPASS");
@@ -12,7 +12,7 @@ static bool is_denial(struct kw_str reply)
 static bool holds_denial(struct kw_str answers)
 {
     for (struct kw_value answer; (answer = kw_value_next(&answers)).type;)
-        if (is_denial(answer.raw))
+        if (kw_reply_is_denial(answer.raw))
             return true;
     return false;
 }
@@ -29,17 +29,18 @@ static void transmit(struct kw_probe *probe)
 static void answered(struct kw_waiter *waiter, struct kw_str answers)
 {
     struct kw_probe *probe = KW_CONTAINER(waiter, struct kw_probe, waiter);
-    if (!probe->retried && holds_denial(answers)) {
+    bool denied = !probe->retried && holds_denial(answers);
+    if (denied || (!probe->retried && kw_str_equal(answers, KW_REPLY_UNCERTAIN))) {
         kw_buf_add(&probe->first_answers, answers);
         probe->retried = true;
-        probe->as_proxy = !probe->as_proxy;
+        probe->as_proxy ^= denied;
         transmit(probe);
         return;
     }
     KW_SCOPED_BUF(first);
     first = probe->first_answers;
     probe->first_answers = (struct kw_buf){0};
-    if (probe->retried && is_denial(answers))
+    if (probe->retried && kw_reply_is_denial(answers))
         answers = kw_written(&first);
     struct kw_lane *lane = probe->lane;
     kw_buf_free(&probe->commands);
@@ -58,8 +59,7 @@ void kw_probe_send(struct kw_probe *probe, struct kw_lane *lane, struct kw_str k
     probe->lane = kw_lane_ref(lane);
     probe->slot = kw_backend_slot(lane->worker, key);
     probe->retried = false;
-    /* Where clients need a password and the proxy was given none, its own login is of no use. */
-    probe->as_proxy = lane->worker->backend.own_login->password.ptr || !lane->login->password.ptr;
+    probe->as_proxy = kw_probe_starts_as_proxy(lane);
     transmit(probe);
 }
 

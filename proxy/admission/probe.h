@@ -24,6 +24,14 @@ static inline struct kw_lane *kw_probe_lane(const struct kw_client *client, uint
     return kw_lane_get(client->lane->login, db, 2);
 }
 
+/* Where clients need a password and the proxy was given none, its own login is of no use. */
+static inline bool kw_probe_starts_as_proxy(const struct kw_lane *lane)
+{
+    return lane->worker->backend.own_login->password.ptr || !lane->login->password.ptr;
+}
+
+bool kw_reply_is_denial(struct kw_str reply);
+
 /* Frees `commands`. `done` may be called before this returns. */
 void kw_probe_send(struct kw_probe *probe, struct kw_lane *lane, struct kw_str key);
 

@@ -23,8 +23,8 @@ struct kw_sighting kw_sighting_of(const struct kw_client *client, uint32_t db, s
     return sighting;
 }
 
-/* Call it under the lock. */
-static bool may_log(struct kw_worker *worker)
+/* Call it under the lock. What is not urgent takes only a second's first line. */
+static bool may_log(struct kw_worker *worker, bool urgent)
 {
     struct kw_admission_shared *shared = worker->admission->shared;
     uint64_t second = kw_now_ms(worker) / 1000;
@@ -32,6 +32,8 @@ static bool may_log(struct kw_worker *worker)
         shared->log_second = second;
         shared->log_lines = 0;
     }
+    if (!urgent && shared->log_lines)
+        return false;
     bool allowed = shared->log_lines++ < LINES_A_SECOND;
     shared->unlogged += !allowed;
     return allowed;
@@ -88,7 +90,8 @@ void kw_record_breach(const struct kw_sighting *sighting, const struct kw_comman
     struct kw_offender *offender =
         kw_offenders_note(&shared->rejects, id, sighting->key, &sighting->sender, count);
     /* An application may pass an observed limit all day, which is news only once for each key. */
-    bool logged = (refused || (offender && !offender->observed)) && may_log(sighting->worker);
+    bool logged =
+        (refused || (offender && !offender->observed)) && may_log(sighting->worker, refused);
     if (offender) {
         update(offender, sighting, breach);
         offender->command = command->name;
@@ -140,7 +143,7 @@ void kw_record_size(const struct kw_sighting *sighting, const struct kw_rule *ru
             offender->size.bytes = type == KW_TYPE_STRING ? size.length : size.bytes;
         offender->source = sighting->sender.id ? source : offender->source;
     }
-    bool logged = found && breach.size > breach.allowed && may_log(worker);
+    bool logged = found && breach.size > breach.allowed && may_log(worker, true);
     pthread_mutex_unlock(&shared->lock);
     KW_METRIC(worker, bigkeys_found) += found;
     if (logged)
@@ -163,12 +166,12 @@ void kw_record_unchecked(const struct kw_client *client)
     struct kw_admission_shared *shared = client->worker->admission->shared;
     KW_METRIC(client->worker, unchecked)++;
     pthread_mutex_lock(&shared->lock);
-    bool logged = may_log(client->worker);
+    bool logged = may_log(client->worker, true);
     pthread_mutex_unlock(&shared->lock);
     if (logged)
         kw_log(KW_LOG_WARNING,
                "let a command of client %s pass unchecked: Redis did not give its key's size. "
-               "The proxy's login or the client's needs the right to read the key",
+               "Is it reachable, and may the proxy's login or the client's read the key?",
                client->address);
 }
 

@@ -7,6 +7,7 @@ enum {
     /* Long enough for the writes that raised the suspicion to have run. */
     ROUND_US = 50000,
     KEYS_A_ROUND = 64,
+    REPLIES_A_TICK = 256,
     MOST_IN_FLIGHT = 4 * KEYS_A_ROUND,
 };
 
@@ -121,24 +122,35 @@ void kw_sampler_suspect(struct kw_client *client, uint32_t db, struct kw_str key
     enqueue(client, db, key, type, suspicion);
 }
 
-void kw_sampler_see_write(struct kw_client *client, const struct kw_call *call)
+/* Options count as elements, which at worst has a key measured early. */
+static struct kw_size rough_growth(const struct kw_call *call)
 {
+    const struct kw_stores *stores = &call->command->stores;
+    bool several = stores->repeats && call->command->effect != KW_EFFECT_ENTRY;
+    return (struct kw_size){several ? (call->argc - stores->first) / stores->width : 1,
+                            call->raw.len};
+}
+
+bool kw_sampler_see_write(struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_admission *admission = client->worker->admission;
     const struct kw_command *command = call->command;
     bool moves = command->effect == KW_EFFECT_MOVES;
     struct kw_str key = call->argv[1 + moves];
     const struct kw_rule *rule = kw_client_rule(client, key);
     if (rule->max_elements.mode != KW_LIMIT_OBSERVE && rule->max_bytes.mode != KW_LIMIT_OBSERVE &&
         rule->buckets != KW_BUCKETS_AUTO)
-        return;
-    struct kw_growth growth = moves ? (struct kw_growth){.most.length = 1} : kw_call_growth(call);
-    enum kw_suspicion suspicion =
-        kw_suspects_write(&client->worker->admission->suspects, kw_key_id(client->db, key),
-                          growth.most, limits_of(rule));
-    if (!suspicion || (suspicion == KW_SUSPICION_NEW && !kw_rule_is_watched(rule)))
-        return;
+        return false;
+    enum kw_suspicion suspicion = kw_suspects_write(
+        &admission->suspects, kw_key_id(client->db, key), rough_growth(call), limits_of(rule));
+    if (KW_LIKELY(!suspicion))
+        return false;
+    if (suspicion == KW_SUSPICION_NEW && !kw_rule_is_watched(rule))
+        return command->effect == KW_EFFECT_PUSHES && admission->replies_read++ < REPLIES_A_TICK;
     struct kw_sample *sample = enqueue(client, client->db, key, command->type, suspicion);
-    if (sample && !moves && !growth.capped)
+    if (sample && !moves && !kw_call_growth(call).capped)
         sample->write = command;
+    return false;
 }
 
 void kw_sampler_start(struct kw_admission *admission)

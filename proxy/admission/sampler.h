@@ -6,8 +6,9 @@
 void kw_sampler_start(struct kw_admission *admission);
 void kw_sampler_stop(struct kw_admission *admission);
 
-/* Counts a write whose growth is known, where a limit on its collection is only observed. */
-void kw_sampler_see_write(struct kw_client *client, const struct kw_call *call);
+/* Counts a write whose growth is known, where a limit on its collection is only observed.
+ * Returns whether its reply is worth reading for the length. */
+bool kw_sampler_see_write(struct kw_client *client, const struct kw_call *call);
 
 /* Has a key measured soon, unless too many wait that are as suspect. */
 void kw_sampler_suspect(struct kw_client *client, uint32_t db, struct kw_str key,

@@ -157,12 +157,17 @@ static bool adds_elements(const struct kw_call *call)
            (kw_command_grows(command) || command->effect == KW_EFFECT_MOVES);
 }
 
+static struct kw_waiter *sample(struct kw_client *client, const struct kw_call *call,
+                                struct kw_waiter *to)
+{
+    return kw_sampler_see_write(client, call) ? kw_aftermath_of_length(client, call, to) : to;
+}
+
 static void pass(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     const struct kw_command *command = call->command;
     struct kw_inquiry *inquiry = client->admission;
-    if (adds_elements(call))
-        kw_sampler_see_write(client, call);
+
     if (inquiry && inquiry->reserved.length)
         to = kw_growth_settle_on_reply(inquiry, call, to);
     else if (kw_command_may_enlarge(command) && !(command->returns && !kw_call_keys(call).extra))
@@ -194,7 +199,7 @@ static void observe_reach(const struct kw_client *client, const struct kw_call *
         kw_breach_check(breach, rule, KW_LIMIT_max_value, reach, 1);
 }
 
-void kw_admission_judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+static void judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct kw_inquiry *inquiry = client->admission;
     struct kw_breach breach;
@@ -209,7 +214,7 @@ void kw_admission_judge(struct kw_client *client, const struct kw_call *call, st
     if (breach.mode)
         record(client, call, &breach);
     if (!kw_breach_refuses(&breach)) {
-        pass(client, call, to);
+        pass(client, call, adds_elements(call) ? sample(client, call, to) : to);
         return;
     }
     if (inquiry)
@@ -217,6 +222,17 @@ void kw_admission_judge(struct kw_client *client, const struct kw_call *call, st
     KW_SCOPED_BUF(refusal);
     write_refusal(&breach, &refusal);
     kw_client_answer(client, to, kw_written(&refusal));
+}
+
+void kw_admission_judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    /* The common case: a small write to a collection whose limits are only observed. */
+    const struct kw_admission_summary *summary = kw_admission_summary(client);
+    if (summary->concerns[call->command->id] == KW_CONCERN_SAMPLES &&
+        call->raw.len <= summary->least_size && kw_call_arity_ok(call))
+        kw_hot_run(client, call, sample(client, call, to));
+    else
+        judge(client, call, to);
 }
 
 void kw_admission_notice(const struct kw_notice *notice)

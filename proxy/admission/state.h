@@ -30,7 +30,7 @@ struct kw_admission {
     struct kw_unlink_rights *rights;
     struct kw_sample *samples; /* keys to measure, oldest first */
     struct kw_task sampling;
-    unsigned sampling_now;
+    unsigned sampling_now, replies_read;
     struct kw_suspects suspects;
 };
 

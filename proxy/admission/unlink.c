@@ -2,6 +2,7 @@
 
 #include "protocol/slot.h"
 #include "protocol/write.h"
+#include "proxy/admission/probe.h"
 
 enum {
     /* A plain DEL is always right, so a no may stand for longer than a yes. */
@@ -40,7 +41,7 @@ static void finish(struct kw_unlink_rights *rights, bool allowed)
 static void answered(struct kw_waiter *waiter, struct kw_str answers)
 {
     struct kw_unlink_rights *rights = KW_CONTAINER(waiter, struct kw_unlink_rights, waiter);
-    if (!rights->by_trial && kw_reply_is_error(answers) && !kw_reply_is_loss(answers)) {
+    if (!rights->by_trial && (kw_reply_is_denial(answers) || kw_reply_has_code(answers, "ERR"))) {
         rights->by_trial = true;
         ask(rights);
         return;
@@ -73,8 +74,7 @@ static void ask(struct kw_unlink_rights *rights)
     struct kw_parcel parcel = {kw_buf_str(&commands), KW_COUNT(names),
                                .slot = kw_backend_slot(worker, key)};
     KW_METRIC(worker, probes) += parcel.replies;
-    bool as_client =
-        rights->by_trial || (lane->login->password.ptr && !worker->backend.own_login->password.ptr);
+    bool as_client = rights->by_trial || !kw_probe_starts_as_proxy(lane);
     kw_route_as(as_client ? lane : kw_lane_of_proxy(worker, 0, 2), &parcel, &rights->waiter);
 }
 

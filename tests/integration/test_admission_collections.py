@@ -128,6 +128,25 @@ def test_a_pipeline_to_new_keys_does_not_wait_for_each(redis, new_relay, new_pro
     assert len(packets) < 250
 
 
+def test_a_pipeline_of_updates_to_a_full_key_does_not_wait_for_each(redis, new_relay, new_proxy):
+    fill(redis, "hash", "k", 100)
+    relay = new_relay(redis)
+    packets = []
+    relay.on_request = lambda link, data: packets.append(data) or data
+    client = new_proxy(limits(max_elements=100), relay).client()
+    names = ["new" if i in (300, 700) else i % 100 for i in range(1000)]
+    replies = client.pipeline(("HSET", "k", name, 1) for name in names)
+    assert [refused(reply) for reply in replies] == [name == "new" for name in names]
+    assert len(packets) < 500
+
+
+def test_a_flood_of_names_is_refused_without_looking_each_up(redis, new_proxy):
+    client = new_proxy(limits(max_elements=100)).client()
+    assert client.call("SADD", "k", *[i % 100 for i in range(1000)]) == 100
+    assert refused(client.error("SADD", "k", *range(50000)))
+    assert redis.calls("sismember") == 1000
+
+
 def test_probes_use_whichever_login_has_the_right(new_redis, new_proxy):
     redis = new_redis(requirepass="secret")
     redis.call("ACL", "SETUSER", "writer", "on", ">pw", "~*", "+rpush")

@@ -75,11 +75,13 @@ def test_replies_show_big_keys(redis, proxy, protocol):
     redis.call("SET", "text", "x" * 20000)
     for key, count in (("read", 5001), ("counted", 5001), ("modest", 5000)):
         fill(redis, "hash", key, count)
+    redis.call("RPUSH", "pushed", *range(5000))
     proxy.client(protocol=protocol).pipeline([
+        ("LPUSH", "pushed", 1),
         ("GET", "text"), ("HGETALL", "read"), ("HLEN", "counted"), ("HGETALL", "modest")])
-    assert metric(proxy, "bigkeys_found") == 3
+    assert metric(proxy, "bigkeys_found") == 4
     found = listed(proxy, "BIGKEYS")
-    assert set(found) == {b"text", b"read", b"counted"}
+    assert set(found) == {b"text", b"read", b"counted", b"pushed"}
     assert (found[b"text"][b"bytes"], found[b"read"][b"source"]) == (20000, b"reply")
 
 
