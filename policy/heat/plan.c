@@ -2,22 +2,17 @@
 
 #include "protocol/hash.h"
 
-#include <math.h>
 #include <stdio.h>
 
 const char *const kw_step_names[KW_STEP_COUNT] = {"report", "shared", "cache", "copies",
                                                   "replicas"};
 
 #define WRITTEN_OFTEN "the key is written too often for a stand-in to pay off"
-#define PART_OF_READERS 0.75 /* that a batch waits for: the last of them may never come */
 
 enum {
-    LONGEST_GAP_US = 500,
-    FULL_BATCH = 32, /* reads; from here on Redis saves little more */
     ELEMENT_COST = 40,
     COSTLY_REPLY = 4096, /* costs Redis more than a fence */
     FEW_QUESTIONS = 8,
-    CROWD_READERS = 4,
     CROWD_QPS = 50000,
     RETRY_BETTER_MS = 60000,
     MOST_WRITE_QPS = 10,
@@ -47,22 +42,11 @@ static uint32_t take_bits(uint64_t *words, size_t count)
     return bits;
 }
 
-/* The time in which a worthwhile batch gathers. Clients that wait for their replies cannot send
- * more than one read each, so a longer gap would only slow them down. */
-static uint32_t gap_for(uint32_t readers, double read_qps)
-{
-    double batch = fmin(FULL_BATCH, readers * PART_OF_READERS);
-    if (readers < CROWD_READERS || read_qps * LONGEST_GAP_US < 2e6)
-        return 0;
-    return (uint32_t)fmin(LONGEST_GAP_US, batch * 1e6 / read_qps);
-}
-
 void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms)
 {
     uint32_t readers = take_bits(usage->reader_bits, KW_COUNT(usage->reader_bits));
     usage->readers = (uint32_t)KW_MIN(readers, clients);
     usage->read_qps = usage->reads * 1000.0 / (double)KW_MAX(now_ms - usage->ticked_ms, 1);
-    usage->gap_us = gap_for(usage->readers, usage->read_qps);
     usage->reads = 0;
     usage->ticked_ms = now_ms;
     if (usage->asked == KW_QUESTION_SAMPLE || now_ms >= usage->sampled_ms + 1000) {
@@ -128,7 +112,7 @@ static struct kw_relief_plan plan_automatically(const struct kw_situation *situa
 {
     const struct kw_usage *usage = situation->usage;
     bool varied = usage->distinct > FEW_QUESTIONS;
-    bool crowded = usage->readers >= CROWD_READERS || usage->read_qps >= CROWD_QPS;
+    bool crowded = usage->readers >= KW_CROWD || usage->read_qps >= CROWD_QPS;
     bool costly = usage->reply_cost >= COSTLY_REPLY;
     if (varied && usage->distinct > usage->sampled / 2 && (crowded || costly))
         return plan_for_many_questions(situation);

@@ -1,6 +1,7 @@
 /* Which step of relief suits a hot key, from how one worker sees it read and written. */
 #pragma once
 
+#include "policy/heat/gather.h"
 #include "policy/rules/rule.h"
 
 enum kw_step {
@@ -22,7 +23,6 @@ enum {
 
 /* Zero first. */
 struct kw_usage {
-    uint32_t gap_us;  /* to leave between batches of reads */
     uint32_t readers; /* clients, lately */
     double read_qps;
     double reply_cost;          /* in bytes, with a charge for each element */

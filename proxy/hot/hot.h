@@ -12,7 +12,8 @@
 
 enum {
     KW_MOST_STANDINS = 64, /* on one worker; each takes links of its own */
-    KW_MOST_SOURCES = 64
+    KW_MOST_SOURCES = 64,
+    KW_GATHERS = 64
 };
 
 /* One worker makes a key's copies, and all may read them. */
@@ -45,6 +46,7 @@ struct kw_hot {
     uint32_t standins;
     uint64_t generation; /* moves when a key becomes hot */
     struct kw_task tick;
+    struct kw_gather gathers[KW_GATHERS]; /* for shared links, by a hash of lane and node */
     uint16_t node_ids[KW_HEAT_NODES]; /* by a node's index: 1 + its place in node_names, or 0 */
 };
 

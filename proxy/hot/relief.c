@@ -2,6 +2,7 @@
 
 #include "proxy/hot/round.h"
 #include "proxy/split/stage.h"
+#include "proxy/upstream/exchange.h"
 
 #include <stdio.h>
 #include <utlist.h>
@@ -11,13 +12,31 @@ enum {
     DOUBTS_BEFORE_CHANGE = 1000 / KW_HEAT_TICK_MS
 };
 
-void kw_read_shared(struct kw_client *client, const struct kw_call *call, uint32_t gap_us,
+/* Keys that share a link gather together. */
+static void gather_on_link(struct kw_relief *relief, struct kw_client *client)
+{
+    struct kw_worker *worker = relief->worker;
+    struct kw_link *link = kw_route_link(client, kw_backend_slot(worker, relief->subject.name));
+    if (!link)
+        return;
+    struct kw_gather *gather =
+        &worker->hot->gathers[(client->lane->id * 17 + link->node->index) % KW_GATHERS];
+    relief->gap_us = kw_gather_join(gather, link->batch, kw_now_ms(worker));
+    if (relief->gap_us < link->gap_us)
+        kw_link_schedule(link);
+}
+
+void kw_read_shared(struct kw_relief *paced, struct kw_client *client, const struct kw_call *call,
                     struct kw_waiter *to)
 {
-    if (kw_split_passes(client, call))
-        kw_route_shared(client, call, call->argv[1], gap_us, to);
-    else
+    if (!kw_split_passes(client, call)) {
         kw_split_run(client, call, to);
+        return;
+    }
+    bool waits = paced && paced->usage.readers >= KW_CROWD;
+    if (waits && !client->order.in_flight)
+        gather_on_link(paced, client);
+    kw_route_shared(client, call, call->argv[1], waits ? paced->gap_us : 0, to);
 }
 
 static const struct kw_rule *rule_of_reader(struct kw_relief *relief, struct kw_client *client)
@@ -51,7 +70,7 @@ void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const st
     else if (relief->standin)
         kw_standin_miss(relief->standin, client, call, to);
     else
-        kw_read_shared(client, call, relief->usage.gap_us, to);
+        kw_read_shared(relief, client, call, to);
 }
 
 static void find_rule(struct kw_relief *relief, const char *login)

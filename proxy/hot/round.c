@@ -5,7 +5,7 @@
 #include "proxy/hot/stage.h"
 
 enum {
-    AMPLE_READS = 256, /* a round this large goes at once, so that sources work side by side */
+    AMPLE_READS = 256, /* a round with this many different ones goes at once, so that sources work side by side */
     MOST_READS = 4096,
     DENIED_MS = 1000,
     /* A node's work, in reads: */
@@ -43,9 +43,9 @@ static void send_open_rounds(struct kw_task *task);
 static void schedule(struct kw_standin *standin)
 {
     bool busy = standin->rounds_out >= KW_MAX(standin->source_count, 1);
-    if (!standin->relief || busy || standin->send.queue || !(standin->open[0] || standin->open[1]))
+    if (!standin->relief || busy || !(standin->open[0] || standin->open[1]))
         return;
-    uint64_t due_us = standin->sent_us + standin->relief->usage.gap_us, now_us = kw_clock_us();
+    uint64_t due_us = standin->sent_us + standin->gap_us, now_us = kw_clock_us();
     standin->send.run = send_open_rounds;
     if (due_us > now_us && !standin->worker->stopping)
         kw_task_after(standin->worker, &standin->send, due_us - now_us);
@@ -189,6 +189,7 @@ static void send_round(struct kw_round *round)
     struct kw_standin *standin = round->standin;
     standin->open[round->resp3] = NULL;
     standin->rounds_out++;
+    standin->sends++;
     standin->sent_us = kw_clock_us();
     round->sent = true;
     if (round->source)
@@ -260,7 +261,7 @@ static struct kw_hot_source *idlest_source(struct kw_standin *standin, bool resp
 
 static struct kw_round *open_round(struct kw_standin *standin, bool resp3)
 {
-    if (standin->open[resp3] && standin->open[resp3]->count >= AMPLE_READS)
+    if (standin->open[resp3] && HASH_COUNT(standin->open[resp3]->answers.table) >= AMPLE_READS)
         send_round(standin->open[resp3]);
     if (standin->open[resp3] || !standin->relief)
         return standin->open[resp3];
@@ -272,8 +273,21 @@ static struct kw_round *open_round(struct kw_standin *standin, bool resp3)
                       standin->home_work < source->work;
     round->source = homes_turn ? NULL : source;
     round->resp3 = resp3;
-    standin->open[resp3] = round;
-    schedule(standin);
+    return standin->open[resp3] = round;
+}
+
+static struct kw_round *enter_round(struct kw_standin *standin, bool resp3)
+{
+    struct kw_round *round = open_round(standin, resp3);
+    if (!round)
+        return NULL;
+    uint32_t gap_us = 0;
+    if (standin->relief->usage.readers >= KW_CROWD)
+        gap_us = kw_gather_join(&standin->gather, standin->sends + 1, kw_now_ms(standin->worker));
+    if (!standin->send.queue || gap_us != standin->gap_us) {
+        standin->gap_us = gap_us;
+        schedule(standin);
+    }
     return round;
 }
 
@@ -364,7 +378,7 @@ static bool take(struct kw_standin *standin, struct kw_client *client, const str
 {
     struct kw_round *round = client->hot->round;
     if (!round && is_caught_up(client, to))
-        round = open_round(standin, kw_client_resp(client) == 3);
+        round = enter_round(standin, kw_client_resp(client) == 3);
     if (!round || round->standin != standin || round->sent)
         return false;
     if (!cached && !round->source) {

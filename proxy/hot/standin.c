@@ -154,8 +154,7 @@ void kw_standin_miss(struct kw_standin *standin, struct kw_client *client,
 {
     if (standin->relief && standin->watched_us && standin->step == KW_STEP_CACHE)
         to = kw_cache_learn(standin, client, call, to);
-    bool paced = standin->relief && !standin->source_count;
-    kw_read_shared(client, call, paced ? standin->relief->usage.gap_us : 0, to);
+    kw_read_shared(standin->source_count ? NULL : standin->relief, client, call, to);
 }
 
 bool kw_standin_serves(const struct kw_standin *standin)

@@ -86,7 +86,9 @@ struct kw_standin {
 
     struct kw_round *open[2]; /* not yet sent, for RESP2 and RESP3 */
     uint32_t rounds_out;
-    uint64_t sent_us;
+    uint64_t sends, sent_us;
+    struct kw_gather gather;
+    uint32_t gap_us;
     struct kw_task send;
 
     uint32_t grant_count, source_count;

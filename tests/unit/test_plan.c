@@ -26,15 +26,38 @@ static struct kw_usage usage_of(uint32_t clients, uint32_t questions, size_t rep
     return usage;
 }
 
-static void only_a_crowd_waits(void **state KW_UNUSED)
+/* Clients that each wait for their reply. Returns how many of 1,000 batches waited out the gap. */
+static uint32_t gaps_waited(struct kw_gather *gather, uint32_t clients, uint32_t *last_size)
 {
-    assert_int_equal(usage_of(1, 1, 10).gap_us, 0);
-    assert_in_range(usage_of(50, 1, 10).gap_us, 100, 500);
-    struct kw_usage reconnecting = {0};
+    uint32_t waited = 0;
+    for (uint64_t first = gather->batch + 1, batch = first; batch < first + 1000; batch++) {
+        uint32_t size = 0, gap_us = KW_LONGEST_GAP_US;
+        for (; size < clients && gap_us == KW_LONGEST_GAP_US; size++)
+            gap_us = kw_gather_join(gather, batch, batch);
+        waited += gap_us == KW_LONGEST_GAP_US;
+        *last_size = size;
+    }
+    return waited;
+}
+
+static void a_batch_waits_for_as_many_clients_as_there_are(void **state KW_UNUSED)
+{
+    static const uint32_t crowds[][2] = {{50, 50}, {1000, 64}, {8, 8}, {1, 1}};
+    struct kw_gather gather = {0};
+    for (size_t i = 0; i < KW_COUNT(crowds); i++) {
+        uint32_t size;
+        assert_in_range(gaps_waited(&gather, crowds[i][0], &size), 0, 50);
+        assert_int_equal(size, crowds[i][1]);
+    }
+}
+
+static void a_client_that_reconnects_is_no_crowd(void **state KW_UNUSED)
+{
+    struct kw_usage usage = {0};
     for (uint64_t id = 0; id < 1000; id++)
-        kw_usage_read(&reconnecting, id, KW_STR("get"));
-    kw_usage_tick(&reconnecting, 1, 50);
-    assert_int_equal(reconnecting.gap_us, 0);
+        kw_usage_read(&usage, id, KW_STR("get"));
+    kw_usage_tick(&usage, 1, 50);
+    assert_int_equal(usage.readers, 1);
 }
 
 static void auto_takes_the_cheapest_step_that_helps(void **state KW_UNUSED)
@@ -117,7 +140,8 @@ int main(void)
 {
     kw_hash_seed(KW_STR("plan"));
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(only_a_crowd_waits),
+        cmocka_unit_test(a_batch_waits_for_as_many_clients_as_there_are),
+        cmocka_unit_test(a_client_that_reconnects_is_no_crowd),
         cmocka_unit_test(auto_takes_the_cheapest_step_that_helps),
         cmocka_unit_test(setbacks_bar_a_step_for_a_time),
         cmocka_unit_test(a_fence_holds_only_on_a_clear_yes),
