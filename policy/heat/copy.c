@@ -17,11 +17,11 @@ static const struct form {
     const char *length, *fetch, *store;
     bool scans;
 } forms[] = {
-    [KW_TYPE_STRING] = {"STRLEN", "GETRANGE", "APPEND", false},
-    [KW_TYPE_LIST] = {"LLEN", "LRANGE", "RPUSH", false},
-    [KW_TYPE_HASH] = {"HLEN", "HSCAN", "HSET", true},
-    [KW_TYPE_SET] = {"SCARD", "SSCAN", "SADD", true},
-    [KW_TYPE_ZSET] = {"ZCARD", "ZSCAN", "ZADD", true},
+    [KW_TYPE_STRING] = {"strleN", "getrangE", "APPEND", false},
+    [KW_TYPE_LIST] = {"lleN", "lrangE", "RPUSH", false},
+    [KW_TYPE_HASH] = {"hleN", "hscaN", "HSET", true},
+    [KW_TYPE_SET] = {"scarD", "sscaN", "SADD", true},
+    [KW_TYPE_ZSET] = {"zcarD", "zscaN", "ZADD", true},
 };
 
 void kw_copy_name(struct kw_buf *name, struct kw_str key, uint64_t generation, uint32_t index,
@@ -41,7 +41,7 @@ bool kw_copy_supports(enum kw_key_type type)
 void kw_copy_measure_write(struct kw_buf *out, const struct kw_copy_walk *walk)
 {
     KW_WRITE_COMMAND(out, kw_str_of(forms[walk->type].length), walk->key);
-    KW_WRITE_COMMAND(out, KW_STR("MEMORY"), KW_STR("USAGE"), walk->key);
+    KW_WRITE_COMMAND(out, KW_STR("memorY"), KW_STR("USAGE"), walk->key);
 }
 
 bool kw_copy_measure_read(struct kw_copy_walk *walk, struct kw_str replies)
@@ -124,7 +124,7 @@ void kw_copy_store_write(struct kw_buf *out, const struct kw_copy_walk *walk, st
                          struct kw_str arguments, int64_t count)
 {
     const struct form *form = &forms[walk->type];
-    KW_WRITE_COMMAND(out, KW_STR("MULTI"));
+    KW_WRITE_COMMAND(out, KW_STR("multI"));
     kw_write_array(out, 2 + (size_t)count);
     /* A scan may find nothing in a step. */
     kw_write_word(out, count ? form->store : "EXISTS");
@@ -132,7 +132,7 @@ void kw_copy_store_write(struct kw_buf *out, const struct kw_copy_walk *walk, st
     kw_buf_add(out, arguments);
     kw_copy_renew_write(out, name);
     KW_WRITE_COMMAND(out, kw_str_of(form->length), name);
-    KW_WRITE_COMMAND(out, KW_STR("EXEC"));
+    KW_WRITE_COMMAND(out, KW_STR("exeC"));
 }
 
 int64_t kw_copy_store_read(struct kw_str replies)

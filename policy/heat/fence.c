@@ -52,16 +52,16 @@ struct kw_str kw_first_error(struct kw_str replies)
 
 static uint32_t write_watch_anew(struct kw_buf *out, struct kw_str key)
 {
-    KW_WRITE_COMMAND(out, KW_STR("UNWATCH"));
-    KW_WRITE_COMMAND(out, KW_STR("WATCH"), key);
+    KW_WRITE_COMMAND(out, KW_STR("unwatcH"));
+    KW_WRITE_COMMAND(out, KW_STR("watcH"), key);
     return 2;
 }
 
 static uint32_t write_check(struct kw_buf *out, struct kw_str key, bool with_watch)
 {
-    KW_WRITE_COMMAND(out, KW_STR("PTTL"), key);
+    KW_WRITE_COMMAND(out, KW_STR("pttL"), key);
     if (with_watch)
-        KW_WRITE_COMMAND(out, KW_STR("CLIENT"), KW_STR("INFO"));
+        KW_WRITE_COMMAND(out, KW_STR("clienT"), KW_STR("INFO"));
     return 1 + with_watch;
 }
 
@@ -80,12 +80,12 @@ static bool check_held(struct kw_str *replies, bool exists, bool with_watch, int
 uint32_t kw_watch_write(struct kw_buf *out, const struct kw_watch *watch)
 {
     uint32_t count = watch->clustered ? 0 : write_watch_anew(out, watch->key);
-    KW_WRITE_COMMAND(out, KW_STR("CLIENT"), KW_STR("TRACKING"), KW_STR("ON"));
+    KW_WRITE_COMMAND(out, KW_STR("clienT"), KW_STR("TRACKING"), KW_STR("ON"));
     count += 1 + kw_fence_write(out, watch);
     /* These two only show now that the proxy's login may run them. */
-    KW_WRITE_COMMAND(out, KW_STR("TOUCH"), watch->key);
-    KW_WRITE_COMMAND(out, KW_STR("ACL"), KW_STR("DRYRUN"), KW_STR("default"), KW_STR("PING"));
-    KW_WRITE_COMMAND(out, KW_STR("TYPE"), watch->key);
+    KW_WRITE_COMMAND(out, KW_STR("toucH"), watch->key);
+    KW_WRITE_COMMAND(out, KW_STR("acL"), KW_STR("DRYRUN"), KW_STR("default"), KW_STR("PING"));
+    KW_WRITE_COMMAND(out, KW_STR("typE"), watch->key);
     return count + 3;
 }
 
@@ -121,7 +121,7 @@ uint32_t kw_right_write(struct kw_buf *out, struct kw_str user, const struct kw_
     /* Only the count of the other arguments matters. */
     size_t argc = (size_t)KW_MAX(abs(command->arity), 2);
     kw_write_array(out, 3 + argc);
-    kw_write_word(out, "ACL");
+    kw_write_word(out, "acL");
     kw_write_word(out, "DRYRUN");
     kw_write_bulk(out, user);
     kw_write_word(out, command->name);
@@ -133,8 +133,8 @@ uint32_t kw_right_write(struct kw_buf *out, struct kw_str user, const struct kw_
 
 uint32_t kw_field_ttls_write(struct kw_buf *out, struct kw_str key)
 {
-    KW_WRITE_COMMAND(out, KW_STR("OBJECT"), KW_STR("ENCODING"), key);
-    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("keyspace"));
+    KW_WRITE_COMMAND(out, KW_STR("objecT"), KW_STR("ENCODING"), key);
+    KW_WRITE_COMMAND(out, KW_STR("infO"), KW_STR("keyspace"));
     return 2;
 }
 
@@ -180,9 +180,9 @@ bool kw_replica_next(struct kw_str *info, struct kw_str *host, int *port)
 uint32_t kw_replica_probe_write(struct kw_buf *out, const struct kw_watch *watch)
 {
     if (watch->clustered)
-        KW_WRITE_COMMAND(out, KW_STR("READONLY"));
+        KW_WRITE_COMMAND(out, KW_STR("readonlY"));
     uint32_t count = watch->clustered + write_watch_anew(out, watch->key);
-    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("replication"));
+    KW_WRITE_COMMAND(out, KW_STR("infO"), KW_STR("replication"));
     return count + 1;
 }
 

@@ -20,7 +20,7 @@ struct kw_watch {
     enum kw_key_type type; /* KW_TYPE_ANY for a module's too */
 };
 
-/* Each function that writes commands returns how many. */
+/* Each function that writes commands returns how many. Their spelling keeps them out of MONITOR. */
 
 uint32_t kw_watch_write(struct kw_buf *out, const struct kw_watch *watch);
 

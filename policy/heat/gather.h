@@ -1,14 +1,14 @@
 /* How long a batch of hot reads waits for more. Each batch wakes Redis once, so the larger the
- * better; but clients that wait for their replies have nothing more to send. So a batch goes as soon
- * as it has as many clients as batches have lately gathered, and now and then one waits in full to
- * see whether there are more. */
+ * better; but clients that wait for their replies have nothing more to send. So a batch goes as
+ * soon as it has as many clients as batches have lately gathered, and now and then one waits in
+ * full to see whether there are more. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 enum {
-    KW_LONGEST_GAP_US = 800,
+    KW_LONGEST_GAP_US = 950,
     KW_SHORTEST_GAP_US = 1, /* goes at once, and starts the next gap */
     KW_CROWD = 4            /* fewer readers never wait */
 };

@@ -10,8 +10,13 @@ const char *const kw_step_names[KW_STEP_COUNT] = {"report", "shared", "cache", "
 #define WRITTEN_OFTEN "the key is written too often for a stand-in to pay off"
 
 enum {
-    ELEMENT_COST = 40,
-    COSTLY_REPLY = 4096, /* costs Redis more than a fence */
+    /* Redis's time, roughly: */
+    READ_NS = 1000,
+    KILOBYTE_NS = 500,
+    ELEMENT_NS = 60,
+    FENCE_NS = 6000,
+    WAKING_NS = 14000,
+
     FEW_QUESTIONS = 8,
     CROWD_QPS = 50000,
     RETRY_BETTER_MS = 60000,
@@ -28,8 +33,8 @@ void kw_usage_sample(struct kw_usage *usage, struct kw_str request)
 
 void kw_usage_reply(struct kw_usage *usage, size_t bytes, uint64_t elements)
 {
-    double cost = (double)bytes + ELEMENT_COST * (double)elements;
-    usage->reply_cost += (cost - usage->reply_cost) / (usage->reply_cost > 0 ? 8 : 1);
+    double cost = (double)bytes / 1024 * KILOBYTE_NS + (double)elements * ELEMENT_NS;
+    usage->reply_ns += (cost - usage->reply_ns) / (usage->reply_ns > 0 ? 8 : 1);
 }
 
 static uint32_t take_bits(uint64_t *words, size_t count)
@@ -47,7 +52,9 @@ void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms)
     uint32_t readers = take_bits(usage->reader_bits, KW_COUNT(usage->reader_bits));
     usage->readers = (uint32_t)KW_MIN(readers, clients);
     usage->read_qps = usage->reads * 1000.0 / (double)KW_MAX(now_ms - usage->ticked_ms, 1);
-    usage->reads = 0;
+    if (usage->reads)
+        usage->split = usage->rewritten > usage->reads / 2;
+    usage->reads = usage->rewritten = 0;
     usage->ticked_ms = now_ms;
     if (usage->asked == KW_QUESTION_SAMPLE || now_ms >= usage->sampled_ms + 1000) {
         usage->distinct = take_bits(usage->question_bits, KW_COUNT(usage->question_bits));
@@ -108,19 +115,28 @@ static struct kw_relief_plan plan_for_many_questions(const struct kw_situation *
                          "most reads differ, and no other node can take them");
 }
 
+/* Whether the reads that gather for one fence would cost Redis more than the fence. */
+static bool pays_for_a_fence(const struct kw_situation *situation)
+{
+    const struct kw_usage *usage = situation->usage;
+    bool crowded = usage->readers >= KW_CROWD || usage->read_qps >= CROWD_QPS;
+    double reads = crowded ? KW_MAX(usage->read_qps * KW_LONGEST_GAP_US / 1e6, 1) : 1;
+    /* With other traffic, the reads ride in batches that go anyway, and a fence is one more. */
+    return reads * (READ_NS + usage->reply_ns) >=
+           FENCE_NS + (situation->share < 0.5 ? WAKING_NS : 0);
+}
+
 static struct kw_relief_plan plan_automatically(const struct kw_situation *situation)
 {
     const struct kw_usage *usage = situation->usage;
-    bool varied = usage->distinct > FEW_QUESTIONS;
-    bool crowded = usage->readers >= KW_CROWD || usage->read_qps >= CROWD_QPS;
-    bool costly = usage->reply_cost >= COSTLY_REPLY;
-    if (varied && usage->distinct > usage->sampled / 2 && (crowded || costly))
+    bool pays = pays_for_a_fence(situation), varied = usage->distinct > FEW_QUESTIONS;
+    if (pays && varied && usage->distinct > usage->sampled / 2)
         return plan_for_many_questions(situation);
     if (situation->rule->max_staleness)
         return unless_barred(situation, KW_STEP_CACHE, "max-staleness allows old replies");
-    if (costly)
+    if (pays && usage->reply_ns >= FENCE_NS)
         return unless_barred(situation, KW_STEP_CACHE, "the replies are large");
-    if (varied && crowded)
+    if (pays && varied)
         return unless_barred(situation, KW_STEP_CACHE, "the same few hundred reads keep coming");
     return (struct kw_relief_plan){KW_STEP_SHARED, "the reads cost Redis no more than a fence",
                                    false};

@@ -25,11 +25,12 @@ enum {
 struct kw_usage {
     uint32_t readers; /* clients, lately */
     double read_qps;
-    double reply_cost;          /* in bytes, with a charge for each element */
+    double reply_ns;            /* what a reply costs Redis */
     uint32_t sampled, distinct; /* reads in the latest sample, and how many of them differed */
+    bool split; /* most reads are rewritten, so they can be neither shared nor sent elsewhere */
 
     /* Being gathered: */
-    uint32_t reads, asked;
+    uint32_t reads, rewritten, asked;
     uint64_t reader_bits[4], question_bits[64];
     uint64_t ticked_ms, sampled_ms;
 };
@@ -74,7 +75,7 @@ struct kw_situation {
     const struct kw_usage *usage;
     const struct kw_setbacks *setbacks;
     enum kw_step current;
-    double write_qps;
+    double write_qps, share;
     bool split;
     bool other_primaries;
     uint64_t now_ms;

@@ -78,8 +78,7 @@ static void on_node_checked(struct kw_standin *standin, struct kw_str replies,
     bool lazy = !kw_reply_is_error(setting.raw) &&
                 kw_str_is(kw_value_field(setting, "lazyfree-lazy-expire").text, "yes");
     if (!kw_copy_fits(memory.text, kw_copy_most_bytes(walk) * copies_there))
-        kw_standin_give_up(standin, AFTER_REFUSAL_MS, "a node has no memory to spare for a copy",
-                           memory.raw);
+        kw_standin_give_up(standin, AFTER_REFUSAL_MS, KW_NO_ROOM_FOR_COPIES, memory.raw);
     else if (walk->type != KW_TYPE_STRING && walk->length > MOST_ELEMENTS_FREED_AT_ONCE && !lazy)
         kw_standin_give_up(standin, AFTER_REFUSAL_MS,
                            "copies of a key this large need lazyfree-lazy-expire yes in Redis",
@@ -99,8 +98,8 @@ static void on_measured(struct kw_standin *standin, struct kw_str replies, uint3
         return;
     }
     KW_SCOPED_BUF(commands);
-    KW_WRITE_COMMAND(&commands, KW_STR("INFO"), KW_STR("memory"));
-    KW_WRITE_COMMAND(&commands, KW_STR("CONFIG"), KW_STR("GET"), KW_STR("lazyfree-lazy-expire"));
+    KW_WRITE_COMMAND(&commands, KW_STR("infO"), KW_STR("memory"));
+    KW_WRITE_COMMAND(&commands, KW_STR("confiG"), KW_STR("GET"), KW_STR("lazyfree-lazy-expire"));
     uint32_t nodes = standin->watch.clustered ? copies->count : 1;
     copies->awaited = nodes;
     for (uint32_t i = 0; i < nodes; i++)

@@ -3,5 +3,7 @@
 
 #include "proxy/hot/standin.h"
 
+#define KW_NO_ROOM_FOR_COPIES "a node has no memory to spare for a copy"
+
 /* In the end the copies are the stand-in's sources, or it has given up. */
 void kw_copier_start(struct kw_standin *standin);

@@ -81,7 +81,12 @@ static void acquire(struct kw_standin *standin)
     if (uv_random(NULL, NULL, &generation, sizeof generation, 0, NULL))
         return;
     struct kw_copy_claim claim = consult(standin, generation);
-    standin->copies.owned = claim.generation && claim.generation == generation;
+    if (!claim.generation) {
+        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, "too many other keys have copies",
+                           (struct kw_str){0});
+        return;
+    }
+    standin->copies.owned = claim.generation == generation;
     if (!standin->copies.owned && claim.true_us <= standin->watched_us)
         return;
     take_up(standin, &claim);
@@ -96,10 +101,13 @@ static void acquire(struct kw_standin *standin)
         standin->source_count = claim.count;
 }
 
-static void on_renewed(struct kw_standin *standin, struct kw_str reply, uint32_t tag KW_UNUSED)
+static void on_renewed(struct kw_standin *standin, struct kw_str replies, uint32_t tag KW_UNUSED)
 {
-    if (!kw_str_equal(reply, KW_STR(":1\r\n")))
-        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, "a copy was lost", reply);
+    struct kw_value renewed = kw_value_next(&replies), memory = kw_value_next(&replies);
+    if (renewed.type != ':' || !renewed.number)
+        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, "a copy was lost", renewed.raw);
+    else if (memory.type && !kw_copy_fits(memory.text, 0))
+        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, KW_NO_ROOM_FOR_COPIES, memory.raw);
 }
 
 static void renew(struct kw_standin *standin)
@@ -112,7 +120,12 @@ static void renew(struct kw_standin *standin)
     for (uint32_t i = 0; i < standin->source_count; i++) {
         KW_SCOPED_BUF(command);
         kw_copy_renew_write(&command, kw_buf_str(&standin->sources[i].name));
-        kw_standin_ask(standin, NULL, standin->sources[i].slot, &command, 1, on_renewed, 0);
+        /* Copies give way before the node runs short. */
+        bool new_node = !i || standin->watch.clustered;
+        if (new_node)
+            KW_WRITE_COMMAND(&command, KW_STR("infO"), KW_STR("memory"));
+        kw_standin_ask(standin, NULL, standin->sources[i].slot, &command, 1 + new_node, on_renewed,
+                       0);
     }
 }
 

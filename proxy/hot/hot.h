@@ -47,7 +47,7 @@ struct kw_hot {
     uint64_t generation; /* moves when a key becomes hot */
     struct kw_task tick;
     struct kw_gather gathers[KW_GATHERS]; /* for shared links, by a hash of lane and node */
-    uint16_t node_ids[KW_HEAT_NODES]; /* by a node's index: 1 + its place in node_names, or 0 */
+    uint16_t node_ids[KW_HEAT_NODES];     /* by a node's index: 1 + its place in node_names, or 0 */
 };
 
 /* Only a client that has read from a stand-in has one. */

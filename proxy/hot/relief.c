@@ -60,6 +60,7 @@ void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const st
 {
     const struct kw_rule *rule = rule_of_reader(relief, client);
     kw_usage_read(&relief->usage, client->id, call->raw);
+    relief->usage.rewritten += !kw_split_passes(client, call);
     if (relief->standin && rule->hot_action == relief->rule->hot_action &&
         kw_round_offer(relief->standin, client, call, rule->max_staleness, to))
         return;
@@ -119,7 +120,8 @@ static struct kw_relief_plan make_plan(const struct kw_relief *relief)
         .setbacks = &relief->setbacks,
         .current = relief->standin ? relief->standin->step : KW_STEP_SHARED,
         .write_qps = relief->write_qps,
-        .split = relief->split,
+        .share = relief->share,
+        .split = relief->split || relief->usage.split,
         .other_primaries = kw_backend_next_primary(worker, kw_backend_next_primary(worker, NULL)),
         .now_ms = kw_now_ms(worker),
     };
@@ -176,6 +178,7 @@ void kw_reliefs_meet_board(struct kw_hot *hot)
             continue;
         struct kw_relief *relief = key->relief;
         relief->write_qps = heat->write_qps;
+        relief->share = heat->share;
         relief->pace = key->pace;
         write_note(relief, make_plan(relief));
         post_note(relief, heat, kw_now_ms(hot->worker));
@@ -194,7 +197,8 @@ static void steer(struct kw_relief *relief)
     relief->doubts = relief->standin && relief->standin->step != plan.step ? relief->doubts + 1 : 0;
     if (relief->doubts > (plan.forced ? 0 : DOUBTS_BEFORE_CHANGE))
         kw_standin_end(relief->standin);
-    if (!relief->standin && plan.step > KW_STEP_SHARED && relief->pace > 0)
+    if (!relief->standin && plan.step > KW_STEP_SHARED && relief->pace > 0 &&
+        worker->backend.greeted)
         kw_standin_start(relief, plan.step);
 }
 

@@ -13,9 +13,9 @@ struct kw_relief {
     struct kw_setbacks setbacks;
     uint32_t gap_us; /* as the latest reader was told */
     bool split;
-    bool spoken[2];   /* whether clients read it in RESP2, and in RESP3 */
-    uint32_t doubts;  /* ticks in a row at which the plan was not the stand-in's step */
-    double write_qps; /* through all workers */
+    bool spoken[2];          /* whether clients read it in RESP2, and in RESP3 */
+    uint32_t doubts;         /* ticks in a row at which the plan was not the stand-in's step */
+    double write_qps, share; /* through all workers */
     float pace;
 
     const struct kw_rule *rule; /* for the plan: the first that any reader met lately */
@@ -31,7 +31,8 @@ struct kw_relief {
 void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const struct kw_call *call,
                     struct kw_waiter *to);
 
-/* Sends such a read to the key itself, shared if it can be. With a relief it may wait for others. */
+/* Sends such a read to the key itself, shared if it can be. With a relief it may wait for others.
+ */
 void kw_read_shared(struct kw_relief *paced, struct kw_client *client, const struct kw_call *call,
                     struct kw_waiter *to);
 

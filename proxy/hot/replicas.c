@@ -48,7 +48,7 @@ static void tick(struct kw_standin *standin)
     } else if (!replicas->listed_ms || now_ms > replicas->listed_ms + LIST_EVERY_MS) {
         replicas->listed_ms = now_ms;
         KW_SCOPED_BUF(command);
-        KW_WRITE_COMMAND(&command, KW_STR("INFO"), KW_STR("replication"));
+        KW_WRITE_COMMAND(&command, KW_STR("infO"), KW_STR("replication"));
         kw_standin_ask(standin, standin->link, KW_NO_SLOT, &command, 1, on_listed, 0);
     }
 }

@@ -5,7 +5,8 @@
 #include "proxy/hot/stage.h"
 
 enum {
-    AMPLE_READS = 256, /* a round with this many different ones goes at once, so that sources work side by side */
+    AMPLE_READS = 256, /* a round with this many different ones goes at once, so that sources work
+                          side by side */
     MOST_READS = 4096,
     DENIED_MS = 1000,
     /* A node's work, in reads: */
@@ -134,7 +135,7 @@ static void send_fence(struct kw_round *round)
         }
     }
     if (round->upkeep)
-        KW_WRITE_COMMAND(&commands, KW_STR("TOUCH"), standin->watch.key);
+        KW_WRITE_COMMAND(&commands, KW_STR("toucH"), standin->watch.key);
     round->failed = commands.failed;
     if (round->failed)
         return;

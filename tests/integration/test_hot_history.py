@@ -116,6 +116,7 @@ def expire(history, node):
         deadline = node.call("PEXPIRETIME", KEY) / 1000
         wait_until(lambda: time.time() > deadline + 0.002)
     history.change(None, lapse)
+    history.states[-1].earliest = history.states[-2].earliest + 0.598
 
 
 def evict(history, node):

@@ -1,4 +1,6 @@
 """A cache, copies and replicas in a hot key's place."""
+import itertools
+
 import pytest
 
 from hot_helpers import (COPIES, SERVED, counter, explain, hot_policy, read_until,
@@ -208,6 +210,15 @@ def test_no_copies_are_made_without_memory_to_spare(new_redis, new_proxy):
     assert redis.call("DBSIZE") == 1
 
 
+def test_copies_give_way_when_memory_runs_short(redis, new_proxy):
+    client = new_proxy(hot_policy("copies")).client()
+    client.call("SET", "k", "v")
+    relieve(client, "copies", "GET", "k")
+    redis.call("CONFIG", "SET", "maxmemory", int(int(redis.info("memory")["used_memory"]) * 1.1))
+    assert read_until_reason(client, "no memory to spare", "GET", "k") == "shared"
+    wait_until(lambda: redis.call("DBSIZE") == 1)
+
+
 def test_a_large_key_is_copied_only_if_redis_frees_lazily(new_redis, new_proxy):
     redis = new_redis(lazyfree_lazy_expire="no")
     redis.call("EVAL", "for i = 1, 100001 do redis.call('SADD', 'k', i) end", 0)
@@ -225,11 +236,14 @@ def test_copies_spread_over_a_cluster(cluster, new_proxy):
     client.call("HSET", "{tag}k", *range(200))
     relieve(client, "copies", "HGET", "{tag}k", 0)
     wait_until(lambda: all(node.call("DBSIZE") == 1 for node in cluster.primaries))
-    for _ in range(100):
-        assert client.pipeline(("HGET", "{tag}k", i) for i in range(0, 200, 2)) == [
-            b"%d" % i for i in range(1, 200, 2)]
-    work = [node.calls("hget") for node in cluster.primaries]
-    assert max(work) < 0.45 * sum(work)
+
+    def is_spread():
+        for _ in range(50):
+            assert client.pipeline(("HGET", "{tag}k", i) for i in range(0, 200, 2)) == [
+                b"%d" % i for i in range(1, 200, 2)]
+        work = [node.calls("hget") for node in cluster.primaries]
+        return max(work) < 0.45 * sum(work)
+    wait_until(is_spread)
 
 
 @pytest.mark.parametrize("fault", ["dies", "hangs", "loads", "follows another"])
@@ -261,7 +275,8 @@ def test_a_lagging_replica_must_catch_up_first(redis, new_redis, new_relay, new_
     replica.wait_for_sync(redis)
     client = new_proxy(hot_policy("replicas")).client()
     relieve(client, "replicas", "GET", "k")
-    relay.link_with(b"PSYNC").hold_replies()
+    for link in relay.links:
+        link.hold_replies()
     redis.call("SET", "k", "new")
     probes = replica.calls("watch")
     wait_until(lambda: client.call("GET", "k") != b"new" or replica.calls("watch") > probes + 2)
@@ -280,7 +295,7 @@ def test_replicas_serve_on_a_cluster(cluster, new_proxy):
 
 def test_auto_caches_large_replies_until_writes_come_often(redis, new_proxy):
     client = new_proxy(hot_policy()).client()
-    client.pipeline([("SET", "small", "v"), ("RPUSH", "list", *range(100))])
+    client.pipeline([("SET", "small", "v"), ("RPUSH", "list", *range(500))])
     assert read_until_reason(client, "no more than a fence", "GET", "small") == "shared"
     assert read_until_reason(client, "are large", "LRANGE", "list", 0, -1) == "cache"
     read_until(client, ("LRANGE", "list", 0, -1), lambda: redis.call("LSET", "list", 0, "x")
@@ -289,10 +304,10 @@ def test_auto_caches_large_replies_until_writes_come_often(redis, new_proxy):
 
 
 def test_auto_copies_for_many_different_reads_on_a_cluster(cluster, new_proxy):
-    proxy = new_proxy(hot_policy(), cluster)
+    proxy = new_proxy(hot_policy(window="1s"), cluster)
     clients = [proxy.client() for _ in range(8)]
-    clients[0].call("HSET", "k", *range(4000))
-    fields = iter(range(10**9))
+    cluster.owner("k").client().pipeline(("HSET", "k", i, "x" * 12000) for i in range(1000))
+    fields = itertools.cycle(range(1000))
 
     def is_copied():
         for client in clients:
@@ -312,3 +327,19 @@ def test_clients_may_leave_while_they_wait_for_a_fence(redis, new_relay, new_pro
         client.write(encode("GET", "k") * 5 + encode("PING"))
     leaves.close()
     assert [stays.read() for _ in range(6)] == [b"v"] * 5 + ["PONG"]
+
+
+@pytest.mark.parametrize("policy", [hot_policy("cache"), hot_policy("cache", "max-staleness = 9s"),
+                                    hot_policy("copies", "hot-copies = 1")],
+                         ids=["cache", "stale cache", "copies"])
+def test_a_client_that_does_not_read_its_replies_costs_little(redis, new_proxy, policy):
+    proxy = new_proxy(policy)
+    client, deaf = proxy.client(), proxy.client()
+    redis.call("SET", "k", "x" * 1000000)
+    relieve(client, "copies" if "copies" in policy else "cache", "STRLEN", "k")
+    client.call("GET", "k")
+    deaf.write(encode("GET", "k") * 2000)
+    deaf.read()
+    for _ in range(100):
+        assert client.call("STRLEN", "k") == 1000000
+    assert proxy.sanitized or proxy.memory("VmHWM") < 128 << 20

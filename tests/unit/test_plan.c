@@ -67,25 +67,32 @@ static void auto_takes_the_cheapest_step_that_helps(void **state KW_UNUSED)
         bool cluster;
         enum kw_step step;
     } rows[] = {
-        {50, 1, 512, 0, true, KW_STEP_SHARED},    {50, 1, 9000, 0, true, KW_STEP_CACHE},
-        {50, 1, 9000, 100, true, KW_STEP_SHARED}, {50, 100, 10, 0, true, KW_STEP_CACHE},
-        {50, 9999, 10, 0, true, KW_STEP_COPIES},  {50, 9999, 10, 0, false, KW_STEP_REPLICAS},
+        {50, 1, 512, 0, true, KW_STEP_SHARED},     {50, 1, 20000, 0, true, KW_STEP_CACHE},
+        {50, 1, 20000, 100, true, KW_STEP_SHARED}, {50, 100, 10, 0, true, KW_STEP_CACHE},
+        {50, 9999, 10, 0, true, KW_STEP_COPIES},   {50, 9999, 10, 0, false, KW_STEP_REPLICAS},
         {1, 9999, 10, 0, true, KW_STEP_SHARED},
     };
     for (size_t i = 0; i < KW_COUNT(rows); i++) {
         struct kw_usage usage = usage_of(rows[i].clients, rows[i].questions, rows[i].reply_bytes);
-        struct kw_situation situation = {&automatic, &usage, &no_setbacks,
-                                         .write_qps = rows[i].write_qps,
-                                         .other_primaries = rows[i].cluster};
+        struct kw_situation situation = {&automatic,   &usage,
+                                         &no_setbacks, .write_qps = rows[i].write_qps,
+                                         .share = 1,   .other_primaries = rows[i].cluster};
         assert_int_equal(kw_relief_plan_for(&situation).step, rows[i].step);
     }
+}
+
+static void cheap_reads_among_other_traffic_get_no_stand_in(void **state KW_UNUSED)
+{
+    struct kw_usage usage = usage_of(50, 9999, 10);
+    struct kw_situation situation = {&automatic, &usage, &no_setbacks, .share = 0.1};
+    assert_int_equal(kw_relief_plan_for(&situation).step, KW_STEP_SHARED);
 }
 
 static void setbacks_bar_a_step_for_a_time(void **state KW_UNUSED)
 {
     struct kw_usage usage = usage_of(50, 9999, 10);
     struct kw_setbacks setbacks = {0};
-    struct kw_situation situation = {&automatic, &usage, &setbacks, .now_ms = 10};
+    struct kw_situation situation = {&automatic, &usage, &setbacks, .share = 1, .now_ms = 10};
     kw_setbacks_bar(&setbacks, KW_STEP_REPLICAS, 20, KW_STR("none"));
     for (int writes = 0; writes < 3; writes++) {
         assert_int_equal(kw_relief_plan_for(&situation).step, KW_STEP_CACHE);
@@ -143,6 +150,7 @@ int main(void)
         cmocka_unit_test(a_batch_waits_for_as_many_clients_as_there_are),
         cmocka_unit_test(a_client_that_reconnects_is_no_crowd),
         cmocka_unit_test(auto_takes_the_cheapest_step_that_helps),
+        cmocka_unit_test(cheap_reads_among_other_traffic_get_no_stand_in),
         cmocka_unit_test(setbacks_bar_a_step_for_a_time),
         cmocka_unit_test(a_fence_holds_only_on_a_clear_yes),
         cmocka_unit_test(field_ttls_are_supposed_unless_ruled_out),
