@@ -113,7 +113,7 @@ static char *next_line(char *space, int room, void *stream)
 {
     struct reader *reader = stream;
     if (reader->awaits_option)
-        complain(reader, "expected name = value or a [section]; is an equals sign missing?");
+        complain(reader, "expected an option or a [section]; is the equals sign missing?");
     reader->awaits_option = false;
     while (reader->rest.len) {
         struct kw_str line = take_line(reader);

@@ -9,8 +9,7 @@ void kw_config_print(const struct kw_config *config, struct kw_buf *out);
 /* Shows every option of one rule. */
 void kw_rule_print(const struct kw_rule *rule, struct kw_buf *out);
 
-/* Adds a line for each rule or pattern that earlier rules leave no key to. The time is quadratic in
- * the number of rules, so loading does not do it. */
+/* Adds a line for each rule or pattern that earlier rules leave no key to. */
 void kw_config_warn_of_shadows(const struct kw_config *config, struct kw_buf *out);
 
 /* The same on every machine for files that mean the same. It leaves out overrides, secrets, paths

@@ -118,3 +118,17 @@ bool kw_glob_covers(struct kw_str wide, struct kw_str narrow)
         }
     }
 }
+
+void kw_glob_sample(struct kw_str pattern, struct kw_buf *text)
+{
+    while (pattern.len) {
+        struct kw_str token = pattern;
+        int byte = kw_glob_take(&pattern);
+        for (int guess = 0; byte < 0; guess++) {
+            if (token.ptr[0] == '*' || guess == UINT8_MAX ||
+                token_takes(token, &(size_t){0}, (char)guess))
+                byte = guess;
+        }
+        kw_buf_add(text, (struct kw_str){&(char){(char)byte}, 1});
+    }
+}

@@ -19,6 +19,10 @@ enum {
     MOST_INFIX_FINDS = 16
 };
 
+enum {
+    SIEVE_BITS_AN_ENTRY = 32
+};
+
 struct entry {
     enum kind kind;
     struct kw_str anchor; /* backwards for a suffix */
@@ -43,11 +47,54 @@ struct node {
     unsigned lowest, span;
 };
 
+/* A bit for the hash of each anchor's first `width` bytes. It spares most of the walks that would
+ * go deep and find nothing. */
+struct sieve {
+    size_t width;
+    unsigned shift;
+    uint64_t *bits;
+};
+
+struct trie {
+    const struct node *root; /* NULL if no pattern is filed under this kind */
+    const struct entry *entries, *entries_end;
+    struct sieve sieve;
+};
+
 struct kw_index {
     const struct kw_rule *rules;
-    const struct node *roots[KINDS];
-    const struct entry *infixes, *infixes_end;
+    struct trie tries[KINDS];
 };
+
+static inline char byte_from(struct kw_str text, size_t at, bool backwards)
+{
+    return text.ptr[backwards ? text.len - 1 - at : at];
+}
+
+/* Shifts a byte into a window of the sieve's width. */
+static inline uint64_t slide(const struct sieve *sieve, uint64_t window, char byte)
+{
+    return window << 8 | (uint64_t)(unsigned char)byte << (64 - 8 * sieve->width);
+}
+
+static inline uint64_t first_window(const struct sieve *sieve, struct kw_str text, bool backwards)
+{
+    uint64_t window = 0;
+    for (size_t i = 0; i < sieve->width; i++)
+        window = slide(sieve, window, byte_from(text, i, backwards));
+    return window;
+}
+
+static inline uint64_t bit_of(const struct sieve *sieve, uint64_t window)
+{
+    return (window ^ window >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> sieve->shift;
+}
+
+static inline bool lets_through(const struct sieve *sieve, uint64_t window)
+{
+    uint64_t bit = bit_of(sieve, window);
+    return sieve->bits[bit / 64] >> bit % 64 & 1;
+}
 
 bool kw_rule_has_db(const struct kw_rule *rule, uint32_t db)
 {
@@ -242,6 +289,23 @@ static const struct node *build_node(struct kw_arena *arena, const struct entry 
     return node;
 }
 
+/* No anchor of the trie is empty. */
+static void build_sieve(struct kw_arena *arena, struct trie *trie)
+{
+    struct sieve *sieve = &trie->sieve;
+    uint64_t least_bits = (uint64_t)(trie->entries_end - trie->entries) * SIEVE_BITS_AN_ENTRY;
+    sieve->shift = (unsigned)__builtin_clzll(least_bits);
+    sieve->bits = kw_arena_alloc(arena, (size_t)(UINT64_MAX >> sieve->shift) / 8 + 1);
+    sieve->width = sizeof(uint64_t);
+    for (const struct entry *entry = trie->entries; entry < trie->entries_end; entry++)
+        sieve->width = KW_MIN(sieve->width, entry->anchor.len);
+    for (const struct entry *entry = trie->entries; sieve->bits && entry < trie->entries_end;
+         entry++) {
+        uint64_t bit = bit_of(sieve, first_window(sieve, entry->anchor, false));
+        sieve->bits[bit / 64] |= UINT64_C(1) << bit % 64;
+    }
+}
+
 static void build_tries(struct builder *builder, struct kw_index *index)
 {
     struct entry *end = kw_arena_alloc(builder->arena, builder->entries.count * sizeof *end);
@@ -251,12 +315,12 @@ static void build_tries(struct builder *builder, struct kw_index *index)
             if (builder->choices.items[builder->entries.items[i].choice].taken)
                 *end++ = builder->entries.items[i];
         }
-        if (first < end)
-            index->roots[kind] = build_node(builder->arena, first, end, 0);
-        if (kind == INFIX) {
-            index->infixes = first;
-            index->infixes_end = end;
-        }
+        if (first == end)
+            continue;
+        index->tries[kind] =
+            (struct trie){build_node(builder->arena, first, end, 0), first, end, {0}};
+        if (kind == SUFFIX || kind == INFIX)
+            build_sieve(builder->arena, &index->tries[kind]);
     }
 }
 
@@ -297,11 +361,6 @@ static inline void try_entry(struct search *search, const struct entry *entry)
         search->best = entry->rule;
 }
 
-static inline char byte_from(struct kw_str text, size_t at, bool backwards)
-{
-    return text.ptr[backwards ? text.len - 1 - at : at];
-}
-
 /* Tries the entries of every anchor that the text starts with. */
 static inline void walk(struct search *search, const struct node *node, struct kw_str text,
                         bool backwards)
@@ -322,14 +381,28 @@ static inline void walk(struct search *search, const struct node *node, struct k
     }
 }
 
-static void walk_infixes(struct search *search, const struct kw_index *index)
+static void walk_suffix(struct search *search, const struct trie *trie)
 {
+    const struct sieve *sieve = &trie->sieve;
+    if (search->key.len >= sieve->width &&
+        lets_through(sieve, first_window(sieve, search->key, true)))
+        walk(search, trie->root, search->key, true);
+}
+
+static void walk_infixes(struct search *search, const struct trie *trie)
+{
+    const struct sieve sieve = trie->sieve;
+    struct kw_str key = search->key;
+    uint64_t window = 0;
     search->finds = 0;
-    for (size_t at = 0; at < search->key.len && search->finds <= MOST_INFIX_FINDS; at++)
-        walk(search, index->roots[INFIX], kw_str_skip(search->key, at), false);
+    for (size_t end = 1; end <= key.len && search->finds <= MOST_INFIX_FINDS; end++) {
+        window = slide(&sieve, window, key.ptr[end - 1]);
+        if (lets_through(&sieve, window) && end >= sieve.width)
+            walk(search, trie->root, kw_str_skip(key, end - sieve.width), false);
+    }
     if (search->finds <= MOST_INFIX_FINDS)
         return;
-    for (const struct entry *entry = index->infixes; entry < index->infixes_end; entry++)
+    for (const struct entry *entry = trie->entries; entry < trie->entries_end; entry++)
         try_entry(search, entry);
 }
 
@@ -337,11 +410,12 @@ uint32_t kw_index_find(const struct kw_index *index, struct kw_str key, uint32_t
                        struct kw_str user)
 {
     struct search search = {index->rules, key, user, db, UINT32_MAX, 0};
-    walk(&search, index->roots[PREFIX], key, false);
-    walk(&search, index->roots[SUFFIX], key, true);
-    walk(&search, index->roots[USER], user, false);
-    walk(&search, index->roots[DB], db_anchor(&db), false);
-    if (index->roots[INFIX])
-        walk_infixes(&search, index);
+    walk(&search, index->tries[PREFIX].root, key, false);
+    walk(&search, index->tries[USER].root, user, false);
+    walk(&search, index->tries[DB].root, db_anchor(&db), false);
+    if (index->tries[SUFFIX].root)
+        walk_suffix(&search, &index->tries[SUFFIX]);
+    if (index->tries[INFIX].root)
+        walk_infixes(&search, &index->tries[INFIX]);
     return search.best == UINT32_MAX ? 0 : search.best;
 }

@@ -193,7 +193,14 @@ static bool covers_clients(const struct kw_rule *wide, const struct kw_rule *nar
 const struct kw_rule *kw_policy_shadow(const struct kw_policy *policy, const struct kw_rule *rule,
                                        struct kw_str pattern)
 {
-    for (const struct kw_rule *earlier = policy->rules + 1; earlier < rule; earlier++) {
+    /* No rule before the first that takes one such command can take them all. */
+    KW_SCOPED_BUF(key);
+    kw_glob_sample(pattern, &key);
+    uint32_t first = kw_index_find(policy->matcher->index, kw_buf_str(&key),
+                                   rule->dbs.count ? rule->dbs.items[0] : UINT32_MAX,
+                                   rule->users.count ? rule->users.items[0] : KW_STR(""));
+    for (const struct kw_rule *earlier = &policy->rules[first ? first : 1]; earlier < rule;
+         earlier++) {
         struct kw_strs patterns = kw_rule_patterns(earlier);
         for (size_t i = 0; i < patterns.count && covers_clients(earlier, rule); i++) {
             if (kw_glob_covers(patterns.items[i], pattern))

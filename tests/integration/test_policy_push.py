@@ -41,8 +41,8 @@ def test_a_broken_file_leaves_the_old_policy(new_proxy):
     good = status(client)["policy_hash"]
     assert str(good) in run_cli("check", proxy.policy_file).stdout
 
-    proxy.write_policy(limit("2kb") + "rate 5, please\n")
-    assert "keyweir.ini:3: expected name = value" in client.error("KEYWEIR", "RELOAD")
+    proxy.write_policy(limit("2kb") + "rate 5\n")
+    assert "keyweir.ini:3: expected an option" in client.error("KEYWEIR", "RELOAD")
     info = status(client)
     assert (info["policy_hash"], info["last_reload_status"]) == (good, "failed")
     assert "keyweir.ini:3" in info["last_reload_error"]

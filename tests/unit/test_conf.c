@@ -90,7 +90,7 @@ static void a_mistake_has_its_line_cause_and_nearest_name(KW_UNUSED void **state
         {"[rule a]\n[rule b]\nmatch = b", ":1: rule a selects no keys"},
         {"[rule a]\ndb = 1\n[rule A]\ndb = 2", ":3: there is already a rule A, at policy:1"},
         {"max-value = 1kb", ":1: an option must follow"},
-        {"[defaults]\nmax-value 1kb\nrate 5", ":3: expected name = value"},
+        {"[defaults]\nmax-value 1kb\nrate 5", ":3: expected an option"},
         {"[defaults]\nrate = 1\nrate = 2", ":3: rate is already set, at policy:2"},
         {"[defaults]\nhot-action = copys", "did you mean copies?"},
         {"[defaults]\nmax-value = 10kbb", ":2: invalid max-value \"10kbb\": unknown unit"},

@@ -141,6 +141,38 @@ static void a_covering_pattern_misses_no_key(KW_UNUSED void **state)
     assert_true(covered > 1000);
 }
 
+/* Long literals give the index other shapes than the random policies do. */
+static void each_of_a_thousand_rules_gets_its_keys(KW_UNUSED void **state)
+{
+    static const char *const around[][2] = {{"", ":*"}, {"a:*:", ""}, {"a:*:", ":*"}};
+    KW_SCOPED_BUF(text);
+    for (int i = 1; i <= 1000; i++)
+        kw_buf_printf(&text, "[rule r%d]\nmatch = %steam-%d%s\n", i, around[i % 3][0], i,
+                      around[i % 3][1]);
+    struct kw_config *config = parse(kw_text_of(&text));
+    for (int i = 1; i <= 1100; i++) {
+        kw_buf_clear(&text);
+        kw_buf_printf(&text, "%steam-%d%s", around[i % 3][0], i, around[i % 3][1]);
+        assert_int_equal(rule_of(config, kw_text_of(&text))->index, i <= 1000 ? i : 0);
+    }
+    kw_config_unref(config);
+}
+
+static void a_rule_is_shadowed_only_for_all_its_clients(KW_UNUSED void **state)
+{
+    struct kw_config *config = parse("[rule a]\nmatch = k:*\ndb = 1, 2\n"
+                                     "[rule b]\nmatch = k:[^x]*\nuser = app\n"
+                                     "[rule c]\nmatch = k:?\ndb = 2\n"
+                                     "[rule d]\nmatch = k:[a-c]*z\nuser = app\ndb = 2, 3\n"
+                                     "[rule e]\nmatch = k:*\n");
+    const struct kw_rule *rules = config->policy->rules;
+    const struct kw_rule *shadows[] = {NULL, NULL, NULL, &rules[1], &rules[2], NULL};
+    for (size_t i = 1; i < KW_COUNT(shadows); i++)
+        assert_ptr_equal(kw_policy_shadow(config->policy, &rules[i], rules[i].patterns.items[0]),
+                         shadows[i]);
+    kw_config_unref(config);
+}
+
 static void assert_limit(struct kw_limit limit, uint64_t value, enum kw_limit_mode mode)
 {
     assert_int_equal(limit.value, value);
@@ -230,6 +262,8 @@ int main(void)
         cmocka_unit_test(many_stars_take_no_exponential_time),
         cmocka_unit_test(the_index_finds_the_first_rule),
         cmocka_unit_test(a_covering_pattern_misses_no_key),
+        cmocka_unit_test(each_of_a_thousand_rules_gets_its_keys),
+        cmocka_unit_test(a_rule_is_shadowed_only_for_all_its_clients),
         cmocka_unit_test(only_strings_are_refused_by_default),
         cmocka_unit_test(max_item_follows_a_written_max_value),
         cmocka_unit_test(observing_changes_nothing_for_clients),
