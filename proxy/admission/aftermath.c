@@ -9,6 +9,8 @@
 enum {
     /* A script that returns sooner than this has not built much. */
     SLOW_SCRIPT_US = 1000,
+    /* Waiting for a reply takes a command off the fast path, so a flood is only sampled. */
+    LENGTHS_A_TICK = 256,
 };
 
 struct aftermath {
@@ -106,6 +108,8 @@ static void learn_length(struct aftermath *aftermath, struct kw_str reply)
 struct kw_waiter *kw_aftermath_of_length(struct kw_client *client, const struct kw_call *call,
                                          struct kw_waiter *to)
 {
+    if (client->worker->admission->replies_read++ >= LENGTHS_A_TICK)
+        return to;
     return await(client, call, kw_call_keys(call), to, learn_length);
 }
 

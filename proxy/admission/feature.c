@@ -87,6 +87,7 @@ static void tick(struct kw_worker *worker)
         return;
     kw_unlink_sweep(worker->admission, kw_now_ms(worker));
     kw_arguments_free(&worker->admission->arguments);
+    kw_buf_free(&worker->admission->changed);
     if (!worker->control)
         return;
     kw_records_tick(worker);
@@ -103,6 +104,7 @@ static void stop(struct kw_worker *worker)
     kw_unlink_sweep(admission, UINT64_MAX);
     kw_pool_empty(&admission->reservations);
     kw_arguments_free(&admission->arguments);
+    kw_buf_free(&admission->changed);
     free(admission);
     worker->admission = NULL;
     pthread_mutex_lock(&shared.lock);

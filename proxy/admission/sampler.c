@@ -7,7 +7,7 @@ enum {
     /* Long enough for the writes that raised the suspicion to have run. */
     ROUND_US = 50000,
     KEYS_A_ROUND = 64,
-    REPLIES_A_TICK = 256,
+
     MOST_IN_FLIGHT = 4 * KEYS_A_ROUND,
 };
 
@@ -146,7 +146,7 @@ bool kw_sampler_see_write(struct kw_client *client, const struct kw_call *call)
     if (KW_LIKELY(!suspicion))
         return false;
     if (suspicion == KW_SUSPICION_NEW && !kw_rule_is_watched(rule))
-        return command->effect == KW_EFFECT_PUSHES && admission->replies_read++ < REPLIES_A_TICK;
+        return command->effect == KW_EFFECT_PUSHES;
     struct kw_sample *sample = enqueue(client, client->db, key, command->type, suspicion);
     if (sample && !moves && !kw_call_growth(call).capped)
         sample->write = command;

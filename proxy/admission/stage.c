@@ -104,18 +104,14 @@ bool kw_admission_refuses_early(struct kw_client *client, const struct kw_call *
 static void pass_changed(struct kw_client *client, const struct kw_call *call, uint32_t at,
                          struct kw_str argument, struct kw_waiter *to)
 {
-    struct kw_str few[8];
-    struct kw_str *argv = call->argc <= KW_COUNT(few) ? few : malloc(call->argc * sizeof *argv);
-    struct kw_call *changed = NULL;
-    if (argv) {
-        memcpy(argv, call->argv, call->argc * sizeof *argv);
-        argv[at] = argument;
-        changed = kw_call_new(argv, call->argc);
-    }
-    kw_hot_run(client, changed ? changed : call, to);
-    free(changed);
-    if (argv != few)
-        free(argv);
+    struct kw_buf *bytes = &client->worker->admission->changed;
+    kw_buf_clear(bytes);
+    kw_write_array(bytes, call->argc);
+    for (uint32_t i = 0; i < call->argc; i++)
+        kw_write_bulk(bytes, i == at ? argument : call->argv[i]);
+    struct kw_str rest = kw_buf_str(bytes);
+    struct kw_call changed;
+    kw_hot_run(client, kw_admission_parse(client->worker, &rest, &changed) ? &changed : call, to);
 }
 
 /* A scan is never refused: its COUNT is a hint, and so can be lowered to max-read. */

@@ -26,6 +26,7 @@ struct kw_admission {
     struct kw_worker *worker;
     struct kw_admission_shared *shared;
     struct kw_arguments arguments; /* of a call that is read again from its bytes */
+    struct kw_buf changed;         /* a call with one argument replaced */
     struct kw_pool reservations;
     struct kw_unlink_rights *rights;
     struct kw_sample *samples; /* keys to measure, oldest first */
