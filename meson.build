@@ -35,3 +35,4 @@ keyweir = executable('keyweir', proxy_sources, include_directories: root, link_w
 subdir('packaging')
 
 subdir('tests/unit')
+subdir('tests/fuzz')

@@ -63,6 +63,8 @@ ops      man-db                  command -v man
 ops      systemd                 command -v systemd-analyze
 ops      git                     command -v git
 deb      dpkg-dev                command -v dpkg-buildpackage
+fuzz     clang                   command -v clang
+fuzz     libclang-rt-dev         has_libfuzzer
 suite    tcl                     command -v tclsh
 suite    dpkg-dev                command -v dpkg-source
 bench    haproxy                 command -v haproxy
@@ -72,6 +74,7 @@ END
 }
 
 has_header() { cc -E -include "$1" -x c /dev/null; }
+has_libfuzzer() { compgen -G "$(clang -print-resource-dir)/lib/*/libclang_rt.fuzzer*"; }
 has_module() { "$PYTHON" -c "import $1"; }
 
 # Usage: need GROUP...
@@ -92,11 +95,11 @@ need() {
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Usage: build DIRECTORY [MESON OPTION...]
+# Usage: [goal=TARGET] build DIRECTORY [MESON OPTION...]
 build() {
     if [[ ! -f $1/build.ninja ]]; then
         meson setup "$@" | sed -n '/ERROR\|WARNING/p'
     elif (($# > 1)); then
         meson configure "$@"
-    fi && ninja --quiet -C "$1"
+    fi && ninja --quiet -C "$1" "${goal:-all}"
 }

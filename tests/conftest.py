@@ -5,7 +5,7 @@ import pytest
 
 from support import Authority, Cluster, Keyweir, Redis, Relay, Sentinels
 
-pytest.register_assert_rewrite("twin")
+pytest.register_assert_rewrite("chaos_loads", "twin", "workload")
 
 
 @pytest.fixture

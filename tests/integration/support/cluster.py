@@ -42,11 +42,20 @@ class Cluster:
             # Until its offset moves, CLUSTER SLOTS leaves a replica out.
             replica.wait_for_sync(primary)
             primary.call("PUBLISH", "cluster-ready", "")
-        wait_until(lambda: all(self._sees_all(node) for node in self.nodes), "the cluster")
+        self.wait_until_settled()
 
-    def _sees_all(self, node: Redis) -> bool:
-        serving = sum(len(entry) - 2 for entry in node.call("CLUSTER", "SLOTS"))
-        return serving == len(self.nodes) and b"cluster_state:ok" in node.call("CLUSTER", "INFO")
+    def wait_until_settled(self) -> None:
+        """Waits until every node is up, and all agree on a map that lists every node."""
+        def view(node: Redis) -> list[tuple[int, bytes, int]]:
+            return [(first, owner[2], len(replicas))
+                    for first, _, owner, *replicas in node.call("CLUSTER", "SLOTS")]
+
+        def settled() -> bool:
+            first, *others = map(view, self.nodes)
+            listed = sum(1 + replicas for _, replicas in {entry[1:] for entry in first})
+            return listed == len(self.nodes) and all(other == first for other in others) and all(
+                b"cluster_state:ok" in node.call("CLUSTER", "INFO") for node in self.nodes)
+        wait_until(settled, "the cluster")
 
     @property
     def running(self) -> list[Redis]:

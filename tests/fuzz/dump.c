@@ -1,0 +1,9 @@
+/* The payload of a RESTORE. */
+#include "policy/admission/dump.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    assert(kw_key_type_name(kw_dump_read(fuzz_input(data, size)).type));
+    return 0;
+}
