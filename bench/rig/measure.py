@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 from support import ReplyError
 from support.process import Server
 
-from .loads import Load
+from .loads import Load, Timing
 
 
 @dataclass
@@ -38,20 +38,28 @@ def cpu_ns(*servers: Server | None) -> int:
     return sum(time.clock_gettime_ns(~server.process.pid << 3 | 2) for server in servers if server)
 
 
-def run_once(load: Load, target: Target, count: int) -> Result:
+def spend(load: Load, target: Target, count: int) -> tuple[Timing, int, int]:
     proxy, redis = cpu_ns(target.proxy), cpu_ns(*target.backends)
     timing = load.drive(target.port, target.tls, count)
-    return Result(count / timing.seconds, timing.p50_ms, timing.p99_ms,
-                  (cpu_ns(target.proxy) - proxy) / count,
-                  (cpu_ns(*target.backends) - redis) / count)
+    return timing, cpu_ns(target.proxy) - proxy, cpu_ns(*target.backends) - redis
+
+
+def run_once(load: Load, target: Target, count: int) -> Result:
+    """The CPU of a run of one batch is taken off, and with it the cost of connecting."""
+    _, proxy_base, redis_base = spend(load, target, load.batch)
+    timing, proxy, redis = spend(load, target, count + load.batch)
+    return Result((count + load.batch) / timing.seconds, timing.p50_ms, timing.p99_ms,
+                  (proxy - proxy_base) / count, (redis - redis_base) / count)
 
 
 def warm_up(load: Load, target: Target, seconds: float) -> int:
-    """Returns the number of requests that take about that long."""
-    count = load.batch
-    while (taken := count / run_once(load, target, count).per_second) < seconds / 8:
+    """Returns a number of requests that take about that long, and far longer than connecting."""
+    def time_of(count: int) -> float:
+        return load.drive(target.port, target.tls, count).seconds
+    base, count = time_of(load.batch), 4 * load.batch
+    while (taken := time_of(count) - base) < max(seconds / 8, base):
         count *= 4
-    return max(1, round(count * seconds / taken / load.batch)) * load.batch
+    return max(4, round(count * max(seconds, 5 * base) / taken / load.batch)) * load.batch
 
 
 def median(results: Sequence[Result]) -> Result:
