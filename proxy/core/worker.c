@@ -37,7 +37,9 @@ static void finish_turn(struct kw_worker *worker)
 
 static void on_end_of_turn(uv_prepare_t *handle)
 {
-    finish_turn(KW_CONTAINER(handle, struct kw_worker, end_of_turn));
+    struct kw_worker *worker = KW_CONTAINER(handle, struct kw_worker, end_of_turn);
+    finish_turn(worker);
+    kw_links_doze(worker);
 }
 
 static void on_tick(uv_timer_t *timer)

@@ -38,7 +38,6 @@ static void notice(struct kw_link *link, struct kw_client *client, size_t comman
     struct kw_notice news = {client, frame.call, head, size};
     news.call.command = kw_command_find(frame.call.argv, frame.call.argc);
     kw_admission_notice(&news);
-    kw_hot_notice(&news);
     kw_split_notice(&news);
 }
 

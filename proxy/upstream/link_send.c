@@ -4,9 +4,12 @@
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 
+#include <poll.h>
+
 enum {
     /* A batch this large gains nothing by waiting, and Redis can start on it meanwhile. */
-    FULL_BATCH = 32 * 1024
+    FULL_BATCH = 32 * 1024,
+    LONGEST_DOZE_NS = 200 * 1000
 };
 
 static bool batch_may_go(const struct kw_link *link)
@@ -19,6 +22,18 @@ void kw_link_schedule(struct kw_link *link)
 {
     if (link->state == KW_LINK_READY && (batch_may_go(link) || link->half_closing))
         kw_tasks_add(&link->worker->link_writes, &link->write);
+    else if (link->state == KW_LINK_READY && link->unsent && link->use == KW_LINK_SHARED)
+        link->worker->backend.holding = link;
+}
+
+void kw_links_doze(struct kw_worker *worker)
+{
+    struct kw_link *link = worker->backend.holding;
+    worker->backend.holding = NULL;
+    if (!link || !link->unsent || !kw_link_awaits(link) || link->written < link->sealed)
+        return;
+    struct pollfd replies = {link->socket->fd, POLLIN, 0};
+    ppoll(&replies, 1, &(struct timespec){.tv_nsec = LONGEST_DOZE_NS}, NULL);
 }
 
 void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const char *bytes)
