@@ -37,7 +37,7 @@ static inline char *kw_buf_reserve(struct kw_buf *buf, size_t room)
 
 static inline void kw_buf_add(struct kw_buf *buf, struct kw_str bytes)
 {
-    char *space = bytes.len ? kw_buf_reserve(buf, bytes.len) : NULL;
+    char *space = bytes.len && bytes.ptr ? kw_buf_reserve(buf, bytes.len) : NULL;
     if (KW_LIKELY(space)) {
         memcpy(space, bytes.ptr, bytes.len);
         buf->tail += bytes.len;

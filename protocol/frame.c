@@ -51,9 +51,9 @@ static inline enum kw_frame_status read_length(struct kw_arguments *arguments, c
     return KW_FRAME_CALL;
 }
 
-static inline enum kw_frame_status read_array(struct kw_framer *framer,
-                                              struct kw_arguments *arguments, struct kw_str input,
-                                              bool guest, struct kw_frame *frame)
+__attribute__((always_inline)) static inline enum kw_frame_status
+read_array(struct kw_framer *framer, struct kw_arguments *arguments, struct kw_str input,
+           bool guest, struct kw_frame *frame)
 {
     const char *at = input.ptr, *end = at + input.len;
     int64_t count;
@@ -101,8 +101,8 @@ static inline enum kw_frame_status read_array(struct kw_framer *framer,
 }
 
 /* Steps from header to header. Returns KW_FRAME_CALL when the whole array is there. */
-static enum kw_frame_status advance(struct kw_framer *framer, struct kw_arguments *arguments,
-                                    struct kw_str input, bool guest)
+__attribute__((noinline)) static enum kw_frame_status
+advance(struct kw_framer *framer, struct kw_arguments *arguments, struct kw_str input, bool guest)
 {
     for (; framer->next <= input.len; framer->left--) {
         if (!framer->left)
@@ -134,8 +134,8 @@ static enum kw_frame_status rewrite_inline(struct kw_arguments *arguments, struc
     return arguments->rewritten.failed ? reject(arguments, "out of memory") : KW_FRAME_CALL;
 }
 
-static enum kw_frame_status read_inline(struct kw_arguments *arguments, struct kw_str input,
-                                        bool guest, struct kw_frame *frame)
+__attribute__((noinline)) static enum kw_frame_status
+read_inline(struct kw_arguments *arguments, struct kw_str input, bool guest, struct kw_frame *frame)
 {
     const char *newline = memchr(input.ptr, '\n', KW_MIN(input.len, (size_t)KW_LONGEST_INLINE + 1));
     if (!newline)

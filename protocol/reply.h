@@ -61,7 +61,7 @@ struct kw_value kw_value_field(struct kw_value map, const char *name);
 
 static inline bool kw_reply_is_error(struct kw_str reply)
 {
-    return reply.len && (reply.ptr[0] == '-' || reply.ptr[0] == '!');
+    return reply.ptr && reply.len && (reply.ptr[0] == '-' || reply.ptr[0] == '!');
 }
 
 /* Whether the reply is an error whose first word is `code`. */

@@ -3,7 +3,9 @@
 
 #include "protocol/buf.h"
 
-enum { KW_SLOTS = 16384 };
+enum {
+    KW_SLOTS = 16384
+};
 
 /* Every key that the proxy stores for itself has this in its name, and clients never see one. */
 #define KW_HIDDEN_MARK ":~keyweir~:"

@@ -82,7 +82,7 @@ static inline bool offer(struct kw_client *client, struct kw_call *call)
         return false;
     struct kw_waiter *to = KW_LIKELY(plain) ? NULL : begin_command(client, call);
     if (KW_LIKELY(plain) || !kw_session_takes_over(client, call, to))
-        kw_ops_run(client, call, to);
+        kw_compress_run(client, call, to);
     if (KW_UNLIKELY(!plain))
         end_command(client);
     return true;
@@ -115,7 +115,8 @@ static void judge_unfinished(struct kw_client *client, struct kw_str input)
     bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
     frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
     KW_SCOPED_BUF(refusal);
-    if (!kw_admission_refuses_early(client, &frame.call, frame.known, &refusal))
+    if (kw_compress_awaits(client, &frame.call, frame.known) ||
+        !kw_admission_refuses_early(client, &frame.call, frame.known, &refusal))
         return;
     client->discarding = true;
     KW_METRIC(client->worker, commands)++;
@@ -148,11 +149,11 @@ static bool handle_other(struct kw_client *client, enum kw_frame_status status,
 static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
 {
     struct kw_worker *worker = client->worker;
+    struct kw_frame frame = {0};
     if (kw_client_idle(client))
         start_round(client);
     client->stalled = kw_client_is_congested(client);
     while (input.len && !client->stalled) {
-        struct kw_frame frame;
         enum kw_frame_status status;
         if (KW_UNLIKELY(!may_dispatch(client))) {
             client->stalled = true;

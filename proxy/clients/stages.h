@@ -1,6 +1,6 @@
 /* The chain that every command of a logged-in client passes:
  *
- *   kw_ops_run -> kw_admission_run -> kw_hot_run -> kw_split_run -> kw_route
+ *   kw_compress_run -> kw_ops_run -> kw_admission_run -> kw_hot_run -> kw_split_run -> kw_route
  *
  * First each stage's `ready` is asked. One that says no has parked or held the client, or waits
  * for it to fall idle; the same command is offered again afterwards, to every `ready`. So `ready`
@@ -22,6 +22,7 @@
 #pragma once
 
 #include "proxy/admission/stage.h"
+#include "proxy/cure/stage.h"
 #include "proxy/hot/stage.h"
 #include "proxy/ops/stage.h"
 #include "proxy/split/stage.h"

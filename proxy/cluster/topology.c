@@ -177,7 +177,7 @@ static struct kw_node *choose_source(struct kw_topology *topology)
 {
     struct kw_worker *worker = topology->worker;
     const struct kw_backend *backend = &worker->backend;
-    if (!topology->read_once && !topology->failures)
+    if (backend->node_count < 2 || (!topology->read_once && !topology->failures))
         return backend->primary;
     for (uint32_t i = 0; i < backend->node_count && topology->failures <= backend->node_count;
          i++) {

@@ -86,9 +86,9 @@ static void try_next(struct kw_dial *dial)
 {
     while (dial->tried < dial->count) {
         const struct addrinfo *found = dial->found;
-        for (unsigned skip = (dial->attempt + dial->tried++) % dial->count; skip; skip--)
+        for (unsigned skip = (dial->attempt + dial->tried++) % dial->count; skip && found; skip--)
             found = found->ai_next;
-        if (start_connecting(dial, found->ai_addr, found->ai_addrlen))
+        if (found && start_connecting(dial, found->ai_addr, found->ai_addrlen))
             return;
     }
     conclude(dial);

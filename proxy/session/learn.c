@@ -78,6 +78,7 @@ static void forget(struct kw_worker *worker, bool all)
     struct kw_learned *entry, *next;
     HASH_ITER (hh, worker->learned, entry, next) {
         if (all || has_lapsed(entry)) {
+            // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash's links
             HASH_DELETE(hh, worker->learned, entry);
             free(entry);
         }

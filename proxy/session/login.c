@@ -265,7 +265,8 @@ void kw_run_reset(struct kw_client *client, KW_UNUSED const struct kw_call *call
         client->session->watch_node = NULL;
         client->session->watch_void = false;
     }
-    client->reply_mode = KW_REPLY_ON;
+    if (client->reply_mode != KW_REPLY_SKIP)
+        client->reply_mode = KW_REPLY_ON;
     client->standing = KW_UNCHECKED;
     if (lane)
         kw_client_switch(client, lane);

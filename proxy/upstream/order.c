@@ -107,7 +107,7 @@ static void put(struct kw_worker *worker, struct kw_link *link, struct kw_exchan
 /* Returns false, having finished the exchange, if memory has run out. */
 static bool keep_copy(struct kw_worker *worker, struct kw_exchange *exchange, const char *bytes)
 {
-    if (!exchange->copy && (exchange->copy = malloc(exchange->bytes)))
+    if (bytes && !exchange->copy && (exchange->copy = malloc(exchange->bytes)))
         memcpy(exchange->copy, bytes, exchange->bytes);
     if (exchange->copy)
         return true;

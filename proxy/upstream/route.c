@@ -84,7 +84,8 @@ void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_
         kw_route_parcel(client, &parcel, kw_client_place(client, to));
 }
 
-static bool start_run(struct kw_client *client, struct kw_str command, bool script)
+__attribute__((noinline)) static bool start_run(struct kw_client *client, struct kw_str command,
+                                                bool script)
 {
     struct kw_link *link = kw_order_link(client, KW_NO_SLOT, script ? KW_PARCEL_SCRIPT : 0);
     struct kw_exchange *run =
