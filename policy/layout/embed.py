@@ -23,8 +23,8 @@ READS = {"inspect", "page", "rights"}
 
 
 def compact(source: str) -> str:
-    lines = (line.strip() for line in source.splitlines())
-    return " ".join(line for line in lines if line and not line.startswith("--"))
+    lines = (line.partition("--")[0].strip() for line in source.splitlines())
+    return " ".join(filter(None, lines))
 
 
 def main(output: str, *paths: str) -> None:

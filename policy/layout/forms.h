@@ -70,3 +70,9 @@ enum kw_key_use {
 };
 
 enum kw_key_use kw_key_use_of(const struct kw_call *call, struct kw_keys keys, uint32_t position);
+
+/* Whether the call is DEL, EXPIRE or the like, which can act on a marker with no script. */
+static inline bool kw_form_is_on_key(const struct kw_call *call)
+{
+    return call->command->type == KW_TYPE_ANY && call->command->flags & KW_WRITES;
+}

@@ -7,7 +7,8 @@ enum {
     FEWEST_BUCKETS = 2
 };
 
-struct kw_size kw_size_choose(uint64_t count, uint64_t element_bytes, uint64_t compact_entries)
+struct kw_bucket_count kw_size_choose(uint64_t count, uint64_t element_bytes,
+                                      uint64_t compact_entries)
 {
     /* A server that has the compact encoding all but switched off gains nothing by tiny buckets. */
     uint64_t entries = compact_entries < 8 ? KW_COMPACT_ENTRIES : compact_entries;
@@ -17,7 +18,8 @@ struct kw_size kw_size_choose(uint64_t count, uint64_t element_bytes, uint64_t c
     uint32_t buckets = FEWEST_BUCKETS;
     while (buckets < KW_MOST_BUCKETS && buckets * entries * 2 / 3 < count)
         buckets *= 2;
-    return (struct kw_size){buckets, buckets < KW_MOST_BUCKETS ? buckets * entries : 1ULL << 50};
+    return (struct kw_bucket_count){buckets,
+                                    buckets < KW_MOST_BUCKETS ? buckets * entries : 1ULL << 50};
 }
 
 bool kw_size_is_outgrown(const struct kw_marker *marker, uint32_t rule_buckets)

@@ -7,14 +7,15 @@ enum {
     KW_COMPACT_ENTRIES = 128 /* the least of the defaults of Redis's *-max-listpack-entries */
 };
 
-struct kw_size {
+struct kw_bucket_count {
     uint32_t buckets;
     uint64_t sizing; /* as in the marker */
 };
 
 /* Keeps the mean bucket under 10 KB, and nearly all within `compact_entries`, up to the element
  * count that it returns as `sizing`. */
-struct kw_size kw_size_choose(uint64_t count, uint64_t element_bytes, uint64_t compact_entries);
+struct kw_bucket_count kw_size_choose(uint64_t count, uint64_t element_bytes,
+                                      uint64_t compact_entries);
 
 /* Whether the key should get another bucket count. `rule_buckets` is its rule's option. */
 bool kw_size_is_outgrown(const struct kw_marker *marker, uint32_t rule_buckets);

@@ -2,6 +2,7 @@
 
 #include "proxy/admission/probe.h"
 #include "proxy/admission/records.h"
+#include "proxy/split/stage.h"
 
 enum {
     /* Long enough for the writes that raised the suspicion to have run. */
@@ -59,6 +60,8 @@ static void measured(struct kw_measure *measure)
         count_would_be_refusals(sample, rule);
         if (!kw_rule_splits(rule, measure->type))
             kw_record_size(&sample->sighting, rule, measure->type, measure->size, "probe");
+        else if (measure->size.length >= rule->max_elements.value)
+            kw_split_consider(sample->lane, measure->key);
     }
     free_sample(sample);
 }

@@ -15,6 +15,10 @@ static const struct kw_subcommand *const subcommands[] = {
     &kw_reload_subcommand,
     &kw_override_subcommand,
     &kw_drill_subcommand,
+    &kw_split_subcommand,
+    &kw_merge_subcommand,
+    &kw_verify_subcommand,
+    &kw_jobs_subcommand,
 };
 
 static enum kw_exit serve(struct kw_cli *cli)

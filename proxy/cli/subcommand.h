@@ -53,3 +53,7 @@ extern const struct kw_subcommand kw_check_subcommand;
 extern const struct kw_subcommand kw_reload_subcommand;
 extern const struct kw_subcommand kw_override_subcommand;
 extern const struct kw_subcommand kw_drill_subcommand;
+extern const struct kw_subcommand kw_split_subcommand;
+extern const struct kw_subcommand kw_merge_subcommand;
+extern const struct kw_subcommand kw_verify_subcommand;
+extern const struct kw_subcommand kw_jobs_subcommand;

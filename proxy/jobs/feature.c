@@ -1,3 +1,213 @@
+/* KEYWEIR JOBS and JOB, and the jobs section of INFO. */
 #include "proxy/core/feature.h"
 
-const struct kw_feature kw_jobs_feature = {0};
+#include "conf/text.h"
+#include "proxy/clients/client.h"
+#include "proxy/core/server.h"
+#include "proxy/jobs/admin.h"
+
+#include <inttypes.h>
+
+static const char *const state_names[] = {"queued", "running", "paused",
+                                          "done",   "failed",  "cancelled"};
+static const char *const verb_names[] = {"pause", "resume", "cancel"};
+
+/* A request on its way to the control worker and back. */
+struct visit {
+    struct kw_tour tour;
+    struct kw_task again;
+    struct kw_admin_request *request;
+    kw_job_maker *make;
+    struct kw_login *login; /* only its name and password are read elsewhere */
+    uint32_t db;
+    int64_t id;
+    int verb;  /* or -1 */
+    bool wait; /* Redis has yet to hear the verb */
+};
+
+static void depart(struct kw_task *task)
+{
+    struct visit *visit = KW_CONTAINER(task, struct visit, again);
+    struct kw_worker *worker = visit->request->worker;
+    visit->wait = false;
+    kw_tour_to(&visit->tour, worker, worker->server->control);
+}
+
+static void returned(struct kw_tour *tour)
+{
+    struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
+    struct kw_admin_request *request = visit->request;
+    if (visit->wait && !request->worker->stopping)
+        return kw_task_after(request->worker, &visit->again, 1000);
+    if (!kw_buf_len(&request->reply))
+        kw_write_error(&request->reply, "UNREACHABLE keyweir is stopping or out of memory");
+    kw_admin_finish(request);
+    free(visit);
+}
+
+static void start_visit(struct visit model,
+                        void (*at_control)(struct kw_tour *, struct kw_worker *))
+{
+    struct visit *visit = malloc(sizeof *visit);
+    if (!visit) {
+        kw_buf_add(&model.request->reply, KW_REPLY_NO_MEMORY);
+        return kw_admin_finish(model.request);
+    }
+    *visit = model;
+    visit->tour = (struct kw_tour){.visit = at_control, .done = returned};
+    visit->again.run = depart;
+    depart(&visit->again);
+}
+
+static void submit(struct kw_tour *tour, struct kw_worker *control)
+{
+    struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
+    struct kw_login *login = kw_login_get(control, visit->login->user, visit->login->password);
+    struct kw_job *job =
+        login ? visit->make(control, visit->request, visit->db, login->user) : NULL;
+    if (job) {
+        kw_write_int(&visit->request->reply, (int64_t)job->id);
+        kw_job_submit(job, login);
+    } else if (login) {
+        kw_login_unref(login);
+    }
+}
+
+void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make)
+{
+    const struct kw_lane *lane = request->client->lane;
+    start_visit(
+        (struct visit){.request = request, .make = make, .login = lane->login, .db = lane->db},
+        submit);
+}
+
+static uint64_t elapsed_ms(const struct kw_job *job)
+{
+    return (kw_job_has_ended(job) ? job->ended_ms : kw_now_ms(job->worker)) - job->started_ms;
+}
+
+static void write_text_field(struct kw_buf *out, const char *name, struct kw_str value)
+{
+    kw_write_word(out, name);
+    kw_write_bulk(out, value);
+}
+
+static void write_number_field(struct kw_buf *out, const char *name, uint64_t value)
+{
+    kw_write_word(out, name);
+    kw_write_int(out, (int64_t)value);
+}
+
+static void write_job(struct kw_buf *out, int resp, const struct kw_job *job)
+{
+    kw_write_map(out, resp, 10 + job->result_count);
+    write_number_field(out, "id", job->id);
+    write_text_field(out, "kind", kw_str_of(job->name));
+    write_text_field(out, "key", job->key);
+    write_number_field(out, "db", job->db);
+    write_text_field(out, "state", kw_str_of(state_names[job->state]));
+    write_text_field(out, "phase", kw_str_of(job->phase));
+    write_number_field(out, "done", job->done);
+    write_number_field(out, "total", job->total);
+    write_number_field(out, "elapsed_ms", elapsed_ms(job));
+    write_text_field(out, "message", kw_buf_str(&job->message));
+    kw_buf_add(out, kw_buf_str(&job->results));
+    out->failed |= job->results.failed;
+}
+
+static void list_jobs(struct kw_tour *tour, struct kw_worker *control)
+{
+    struct kw_admin_request *request = KW_CONTAINER(tour, struct visit, tour)->request;
+    size_t count = 0;
+    for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed)
+        count++;
+    kw_write_array(&request->reply, count);
+    for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed)
+        write_job(&request->reply, request->resp, job);
+}
+
+static void run_jobs(struct kw_admin_request *request)
+{
+    start_visit((struct visit){.request = request}, list_jobs);
+}
+
+static void see_job(struct kw_tour *tour, struct kw_worker *control)
+{
+    struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
+    struct kw_buf *reply = &visit->request->reply;
+    struct kw_job *job = kw_job_find(control, (uint64_t)visit->id);
+    if (!job)
+        return kw_write_error(reply, "ERR no such job; KEYWEIR JOBS lists them");
+    if (visit->request->argc == 1)
+        return write_job(reply, visit->request->resp, job);
+    if (visit->verb >= 0 && kw_job_has_ended(job))
+        return kw_write_error(reply, "ERR the job has ended: %s", state_names[job->state]);
+    if (visit->verb >= 0 && !job->steering) {
+        kw_job_steer(job, (enum kw_job_verb)visit->verb);
+        visit->verb = -1;
+    }
+    if (!(visit->wait = job->steering))
+        kw_buf_add(reply, KW_REPLY_OK);
+}
+
+static void run_job(struct kw_admin_request *request)
+{
+    struct visit visit = {.request = request, .verb = -1};
+    for (int verb = 0; request->argc == 2 && verb < (int)KW_COUNT(verb_names); verb++)
+        if (kw_str_is(request->argv[1], verb_names[verb]))
+            visit.verb = verb;
+    if (kw_str_to_int(request->argv[0], &visit.id) && (request->argc == 1 || visit.verb >= 0))
+        return start_visit(visit, see_job);
+    kw_write_error(&request->reply,
+                   "ERR expected a job's id, and PAUSE, RESUME, CANCEL or nothing");
+    kw_admin_finish(request);
+}
+
+struct section {
+    struct kw_tour tour;
+    struct kw_report *report;
+};
+
+static void add_lines(struct kw_tour *tour, struct kw_worker *control)
+{
+    unsigned index = 0;
+    for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed) {
+        if (kw_job_has_ended(job))
+            continue;
+        KW_SCOPED_BUF(key);
+        kw_buf_add_escaped(&key, job->key);
+        kw_report_line(KW_CONTAINER(tour, struct section, tour)->report,
+                       "job%u:id=%" PRIu64 ",kind=%s,key=%s,db=%u,state=%s,done=%" PRIu64
+                       ",total=%" PRIu64,
+                       index++, job->id, job->name, kw_text_of(&key), job->db,
+                       state_names[job->state], job->done, job->total);
+    }
+}
+
+static void end_section(struct kw_tour *tour)
+{
+    struct section *section = KW_CONTAINER(tour, struct section, tour);
+    kw_report_next(section->report);
+    free(section);
+}
+
+static void write_section(struct kw_report *report)
+{
+    struct section *section = malloc(sizeof *section);
+    if (!section)
+        return kw_report_next(report);
+    *section = (struct section){{.visit = add_lines, .done = end_section}, report};
+    kw_tour_to(&section->tour, report->worker, report->worker->server->control);
+}
+
+const struct kw_feature kw_jobs_feature = {
+    .start = kw_jobs_start,
+    .stop = kw_jobs_stop,
+    .commands =
+        (const struct kw_admin_command[]){
+            {"JOBS", "", "List background jobs, running and lately ended.", 0, 0, run_jobs},
+            {"JOB", "id [PAUSE|RESUME|CANCEL]", "Show or steer one job.", 1, 2, run_job},
+            {0},
+        },
+    .sections = (const struct kw_section[]){{"jobs", "Jobs", write_section}, {0}},
+};

@@ -1,1 +1,1 @@
-proxy_sources += files('feature.c')
+proxy_sources += files('cli.c', 'feature.c', 'job.c', 'steps.c')

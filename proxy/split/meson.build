@@ -1,1 +1,3 @@
-proxy_sources += files('feature.c')
+proxy_sources += files('batches.c', 'claims.c', 'cli.c', 'detours.c', 'feature.c', 'guesses.c',
+  'layouts.c', 'lease.c', 'listing.c', 'prepare.c', 'rights.c', 'stage.c', 'state.c')
+subdir('background')

@@ -6,10 +6,12 @@
 struct kw_split_order {
     uint32_t owed;    /* commands that the stage has taken and not yet answered; among them: */
     uint32_t shared;  /* those in batches that travel in no client's name */
-    uint32_t reads;   /* reads that may have to be asked again */
-    uint32_t changes; /* the worker's count of layout changes when the first of those left */
+    uint32_t wholes;  /* whole reads, which may turn into scans */
+    uint32_t guesses; /* reads sent on a guess at the layout, which may have to be asked again */
+    uint32_t changes; /* the worker's count of wrong guesses when the first of those left */
     struct kw_batch *batch;     /* the unsent one that has its latest command */
     struct kw_detour *detours;  /* commands that go one at a time, oldest first */
+    uint64_t multi_ms;          /* when its transaction began */
     uint64_t alone_until_ms;    /* it mixes commands, so its batches are its own until then */
     uint64_t prepared_call;     /* hash of the command whose keys were last prepared */
     uint64_t prepared_until_ms; /* and how long that holds */

@@ -134,7 +134,7 @@ static void chosen_counts_keep_buckets_small(KW_UNUSED void **state)
     assert_int_equal(kw_size_choose(1000000, 30, 512).buckets, 16384);
     for (uint64_t count = 1; count <= 100000000; count = count * 3 + 1) {
         for (uint64_t bytes = 1; bytes < 1000; bytes *= 3) {
-            struct kw_size size = kw_size_choose(count, bytes, 64);
+            struct kw_bucket_count size = kw_size_choose(count, bytes, 64);
             struct kw_marker marker = {.count = count, .sizing = size.sizing};
             marker.layout.buckets = size.buckets;
             assert_false(kw_size_is_outgrown(&marker, KW_BUCKETS_AUTO));

@@ -18,7 +18,8 @@ end
 
 -- Makes a key that is about to be created a split one, if that is safe.
 function kw.create(state, kind, buckets)
-  if buckets == 0 or state.type ~= 'none' or call('EXISTS', state.stem .. 'plain') == 1 or
+  if buckets == 0 or state.type ~= 'none' or
+      call('EXISTS', state.stem .. 'busy', state.stem .. 'plain') > 0 or
       ARGV[2] ~= '' and call('HGET', kw.MARK .. 'registry', 'born') ~= ARGV[2] then
     return
   end
@@ -56,6 +57,9 @@ local function run(state, form, command, kind, effect, buckets, at, last)
     end
   end
   if kind ~= 'none' and (kind ~= state.type or state.fault) then
+    if form == kw.forms.update and state.type ~= 'none' and not state.fault then
+      call(command, state.key, ARGV[at + 1], ARGV[at + 2]) -- a bad number is the earlier error
+    end
     kw.check_type(state, kind)
     kw.create(state, kind, buckets)
   end

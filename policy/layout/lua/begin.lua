@@ -1,15 +1,16 @@
 -- Starts a move. ARGV: buckets (0: back to a plain key), the count at which to regrow (0: never),
--- two generations, 'force' or '', job id, pace.
+-- two generations, what the key was seen to be ('split', 'plain', or 'force' for a plain one whose
+-- long fence does not count), job id, pace.
 -- Reply: 'begun', or 'changed' if the key needs another look.
 local call, state = redis.call, kw.open()
 local buckets, kind = ARGV[1] + 0, kw.kinds[state.type]
-if not kind or state.old or buckets == 0 and not state.new then
+if not kind or state.old or (ARGV[5] == 'split') ~= (state.new ~= nil) then
   return 'changed'
 end
 kw.insist(state)
 
-local fence = not state.new and call('GET', state.stem .. 'plain')
-if fence and ARGV[5] ~= 'force' then
+if not state.new and (call('EXISTS', state.stem .. 'busy') == 1 or
+    ARGV[5] ~= 'force' and call('EXISTS', state.stem .. 'plain') == 1) then
   return 'changed'
 end
 local eviction = buckets > 0 and kw.eviction(call('PTTL', state.key) >= 0)
@@ -17,6 +18,7 @@ if eviction and eviction ~= 'unknown' then
   return 'changed'
 end
 
+local old_sizing = state.new and state.limit or 0
 local new = {buckets = buckets, prefix = state.stem .. ARGV[3] .. ':'}
 if state.new then
   kw.lay_out(state, kw.next_tag(state.tag), ARGV[2], new, state.new)
@@ -32,5 +34,6 @@ else
   end)
 end
 call('UNLINK', state.job, state.stem .. 'plain')
-call('HSET', state.job, 'tag', state.tag, 'id', ARGV[6], 'pace', ARGV[7], 'total', state.count)
+call('HSET', state.job, 'tag', state.tag, 'id', ARGV[6], 'pace', ARGV[7], 'total', state.count,
+  'old-sizing', old_sizing)
 return 'begun'

@@ -45,11 +45,15 @@ function forms.count(state, command)
   return call(command, state.new and state.stem or state.key) + (state.new and state.count or 0)
 end
 
+-- HMSET runs as HSET, which counts what it adds.
 function forms.set(state, command, at, last)
+  if command ~= 'hset' and not redis.acl_check_cmd(command, state.key, '', '') then
+    kw.fail('NOPERM this login may not run HMSET')
+  end
   local added = 0
   for i = at, last, 3 do
     local bucket = locate(state, ARGV[i], ARGV[i + 1])
-    added = added + changed(state, call(command, bucket, ARGV[i + 1], ARGV[i + 2]))
+    added = added + changed(state, call('HSET', bucket, ARGV[i + 1], ARGV[i + 2]))
   end
   return added
 end

@@ -1,8 +1,9 @@
 -- Describes a key and changes nothing. The reply is a flat list of names and values.
 local call, state = redis.call, kw.open()
 local kind = kw.kinds[state.type]
+local expires = call('PTTL', state.key) >= 0
 local reply = {'type', state.type, 'fault', state.fault or false, 'marker', state.fields or false,
-  'fence', call('GET', state.stem .. 'plain')}
+  'fence', call('GET', state.stem .. 'plain'), 'eviction', kw.eviction(expires) or false}
 if not kind or state.fault then
   return reply
 end
@@ -29,7 +30,9 @@ local job = kw.job(state)
 return kw.append(reply, {
   'count', state.new and state.count or call(kind.len, state.key),
   'element-size', math.ceil(bytes / math.max(sampled, 1)),
-  'eviction', kw.eviction(call('PTTL', state.key) >= 0) or false,
+  'busy', call('EXISTS', state.stem .. 'busy'),
+  'expires', expires and 1 or 0,
   'field-ttls', not state.new and field_ttls_exist() and 1 or 0,
-  'job', job.id or false, 'pace', job.pace or false,
+  'job', job.id or false, 'pace', job.pace or false, 'moved', tonumber(job.moved) or 0,
+  'cancelled', job.cancelled and 1 or 0,
 })

@@ -29,9 +29,9 @@ elseif state.new then
   outcome = small and merge() or 'split'
 end
 
--- The fence keeps the key plain until the command has run. A short one never replaces a long one,
--- and a Redis that takes no writes will not split the key either.
-local fence = state.stem .. 'plain'
+-- A fence keeps the key plain: a short one until the command has run, and a long one, which an
+-- operator may overrule, for the like of it. A Redis that takes no writes splits nothing either.
+local fence = state.stem .. (ARGV[2] == 'command' and 'busy' or 'plain')
 if ARGV[3] ~= '0' and (outcome == 'plain' or outcome == 'merged') and
     call('PTTL', fence) < ARGV[3] * 0.9 then
   redis.pcall('SET', fence, ARGV[2], 'PX', ARGV[3])

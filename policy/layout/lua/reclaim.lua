@@ -1,5 +1,5 @@
 -- Deletes some buckets of a layout, unless a marker still uses them.
--- ARGV: the layout's bucket count and prefix, and the first bucket to delete.
+-- ARGV: the layout's bucket count and prefix, the first bucket to delete, and how many.
 -- Reply: {'live', the deadline or -1, an eviction policy that endangers it}, or
 -- {'dead', the bucket to go on from or 0, how many were deleted}.
 local call, state = redis.call, kw.open()
@@ -15,5 +15,5 @@ end
 if not state.old and not state.fault then
   call('UNLINK', state.job)
 end
-local stop = math.min(first + 512, buckets)
+local stop = math.min(first + ARGV[4], buckets)
 return {'dead', stop % buckets, kw.unlink(prefix, first, stop)}

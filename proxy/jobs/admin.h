@@ -1,0 +1,13 @@
+/* KEYWEIR commands that start a job. */
+#pragma once
+
+#include "proxy/admin/admin.h"
+#include "proxy/jobs/job.h"
+
+/* Runs on the control worker. Returns a new job, or NULL after writing an error to the request's
+ * reply; with neither, memory has run out. `user` is the caller's name. */
+typedef struct kw_job *kw_job_maker(struct kw_worker *control, struct kw_admin_request *request,
+                                    uint32_t db, struct kw_str user);
+
+/* Submits the job with the caller's rights, and answers with its id. */
+void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make);

@@ -1,0 +1,10 @@
+/* What job.c, which keeps jobs, and steps.c, which runs them, know of each other. */
+#pragma once
+
+#include "proxy/jobs/job.h"
+
+/* Runs the job's next step at the end of this turn. */
+void kw_job_wake(struct kw_job *job);
+
+/* Listed jobs that are at work. */
+unsigned kw_jobs_working(const struct kw_worker *control);

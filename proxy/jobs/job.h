@@ -1,0 +1,152 @@
+/* The engine for background work. Jobs live on the control worker.
+ *
+ * A job is a chain of steps. Each step ends by naming the next, through exactly one of
+ * kw_job_send, kw_job_batch, kw_job_sleep and kw_job_await, or by ending the job. Pausing and
+ * cancelling take effect between steps. */
+#pragma once
+
+#include "policy/layout/pace.h"
+#include "protocol/write.h"
+#include "proxy/upstream/route.h"
+
+enum kw_job_state {
+    KW_JOB_QUEUED,
+    KW_JOB_RUNNING,
+    KW_JOB_PAUSED,
+    KW_JOB_DONE,
+    KW_JOB_FAILED,
+    KW_JOB_CANCELLED,
+};
+
+enum kw_job_verb {
+    KW_JOB_PAUSE,
+    KW_JOB_RESUME,
+    KW_JOB_CANCEL,
+};
+
+struct kw_job;
+
+/* The reply is never an error, unless the step was asked to see errors. */
+typedef void kw_job_step(struct kw_job *job, struct kw_str reply);
+
+struct kw_job_kind {
+    const char *name;
+    size_t size;           /* of the struct that starts with the job */
+    unsigned most_at_once; /* of those that no operator asked for; 0 is no limit */
+    bool patient;          /* commands are sent again, for a minute, while Redis is away or busy */
+    kw_job_step *start;
+    void (*release)(struct kw_job *job); /* may be NULL */
+
+    /* For a job whose state is in Redis; may be NULL. Returns false to leave the verb to the
+     * engine. Otherwise it sets `steering` until Redis has it. */
+    bool (*steer)(struct kw_job *job, enum kw_job_verb verb);
+};
+
+struct kw_job {
+    const struct kw_job_kind *kind;
+    struct kw_worker *worker;
+    struct kw_login *login; /* the caller's; NULL for the proxy's own */
+    uint32_t db;
+    struct kw_str key;
+    enum kw_pace pace;
+
+    /* What operators see. */
+    uint64_t id;
+    const char *name, *phase;
+    enum kw_job_state state;
+    uint64_t done, total;
+    uint64_t started_ms, ended_ms;
+    struct kw_buf message, results;
+    size_t result_count;
+    bool listed;
+
+    bool again;    /* it was asked for once more while running, and starts over when it ends */
+    bool steering; /* see the kind's `steer` */
+    bool idle;     /* it only waits, so it holds up no queued job */
+
+    /* The engine's. */
+    struct kw_buf identity, request;
+    struct kw_parcel parcel;
+    uint32_t send_flags;
+    kw_job_step *next;
+    struct kw_waiter waiter;
+    struct kw_task task;
+    struct kw_pacer pacer;
+    uint64_t sent_us, ping_us, failing_since_ms;
+    bool asked_for, held, parked, cancelled;
+    struct kw_job *parent;
+    size_t children, failed_children;
+    struct kw_job *prev, *next_job, *prev_listed, *next_listed;
+    UT_hash_handle hh;
+};
+
+/* Returns a zeroed struct of the kind's size, with the job filled in; NULL if memory has run out or
+ * the proxy is stopping. Hand it to one of the next three. */
+void *kw_job_new(struct kw_worker *control, const struct kw_job_kind *kind, uint32_t db,
+                 struct kw_str key);
+
+/* For an operator's job. Takes over the reference to the login. */
+void kw_job_submit(struct kw_job *job, struct kw_login *login);
+
+/* For one of the proxy's own, which is not listed until kw_job_list. If one of that kind, db and
+ * identity has yet to end, or too many are queued, this one is freed. Returns the one that stands,
+ * or NULL. */
+struct kw_job *kw_job_offer(struct kw_job *job, struct kw_str identity);
+
+/* For a part of another job, with its rights. */
+void kw_job_spawn(struct kw_job *job, struct kw_job *parent);
+
+void kw_job_list(struct kw_job *job, const char *name);
+
+enum kw_job_send_flag {
+    KW_JOB_AS_PROXY = 1 << 0,
+    KW_JOB_SEES_ERRORS = 1 << 1,
+};
+
+/* Empties and returns the buffer for the next command. */
+struct kw_buf *kw_job_request(struct kw_job *job);
+
+/* Sends it to the node of this key. */
+void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_step *next);
+
+/* Sends it as the parcel says, whose bytes are ignored. */
+void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t flags,
+                        kw_job_step *next);
+
+/* The same for a batch of kw_job_batch_size, after the gap that the pace asks for. */
+void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next);
+uint32_t kw_job_batch_size(const struct kw_job *job);
+
+static inline struct kw_parcel kw_job_key_parcel(const struct kw_job *job)
+{
+    return (struct kw_parcel){.slot = kw_backend_slot(job->worker, job->key)};
+}
+
+void kw_job_sleep(struct kw_job *job, uint64_t ms, kw_job_step *next);
+
+/* Goes on when every spawned job has ended. The first that failed leaves its message here. */
+void kw_job_await(struct kw_job *job, kw_job_step *next);
+
+void kw_job_set_idle(struct kw_job *job, bool idle);
+
+void kw_job_result_int(struct kw_job *job, const char *name, uint64_t value);
+void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str value);
+
+/* The job must not be used afterwards. */
+KW_PRINTF(3) void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format, ...);
+
+struct kw_lane *kw_job_lane(const struct kw_job *job, uint32_t flags);
+
+/* Listed jobs, oldest first, by next_listed. */
+struct kw_job *kw_jobs_listed(const struct kw_worker *control);
+struct kw_job *kw_job_find(const struct kw_worker *control, uint64_t id);
+
+static inline bool kw_job_has_ended(const struct kw_job *job)
+{
+    return job->state >= KW_JOB_DONE;
+}
+
+void kw_job_steer(struct kw_job *job, enum kw_job_verb verb);
+
+KW_MUST_CHECK int kw_jobs_start(struct kw_worker *worker);
+void kw_jobs_stop(struct kw_worker *worker);

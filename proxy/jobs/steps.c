@@ -1,0 +1,177 @@
+/* Takes a job from one step to the next. A stopping proxy leaves its jobs where they are. */
+#include "proxy/jobs/engine.h"
+
+enum {
+    RETRY_MS = 200,
+    PATIENCE_MS = 60000,
+    TIMED = 1 << 8 /* a send flag: the command is a batch */
+};
+
+struct kw_lane *kw_job_lane(const struct kw_job *job, uint32_t flags)
+{
+    return job->login && !(flags & KW_JOB_AS_PROXY) ? kw_lane_get(job->login, job->db, 2)
+                                                    : kw_lane_of_proxy(job->worker, job->db, 2);
+}
+
+/* Returns false if the job does not go on now. */
+static bool may_go_on(struct kw_job *job)
+{
+    if (job->worker->stopping || job->children)
+        return false;
+    if (job->cancelled) {
+        kw_job_end(job, KW_JOB_CANCELLED, "cancelled");
+        return false;
+    }
+    job->parked = job->held;
+    return !job->held;
+}
+
+static void run_next(struct kw_task *task)
+{
+    struct kw_job *job = KW_CONTAINER(task, struct kw_job, task);
+    if (may_go_on(job))
+        job->next(job, KW_STR(""));
+}
+
+static void schedule(struct kw_job *job, uint64_t delay_us, void (*run)(struct kw_task *))
+{
+    job->task.run = run;
+    if (delay_us)
+        kw_task_after(job->worker, &job->task, delay_us);
+    else
+        kw_task_defer(job->worker, &job->task);
+}
+
+void kw_job_wake(struct kw_job *job)
+{
+    schedule(job, 0, run_next);
+}
+
+void kw_job_sleep(struct kw_job *job, uint64_t ms, kw_job_step *next)
+{
+    job->next = next;
+    schedule(job, 1000 * ms, run_next);
+}
+
+void kw_job_await(struct kw_job *job, kw_job_step *next)
+{
+    kw_job_sleep(job, 0, next);
+}
+
+static bool will_pass(struct kw_str error)
+{
+    static const char *const codes[] = {"UNREACHABLE", "UNCERTAIN",  "LOADING",  "BUSY",
+                                        "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "READONLY"};
+    for (size_t at = 0; at < KW_COUNT(codes); at++)
+        if (kw_reply_has_code(error, codes[at]))
+            return true;
+    return false;
+}
+
+static void transmit(struct kw_task *task);
+
+static bool retries(struct kw_job *job, struct kw_str reply)
+{
+    uint64_t now = kw_now_ms(job->worker);
+    if (!job->kind->patient || !will_pass(reply) || job->parcel.node) {
+        job->failing_since_ms = 0;
+        return false;
+    }
+    if (!job->failing_since_ms)
+        job->failing_since_ms = now;
+    return now - job->failing_since_ms < PATIENCE_MS;
+}
+
+static void answered(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
+    if (job->worker->stopping)
+        return;
+    if (retries(job, reply))
+        return schedule(job, 1000 * RETRY_MS, transmit);
+    if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS)) {
+        struct kw_str text = kw_value_of(reply).text;
+        const char *place = memmem(text.ptr, text.len, " script: ", 9); /* in the script's source */
+        return kw_job_end(job, KW_JOB_FAILED, "%.*s",
+                          (int)(place ? place - text.ptr : (int)text.len), text.ptr);
+    }
+    if (job->send_flags & TIMED)
+        kw_pacer_learn(&job->pacer, job->ping_us, kw_clock_us() - job->sent_us,
+                       kw_jobs_working(job->worker));
+    job->next(job, reply);
+}
+
+static void send_now(struct kw_job *job, struct kw_parcel parcel,
+                     void (*done)(struct kw_waiter *, struct kw_str))
+{
+    job->waiter.done = done;
+    job->sent_us = kw_clock_us();
+    kw_route_as(job->request.failed ? NULL : kw_job_lane(job, job->send_flags), &parcel,
+                &job->waiter);
+}
+
+static void pinged(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
+{
+    struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
+    job->ping_us = kw_clock_us() - job->sent_us;
+    send_now(job, job->parcel, answered);
+}
+
+static void transmit(struct kw_task *task)
+{
+    struct kw_job *job = KW_CONTAINER(task, struct kw_job, task);
+    if (!may_go_on(job))
+        return;
+    struct kw_parcel ping = job->parcel;
+    ping.bytes = KW_STR("*1\r\n$4\r\nPING\r\n");
+    ping.replies = 1;
+    if (job->send_flags & TIMED)
+        send_now(job, ping, pinged);
+    else
+        send_now(job, job->parcel, answered);
+}
+
+struct kw_buf *kw_job_request(struct kw_job *job)
+{
+    kw_buf_clear(&job->request);
+    return &job->request;
+}
+
+void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t flags,
+                        kw_job_step *next)
+{
+    job->parcel = parcel;
+    job->parcel.bytes = kw_buf_str(&job->request);
+    job->send_flags = flags;
+    job->next = next;
+    schedule(job, flags & TIMED && job->pacer.batch ? kw_pacer_gap_us(&job->pacer, job->pace) : 0,
+             transmit);
+}
+
+void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_step *next)
+{
+    kw_job_send_parcel(job, (struct kw_parcel){.slot = kw_backend_slot(job->worker, key)}, flags,
+                       next);
+}
+
+void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next)
+{
+    kw_job_send_parcel(job, parcel, TIMED, next);
+}
+
+uint32_t kw_job_batch_size(const struct kw_job *job)
+{
+    return kw_pacer_batch(&job->pacer, job->pace, job->key.len ? job->total : 0);
+}
+
+void kw_job_steer(struct kw_job *job, enum kw_job_verb verb)
+{
+    bool in_redis = job->kind->steer && job->kind->steer(job, verb);
+    job->held = !in_redis && verb == KW_JOB_PAUSE;
+    job->cancelled |= !in_redis && verb == KW_JOB_CANCEL;
+    job->state = verb == KW_JOB_PAUSE ? KW_JOB_PAUSED : KW_JOB_RUNNING;
+    if (job->parked && !job->held) {
+        job->parked = false;
+        kw_task_defer(job->worker, &job->task);
+    }
+}

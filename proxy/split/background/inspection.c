@@ -1,0 +1,62 @@
+#include "proxy/split/background/inspection.h"
+
+#include "policy/layout/names.h"
+#include "proxy/split/state.h"
+
+struct kw_inspection kw_inspection_of(struct kw_str reply)
+{
+    struct kw_value fields = kw_value_of(reply);
+    if (fields.type != '*')
+        return (struct kw_inspection){.fault = fields.text};
+    struct kw_inspection key = {
+        .fault = kw_value_field(fields, "fault").text,
+        .type_name = kw_value_field(fields, "type").text,
+        .can_split = kw_value_field(fields, "count").type == ':',
+        .count = (uint64_t)kw_value_field(fields, "count").number,
+        .element_size = (uint64_t)kw_value_field(fields, "element-size").number,
+        .fence = kw_value_field(fields, "fence").text,
+        .eviction = kw_value_field(fields, "eviction").text,
+        .moved = (uint64_t)kw_value_field(fields, "moved").number,
+        .cancelled = kw_value_field(fields, "cancelled").number == 1,
+        .busy = kw_value_field(fields, "busy").number == 1,
+        .expires = kw_value_field(fields, "expires").number == 1,
+        .field_ttls_possible = kw_value_field(fields, "field-ttls").number == 1,
+    };
+    key.split = kw_marker_parse(kw_value_field(fields, "marker"), &key.marker) == KW_MARKER_OK;
+    int64_t id;
+    key.job = kw_str_to_int(kw_value_field(fields, "job").text, &id) ? (uint64_t)id : 0;
+    key.pace = kw_str_is(kw_value_field(fields, "pace").text, "gentle") ? KW_PACE_GENTLE
+                                                                        : KW_PACE_ADAPTIVE;
+    return key;
+}
+
+bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct kw_worker *worker,
+                            uint32_t db, struct kw_str key, bool force, struct kw_buf *why)
+{
+    struct kw_str fence = inspection->fence, eviction = inspection->eviction;
+    if (kw_str_is(eviction, "unknown"))
+        kw_buf_printf(why, "this login may not run INFO, so the eviction policy is not known");
+    else if (eviction.len)
+        kw_buf_printf(why, "maxmemory-policy %.*s could evict a part of it", (int)eviction.len,
+                      eviction.ptr);
+    else if (kw_str_is(inspection->type_name, "none"))
+        kw_buf_printf(why, "there is no such key");
+    else if (!inspection->can_split)
+        kw_buf_printf(why, "it is a %.*s, not a hash or a set", (int)inspection->type_name.len,
+                      inspection->type_name.ptr);
+    else if (!kw_key_can_split(key, worker->backend.clustered))
+        kw_buf_printf(why, "its name has " KW_HIDDEN_MARK " or, on a Cluster, empty braces");
+    else if (inspection->split || force)
+        return false;
+    else if (kw_str_is(fence, "script") || kw_scripted_has(db, key))
+        kw_buf_printf(why, "scripts use it, and would be refused; --force splits it anyway");
+    else if (kw_str_is(fence, "login"))
+        kw_buf_printf(why, "a login that may not run scripts uses it in transactions, which "
+                           "would be refused; --force splits it anyway");
+    else if (kw_str_is(fence, "field-ttl"))
+        kw_buf_printf(why, "commands for field TTLs use it, and would be refused; --force splits "
+                           "it anyway");
+    else
+        return false;
+    return true;
+}

@@ -1,0 +1,31 @@
+/* A job that moves one key. move.c decides what move to begin; mover.c carries out whichever is in
+ * progress, whoever began it. Each goes back to a fresh look at the key when it is through. */
+#pragma once
+
+#include "policy/layout/sizing.h"
+#include "proxy/split/background/inspection.h"
+#include "proxy/split/background/jobs.h"
+
+struct kw_move {
+    struct kw_job job;
+    struct kw_move_order order;
+    struct kw_buf user;
+
+    /* What is settled on the way to a move. */
+    bool from_plain, ttls_checked, server_asked, begun, cancelled;
+    uint64_t compact_entries;
+    struct kw_bucket_count size;
+    unsigned attempts;
+
+    /* The move in progress. */
+    uint32_t tag, buckets;
+    bool followed;
+    uint64_t name; /* by which this job is told from others at the same move */
+    struct kw_buf layouts[2];
+    uint32_t layout_buckets[2];
+    struct kw_waiter steered;
+};
+
+void kw_move_inspect(struct kw_job *job, struct kw_str reply);
+void kw_move_follow(struct kw_move *move, const struct kw_inspection *key);
+bool kw_move_steer(struct kw_job *job, enum kw_job_verb verb);

@@ -1,0 +1,75 @@
+#include "proxy/split/background/records.h"
+
+#include "policy/layout/names.h"
+#include "policy/layout/scripts.h"
+#include "proxy/split/state.h"
+
+#include <time.h>
+
+void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless)
+{
+    kw_script_start(out, &kw_script_turn, 1, 2);
+    kw_write_bulk(out, KW_REGISTRY);
+    kw_write_bulk_int(out, (int64_t)next_in_ms);
+    kw_write_word(out, regardless ? "now" : "");
+}
+
+void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms, kw_job_step *next)
+{
+    struct kw_buf *out = kw_job_request(job);
+    kw_script_start(out, &kw_script_unregister, 1, 3);
+    kw_write_bulk(out, KW_REGISTRY);
+    kw_split_write_random(job->worker->split, out);
+    kw_write_bulk_int(out, (int64_t)least_age_ms);
+    kw_write_bulk(out, key);
+    kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
+}
+
+void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms)
+{
+    KW_SCOPED_BUF(member);
+    kw_buf_printf(&member, "1 %u %zu ", chore.layout.buckets, chore.key.len);
+    kw_buf_add(&member, chore.key);
+    kw_buf_add(&member, chore.layout.prefix);
+    KW_SCOPED_BUF(command);
+    kw_write_array(&command, due_unix_ms < 0 ? 3 : 4);
+    kw_write_word(&command, due_unix_ms < 0 ? "ZREM" : "ZADD");
+    kw_write_bulk(&command, KW_AGENDA);
+    if (due_unix_ms >= 0)
+        kw_write_bulk_int(&command, due_unix_ms);
+    kw_write_bulk(&command, kw_buf_str(&member));
+    command.failed |= member.failed;
+    kw_split_send(kw_job_lane(job, KW_JOB_AS_PROXY), KW_AGENDA, &command, &kw_ignore);
+}
+
+bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
+{
+    int64_t buckets, len;
+    if (!kw_str_is(kw_str_cut(&member, ' '), "1") ||
+        !kw_str_to_int(kw_str_cut(&member, ' '), &buckets) || buckets < 0 || buckets > INT32_MAX ||
+        !kw_str_to_int(kw_str_cut(&member, ' '), &len) || len < 0 || (size_t)len > member.len)
+        return false;
+    *chore = (struct kw_chore){{member.ptr, (size_t)len},
+                               {(uint32_t)buckets, kw_str_skip(member, (size_t)len)}};
+    return !chore->layout.prefix.len || kw_name_is_hidden(chore->layout.prefix);
+}
+
+int64_t kw_agenda_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+bool kw_keyspace_next(struct kw_str *info, uint32_t *db)
+{
+    while (info->len) {
+        struct kw_str line = kw_str_cut(info, '\n'), name = kw_str_cut(&line, ':');
+        int64_t number;
+        if (kw_str_starts(name, KW_STR("db")) && kw_str_to_int(kw_str_skip(name, 2), &number)) {
+            *db = (uint32_t)number;
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,32 @@
+/* What jobs keep in Redis for each other: the agenda, and their part of the registry. */
+#pragma once
+
+#include "policy/layout/marker.h"
+#include "proxy/jobs/job.h"
+
+/* Writes the call of lua/turn.lua. */
+void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless);
+
+/* Sends the call that takes a key's own entry out of the registry, if it is at least that old. */
+void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms, kw_job_step *next);
+
+/* The agenda says when to look at a move, or at a layout's buckets. A layout with no prefix stands
+ * for the key's move. */
+struct kw_chore {
+    struct kw_str key;
+    struct kw_layout layout;
+};
+
+KW_MUST_CHECK bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore);
+
+/* Puts a chore on the agenda, or for a negative time takes it off, and does not wait for that. */
+void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms);
+
+int64_t kw_agenda_now(void);
+
+/* Takes the next db that has keys off a reply to INFO keyspace. */
+KW_MUST_CHECK bool kw_keyspace_next(struct kw_str *info, uint32_t *db);
+
+enum {
+    KW_CHORE_RETRY_MS = 1000 /* after which another proxy looks at what one has begun */
+};

@@ -1,0 +1,383 @@
+#include "proxy/split/batches.h"
+
+#include "policy/layout/batch.h"
+#include "policy/layout/scripts.h"
+#include "proxy/split/background/keeper.h"
+#include "proxy/split/claims.h"
+#include "proxy/split/detours.h"
+#include "proxy/split/layouts.h"
+
+enum {
+    /* In about microseconds of Redis's time. A client that is in a batch may overfill it. */
+    FULL_WORK = 1024,
+    OVERFULL_WORK = 3 * FULL_WORK,
+    RARE_FORM_WORK = 64,
+    LARGEST_SHARED_CALL = 64 * 1024,
+    LARGEST_SPARE = 256 * 1024,
+    ALONE_MS = 100
+};
+
+/* Commands can be in one batch if they agree in this. */
+struct scope {
+    struct kw_lane *lane;
+    uint64_t keys; /* a slot or one key's hash, where the keys cannot be just any */
+};
+
+struct op {
+    struct kw_client *client;
+    struct kw_waiter *to;
+    size_t call_len; /* in the batch's `calls` */
+    uint32_t key;
+    enum kw_shape shape;
+    bool whole, borrowed;
+};
+
+struct kw_batch {
+    struct scope scope;
+    struct kw_line *line; /* NULL for a client's own */
+    struct kw_batch *next;
+    uint32_t db;
+    int slot;
+    size_t work;
+    bool guards_creation, queued, by_sha1;
+    struct kw_batch_text text;
+    struct kw_buf ops, calls, out;
+    struct kw_task send;
+    struct kw_waiter waiter;
+};
+
+/* The shared batches of one scope. The first is out, or goes at the end of this turn. */
+struct kw_line {
+    struct scope scope;
+    struct kw_batch *first, *last;
+    UT_hash_handle hh;
+};
+
+static struct op *ops_of(const struct kw_batch *batch, size_t *count)
+{
+    *count = kw_buf_len(&batch->ops) / sizeof(struct op);
+    return (struct op *)batch->ops.data;
+}
+
+static struct scope scope_of(const struct kw_client *client, const struct kw_request *request)
+{
+    struct kw_worker *worker = client->worker;
+    struct kw_str key = kw_form_key(request->call);
+    struct scope scope = {client->lane, (uint64_t)kw_backend_slot(worker, key)};
+    if (request->rights < KW_RIGHTS_SOME_KEYS)
+        scope.lane = kw_lane_of_proxy(worker, client->db, client->lane->resp);
+    else if (request->rights == KW_RIGHTS_SOME_KEYS)
+        scope.keys = kw_hash(key);
+    return scope;
+}
+
+static bool has_room(const struct kw_batch *batch, size_t most_work)
+{
+    return batch->work < most_work && batch->text.key_count + 2 <= KW_BATCH_KEYS &&
+           !kw_buf_len(&batch->out);
+}
+
+static bool can_join(const struct kw_batch *batch, struct scope scope, const struct kw_call *call)
+{
+    return batch && batch->scope.lane == scope.lane && batch->scope.keys == scope.keys &&
+           has_room(batch, batch->line ? OVERFULL_WORK : FULL_WORK) &&
+           call->raw.len <= LARGEST_SHARED_CALL;
+}
+
+bool kw_batches_can_join(const struct kw_client *client, const struct kw_request *request)
+{
+    return can_join(client->split.batch, scope_of(client, request), request->call);
+}
+
+static void free_batch(struct kw_batch *batch)
+{
+    kw_batch_free(&batch->text);
+    kw_buf_free(&batch->ops);
+    kw_buf_free(&batch->calls);
+    kw_buf_free(&batch->out);
+    free(batch);
+}
+
+static void retire(struct kw_batch *batch)
+{
+    struct kw_split *split = batch->scope.lane->worker->split;
+    struct kw_line *line = batch->line;
+    if (line && (line->first = batch->next)) {
+        kw_task_defer(split->worker, &line->first->send);
+    } else if (line) {
+        HASH_DEL(split->lines, line);
+        free(line);
+    }
+    kw_lane_unref(batch->scope.lane);
+    if (batch->out.capacity > LARGEST_SPARE)
+        return free_batch(batch);
+    batch->next = split->spare_batches;
+    split->spare_batches = batch;
+}
+
+static void answer(struct kw_batch *batch, const struct op *op, struct kw_str raw_call,
+                   struct kw_str reply)
+{
+    struct kw_client *client = op->client;
+    client->split.owed--;
+    client->split.shared -= batch->line != NULL;
+    client->split.wholes -= op->whole;
+    bool denied = kw_script_was_denied(reply) && !op->borrowed;
+    if (denied)
+        kw_rights_doubt(client);
+
+    if (batch->queued || !(denied || (op->whole && kw_value_of(reply).type == '_'))) {
+        kw_waiter_done(op->to, kw_shape_apply(op->shape, reply, &batch->out));
+    } else {
+        struct kw_call *call = kw_call_of_raw(raw_call);
+        if (!call)
+            kw_waiter_done(op->to, KW_REPLY_NO_MEMORY);
+        else if (denied)
+            kw_detour_as_plain(client, call, op->to);
+        else
+            kw_detour_in_pages(client, call, op->borrowed, op->to);
+        free(call);
+    }
+    if (client->split.detours)
+        kw_detours_advance(client);
+}
+
+static void take_notes(struct kw_batch *batch, struct kw_value notes)
+{
+    size_t count;
+    const struct op *op = ops_of(batch, &count), *last = op + count - 1;
+    for (uint32_t index = 0; index < notes.number; index++) {
+        struct kw_value note = kw_value_next(&notes.items);
+        while (op < last && op->key < index)
+            op++;
+        struct kw_marker marker;
+        bool split = kw_marker_parse(note, &marker) == KW_MARKER_OK;
+        kw_known_learn(op->client->lane, kw_batch_key(&batch->text, index), split ? &marker : NULL,
+                       kw_key_type_named(note.text));
+    }
+}
+
+static void take_ended(struct kw_lane *lane, uint32_t db, struct kw_value ended)
+{
+    for (int64_t left = ended.number; left--;) {
+        struct kw_str pair = kw_value_next(&ended.items).items;
+        struct kw_str key = kw_value_next(&pair).text;
+        struct kw_marker marker;
+        if (kw_marker_parse(kw_value_next(&pair), &marker) == KW_MARKER_OK)
+            kw_keeper_tend(lane->worker, db, key, &marker, 0);
+    }
+}
+
+static void transmit(struct kw_batch *batch);
+
+static void answered(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_batch *batch = KW_CONTAINER(waiter, struct kw_batch, waiter);
+    if (batch->by_sha1 && kw_reply_has_code(reply, "NOSCRIPT")) {
+        batch->by_sha1 = false;
+        return transmit(batch);
+    }
+    size_t count;
+    const struct op *ops = ops_of(batch, &count);
+    struct kw_value replies = kw_value_of(reply);
+    bool ran = replies.type == '*' && replies.number == (int64_t)count + 2;
+    if (ran) {
+        struct kw_value notes = kw_value_next(&replies.items);
+        if (ops->client->lane->db == batch->db)
+            take_notes(batch, notes);
+        take_ended(batch->scope.lane, batch->db, kw_value_next(&replies.items));
+    }
+    struct kw_str calls = kw_buf_str(&batch->calls);
+    for (const struct op *op = ops; op < ops + count; op++) {
+        answer(batch, op, (struct kw_str){calls.ptr, op->call_len},
+               ran ? kw_value_next(&replies.items).raw : reply);
+        calls = kw_str_skip(calls, op->call_len);
+    }
+    retire(batch);
+}
+
+static void enqueue(struct kw_client *client, struct kw_batch *batch)
+{
+    struct kw_call *call = kw_call_of_raw(kw_buf_str(&batch->out));
+    if (call)
+        kw_route(client, call, &batch->waiter);
+    else
+        kw_waiter_done(&batch->waiter, KW_REPLY_NO_MEMORY);
+    free(call);
+}
+
+static void transmit(struct kw_batch *batch)
+{
+    struct kw_worker *worker = batch->scope.lane->worker;
+    const struct kw_lease *lease = kw_lease_find(worker->split, batch->db);
+    kw_buf_clear(&batch->out);
+    kw_batch_write(&batch->text, kw_split_random(worker->split),
+                   batch->guards_creation && lease ? lease->registry.born : "", batch->by_sha1,
+                   &batch->out);
+    struct kw_parcel parcel = {kw_buf_str(&batch->out), .slot = batch->slot,
+                               .flags = KW_PARCEL_MANY_KEYS |
+                                        (batch->text.writes ? KW_PARCEL_WRITES : 0)};
+    size_t count;
+    struct kw_client *client = ops_of(batch, &count)->client;
+    KW_METRIC(worker, split_scripts)++;
+    if (batch->out.failed)
+        kw_waiter_done(&batch->waiter, KW_REPLY_NO_MEMORY);
+    else if (batch->line)
+        kw_route_as(batch->scope.lane, &parcel, &batch->waiter);
+    else if (batch->queued)
+        enqueue(client, batch);
+    else
+        kw_route_parcel(client, &parcel, &batch->waiter);
+}
+
+static void send_batch(struct kw_task *task)
+{
+    struct kw_batch *batch = KW_CONTAINER(task, struct kw_batch, send);
+    kw_task_cancel(task);
+    size_t count;
+    const struct op *ops = ops_of(batch, &count);
+    for (size_t at = 0; at < count; at++)
+        if (ops[at].client->split.batch == batch)
+            ops[at].client->split.batch = NULL;
+    /* Nothing of its clients' can overtake a shared batch, so it can safely be sent again. */
+    batch->by_sha1 = batch->line;
+    if (count)
+        transmit(batch);
+    else
+        retire(batch);
+}
+
+bool kw_batches_leave(struct kw_client *client)
+{
+    struct kw_split_order *order = &client->split;
+    if (order->batch && !order->batch->line)
+        send_batch(&order->batch->send);
+    if (order->shared)
+        order->alone_until_ms = kw_now_ms(client->worker) + ALONE_MS;
+    return !order->shared;
+}
+
+static struct kw_batch *new_batch(struct kw_client *client, const struct kw_request *request,
+                                  struct scope scope)
+{
+    struct kw_worker *worker = client->worker;
+    struct kw_batch *batch = worker->split->spare_batches;
+    if (batch)
+        worker->split->spare_batches = batch->next;
+    else if (!(batch = calloc(1, sizeof *batch)))
+        return NULL;
+    kw_batch_clear(&batch->text);
+    kw_buf_clear(&batch->ops);
+    kw_buf_clear(&batch->calls);
+    kw_buf_clear(&batch->out);
+    kw_lane_ref(scope.lane);
+    batch->scope = scope;
+    batch->line = NULL;
+    batch->next = NULL;
+    batch->db = client->db;
+    batch->slot = kw_backend_slot(worker, kw_form_key(request->call));
+    batch->work = 0;
+    batch->guards_creation = request->rights != KW_RIGHTS_SOME_KEYS && !worker->backend.clustered;
+    batch->queued = client->transaction;
+    batch->send.run = send_batch;
+    batch->waiter.done = answered;
+    return batch;
+}
+
+static struct kw_batch *shared_batch(struct kw_client *client, const struct kw_request *request,
+                                     struct scope scope)
+{
+    struct kw_split *split = client->worker->split;
+    struct kw_line *line;
+    HASH_FIND(hh, split->lines, &scope, sizeof scope, line);
+    if (line && has_room(line->last, FULL_WORK))
+        return line->last;
+    struct kw_batch *batch = new_batch(client, request, scope);
+    if (batch && line) {
+        batch->line = line;
+        return line->last = line->last->next = batch;
+    }
+    if (batch && (line = malloc(sizeof *line))) {
+        *line = (struct kw_line){.scope = scope, .first = batch, .last = batch};
+        HASH_ADD(hh, split->lines, scope, sizeof scope, line);
+        if (line->hh.tbl) {
+            batch->line = line;
+            kw_task_defer(client->worker, &batch->send);
+            return batch;
+        }
+        free(line);
+    }
+    if (batch)
+        retire(batch);
+    return NULL;
+}
+
+static bool may_share(const struct kw_client *client, const struct kw_call *call)
+{
+    return !client->split.owed && kw_client_is_plain(client) && !client->order.in_flight &&
+           !client->order.backlog.first && call->raw.len <= LARGEST_SHARED_CALL &&
+           kw_now_ms(client->worker) >= client->split.alone_until_ms;
+}
+
+static struct kw_batch *batch_for(struct kw_client *client, const struct kw_request *request)
+{
+    struct scope scope = scope_of(client, request);
+    struct kw_batch *batch = client->split.batch;
+    if (can_join(batch, scope, request->call))
+        return batch;
+    if (batch)
+        kw_batches_leave(client);
+    if (!scope.lane)
+        return NULL;
+    if (request->rights < KW_RIGHTS_SOME_KEYS || may_share(client, request->call))
+        return shared_batch(client, request, scope);
+    if ((batch = new_batch(client, request, scope)))
+        kw_task_defer(client->worker, &batch->send);
+    return batch;
+}
+
+void kw_batches_add(struct kw_client *client, const struct kw_request *request,
+                    struct kw_waiter *to)
+{
+    const struct kw_call *call = request->call;
+    const struct kw_form *form = request->form;
+    struct kw_batch *batch = batch_for(client, request);
+    struct op *op = batch ? (struct op *)kw_buf_reserve(&batch->ops, sizeof *op) : NULL;
+    if (!op || !kw_buf_reserve(&batch->calls, call->raw.len))
+        return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+
+    struct kw_batch_item item = {call, form, .at_once = batch->queued};
+    if (form->effect == 'g' || form->syntax == KW_FORM_MOVE)
+        item.buckets = kw_claim_buckets(client, call->argv[form->effect == 'g' ? 1 : 2]);
+    *op = (struct op){
+        .client = client,
+        .to = kw_client_place(client, to),
+        .call_len = call->raw.len,
+        .key = kw_batch_add(&batch->text, &item),
+        .shape = kw_form_shape(form, call, kw_client_resp(client)),
+        .whole = form->syntax == KW_FORM_WHOLE && !batch->queued,
+        .borrowed = request->rights < KW_RIGHTS_SOME_KEYS,
+    };
+    batch->ops.tail += sizeof *op;
+    kw_buf_add(&batch->calls, call->raw);
+    batch->work += call->argc + call->raw.len / 256 + (form->rare ? RARE_FORM_WORK : 0);
+
+    struct kw_split_order *order = &client->split;
+    order->batch = batch;
+    order->owed++;
+    order->shared += batch->line != NULL;
+    order->wholes += op->whole;
+    if (form->effect != 'r' && batch->line)
+        client->wrote |= kw_node_bit(kw_backend_node(client->worker, batch->slot));
+    KW_METRIC(client->worker, split_commands)++;
+    if (batch->queued)
+        send_batch(&batch->send);
+}
+
+void kw_batches_free(struct kw_split *split)
+{
+    for (struct kw_batch *batch; (batch = split->spare_batches);) {
+        split->spare_batches = batch->next;
+        free_batch(batch);
+    }
+}

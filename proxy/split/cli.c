@@ -1,0 +1,119 @@
+/* keyweir split, merge and verify. */
+#include "proxy/jobs/cli.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define PACE_FLAG \
+    { \
+        "pace", "PACE", "adaptive or gentle, in place of the rule's" \
+    }
+
+struct words {
+    struct kw_str argv[8];
+    size_t argc;
+};
+
+static void add(struct words *words, const char *word)
+{
+    words->argv[words->argc++] = kw_str_of(word);
+}
+
+static enum kw_exit run_on_key(struct kw_cli *cli, struct words *words)
+{
+    const char *pace = kw_cli_flag(cli, "pace");
+    if (pace && !kw_str_is(kw_str_of(pace), "adaptive") && !kw_str_is(kw_str_of(pace), "gentle"))
+        return kw_cli_misuse(cli, "--pace is adaptive or gentle");
+    if (pace) {
+        add(words, "PACE");
+        add(words, pace);
+    }
+    return kw_cli_run_job(cli, false, words->argv, words->argc);
+}
+
+static struct words command_on_key(const struct kw_cli *cli, const char *command)
+{
+    return (struct words){{KW_STR("KEYWEIR"), kw_str_of(command), kw_str_of(cli->argv[0])}, 3};
+}
+
+static enum kw_exit run_split(struct kw_cli *cli)
+{
+    struct words words = command_on_key(cli, "SPLIT");
+    uint64_t buckets = 0;
+    char digits[24];
+    if (!kw_cli_number(cli, "buckets", &kw_counts, 1, KW_MOST_BUCKETS, &buckets))
+        return KW_EXIT_USAGE;
+    if (buckets) {
+        snprintf(digits, sizeof digits, "%" PRIu64, buckets);
+        add(&words, "BUCKETS");
+        add(&words, digits);
+    }
+    if (kw_cli_flag(cli, "force"))
+        add(&words, "FORCE");
+    return run_on_key(cli, &words);
+}
+
+static enum kw_exit run_merge(struct kw_cli *cli)
+{
+    bool all = kw_cli_flag(cli, "all"), dry = kw_cli_flag(cli, "dry-run");
+    if (all == (cli->argc == 1))
+        return kw_cli_misuse(cli, "name one key, or give --all");
+    if (all ? kw_cli_flag(cli, "pace") != NULL : dry)
+        return kw_cli_misuse(cli, "--dry-run goes with --all, and --pace with a key");
+    struct kw_str everything[] = {KW_STR("KEYWEIR"), KW_STR("MERGEALL"), KW_STR("DRYRUN")};
+    /* Each proxy knows only its own rules. */
+    if (all)
+        return kw_cli_run_job(cli, true, everything, dry ? 3 : 2);
+    struct words words = command_on_key(cli, "MERGE");
+    return run_on_key(cli, &words);
+}
+
+static enum kw_exit run_verify(struct kw_cli *cli)
+{
+    struct words words = command_on_key(cli, "VERIFY");
+    return run_on_key(cli, &words);
+}
+
+const struct kw_subcommand kw_split_subcommand = {
+    .name = "split",
+    .usage = "KEY [--buckets N]",
+    .help = "Move a live hash or set into buckets, or into another number of them",
+    .example = "split user:index",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .flags =
+        (const struct kw_cli_flag[]){
+            {"buckets", "N", "Always this many, in place of a count that follows the key's size"},
+            {"force", NULL, "Split a key that scripts use; they will be refused"},
+            PACE_FLAG,
+            {0},
+        },
+    .run = run_split,
+};
+
+const struct kw_subcommand kw_merge_subcommand = {
+    .name = "merge",
+    .usage = "KEY | --all [--dry-run]",
+    .help = "Make a split key plain again, or take all of keyweir's out of Redis",
+    .example = "merge --all --dry-run",
+    .most_arguments = 1,
+    .flags =
+        (const struct kw_cli_flag[]){
+            {"all", NULL, "Every split key in every db, and then copies, orphans and the registry"},
+            {"dry-run", NULL, "Say what --all would do, and change nothing"},
+            PACE_FLAG,
+            {0},
+        },
+    .run = run_merge,
+};
+
+const struct kw_subcommand kw_verify_subcommand = {
+    .name = "verify",
+    .usage = "KEY",
+    .help = "Check a hash or set, plain or split, and print a checksum of its content",
+    .example = "verify user:index",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .flags = (const struct kw_cli_flag[]){PACE_FLAG, {0}},
+    .run = run_verify,
+};

@@ -1,0 +1,248 @@
+#include "proxy/split/detours.h"
+
+#include "policy/layout/names.h"
+#include "protocol/write.h"
+#include "proxy/split/batches.h"
+#include "proxy/split/stage.h"
+
+#include <utlist.h>
+
+#define REPLY_TOO_LARGE \
+    KW_STR("-TOOBIG Reply too large: it would pass client-output-limit; use HSCAN or SSCAN\r\n")
+
+/* The elements that a scan has given, since it may give one twice. */
+struct seen {
+    XXH128_hash_t *hashes; /* open addressing; zero is free */
+    size_t count, capacity;
+};
+
+struct kw_detour {
+    struct kw_waiter waiter;
+    struct kw_client *client;
+    struct kw_waiter *to;
+    struct kw_call *call;
+    void (*start)(struct kw_detour *detour); /* NULL once it has */
+    struct kw_detour *prev, *next;
+
+    enum kw_rights rights;
+    struct seen seen;
+    struct kw_buf items;
+};
+
+void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    enum kw_command_id id = call->command->id;
+    if ((id != KW_CMD_HSCAN && id != KW_CMD_SSCAN) || call->argc < 3 ||
+        !kw_cursor_is_tagged(call->argv[2]))
+        return kw_route(client, call, to);
+    KW_SCOPED_BUF(raw);
+    kw_write_array(&raw, call->argc);
+    for (uint32_t at = 0; at < call->argc; at++)
+        kw_write_bulk(&raw, at == 2 ? KW_STR("0") : call->argv[at]);
+    struct kw_call *afresh = kw_call_of_raw(kw_written(&raw));
+    if (afresh)
+        kw_route(client, afresh, to);
+    else
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    free(afresh);
+}
+
+void kw_detours_advance(struct kw_client *client)
+{
+    struct kw_detour *detour = client->split.detours;
+    if (!detour || !detour->start || client->split.shared)
+        return;
+    void (*start)(struct kw_detour *) = detour->start;
+    detour->start = NULL;
+    kw_batches_leave(client);
+    start(detour);
+}
+
+static void end(struct kw_detour *detour)
+{
+    struct kw_client *client = detour->client;
+    DL_DELETE(client->split.detours, detour);
+    client->split.owed--;
+    free(detour->call);
+    free(detour->seen.hashes);
+    kw_buf_free(&detour->items);
+    free(detour);
+    kw_detours_advance(client);
+}
+
+static void end_with(struct kw_detour *detour, struct kw_str reply)
+{
+    kw_waiter_done(detour->to, reply);
+    end(detour);
+}
+
+static void add(const struct kw_call *call, struct kw_detour model)
+{
+    struct kw_detour *detour = malloc(sizeof *detour);
+    if (!detour || !(model.call = kw_call_copy(call))) {
+        free(detour);
+        return kw_waiter_done(model.to, KW_REPLY_NO_MEMORY);
+    }
+    *detour = model;
+    DL_APPEND(model.client->split.detours, detour);
+    model.client->split.owed++;
+    kw_detours_advance(model.client);
+}
+
+static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_detour *detour = KW_CONTAINER(waiter, struct kw_detour, waiter);
+    struct kw_client *client = detour->client;
+    const struct kw_call *call = detour->call;
+    if (kw_form_met_marker(call, reply)) {
+        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), KW_RIGHTS_NO_SCRIPTS},
+                       detour->to);
+        return end(detour);
+    }
+    if (!kw_reply_is_error(reply) && kw_form_of(call)->effect == 'g' &&
+        kw_rule_fixed_buckets(kw_client_rule(client, kw_form_key(call))))
+        kw_split_consider(client->lane, kw_form_key(call));
+    end_with(detour, reply);
+}
+
+static void send_plain(struct kw_detour *detour)
+{
+    kw_route_as_plain(detour->client, detour->call, &detour->waiter);
+}
+
+void kw_detour_as_plain(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    add(call, (struct kw_detour){{take_plain}, client, to, .start = send_plain});
+}
+
+static XXH128_hash_t *place_of(const struct seen *seen, XXH128_hash_t hash)
+{
+    size_t at = hash.high64 & (seen->capacity - 1);
+    while (seen->hashes[at].low64 && !XXH128_isEqual(seen->hashes[at], hash))
+        at = (at + 1) & (seen->capacity - 1);
+    return &seen->hashes[at];
+}
+
+static bool make_room(struct seen *seen, size_t more)
+{
+    struct seen grown = {NULL, seen->count, KW_MAX(seen->capacity, 1024U)};
+    while (grown.capacity * 3 / 4 < seen->count + more)
+        grown.capacity *= 2;
+    if (grown.capacity == seen->capacity)
+        return true;
+    if (!(grown.hashes = calloc(grown.capacity, sizeof *grown.hashes)))
+        return false;
+    for (size_t at = 0; at < seen->capacity; at++)
+        if (seen->hashes[at].low64)
+            *place_of(&grown, seen->hashes[at]) = seen->hashes[at];
+    free(seen->hashes);
+    *seen = grown;
+    return true;
+}
+
+static bool is_new(struct seen *seen, struct kw_str element)
+{
+    XXH128_hash_t hash =
+        XXH3_128bits_withSecret(element.ptr, element.len, kw_hash_secret, sizeof kw_hash_secret);
+    hash.low64 |= 1;
+    XXH128_hash_t *place = place_of(seen, hash);
+    if (place->low64)
+        return false;
+    *place = hash;
+    seen->count++;
+    return true;
+}
+
+static void ask(struct kw_detour *detour, struct kw_call *call)
+{
+    if (call)
+        kw_batches_add(detour->client, &(struct kw_request){call, kw_form_of(call), detour->rights},
+                       &detour->waiter);
+    else
+        end_with(detour, KW_REPLY_NO_MEMORY);
+    free(call);
+}
+
+static bool is_hash(const struct kw_detour *detour)
+{
+    return detour->call->command->type == KW_TYPE_HASH;
+}
+
+static void ask_for_page(struct kw_detour *detour, struct kw_str cursor)
+{
+    ask(detour, KW_CALL_NEW(is_hash(detour) ? KW_STR("HSCAN") : KW_STR("SSCAN"),
+                            detour->call->argv[1], cursor, KW_STR("COUNT"), KW_STR("2000")));
+}
+
+/* A key that was deleted on the way reads as empty, not as the part that came before. */
+static void take_count(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_detour *detour = KW_CONTAINER(waiter, struct kw_detour, waiter);
+    if (kw_reply_is_error(reply))
+        return end_with(detour, reply);
+    bool exists = kw_value_of(reply).number > 0;
+    size_t count = exists ? detour->seen.count : 0;
+    enum kw_command_id id = detour->call->command->id;
+    int resp = kw_client_resp(detour->client);
+    KW_SCOPED_BUF(whole);
+    if (id == KW_CMD_HGETALL)
+        kw_write_map(&whole, resp, count);
+    else
+        kw_write_header(&whole, id == KW_CMD_SMEMBERS && resp == 3 ? '~' : '*', (int64_t)count);
+    if (exists)
+        kw_buf_add(&whole, kw_buf_str(&detour->items));
+    kw_buf_free(&detour->items);
+    end_with(detour, kw_written(&whole));
+}
+
+static bool gather(struct kw_detour *detour, struct kw_value items)
+{
+    enum kw_command_id id = detour->call->command->id;
+    if (!make_room(&detour->seen, (size_t)items.number))
+        return false;
+    for (int64_t left = items.number; left > 0; left -= is_hash(detour) ? 2 : 1) {
+        struct kw_value element = kw_value_next(&items.items);
+        struct kw_str value = is_hash(detour) ? kw_value_next(&items.items).raw : KW_STR("");
+        if (!is_new(&detour->seen, element.text))
+            continue;
+        if (id != KW_CMD_HVALS)
+            kw_buf_add(&detour->items, element.raw);
+        if (id != KW_CMD_HKEYS)
+            kw_buf_add(&detour->items, value);
+    }
+    return !detour->items.failed;
+}
+
+static void take_page(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_detour *detour = KW_CONTAINER(waiter, struct kw_detour, waiter);
+    struct kw_client *client = detour->client;
+    struct kw_value page = kw_value_of(reply);
+    if (page.type != '*' || client->closed)
+        return end_with(detour, page.type == '*' ? KW_REPLY_UNREACHABLE : reply);
+    struct kw_str cursor = kw_value_next(&page.items).text;
+    if (!gather(detour, kw_value_of(page.items)))
+        return end_with(detour, KW_REPLY_NO_MEMORY);
+    if (kw_buf_len(&detour->items) > client->worker->config->proxy.client_output_limit)
+        return end_with(detour, REPLY_TOO_LARGE);
+    if (!kw_str_is(cursor, "0"))
+        return ask_for_page(detour, cursor);
+    detour->waiter.done = take_count;
+    ask(detour,
+        KW_CALL_NEW(is_hash(detour) ? KW_STR("HLEN") : KW_STR("SCARD"), detour->call->argv[1]));
+}
+
+static void start_pages(struct kw_detour *detour)
+{
+    ask_for_page(detour, KW_STR("0"));
+}
+
+void kw_detour_in_pages(struct kw_client *client, const struct kw_call *call, bool borrowed,
+                        struct kw_waiter *to)
+{
+    add(call, (struct kw_detour){{take_page},
+                                 client,
+                                 to,
+                                 .start = start_pages,
+                                 .rights = borrowed ? KW_RIGHTS_NO_SCRIPTS : KW_RIGHTS_SOME_KEYS});
+}

@@ -1,0 +1,42 @@
+/* The layouts that a worker has lately seen. They are guesses, to be checked after use. */
+#pragma once
+
+#include "policy/layout/marker.h"
+#include "proxy/split/state.h"
+
+enum kw_known_state {
+    KW_KNOWN_NOTHING,
+    KW_KNOWN_PLAIN,
+    KW_KNOWN_MOVING,
+    KW_KNOWN_SPLIT,
+};
+
+struct kw_known {
+    enum kw_known_state state;
+    enum kw_key_type type;
+    uint32_t db, buckets;
+    size_t key_len, prefix_len;
+    struct kw_buf text; /* the key, then the marker's identity, which ends in the prefix */
+
+    uint64_t checked_in; /* the batch of a link that has a check of this layout, */
+    uint32_t check;      /* and which one that is */
+};
+
+struct kw_known *kw_known_find(struct kw_split *split, uint32_t db, struct kw_str key);
+
+static inline struct kw_str kw_known_identity(const struct kw_known *known)
+{
+    return kw_str_skip(kw_buf_str(&known->text), known->key_len);
+}
+
+static inline struct kw_str kw_known_prefix(const struct kw_known *known)
+{
+    return kw_str_skip(kw_buf_str(&known->text), kw_buf_len(&known->text) - known->prefix_len);
+}
+
+/* Takes in what Redis holds under a key: a marker, or else a plain key of that type. Has the key
+ * looked at if it should move. */
+void kw_known_learn(struct kw_lane *lane, struct kw_str key, const struct kw_marker *marker,
+                    enum kw_key_type type);
+
+void kw_known_free(struct kw_split *split);

@@ -1,0 +1,285 @@
+#include "proxy/split/lease.h"
+
+#include "protocol/write.h"
+#include "proxy/split/background/keeper.h"
+#include "proxy/split/claims.h"
+
+#include <stdatomic.h>
+
+enum {
+    PATIENCE_MS = 1000,
+    CLUSTER_PATIENCE_MS = KW_LEASE_MS / 2, /* a dead node must not hold up the others' commands */
+    GRACE_MS = 20, /* lets waiting commands go after a slow or failed read */
+    DENIED_RETRY_MS = 30000,
+    LINGER_MS = 3 * KW_LEASE_MS /* of an entry that has gone: whoever used it will put it back */
+};
+
+static atomic_bool any_registry_seen;
+
+struct kw_lease *kw_lease_search(struct kw_split *split, uint32_t db)
+{
+    struct kw_lease *lease;
+    HASH_FIND(hh, split->leases, &db, sizeof db, lease);
+    return lease ? split->last_lease = lease : NULL;
+}
+
+static void publish_quiet(struct kw_lease *lease)
+{
+    bool quiet = kw_registry_is_empty(&lease->registry) &&
+                 !lease->split->worker->config->policy->summary.has_buckets;
+    if (lease->db < KW_QUIET_DBS)
+        lease->split->quiet_until_ms[lease->db] = quiet ? lease->renew_ms : 0;
+    if (!quiet && !atomic_load_explicit(&any_registry_seen, memory_order_relaxed))
+        atomic_store(&any_registry_seen, true);
+}
+
+struct kw_entry *kw_lease_add(struct kw_lease *lease, struct kw_str text, bool is_pattern)
+{
+    struct kw_entry *entry =
+        kw_registry_add(&lease->registry, text, is_pattern, kw_now_ms(lease->split->worker));
+    lease->unlisted++;
+    publish_quiet(lease);
+    return entry;
+}
+
+static void end_read(struct kw_lease *lease, uint64_t renew_ms, uint64_t until_ms)
+{
+    uint64_t now = kw_now_ms(lease->split->worker);
+    kw_lane_unref(lease->lane);
+    lease->lane = NULL;
+    lease->renew_ms = lease->outdated ? 0 : KW_MAX(renew_ms, now + GRACE_MS);
+    lease->until_ms = lease->outdated ? 0 : KW_MAX(until_ms, now + GRACE_MS);
+    publish_quiet(lease);
+    kw_task_cancel(&lease->patience);
+    kw_parked_release(&lease->parked);
+}
+
+static void succeed(struct kw_lease *lease)
+{
+    struct kw_worker *worker = lease->split->worker;
+    lease->ever_read = true;
+    if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
+        lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
+    if (lease->registry.stamp[0] && kw_memo_once(lease->split, KW_MEMO_WATCHED, lease->db,
+                                                 kw_str_of(lease->registry.born), 1000))
+        kw_keeper_watch(worker, lease->db);
+    end_read(lease, lease->asked_ms + KW_LEASE_MS / 2, lease->asked_ms + KW_LEASE_MS);
+}
+
+/* Commands go on with what is known. A marker that they meet is found by its WRONGTYPE. */
+static void fail(struct kw_lease *lease, struct kw_str error)
+{
+    bool denied = kw_reply_has_code(error, "NOAUTH") || kw_reply_has_code(error, "NOPERM") ||
+                  kw_reply_has_code(error, "WRONGPASS") || kw_reply_has_code(error, "WRONGTYPE");
+    uint64_t retry_ms = 0;
+    if (denied && lease->lane->login->own) {
+        lease->own_login_denied = lease->outdated = true;
+        lease->claim_after_ms = kw_now_ms(lease->split->worker) + DENIED_RETRY_MS;
+    } else if (denied) {
+        retry_ms = kw_now_ms(lease->split->worker) + DENIED_RETRY_MS;
+    }
+    end_read(lease, retry_ms, retry_ms);
+}
+
+static void ask(struct kw_lease *lease, void (*next)(struct kw_lease *, struct kw_str),
+                const struct kw_str *argv, size_t argc)
+{
+    KW_SCOPED_BUF(command);
+    kw_write_command(&command, argv, argc);
+    lease->next = next;
+    kw_split_send(lease->lane, KW_REGISTRY, &command, &lease->waiter);
+}
+
+static void take_entries(struct kw_lease *lease, struct kw_str reply)
+{
+    struct kw_value fields = kw_value_of(reply);
+    if (fields.type != '*' ||
+        !kw_registry_update(&lease->registry, fields, kw_now_ms(lease->split->worker)))
+        return fail(lease, reply);
+    lease->unlisted = 1;
+    kw_claims_restore(lease);
+    succeed(lease);
+}
+
+static void take_stamp(struct kw_lease *lease, struct kw_str reply)
+{
+    struct kw_value stamp = kw_value_of(reply);
+    if (kw_reply_is_error(reply))
+        fail(lease, reply);
+    else if (stamp.type == '_')
+        take_entries(lease, KW_STR("*0\r\n"));
+    else if (kw_str_equal(stamp.text, kw_str_of(lease->registry.stamp)))
+        succeed(lease);
+    else
+        ask(lease, take_entries, KW_STRS(KW_STR("HGETALL"), KW_REGISTRY));
+}
+
+static void ask_for_stamp(struct kw_lease *lease)
+{
+    ask(lease, take_stamp, KW_STRS(KW_STR("HGET"), KW_REGISTRY, KW_STR("stamp")));
+}
+
+static void take_usage(struct kw_lease *lease, struct kw_str reply)
+{
+    if (kw_value_of(reply).type == ':' || kw_reply_has_code(reply, "ERR") ||
+        kw_reply_has_code(reply, "NOPERM"))
+        ask_for_stamp(lease);
+    else
+        take_stamp(lease, reply);
+}
+
+static void take_reply(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_lease *lease = KW_CONTAINER(waiter, struct kw_lease, waiter);
+    lease->next(lease, reply);
+}
+
+/* If the proxy's own login may not read the registry, the client's may. */
+static void start_read(struct kw_lease *lease, struct kw_login *client_login)
+{
+    struct kw_worker *worker = lease->split->worker;
+    lease->own_login_denied &= kw_now_ms(worker) < lease->claim_after_ms;
+    struct kw_lane *lane = lease->own_login_denied && client_login
+                               ? kw_lane_get(client_login, lease->db, 2)
+                               : kw_lane_of_proxy(worker, lease->db, 2);
+    if (!lane)
+        return;
+    lease->lane = kw_lane_ref(lane);
+    lease->asked_ms = kw_now_ms(worker);
+    lease->outdated = false;
+    bool hurried = worker->backend.clustered && lease->ever_read;
+    kw_task_after(worker, &lease->patience, 1000 * (hurried ? CLUSTER_PATIENCE_MS : PATIENCE_MS));
+    /* Unlike other reads, MEMORY USAGE of a missing key does not count as a keyspace miss. */
+    if (kw_registry_is_empty(&lease->registry))
+        ask(lease, take_usage, KW_STRS(KW_STR("MEMORY"), KW_STR("USAGE"), KW_REGISTRY));
+    else
+        ask_for_stamp(lease);
+}
+
+static void lose_patience(struct kw_task *task)
+{
+    kw_parked_release(&KW_CONTAINER(task, struct kw_lease, patience)->parked);
+}
+
+static struct kw_lease *open_lease(struct kw_split *split, uint32_t db)
+{
+    struct kw_lease *lease = kw_lease_find(split, db);
+    if (lease || !(lease = malloc(sizeof *lease)))
+        return lease;
+    *lease = (struct kw_lease){
+        .db = db, .split = split, .waiter.done = take_reply, .patience.run = lose_patience};
+    HASH_ADD(hh, split->leases, db, sizeof db, lease);
+    if (lease->hh.tbl)
+        return lease;
+    free(lease);
+    return NULL;
+}
+
+static bool registry_node_is_down(const struct kw_worker *worker)
+{
+    return worker->backend.clustered &&
+           kw_backend_node(worker, kw_backend_slot(worker, KW_REGISTRY))->down;
+}
+
+bool kw_lease_ready(struct kw_client *client)
+{
+    struct kw_worker *worker = client->worker;
+    struct kw_lease *lease = open_lease(worker->split, client->db);
+    if (!lease)
+        return true;
+    if (kw_now_ms(worker) >= lease->renew_ms && !lease->lane && !worker->stopping)
+        start_read(lease, client->lane->login);
+    if (kw_now_ms(worker) < lease->until_ms || !lease->patience.queue ||
+        registry_node_is_down(worker))
+        return true;
+    kw_client_park(client, &lease->parked);
+    return false;
+}
+
+void kw_leases_review(struct kw_split *split)
+{
+    for (struct kw_lease *lease = split->leases; lease; lease = lease->hh.next)
+        publish_quiet(lease);
+    kw_memos_forget(split);
+}
+
+static void end_all(struct kw_split *split)
+{
+    for (struct kw_lease *lease = split->leases; lease; lease = lease->hh.next) {
+        lease->renew_ms = lease->until_ms = 0;
+        lease->outdated = true;
+    }
+    kw_leases_review(split);
+}
+
+struct flush {
+    struct kw_waiter waiter;
+    struct kw_tour tour;
+    struct kw_worker *worker;
+    struct kw_client *held;
+    struct kw_waiter *to;
+    struct kw_buf reply;
+};
+
+static void end_leases(KW_UNUSED struct kw_tour *tour, struct kw_worker *worker)
+{
+    end_all(worker->split);
+}
+
+static void answer_flush(struct kw_tour *tour)
+{
+    struct flush *flush = KW_CONTAINER(tour, struct flush, tour);
+    if (flush->held) {
+        kw_waiter_done(flush->to, kw_written(&flush->reply));
+        kw_client_release(flush->held);
+    }
+    kw_buf_free(&flush->reply);
+    free(flush);
+}
+
+static void flushed(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct flush *flush = KW_CONTAINER(waiter, struct flush, waiter);
+    end_all(flush->worker->split);
+    if (flush->held)
+        kw_buf_add(&flush->reply, reply);
+    else
+        kw_waiter_done(flush->to, reply);
+    kw_tour_start(&flush->tour, flush->worker);
+}
+
+void kw_lease_run_flush(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct flush *flush = atomic_load(&any_registry_seen) ? calloc(1, sizeof *flush) : NULL;
+    if (!flush)
+        return kw_route(client, call, to);
+    flush->waiter.done = flushed;
+    flush->tour = (struct kw_tour){.visit = end_leases, .done = answer_flush};
+    flush->worker = client->worker;
+    flush->to = kw_client_place(client, to);
+    if (!client->transaction)
+        kw_client_hold(flush->held = client);
+    kw_route(client, call, &flush->waiter);
+}
+
+/* A key split under an entry that had just gone is found by one more read. */
+void kw_leases_tick(struct kw_split *split)
+{
+    for (struct kw_lease *lease = split->leases; lease; lease = lease->hh.next)
+        if (lease->used_ms && lease->used_ms + KW_LEASE_MS / 2 > lease->asked_ms && !lease->lane &&
+            kw_now_ms(split->worker) >= lease->renew_ms && !split->worker->stopping)
+            start_read(lease, NULL);
+}
+
+void kw_leases_free(struct kw_split *split)
+{
+    struct kw_lease *lease = split->leases;
+    HASH_CLEAR(hh, split->leases);
+    for (struct kw_lease *next; lease; lease = next) {
+        next = lease->hh.next;
+        kw_task_cancel(&lease->patience);
+        kw_task_cancel(&lease->ripe);
+        kw_registry_free(&lease->registry);
+        free(lease);
+    }
+}

@@ -1,0 +1,312 @@
+#include "proxy/split/listing.h"
+
+#include "policy/layout/marker.h"
+#include "protocol/write.h"
+#include "proxy/split/lease.h"
+
+enum {
+    RANDOM_TRIES = 16
+};
+
+struct listing {
+    struct kw_waiter waiter;
+    struct kw_client *client;
+    struct kw_waiter *to;
+    bool held;
+
+    unsigned tries;         /* of RANDOMKEY */
+    struct kw_buf owner;    /* of a hidden name that it gave */
+    enum kw_key_type type;  /* that SCAN is to pick, if the proxy does the picking */
+    struct kw_buf page;     /* its reply */
+    struct candidate *keys; /* the names in it */
+    size_t count, waiting;
+    struct kw_buf error;
+};
+
+struct candidate {
+    struct kw_waiter waiter;
+    struct listing *listing;
+    struct kw_value name;
+    enum kw_key_type type;
+};
+
+static void finish(struct listing *listing, struct kw_str reply)
+{
+    kw_waiter_done(listing->to, reply);
+    if (listing->held)
+        kw_client_release(listing->client);
+    kw_buf_free(&listing->owner);
+    kw_buf_free(&listing->page);
+    kw_buf_free(&listing->error);
+    free(listing->keys);
+    free(listing);
+}
+
+/* Returns how many of the names it wrote. */
+static size_t write_visible(struct kw_buf *out, struct kw_value names)
+{
+    size_t count = 0;
+    struct kw_str rest = names.items;
+    for (int64_t left = names.number; left--;)
+        count += !kw_name_is_hidden(kw_value_next(&rest).text);
+    kw_write_header(out, names.type, (int64_t)count);
+    for (int64_t left = names.number; left--;) {
+        struct kw_value name = kw_value_next(&names.items);
+        if (!kw_name_is_hidden(name.text))
+            kw_buf_add(out, name.raw);
+    }
+    return count;
+}
+
+static void take_keys(struct kw_waiter *waiter, struct kw_str reply)
+{
+    KW_SCOPED_BUF(visible);
+    if (!kw_reply_is_error(reply) && kw_name_is_hidden(reply)) {
+        write_visible(&visible, kw_value_of(reply));
+        reply = kw_written(&visible);
+    }
+    finish(KW_CONTAINER(waiter, struct listing, waiter), reply);
+}
+
+/* Writes a SCAN reply up to its names, and returns those. */
+static struct kw_value write_page_head(struct kw_buf *out, struct kw_str page)
+{
+    struct kw_str items = kw_value_of(page).items;
+    kw_write_array(out, 2);
+    kw_buf_add(out, kw_value_next(&items).raw);
+    return kw_value_of(items);
+}
+
+static void take_page(struct kw_waiter *waiter, struct kw_str reply)
+{
+    KW_SCOPED_BUF(visible);
+    if (!kw_reply_is_error(reply) && kw_name_is_hidden(reply)) {
+        write_visible(&visible, write_page_head(&visible, reply));
+        reply = kw_written(&visible);
+    }
+    finish(KW_CONTAINER(waiter, struct listing, waiter), reply);
+}
+
+static void end_candidate(struct listing *listing)
+{
+    if (--listing->waiting)
+        return;
+    if (kw_buf_len(&listing->error))
+        return finish(listing, kw_written(&listing->error));
+    size_t count = 0;
+    for (size_t at = 0; at < listing->count; at++)
+        count += listing->keys[at].type == listing->type;
+    KW_SCOPED_BUF(picked);
+    write_page_head(&picked, kw_buf_str(&listing->page));
+    kw_write_array(&picked, count);
+    for (size_t at = 0; at < listing->count; at++)
+        if (listing->keys[at].type == listing->type)
+            kw_buf_add(&picked, listing->keys[at].name.raw);
+    finish(listing, kw_written(&picked));
+}
+
+/* SCAN shows every key whatever the login's patterns, so the proxy's login asks about them. */
+static void ask_about(struct candidate *key, const struct kw_buf *command,
+                      void (*done)(struct kw_waiter *, struct kw_str))
+{
+    struct kw_client *client = key->listing->client;
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    key->waiter.done = done;
+    kw_split_send(lease->own_login_denied ? client->lane
+                                          : kw_lane_of_proxy(client->worker, client->db, 2),
+                  key->name.text, command, &key->waiter);
+}
+
+static void note_error(struct listing *listing, struct kw_str reply)
+{
+    if (kw_reply_is_error(reply) && !kw_reply_has_code(reply, "WRONGTYPE") &&
+        !kw_buf_len(&listing->error))
+        kw_buf_add(&listing->error, reply);
+}
+
+static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct candidate *key = KW_CONTAINER(waiter, struct candidate, waiter);
+    struct kw_marker marker;
+    if (kw_marker_of_reply(reply, &marker) == KW_MARKER_OK)
+        key->type = marker.type;
+    note_error(key->listing, reply);
+    end_candidate(key->listing);
+}
+
+static void take_type(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct candidate *key = KW_CONTAINER(waiter, struct candidate, waiter);
+    KW_SCOPED_BUF(command);
+    if (key->type == KW_TYPE_STREAM && !kw_reply_has_code(reply, "WRONGTYPE"))
+        return take_marker(waiter, reply);
+    /* This is also where a key that was merged between the two questions starts again. */
+    if (key->type == KW_TYPE_STREAM) {
+        key->type = KW_TYPE_ANY;
+        KW_WRITE_COMMAND(&command, KW_STR("TYPE"), key->name.text);
+        return ask_about(key, &command, take_type);
+    }
+    key->type = kw_key_type_named(kw_value_of(reply).text);
+    note_error(key->listing, reply);
+    if (key->type != KW_TYPE_STREAM)
+        return end_candidate(key->listing);
+    kw_marker_ask(&command, key->name.text);
+    ask_about(key, &command, take_type);
+}
+
+static void take_untyped_page(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
+    if (kw_reply_is_error(reply))
+        return finish(listing, reply);
+    listing->count = write_visible(&listing->page, write_page_head(&listing->page, reply));
+    if (listing->page.failed ||
+        !(listing->keys = calloc(listing->count + 1, sizeof *listing->keys)))
+        return finish(listing, KW_REPLY_NO_MEMORY);
+    KW_SCOPED_BUF(command);
+    struct kw_str names = write_page_head(&command, kw_buf_str(&listing->page)).items;
+    listing->waiting = listing->count + 1;
+    for (size_t at = 0; at < listing->count; at++) {
+        struct candidate *key = &listing->keys[at];
+        *key = (struct candidate){.listing = listing, .name = kw_value_next(&names)};
+        kw_buf_clear(&command);
+        KW_WRITE_COMMAND(&command, KW_STR("TYPE"), key->name.text);
+        ask_about(key, &command, take_type);
+    }
+    end_candidate(listing);
+}
+
+static void send_next(struct listing *listing, struct kw_call *call,
+                      void (*done)(struct kw_waiter *, struct kw_str))
+{
+    listing->waiter.done = done;
+    if (call)
+        kw_route(listing->client, call, &listing->waiter);
+    else
+        finish(listing, KW_REPLY_NO_MEMORY);
+    free(call);
+}
+
+/* The type that a SCAN asks for, if Redis would get it wrong for a split key. */
+static enum kw_key_type type_to_pick(struct kw_client *client, const struct kw_call *call)
+{
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    if (!lease || kw_registry_is_empty(&lease->registry) || call->argc % 2)
+        return KW_TYPE_ANY;
+    enum kw_key_type type = KW_TYPE_ANY;
+    for (uint32_t at = 2; at < call->argc; at += 2)
+        if (kw_str_is(call->argv[at], "type"))
+            type = kw_key_type_named(call->argv[at + 1]);
+    return type == KW_TYPE_HASH || type == KW_TYPE_SET || type == KW_TYPE_STREAM ? type
+                                                                                 : KW_TYPE_ANY;
+}
+
+static struct kw_call *without_type(const struct kw_call *call)
+{
+    struct kw_str *argv = malloc(call->argc * sizeof *argv);
+    if (!argv)
+        return NULL;
+    uint32_t argc = 0;
+    for (uint32_t at = 0; at < call->argc; at += 2) {
+        if (!kw_str_is(call->argv[at], "type")) {
+            argv[argc++] = call->argv[at];
+            argv[argc++] = call->argv[at + 1];
+        }
+    }
+    struct kw_call *untyped = kw_call_new(argv, argc);
+    free(argv);
+    return untyped;
+}
+
+static void finish_with_name(struct listing *listing, struct kw_str name)
+{
+    KW_SCOPED_BUF(reply);
+    if (name.ptr)
+        kw_write_bulk(&reply, name);
+    else
+        kw_write_nil(&reply, kw_client_resp(listing->client));
+    finish(listing, kw_written(&reply));
+}
+
+static void search_from(struct listing *listing, struct kw_str cursor);
+
+static void take_search_page(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
+    if (kw_reply_is_error(reply))
+        return finish(listing, reply);
+    struct kw_str items = kw_value_of(reply).items, cursor = kw_value_next(&items).text;
+    struct kw_value names = kw_value_of(items);
+    struct kw_str picked = {0};
+    for (uint64_t visible = 0; names.number--;) {
+        struct kw_str name = kw_value_next(&names.items).text;
+        if (!kw_name_is_hidden(name) &&
+            kw_split_random(listing->client->worker->split) % ++visible == 0)
+            picked = name;
+    }
+    if (picked.ptr || kw_str_is(cursor, "0"))
+        finish_with_name(listing, picked);
+    else
+        search_from(listing, cursor);
+}
+
+static void search_from(struct listing *listing, struct kw_str cursor)
+{
+    send_next(listing, KW_CALL_NEW(KW_STR("SCAN"), cursor, KW_STR("COUNT"), KW_STR("1000")),
+              take_search_page);
+}
+
+static void take_existence(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
+    if (kw_value_of(reply).number == 1)
+        finish_with_name(listing, kw_buf_str(&listing->owner));
+    else
+        search_from(listing, KW_STR("0"));
+}
+
+/* Where buckets outnumber keys, trying again is hopeless, and a bucket's key will do. */
+static void take_random(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
+    struct kw_value name = kw_value_of(reply);
+    if (name.type != '$' || !kw_name_is_hidden(name.text))
+        return finish(listing, reply);
+    struct kw_str owner = kw_hidden_owner(name.text), prefix;
+    uint32_t index;
+    bool is_bucket = kw_bucket_parse(name.text, &prefix, &index);
+    if (!listing->held)
+        return finish_with_name(listing, is_bucket ? owner : (struct kw_str){0});
+    if (is_bucket) {
+        kw_buf_clear(&listing->owner);
+        kw_buf_add(&listing->owner, owner);
+    }
+    if (++listing->tries < RANDOM_TRIES)
+        send_next(listing, KW_CALL_NEW(KW_STR("RANDOMKEY")), take_random);
+    else
+        send_next(listing, KW_CALL_NEW(KW_STR("EXISTS"), kw_buf_str(&listing->owner)),
+                  take_existence);
+}
+
+void kw_listing_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    enum kw_command_id id = call->command->id;
+    enum kw_key_type type = id == KW_CMD_SCAN ? type_to_pick(client, call) : KW_TYPE_ANY;
+    if (type && client->transaction)
+        return kw_client_answer(client, to,
+                                KW_STR("-UNSUPPORTED SCAN cannot pick split keys by TYPE in a "
+                                       "transaction; send it outside MULTI\r\n"));
+    struct listing *listing = malloc(sizeof *listing);
+    if (!listing)
+        return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    *listing = (struct listing){.client = client, .to = kw_client_place(client, to), .type = type};
+    listing->held = !client->transaction && (type || id == KW_CMD_RANDOMKEY);
+    if (listing->held)
+        kw_client_hold(client);
+    if (type)
+        return send_next(listing, without_type(call), take_untyped_page);
+    listing->waiter.done = id == KW_CMD_SCAN   ? take_page
+                           : id == KW_CMD_KEYS ? take_keys
+                                               : take_random;
+    kw_route(client, call, &listing->waiter);
+}

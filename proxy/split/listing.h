@@ -1,0 +1,6 @@
+/* SCAN, KEYS and RANDOMKEY, without the proxy's own keys and with split keys' real types. */
+#pragma once
+
+#include "proxy/split/state.h"
+
+void kw_listing_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);

@@ -1,0 +1,22 @@
+/* Commands that go to Redis as they are although a key of theirs may be split.
+ *
+ * If the command needs a plain key, a script first merges a small split one and puts up a fence,
+ * which keeps every proxy from splitting it until the command has run. If the command may end a
+ * marker, the marker is noted first, so that its buckets can be reclaimed. */
+#pragma once
+
+#include "proxy/split/lease.h"
+#include "proxy/split/rights.h"
+
+bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
+                      enum kw_rights rights);
+void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
+                    enum kw_rights rights, struct kw_waiter *to);
+
+/* For EXEC. A key may have been split, or a fence have lapsed, since a command was queued as it is.
+ * The keys of such commands are prepared again, and the transaction aborted if that fails. */
+bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease);
+
+/* Answers a SORT whose patterns could reach a split key, and returns true. `lease` may be NULL. */
+bool kw_prepare_refuses_sort(struct kw_client *client, const struct kw_call *call,
+                             const struct kw_lease *lease, struct kw_waiter *to);

@@ -1,0 +1,198 @@
+#include "proxy/split/stage.h"
+
+#include "policy/layout/names.h"
+#include "protocol/write.h"
+#include "proxy/split/batches.h"
+#include "proxy/split/claims.h"
+#include "proxy/split/detours.h"
+#include "proxy/split/guesses.h"
+#include "proxy/split/listing.h"
+#include "proxy/split/prepare.h"
+
+const bool kw_split_watches[KW_CMD_COUNT] = {
+    [KW_CMD_SCAN] = true,    [KW_CMD_KEYS] = true,       [KW_CMD_RANDOMKEY] = true,
+    [KW_CMD_HSCAN] = true,   [KW_CMD_SSCAN] = true,      [KW_CMD_FLUSHDB] = true,
+    [KW_CMD_SWAPDB] = true,  [KW_CMD_FLUSHALL] = true,   [KW_CMD_MULTI] = true,
+    [KW_CMD_EVAL] = true,    [KW_CMD_EVAL_RO] = true,    [KW_CMD_FCALL] = true,
+    [KW_CMD_EVALSHA] = true, [KW_CMD_EVALSHA_RO] = true, [KW_CMD_FCALL_RO] = true,
+};
+
+enum way {
+    UNCOVERED, /* none of its keys can be split */
+    PREPARED,
+    IN_BUCKET,
+    AS_PLAIN,
+    IN_SCRIPT,
+    BY_DETOUR,
+};
+
+struct plan {
+    enum way way;
+    struct kw_lease *lease;
+    struct kw_request request;
+    struct kw_known *known;
+};
+
+static bool covers_any(const struct kw_lease *lease, const struct kw_call *call)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
+        if (kw_lease_match(lease, call->argv[kw_keys_at(keys, at)]))
+            return true;
+    return false;
+}
+
+/* A guess is cheaper than the script, but later writes must wait for it. */
+static enum way way_of_read(struct kw_client *client, struct plan *plan, bool scripts)
+{
+    const struct kw_call *call = plan->request.call;
+    const struct kw_form *form = plan->request.form;
+    enum way otherwise = scripts ? IN_SCRIPT : BY_DETOUR;
+    if (client->split.owed > client->split.guesses || form->syntax == KW_FORM_SCAN ||
+        call->command->type == KW_TYPE_ANY)
+        return otherwise;
+    if (!scripts)
+        return AS_PLAIN;
+
+    struct kw_str key = kw_form_key(call);
+    plan->known = kw_known_find(client->worker->split, client->db, key);
+    if (!plan->known)
+        return kw_rule_fixed_buckets(kw_client_rule(client, key)) ? IN_SCRIPT : AS_PLAIN;
+    if (plan->known->state == KW_KNOWN_PLAIN)
+        return AS_PLAIN;
+    return plan->known->state == KW_KNOWN_SPLIT && form->direct &&
+                   plan->known->type == call->command->type && kw_client_is_plain(client)
+               ? IN_BUCKET
+               : IN_SCRIPT;
+}
+
+static bool crosses_slots(const struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_parcel parcel;
+    return call->command->id == KW_CMD_SMOVE && !kw_parcel_of(client->worker, call, &parcel);
+}
+
+static struct plan plan_for(struct kw_client *client, const struct kw_call *call)
+{
+    struct plan plan = {.lease = kw_lease_find(client->worker->split, client->db)};
+    if (!plan.lease || kw_registry_is_empty(&plan.lease->registry) ||
+        !covers_any(plan.lease, call) || crosses_slots(client, call))
+        return plan;
+    plan.request = (struct kw_request){call, kw_form_of(call), kw_rights_of(client)};
+    bool scripts = plan.request.rights >= KW_RIGHTS_SOME_KEYS;
+    if (!plan.request.form || (!scripts && (client->transaction || kw_form_is_on_key(call))))
+        plan.way = PREPARED;
+    else if (plan.request.form->effect == 'r' && !client->transaction)
+        plan.way = way_of_read(client, &plan, scripts);
+    else
+        plan.way = scripts ? IN_SCRIPT : BY_DETOUR;
+    return plan;
+}
+
+/* Whether the command keeps its place behind what the stage still owes the client. If it does
+ * not, it waits until the client is idle. */
+static bool keeps_order(struct kw_client *client, const struct kw_call *call,
+                        const struct plan *plan)
+{
+    struct kw_split_order *order = &client->split;
+    bool reads = call->command->flags & KW_READS;
+    if (order->detours || (order->wholes && !reads))
+        return false;
+    if (order->guesses && !(plan->way == UNCOVERED && reads) &&
+        !((plan->way == IN_BUCKET || plan->way == AS_PLAIN) &&
+          order->changes == client->worker->split->changes))
+        return false;
+    if (plan->way == IN_SCRIPT && kw_batches_can_join(client, &plan->request))
+        return true;
+    return kw_batches_leave(client);
+}
+
+static bool needs_lease(const struct kw_call *call)
+{
+    enum kw_command_id id = call->command->id;
+    return kw_keys_count(kw_call_keys(call)) || id == KW_CMD_SCAN || id == KW_CMD_EXEC;
+}
+
+bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
+{
+    if (needs_lease(call) && !(kw_lease_ready(client) && kw_claim_ready(client, call)))
+        return false;
+    struct plan plan = plan_for(client, call);
+    if (plan.way != UNCOVERED && plan.request.rights == KW_RIGHTS_UNKNOWN) {
+        kw_rights_ask(client, call);
+        return false;
+    }
+    if (client->split.owed && !keeps_order(client, call, &plan))
+        return false;
+    if (call->command->id == KW_CMD_EXEC)
+        return kw_prepare_exec_ready(client, plan.lease);
+    return plan.way != PREPARED || kw_prepare_ready(client, call, plan.lease, plan.request.rights);
+}
+
+static void note_scripted(const struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
+        kw_scripted_note(client->db, call->argv[kw_keys_at(keys, at)]);
+}
+
+static void run_uncovered(struct kw_client *client, const struct kw_call *call,
+                          struct kw_waiter *to)
+{
+    switch (call->command->id) {
+    case KW_CMD_SCAN:
+    case KW_CMD_KEYS:
+    case KW_CMD_RANDOMKEY:
+        return kw_listing_run(client, call, to);
+    case KW_CMD_FLUSHDB:
+    case KW_CMD_FLUSHALL:
+    case KW_CMD_SWAPDB:
+        return kw_lease_run_flush(client, call, to);
+    case KW_CMD_MULTI:
+        if (!client->transaction)
+            client->split.multi_ms = kw_now_ms(client->worker);
+        return kw_route(client, call, to);
+    default:
+        return kw_route_as_plain(client, call, to);
+    }
+}
+
+void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct plan plan = plan_for(client, call);
+    if (call->command->flags & KW_SCRIPT)
+        note_scripted(client, call);
+    if (plan.way != IN_SCRIPT && client->split.batch)
+        kw_batches_leave(client);
+    if (kw_prepare_refuses_sort(client, call, plan.lease, to))
+        return;
+
+    switch (plan.way) {
+    case UNCOVERED:
+        return run_uncovered(client, call, to);
+    case PREPARED:
+        return kw_prepare_run(client, call, plan.lease, plan.request.rights, to);
+    case IN_BUCKET:
+        return kw_guess_bucket(client, &plan.request, plan.known, to);
+    case AS_PLAIN:
+        return kw_guess_plain(client, &plan.request, to);
+    case IN_SCRIPT:
+        return kw_batches_add(client, &plan.request, to);
+    case BY_DETOUR:
+        return kw_detour_as_plain(client, call, kw_client_place(client, to));
+    }
+}
+
+bool kw_split_covers(const struct kw_client *client, struct kw_str key)
+{
+    if (kw_split_is_quiet(client->worker, client->db))
+        return false;
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    return lease && kw_lease_match(lease, key);
+}
+
+bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    const struct kw_lease *lease = kw_lease_find(worker->split, db);
+    return lease && kw_registry_find(&lease->registry, key, false);
+}

@@ -1,0 +1,292 @@
+"""Commands on split keys, as applications send them."""
+import collections
+import threading
+
+import pytest
+
+from split_helpers import (MARK, REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill,
+                           marker, run_job, scan_all, start_slow_move, wait_for_job)
+from support import Push, wait_until
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy(RULE)
+
+
+def test_a_new_hash_is_split_at_once_and_stays_hidden(redis, client):
+    fill(client, "s:h", fields(200))
+    client.pipeline([["SADD", "s:s", "a"], ["HSET", "plain", "f", "v"], ["XADD", "s:x", "*", 1, 2]])
+    assert bucket_count(redis, "s:h") == 8 and redis.call("TYPE", "plain") == "hash"
+    assert sum(redis.call("HLEN", name) for name in buckets(redis) if b"s:h" in name) == 200
+    assert redis.client().error("HGET", "s:h", "f1").startswith("WRONGTYPE")
+    assert client.error("XADD", "s:h", "*", 1, 2).startswith("WRONGTYPE")
+
+    names = {b"s:h", b"s:s", b"plain", b"s:x"}
+    assert set(client.call("KEYS", "*")) == set(scan_all(client, "SCAN", None)) == names
+    assert {client.call("RANDOMKEY") for _ in range(200)} == names
+    for kind, expected in [("hash", {b"s:h", b"plain"}), ("set", {b"s:s"}), ("stream", {b"s:x"})]:
+        assert set(scan_all(client, "SCAN", None, "TYPE", kind, "COUNT", 3)) == expected
+    assert client.call("OBJECT", "ENCODING", "s:h") == b"hashtable"
+    assert client.call("MEMORY", "USAGE", "s:h") > redis.call("MEMORY", "USAGE", "s:h") + 1500
+    assert client.call("DEL", *names) == 4
+    assert client.call("RANDOMKEY") is None
+
+    client.call("FLUSHALL")
+    client.call("HSET", "s:h", "f", "v")
+    assert bucket_count(redis, "s:h") == 8
+
+
+def test_any_name_and_any_size(redis, new_proxy):
+    client = new_proxy("[defaults]\nbuckets = 4\n").client(3)
+    for key in ["", "a{b", "a{}b", "{t}", b"\0 \r\n%d\xff", "k" * 2000, ":~keyweir~"]:
+        fill(client, key, fields(20))
+        assert bucket_count(redis, key) == 4
+        assert client.call("HGET", key, "f3") == b"v3" and client.call("HGETALL", key) == fields(20)
+    content = fields(20000) | {b"large": b"x" * 2_000_000}
+    assert client.call("HSET", "big", *(part for pair in content.items() for part in pair)) == 20001
+    whole, _, count = client.pipeline([["HGETALL", "big"], ["HDEL", "big", "f1"], ["HLEN", "big"]])
+    assert whole == content and count == 20000
+    del content[b"f1"]
+    assert sorted(client.call("HVALS", "big")) == sorted(content.values())
+    assert client.pipeline([["MULTI"], ["HGETALL", "big"], ["EXEC"]])[2] == [content]
+    assert client.call("HMGET", "big", *content) == list(content.values())
+
+
+@pytest.mark.parametrize("ending", [["DEL", "s:h"], ["UNLINK", "other", "s:h"], ["SET", "s:h", 1],
+                                    ["PEXPIRE", "s:h", 20], ["RENAME", "other", "s:h"]])
+def test_buckets_are_reclaimed(redis, new_proxy, ending):
+    client = new_proxy(RULE.replace("8", "1500")).client()
+    fill(client, "s:h", fields(3000))
+    client.call("SET", "other", 1)
+    assert len(buckets(redis)) > 1000
+    client.call(*ending)
+    wait_until(lambda: not buckets(redis) and not redis.call("EXISTS", MARK + b"agenda"),
+               "reclaim", timeout=8)
+
+
+@pytest.mark.versions
+def test_random_picks(proxy):
+    client, content = proxy.client(3), fields(40)
+    fill(client, "s:h", content)
+    fill(client, "s:s", list(content))
+    counts = collections.Counter(client.pipeline([["HRANDFIELD", "s:h"]] * 4000))
+    assert counts.keys() == content.keys() and 40 < min(counts.values())
+    assert max(counts.values()) < 170
+    pairs = client.call("HRANDFIELD", "s:h", 30, "WITHVALUES")
+    assert len(dict(pairs)) == 30 and dict(pairs).items() <= content.items()
+    assert len(client.call("SRANDMEMBER", "s:s", -100)) == 100
+    popped = [client.call("SPOP", "s:s"), *client.call("SPOP", "s:s", 25)]
+    assert client.call("SCARD", "s:s") == 14
+    assert sorted(popped + client.call("SPOP", "s:s", 99)) == sorted(content)
+    assert client.call("EXISTS", "s:s") == 0
+
+
+@pytest.mark.versions
+def test_scans_span_moves(proxy, client):
+    content = fields(3000)
+    fill(client, "h", content)
+    assert set(scan_all(client, "HSCAN", "h", "MATCH", "f1?")[::2]) == {b"f1%d" % i for i in range(10)}
+
+    def cancelled_move():
+        number = start_slow_move(client, "SPLIT", "h", "BUCKETS", 11)
+        client.call("KEYWEIR", "JOB", number, "CANCEL")
+        wait_for_job(client, number)
+
+    for change in [lambda: run_job(client, "SPLIT", "h"), cancelled_move,
+                   lambda: run_job(client, "SPLIT", "h", "BUCKETS", 3),
+                   lambda: run_job(client, "MERGE", "h"),
+                   lambda: start_slow_move(client, "SPLIT", "h")]:
+        steps = iter([lambda: None] * 3 + [change])
+        items = scan_all(client, "HSCAN", "h", "COUNT", 200,
+                         between=lambda: next(steps, lambda: None)())
+        assert as_dict(items) == content
+
+
+def test_watch_and_tracking_see_every_change(proxy, client):
+    watcher, tracker = proxy.client(), proxy.client(3)
+    client.call("HSET", "s:h", "f", 1)
+    for change, outcome in [(["HSET", "s:h", "f", 2], None), (["HDEL", "s:h", "absent"], [3])]:
+        watcher.call("WATCH", "s:h")
+        watcher.call("HGET", "s:h", "f")
+        client.call(*change)
+        assert watcher.pipeline([["MULTI"], ["HINCRBY", "s:h", "f", 1], ["EXEC"]])[2] == outcome
+    tracker.call("CLIENT", "TRACKING", "ON")
+    assert tracker.call("HGET", "s:h", "f") == b"3"
+    client.call("HSET", "s:h", "f", 4)
+    assert tracker.read() == Push([b"invalidate", [b"s:h"]])
+    assert tracker.call("PING") == "PONG"
+
+
+def test_commands_with_no_split_form(redis, client):
+    fill(client, "s:large", [f"m{i}" for i in range(2000)])
+    fill(client, "s:small", ["a", "b"])
+    for command in [["RENAME", "s:large", "x"], ["DUMP", "s:large"], ["SORT", "s:large"],
+                    ["SINTER", "s:small", "s:large"], ["COPY", "s:large", "x"],
+                    ["EVAL", "redis.call('SET', 'ran', 1)", 1, "s:large"],
+                    ["SORT", "list", "BY", "s:*->f"]]:
+        error = client.error(*command)
+        assert error.startswith("UNSUPPORTED") and "keyweir merge" in error
+    replies = client.pipeline([["MULTI"], ["SET", "ran", 1], ["DUMP", "s:large"], ["EXEC"]])
+    assert replies[3].startswith("EXECABORT") and not redis.call("EXISTS", "ran")
+
+    client.call("EXPIRE", "s:small", 1000)
+    client.call("RENAME", "s:small", "moved")
+    assert sorted(redis.call("SMEMBERS", "moved")) == [b"a", b"b"] and redis.call("TTL", "moved") > 9
+
+    for key in ("s:scripted", "scripted"):
+        client.call("EVAL", "return redis.call('EXISTS', KEYS[1])", 1, key)
+        client.call("HSET", key, "f", "v")
+        assert "scripts use it" in run_job(client, "SPLIT", key, state="failed")["message"]
+        assert not marker(redis, key)
+    run_job(client, "SPLIT", "scripted", "FORCE")
+    assert marker(redis, "scripted")
+
+
+def test_a_key_split_while_a_transaction_is_open(proxy, client):
+    fill(client, "small", fields(10))
+    fill(client, "large", fields(2000))
+    first, second = proxy.client(), proxy.client()
+    for each, key in [(first, "small"), (second, "large")]:
+        each.pipeline([["MULTI"], ["INCR", "n"], ["HGET", key, "f1"]])
+    run_job(client, "SPLIT", "small")
+    run_job(client, "SPLIT", "large")
+    assert second.error("EXEC").startswith("EXECABORT")
+    assert first.call("EXEC") == [1, b"v1"]
+
+
+@pytest.mark.threaded
+def test_clients_keep_their_order_in_shared_batches(redis, proxy):
+    def count(name):
+        client = proxy.client()
+        for base in range(0, 400, 10):
+            commands = [["HINCRBY", "s:h", name, 1], ["HGET", "s:h", name], ["INCR", name]]
+            replies = client.pipeline((commands if base % 20 else commands[:2]) * 10)
+            step = 3 if base % 20 else 2
+            assert replies[::step] == list(map(int, replies[1::step])) == [*range(base + 1, base + 11)]
+        finished.append(name)
+
+    finished = []
+    threads = [threading.Thread(target=count, args=[f"c{i}"]) for i in range(6)]
+    for thread in threads:
+        thread.start()
+    wait_until(lambda: redis.call("SCRIPT", "FLUSH") and not any(t.is_alive() for t in threads))
+    assert len(finished) == 6 and proxy.client().call("HLEN", "s:h") == 6
+
+
+@pytest.mark.versions
+def test_each_login_has_its_own_rights(redis, proxy, client):
+    fill(client, "s:h", fields(10))
+
+    def login(*rights):
+        name = f"u{len(redis.call('ACL', 'USERS'))}"
+        redis.call("ACL", "SETUSER", name, "on", ">p", *rights)
+        user = proxy.client()
+        user.call("AUTH", name, "p")
+        return user
+
+    for rights in [["+@all", "-@scripting", "~*"], ["+@all", "~s:h"], ["+@all", "~s:*"],
+                   ["+@hash", "+type", "~s:*"]]:
+        user = login(*rights)
+        replies = user.pipeline([["HSET", "s:h", "g", 1], ["HGET", "s:h", "g"], ["HLEN", "s:h"],
+                                 ["HDEL", "s:h", "g"], ["TYPE", "s:h"], ["HGETALL", "s:h"]])
+        assert replies[:5] == [1, b"1", 11, 1, "hash"] and as_dict(replies[5]) == fields(10)
+
+    reader = login("+@read", "~*")
+    assert reader.call("HGET", "s:h", "f1") == b"v1"
+    assert reader.error("HSET", "s:h", "f1", 0).startswith("NOPERM")
+    assert login("+@all", "~s:other*").error("HGET", "s:h", "f1").startswith("NOPERM")
+    assert login("+@all", "-hlen", "~*").error("HLEN", "s:h").startswith("NOPERM")
+
+    demoted = login("+@all", "~*")
+    demoted.call("HLEN", "s:h")
+    redis.call("ACL", "SETUSER", demoted.call("ACL", "WHOAMI"), "-hlen", "-hdel")
+    assert demoted.error("HLEN", "s:h").startswith("NOPERM")
+    assert demoted.error("HDEL", "s:h", "f1").startswith("NOPERM")
+    assert bucket_count(redis, "s:h") == 8
+
+    limited = login("+@all", "-@scripting", "~*")
+    assert limited.pipeline([["MULTI"], ["HLEN", "s:h"], ["EXEC"]])[2] == [10]
+
+
+def test_a_proxy_with_no_login_of_its_own(new_redis, new_proxy):
+    redis = new_redis(requirepass="secret")
+    splitter = new_proxy(RULE, f"redis://:secret@{redis.address}").client()
+    client = new_proxy(RULE, redis).client()
+    for each in (splitter, client):
+        each.call("AUTH", "secret")
+    fill(splitter, "s:h", fields(10))
+    for i in range(300):
+        assert client.pipeline([["HGET", "s:h", "f1"], ["HSET", f"s:{i}", 1, 1]]) == [b"v1", 1]
+    assert int(redis.info("stats")["total_error_replies"]) < 30
+
+
+@pytest.mark.versions
+def test_full_memory_lets_only_shrinking_writes_through(redis, client):
+    fill(client, "s:h", fields(100))
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    replies = client.pipeline([["HDEL", "s:h", "f1"], ["HSET", "s:h", "new", 1], ["HLEN", "s:h"],
+                               ["DEL", "s:h"]])
+    assert replies[1].startswith("OOM") and replies[::2] + replies[3:] == [1, 99, 1]
+
+
+def test_eviction_keeps_keys_whole(redis, client):
+    for key in ("s:lasting", "s:expiring"):
+        fill(client, key, fields(50))
+    redis.call("CONFIG", "SET", "maxmemory", "100mb", "maxmemory-policy", "volatile-lru")
+    client.call("EXPIRE", "s:expiring", 1000)
+    wait_until(lambda: not marker(redis, "s:expiring"), "a merge")
+    assert marker(redis, "s:lasting") and redis.call("TTL", "s:expiring") > 9
+
+    redis.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+    client.call("HSET", "s:new", "f", "v")
+    assert redis.call("TYPE", "s:new") == "hash"
+    wait_until(lambda: not marker(redis, "s:lasting"), "a merge")
+    assert "allkeys-lru" in run_job(client, "SPLIT", "s:new", state="failed")["message"]
+    assert "allkeys-lru" in str(client.call("KEYWEIR", "EXPLAIN", "s:new"))
+
+
+@pytest.mark.versions
+def test_field_ttls_exclude_splitting(redis, client):
+    if redis.version < (7, 4) and "valkey_version" not in redis.info("server"):
+        pytest.skip("this server has no field TTLs")
+    fill(client, "s:small", fields(5))
+    fill(client, "s:large", fields(2000))
+    assert client.call("HEXPIRE", "s:small", 100, "FIELDS", 1, "f1") == [1]
+    assert client.error("HEXPIRE", "s:large", 100, "FIELDS", 1, "f1").startswith("UNSUPPORTED")
+    fill(redis, "direct", fields(2000))
+    redis.call("HEXPIRE", "direct", 100, "FIELDS", 1, "f1999")
+    assert "TTL" in run_job(client, "SPLIT", "direct", "FORCE", state="failed")["message"]
+
+
+def test_markers_that_were_tampered_with(redis, client):
+    for key in ("s:a", "s:b"):
+        fill(client, key, fields(50))
+    redis.call("RENAME", "s:a", "renamed")
+    wait_until(lambda: client.pipeline([["HLEN", "renamed"]]) == [50], "the marker to be found")
+    wait_until(lambda: not any(name.startswith(b"s:a") for name in buckets(redis)), "adoption")
+    assert as_dict(client.call("HGETALL", "renamed")) == fields(50)
+
+    redis.call("COPY", "s:b", "s:copy")
+    assert client.error("HDEL", "s:copy", "f1").startswith("UNSUPPORTED")
+    assert client.call("DEL", "s:copy") == 1
+    assert as_dict(client.call("HGETALL", "s:b")) == fields(50)
+
+    redis.call("XADD", "s:future", "*", MARK, 2, "what", "ever")
+    assert "format" in client.error("HGET", "s:future", "f")
+    assert "format" in run_job(client, "MERGEALL", state="failed")["message"]
+    assert redis.call("EXISTS", REGISTRY, "s:future") == 2
+
+
+def test_version_1_opens(redis, new_proxy):
+    """Stored as docs/stored-format.md says: a hash half way through its split."""
+    old, new = b"h:~keyweir~:{AAAA}00000000000000aa:", b"h:~keyweir~:{AAAA}00000000000000bb:"
+    redis.call("HSET", REGISTRY, "version", 1, "stamp", "a", "born", "a", "sweep", 0, "k:h", 1)
+    redis.call("XADD", "h", "*", MARK, 1, "count", 2, "layout", b"hash 5 1 7 " + new,
+               "old", b"0 " + old)
+    redis.call("HSET", old + b"0", "waiting", "w")
+    redis.call("HSET", new + b"%d" % (0xcbf43926 % 7), "123456789", "m")
+    client = new_proxy().client()
+    assert client.call("HMGET", "h", "waiting", "123456789") == [b"w", b"m"]
+    wait_until(lambda: bucket_count(redis, "h") == 7, "the move")
+    assert run_job(client, "VERIFY", "h")["elements"] == 2

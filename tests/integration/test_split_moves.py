@@ -1,0 +1,246 @@
+"""Splitting, regrowing and merging live keys, and backing out."""
+import itertools
+import json
+import struct
+import threading
+import zlib
+from contextlib import contextmanager
+
+import pytest
+
+from split_helpers import (REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill, job, marker,
+                           run_job, start_slow_move, wait_for_job)
+from support import key_slot, wait_until
+
+
+def checksum(content):
+    return "%08x" % (sum(zlib.crc32(struct.pack(">I", len(field)) + field + value)
+                         for field, value in content.items()) % 2 ** 32)
+
+
+@contextmanager
+def writing(client, key, content):
+    """Keeps changing a hash, checks each answer, and keeps `content` up to date."""
+    def write():
+        for i in itertools.count():
+            if stop.is_set():
+                return finished.append(True)
+            field, gone = b"w%d" % (i % 50), b"f%d" % i
+            expected = [int(field not in content), int(gone in content)]
+            content[field] = b"%d" % i
+            content.pop(gone, None)
+            replies = client.pipeline([["HSET", key, field, i], ["HDEL", key, gone]])
+            replies += client.pipeline([["HGET", key, field], ["HLEN", key]])
+            assert replies == [*expected, content[field], len(content)]
+            stop.wait(0.002)
+
+    stop, finished = threading.Event(), []
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+    assert finished
+
+
+def test_split_verify_and_merge_from_the_command_line(redis, proxy):
+    content = fields(10000)
+    fill(redis, "h", content)
+    redis.call("PEXPIREAT", "h", 4 * 10 ** 12)
+    assert checksum(content) in proxy.cli("verify", "h").stdout
+    done = json.loads(proxy.cli("split", "h", "--json").stdout)
+    assert done["state"] == "done" and done["buckets"] == bucket_count(redis, "h") == 256
+    assert {redis.call("OBJECT", "ENCODING", name) for name in buckets(redis)} == {b"listpack"}
+    assert checksum(content) in proxy.cli("verify", "h").stdout
+    assert str(done["id"]) in proxy.cli("jobs").stdout
+    assert proxy.cli("split", "h", "--buckets", 10).returncode == 0
+    assert bucket_count(redis, "h") == len(buckets(redis)) == 10
+
+    assert proxy.cli("merge", "h").returncode == 0
+    assert as_dict(redis.call("HGETALL", "h")) == content
+    assert redis.call("PEXPIRETIME", "h") == 4 * 10 ** 12
+    wait_until(lambda: redis.call("KEYS", "*") == [b"h"], "the registry to go", timeout=5)
+    for wrong in (["split", "absent"], ["merge", "absent"], ["verify", "absent"]):
+        assert proxy.cli(*wrong).returncode == 1
+    for wrong in (["split"], ["merge"], ["merge", "h", "--all"], ["split", "h", "--buckets", 0]):
+        assert proxy.cli(*wrong).returncode == 2
+
+
+def test_verify_finds_damage(redis, new_proxy):
+    client = new_proxy(RULE).client()
+    fill(client, "s:h", fields(100))
+    first, second = buckets(redis)[:2]
+    field = redis.call("HKEYS", first)[0]
+    redis.call("HDEL", first, field)
+    assert "count is wrong" in run_job(client, "VERIFY", "s:h", state="failed")["message"]
+    redis.call("HSET", second, field, "v")
+    assert run_job(client, "VERIFY", "s:h", state="failed")["misplaced"] == 1
+
+
+def test_rules_move_the_keys_that_they_meet(redis, new_proxy):
+    fill(redis, "s:old", fields(500))
+    proxy = new_proxy(RULE + "[rule auto]\nmatch = a:*\nbuckets = auto\nmax-elements = 100\n")
+    client = proxy.client()
+    assert client.call("HGET", "s:old", "f1") == b"v1"
+    wait_until(lambda: bucket_count(redis, "s:old") == 8, "the split")
+
+    fill(client, "a:small", fields(50))
+    fill(client, "a:set", range(150))
+    first = wait_until(lambda: bucket_count(redis, "a:set"), "the split")
+    fill(client, "a:set", range(5000))
+    wait_until(lambda: (bucket_count(redis, "a:set") or 0) >= 16 * first, "regrowth")
+    assert client.call("SCARD", "a:set") == 5000 and not marker(redis, "a:small")
+
+    proxy.reload(RULE.replace("8", "20"))
+    wait_until(lambda: client.call("HLEN", "s:old") and bucket_count(redis, "s:old") == 20)
+
+
+def test_jobs_pause_resume_and_cancel(redis, proxy, client, new_proxy):
+    content = fields(3000)
+    fill(redis, "h", content)
+    number = start_slow_move(client, "SPLIT", "h")
+    client.call("KEYWEIR", "JOB", number, "PAUSE")
+    state = job(client, number)
+    assert state["state"] == "paused" and state["done"] <= 3 * (state["elapsed_ms"] // 100 + 1)
+    proxy.kill()
+
+    client = new_proxy().client()
+    wait_until(lambda: any(as_dict(each)[b"state"] == b"paused"
+                           for each in client.call("KEYWEIR", "JOBS")), "the job to be found")
+    paused_at = job(client, number)["done"]
+    assert paused_at <= state["done"] + 3
+    client.call("KEYWEIR", "JOB", number, "RESUME")
+    wait_until(lambda: job(client, number)["done"] > paused_at, "progress")
+    client.call("KEYWEIR", "JOB", number, "CANCEL")
+    assert wait_for_job(client, number)["state"] == "cancelled"
+    assert as_dict(redis.call("HGETALL", "h")) == content and not buckets(redis)
+
+
+@pytest.mark.parametrize("fault", ["kill", "pause"])
+def test_a_proxy_lost_at_each_step_of_a_move(redis, new_proxy, new_relay, fault):
+    """One victim for each step is stopped just after Redis has run it; the survivor writes on."""
+    steps = [(b"register", 1), (b"begin", 1), (b"step", 1), (b"step", 2), (b"step", 4)]
+    cases = [(goal, *step) for goal in ("SPLIT", "MERGE") for step in steps[goal == "MERGE":]]
+    survivor = new_proxy()
+    client, contents, victims = survivor.client(), {}, []
+    for key in map(str, range(len(cases))):
+        fill(redis, key, contents.setdefault(key, fields(1000)))
+    for number in [client.call("KEYWEIR", "SPLIT", key)
+                   for key, case in zip(contents, cases) if case[0] == "MERGE"]:
+        wait_for_job(client, number)
+
+    def stop_after(relay, key, script, count, reached):
+        seen = itertools.count(1)
+
+        def on_request(link, data):
+            if b"--:~keyweir~:" + script in data and next(seen) == count:
+                relay.on_reply = lambda _, reply: reached.set() or resume.wait(60) and reply
+            return data
+        relay.on_request = on_request
+
+    resume = threading.Event()
+    for key, (goal, script, count) in zip(contents, cases):
+        relay, reached = new_relay(redis), threading.Event()
+        victim = new_proxy("", relay)
+        stop_after(relay, key, script, count, reached)
+        victim.client().call("KEYWEIR", goal, key)
+        victims.append((victim, reached))
+    with writing(survivor.client(), "3", contents["3"]), writing(client, "7", contents["7"]):
+        for victim, reached in victims:
+            assert reached.wait(30)
+            if fault == "kill":
+                victim.kill()
+        wait_until(lambda: not any(b"old" in (marker(redis, key) or {}) for key in contents))
+        resume.set()
+        for victim, _ in victims if fault == "pause" else []:
+            admin = victim.client()
+            wait_until(lambda: admin.info("keyweir")["jobs_running"] == "0", "the late job")
+
+    for key, content in contents.items():
+        assert run_job(client, "VERIFY", key)["crc32"] == checksum(content)
+    prefixes = tuple(found[b"layout"].split(b" ", 4)[4]
+                     for key in contents if (found := marker(redis, key)))
+    assert prefixes and all(name.startswith(prefixes) for name in buckets(redis))
+
+
+def test_the_sweep_finds_what_direct_clients_leave(redis, new_proxy):
+    client = new_proxy(RULE).client()
+    for key in ("s:deleted", "s:renamed", "s:kept"):
+        fill(client, key, fields(100))
+    redis.call("DEL", "s:deleted")
+    redis.call("RENAME", "s:renamed", "elsewhere")
+    redis.call("HSET", REGISTRY, "sweep", 0, "k:stale", 1)
+    wait_until(lambda: {name.split(b":~")[0] for name in buckets(redis)} == {b"elsewhere", b"s:kept"})
+    wait_until(lambda: not redis.call("HEXISTS", REGISTRY, "k:stale"), "the entry to go")
+    wait_until(lambda: client.pipeline([["HLEN", "elsewhere"], ["HLEN", "s:kept"]]) == [100, 100])
+
+
+def test_merge_all_leaves_nothing(redis, new_proxy):
+    proxy = new_proxy(RULE)
+    client, other_db = proxy.client(), proxy.client()
+    other_db.call("SELECT", 3)
+    for each, key in [(client, "s:a"), (client, "s:orphan"), (other_db, "s:b")]:
+        fill(each, key, fields(2000))
+    client.call("EXPIRE", "s:a", 1000)
+    client.call("EVAL", "return 1", 1, "s:fenced")
+    redis.call("DEL", "s:orphan")
+
+    dry = proxy.cli("merge", "--all", "--dry-run")
+    assert dry.returncode == 0 and "would merge 2 split keys" in dry.stdout and marker(redis, "s:a")
+    done = proxy.cli("merge", "--all")
+    assert done.returncode == 0 and "would split keys again: split" in done.stdout
+    for db, key in [(3, b"s:b"), (0, b"s:a")]:
+        redis.call("SELECT", db)
+        assert redis.call("KEYS", "*") == [key] and redis.call("HLEN", key) == 2000
+
+
+def test_a_job_has_its_callers_rights(redis, proxy):
+    fill(redis, "h", fields(100))
+    for name, rights in [("elsewhere", ["~other*"]), ("limited", ["~*", "-rename"])]:
+        redis.call("ACL", "SETUSER", name, "on", ">p", "+@all", *rights)
+        client = proxy.client()
+        client.call("AUTH", name, "p")
+        assert "NOPERM" in run_job(client, "SPLIT", "h", state="failed")["message"]
+    assert redis.call("HLEN", "h") == 100
+
+
+def test_on_a_cluster_through_resharding(cluster, new_proxy):
+    proxy = new_proxy(RULE, cluster)
+    client, content, slot = proxy.client(), fields(5000), key_slot("h")
+    for key in ("s:a{b", "s:{t}", "s:x", "s:{}"):
+        fill(client, key, fields(50))
+        assert bool(marker(cluster.owner(key), key)) == (key != "s:{}")
+        assert as_dict(client.call("HGETALL", key)) == fields(50)
+    assert client.pipeline([["MULTI"], ["HSET", "s:x", 1, 1], ["HLEN", "s:x"], ["EXEC"]])[3] == [1, 51]
+    assert len(client.call("KEYS", "*")) == client.call("DEL", "s:a{b", "s:{t}", "s:x", "s:{}") == 4
+
+    fill(client, "h", content)
+    with writing(proxy.client(), "h", content):
+        for command in (["SPLIT", "h"], ["SPLIT", "h", "BUCKETS", 300]):
+            number = client.call("KEYWEIR", *command)
+            source = cluster.owner("h")
+            target = next(node for node in cluster.primaries if node is not source)
+            wait_until(lambda: marker(source, "h"), "the move")
+            cluster.open_slot(slot, source, target)
+            cluster.move_keys(source.call("CLUSTER", "GETKEYSINSLOT", slot, 2), source, target)
+            cluster.finish_slot(slot, source, target)
+            assert wait_for_job(client, number)["state"] == "done"
+    assert run_job(client, "VERIFY", "h")["crc32"] == checksum(content)
+    run_job(client, "MERGEALL")
+    assert [name for node in cluster.primaries for name in node.call("KEYS", "*")] == [b"h"]
+
+
+def test_a_move_goes_on_after_a_failover(new_cluster, new_proxy):
+    cluster = new_cluster()
+    client, content = new_proxy("", cluster).client(), fields(30000)
+    primary = cluster.owner("h")
+    replica, = cluster.replicas_of(primary)
+    fill(primary, "h", content)
+    number = client.call("KEYWEIR", "SPLIT", "h")
+    wait_until(lambda: job(client, number)["done"], "the first batch")
+    primary.kill()
+    replica.call("CLUSTER", "FAILOVER", "TAKEOVER")
+    assert wait_for_job(client, number)["state"] == "done"
+    assert run_job(client, "VERIFY", "h")["crc32"] == checksum(content)
