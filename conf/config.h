@@ -53,6 +53,9 @@ struct kw_proxy_config {
     enum kw_log_level log_level;
     enum kw_log_format log_format;
     uint64_t hot_cache_size;
+    uint64_t scan_every, purge_every; /* or KW_UNLIMITED */
+    uint64_t schedule_offset;
+    char *webhook;
 };
 
 struct kw_backend_config {

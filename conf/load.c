@@ -170,6 +170,9 @@ static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
     }
     if (written->rule.buckets == KW_BUCKETS_AUTO && written->rule.max_elements.mode == KW_LIMIT_OFF)
         kw_loader_warn(loader, written->place, "auto buckets split at max-elements, which is off");
+    if (written->rule.trim_length != KW_UNLIMITED && !written->rule.trim_oldest)
+        kw_loader_warn(loader, written->place,
+                       "without trim-oldest, trim-length leaves lists alone");
     if (!selects && !loader->mistakes && !loader->skipped)
         kw_loader_fail(loader, written->place, "rule %s selects no keys: give it match, db or user",
                        written->rule.name);

@@ -13,11 +13,14 @@
 
 enum {
     KB = 1024,
-    MINUTE = 60 * 1000,
+    SECOND = 1000,
+    MINUTE = 60 * SECOND,
     DAY = 24 * 60 * MINUTE,
     BILLION = 1000 * 1000 * 1000
 };
+#define YEAR (UINT64_C(365) * DAY)
 enum {
+    FILE_ONLY = KW_OPTION_FILE_ONLY,
     RESTART = KW_OPTION_RESTART,
     SELECTS = KW_OPTION_SELECTS,
     OFF = KW_OPTION_OFF
@@ -44,6 +47,10 @@ const struct kw_option kw_options[] = {
     {PROXY("log-level", log_level, log_level), "info", 0, 0, 0},
     {PROXY("log-format", log_format, log_format), "text", 0, 0, 0},
     {PROXY("hot-cache-size", hot_cache_size, size), "64mb", 0, 0, 0},
+    {PROXY("scan-every", scan_every, duration), "off", SECOND, YEAR, OFF},
+    {PROXY("purge-every", purge_every, duration), "off", SECOND, YEAR, OFF},
+    {PROXY("schedule-offset", schedule_offset, duration), "0", 0, YEAR, 0},
+    {PROXY("webhook", webhook, webhook), NULL, 0, 0, 0},
 
     {BACKEND("url", url, url), "redis://127.0.0.1:6379", 0, 0, RESTART},
     {BACKEND("user", user, name), NULL, 0, 0, 0},
@@ -79,6 +86,12 @@ const struct kw_option kw_options[] = {
     {RULE("hot-copies", hot_copies, small_count), "8", 1, 64, 0},
     {RULE("max-staleness", max_staleness, duration), "0", 0, DAY, 0},
     {RULE("buckets", buckets, buckets), "off", 1, KW_MOST_BUCKETS, OFF},
+    {RULE("compress", compress, size), "off", 1, 0, OFF},
+    {RULE("trim-length", trim_length, count), "off", 1, 0, OFF | FILE_ONLY},
+    {RULE("trim-age", trim_age, duration), "off", 1, 0, OFF | FILE_ONLY},
+    {RULE("trim-score", trim_score, score), "off", 0, 0, FILE_ONLY},
+    {RULE("trim-oldest", trim_oldest, list_end), "unknown", 0, 0, FILE_ONLY},
+    {RULE("trim-every", trim_every, duration), "10m", SECOND, YEAR, OFF | FILE_ONLY},
     {RULE("pace", pace, pace), "adaptive", 0, 0, 0},
     {0},
 };

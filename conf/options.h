@@ -12,9 +12,10 @@ enum kw_heading {
 };
 
 enum kw_option_flag {
-    KW_OPTION_RESTART = 1 << 0, /* a reload keeps the running value */
-    KW_OPTION_SELECTS = 1 << 1, /* chooses the commands that a rule applies to */
-    KW_OPTION_OFF = 1 << 2,     /* may be `off`, which is 0 if that is in range, else unlimited */
+    KW_OPTION_RESTART = 1 << 0,   /* a reload keeps the running value */
+    KW_OPTION_SELECTS = 1 << 1,   /* chooses the commands that a rule applies to */
+    KW_OPTION_OFF = 1 << 2,       /* may be `off`, which is 0 if that is in range, else unlimited */
+    KW_OPTION_FILE_ONLY = 1 << 3, /* it deletes data with the proxy's rights: no override sets it */
 };
 
 /* Where a comment may start in a value without quotes. */

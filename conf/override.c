@@ -21,6 +21,11 @@ bool kw_override_parse(struct kw_arena *arena, struct kw_str text, struct kw_ove
         kw_buf_printf(why, "%s cannot be overridden: the pattern chooses the keys", option->name);
         return false;
     }
+    if (option->flags & KW_OPTION_FILE_ONLY) {
+        kw_buf_printf(why, "%s cannot be overridden, as it deletes data; use keyweir trim",
+                      option->name);
+        return false;
+    }
     *override = (struct kw_override){
         .option = option->name, .offset = option->offset, .size = option->type->size};
     if (!kw_option_set(&(struct kw_parse){option, arena, "", why, false}, kw_text_trim(value),

@@ -44,7 +44,7 @@ void kw_rule_print(const struct kw_rule *rule, struct kw_buf *out)
 static bool is_hashed(const struct kw_option *option)
 {
     return !(option->flags & KW_OPTION_RESTART) && option->type != &kw_type_path &&
-           option->type != &kw_type_secret;
+           option->type != &kw_type_secret && option->type != &kw_type_webhook;
 }
 
 static void print_config(const struct kw_config *config, bool for_hash, struct kw_buf *out)

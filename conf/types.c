@@ -4,10 +4,12 @@
 #include "conf/url.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <uv.h>
 
 enum {
     REDIS_PORT = 6379,
+    LONGEST_SCORE = 40,
     MILLION = 1000000
 };
 
@@ -226,6 +228,7 @@ const struct kw_type kw_type_log_format = WORDS("text", "json");
 const struct kw_type kw_type_loss = WORDS("close", "error");
 const struct kw_type kw_type_hot_action = WORDS("auto", "report", "cache", "copies", "replicas");
 const struct kw_type kw_type_pace = WORDS("adaptive", "gentle");
+const struct kw_type kw_type_list_end = WORDS("unknown", "head", "tail");
 const struct kw_type kw_type_mode = WORDS("enforce", "observe");
 
 /* Text */
@@ -246,7 +249,36 @@ static bool print_string(const struct kw_option *option, const void *field, size
                          struct kw_buf *out)
 {
     const char *text = *(char *const *)field;
-    return print_text(out, item, text && option->type == &kw_type_secret ? "***" : text);
+    return print_text(out, item,
+                      text && (option->type == &kw_type_secret || option->type == &kw_type_webhook)
+                          ? "***"
+                          : text);
+}
+
+static bool parse_score(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    char *end, *copy = *(char **)field = is_off(text) ? NULL : kw_arena_copy(parse->arena, text);
+    return !copy ||
+           (isfinite(strtod(copy, &end)) && end > copy && !*end && text.len <= LONGEST_SCORE) ||
+           refuse(parse, "expected a number such as 100 or -0.5, or off");
+}
+
+static bool print_score(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+                        struct kw_buf *out)
+{
+    const char *text = *(char *const *)field;
+    return print_text(out, item, text ? text : "off");
+}
+
+static bool parse_webhook(const struct kw_parse *parse, struct kw_str text, void *field)
+{
+    struct kw_str rest = text;
+    if (!text.len || is_off(text))
+        return parse_string(parse, KW_STR(""), field);
+    bool is_http = kw_text_take_prefix(&rest, "https://") || kw_text_take_prefix(&rest, "http://");
+    return is_http && rest.len && !memchr(rest.ptr, ' ', rest.len)
+               ? parse_string(parse, text, field)
+               : refuse(parse, "expected an http:// or https:// URL, or off");
 }
 
 static bool parse_url(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -271,6 +303,8 @@ static bool print_url(KW_UNUSED const struct kw_option *option, const void *fiel
 const struct kw_type kw_type_name = TEXT(char *, NAME, parse_string, print_string, false);
 const struct kw_type kw_type_prose = TEXT(char *, PROSE, parse_string, print_string, false);
 const struct kw_type kw_type_secret = TEXT(char *, SECRET, parse_string, print_string, false);
+const struct kw_type kw_type_webhook = TEXT(char *, SECRET, parse_webhook, print_string, false);
+const struct kw_type kw_type_score = TEXT(char *, NUMBER, parse_score, print_score, false);
 const struct kw_type kw_type_path = TEXT(char *, NAME, parse_path, print_string, false);
 const struct kw_type kw_type_url = TEXT(struct kw_url, NAME, parse_url, print_url, false);
 

@@ -18,8 +18,13 @@ SCRIPTS = {
     "turn": ["marker", "turn"],
     "unregister": ["unregister"],
     "rights": ["rights"],
+    "cover": ["marker", "reopen", "register"],
+    **{name: [name] for name in ["close", "guard", "expand", "shift"]},
+    "guard_read": ["guard"],
+    **{name: ["marker", "length", name] for name in ["describe", "trim"]},
+    **{name: ["marker", "length", "discard", name] for name in ["delete", "swap"]},
 }
-READS = {"inspect", "page", "rights"}
+READS = {"inspect", "page", "rights", "guard_read", "describe"}
 
 
 def compact(source: str) -> str:

@@ -38,6 +38,7 @@ static void only_observe(struct kw_rule *rule)
     rule->mode = KW_MODE_OBSERVE;
     rule->hot_action = KW_HOT_REPORT;
     rule->buckets = KW_BUCKETS_OFF;
+    rule->compress = KW_UNLIMITED;
 }
 
 static struct kw_rule with_overrides(const struct kw_policy_draft *draft, uint32_t index,
@@ -77,6 +78,7 @@ static void summarise_rule(struct kw_policy_summary *all, struct kw_rule rule)
     all->has_collection_limit |= collection != KW_LIMIT_OFF;
     all->enforces_collection_limit |= collection == KW_LIMIT_ENFORCE;
     all->has_buckets |= rule.buckets != KW_BUCKETS_OFF;
+    all->has_compress |= rule.compress != KW_UNLIMITED;
     all->least_hot_qps = KW_MIN(all->least_hot_qps, rule.hot_qps);
     all->least_hot_floor = KW_MIN(all->least_hot_floor, rule.hot_floor);
     all->least_hot_share = KW_MIN(all->least_hot_share, rule.hot_share);

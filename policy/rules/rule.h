@@ -34,6 +34,12 @@ enum kw_rule_mode {
     KW_MODE_OBSERVE
 };
 
+enum kw_list_end {
+    KW_END_UNKNOWN,
+    KW_END_HEAD,
+    KW_END_TAIL
+};
+
 #define KW_BUCKETS_OFF 0U
 #define KW_BUCKETS_AUTO UINT32_MAX
 enum {
@@ -65,7 +71,13 @@ struct kw_rule {
     uint32_t hot_copies;    /* from 1 to 64 */
     uint64_t max_staleness; /* ms */
 
-    uint32_t buckets; /* a count, KW_BUCKETS_OFF or KW_BUCKETS_AUTO */
+    uint32_t buckets;  /* a count, KW_BUCKETS_OFF or KW_BUCKETS_AUTO */
+    uint64_t compress; /* bytes, or KW_UNLIMITED */
+
+    uint64_t trim_length, trim_age, trim_every; /* or KW_UNLIMITED; the times are in ms */
+    const char *trim_score;                     /* or NULL */
+    enum kw_list_end trim_oldest;
+
     enum kw_pace pace;
     enum kw_rule_mode mode;
 
@@ -79,6 +91,13 @@ struct kw_rule {
     struct kw_strs patterns, users;
     struct kw_dbs dbs;
 };
+
+static inline bool kw_rule_trims(const struct kw_rule *rule)
+{
+    return rule->mode == KW_MODE_ENFORCE && rule->trim_every != KW_UNLIMITED &&
+           (rule->trim_length != KW_UNLIMITED || rule->trim_age != KW_UNLIMITED ||
+            rule->trim_score);
+}
 
 /* One option changed for a time, for the keys that match a pattern, whichever rule they have. */
 struct kw_override {
@@ -100,7 +119,7 @@ struct kw_policy_summary {
     bool has_rate, has_max_read;                     /* observed or enforced */
     bool has_collection_limit;                       /* max-elements or max-bytes */
     bool enforces_collection_limit;
-    bool has_buckets;
+    bool has_buckets, has_compress;
     uint64_t least_hot_qps, least_hot_floor;
     double least_hot_share;
     uint64_t least_hot_window, most_hot_window;

@@ -1,6 +1,7 @@
 #include "proxy/admission/records.h"
 
 #include "proxy/core/log.h"
+#include "proxy/cure/routine/webhook.h"
 
 #include <inttypes.h>
 
@@ -146,6 +147,9 @@ void kw_record_size(const struct kw_sighting *sighting, const struct kw_rule *ru
     bool logged = found && breach.size > breach.allowed && may_log(worker, true);
     pthread_mutex_unlock(&shared->lock);
     KW_METRIC(worker, bigkeys_found) += found;
+    if (found)
+        kw_webhook_post_big_key(worker, sighting->db, sighting->key, type, &breach,
+                                sighting->sender.address);
     if (logged)
         log_breach(KW_LOG_WARNING, "found a big", kw_key_type_name(type), sighting, &breach);
 }

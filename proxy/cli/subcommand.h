@@ -57,3 +57,8 @@ extern const struct kw_subcommand kw_split_subcommand;
 extern const struct kw_subcommand kw_merge_subcommand;
 extern const struct kw_subcommand kw_verify_subcommand;
 extern const struct kw_subcommand kw_jobs_subcommand;
+extern const struct kw_subcommand kw_scan_subcommand;
+extern const struct kw_subcommand kw_delete_subcommand;
+extern const struct kw_subcommand kw_trim_subcommand;
+extern const struct kw_subcommand kw_snapshot_subcommand;
+extern const struct kw_subcommand kw_restore_subcommand;

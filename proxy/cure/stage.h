@@ -1,19 +1,21 @@
-/* Compression's place in the chain of proxy/clients/stages.h: first, so that the other stages see
- * values as they are stored. */
+/* Compression in the chain of proxy/clients/stages.h. Values are deflated before admission, which
+ * so judges what is stored. All else happens in the split stage (compress.h), behind the hot
+ * stage, whose cache so holds what clients read. */
 #pragma once
 
+#include "policy/cure/handling.h"
 #include "proxy/ops/stage.h"
+
+void kw_compress_store(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
 static inline void kw_compress_run(struct kw_client *client, const struct kw_call *call,
                                    struct kw_waiter *to)
 {
-    kw_ops_run(client, call, to);
+    if (KW_LIKELY(kw_split_is_quiet(client->worker, client->db)))
+        kw_ops_run(client, call, to);
+    else
+        kw_compress_store(client, call, to);
 }
 
 /* Whether a command that is still arriving has a value whose stored size is not known yet. */
-static inline bool kw_compress_awaits(KW_UNUSED const struct kw_client *client,
-                                      KW_UNUSED const struct kw_call *call,
-                                      KW_UNUSED uint32_t known)
-{
-    return false;
-}
+bool kw_compress_awaits(const struct kw_client *client, const struct kw_call *call, uint32_t known);

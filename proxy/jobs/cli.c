@@ -22,8 +22,7 @@ static bool has_ended(const redisReply *job)
     return kw_str_is(state, "done") || kw_str_is(state, "failed") || kw_str_is(state, "cancelled");
 }
 
-/* Returns the job as it ended, or NULL after saying why not. */
-static redisReply *wait_for(struct kw_remote *proxy, long long id)
+redisReply *kw_cli_wait_for_job(struct kw_remote *proxy, long long id)
 {
     char digits[24], label[64];
     snprintf(digits, sizeof digits, "%lld", id);
@@ -41,9 +40,14 @@ static redisReply *wait_for(struct kw_remote *proxy, long long id)
     }
 }
 
-static enum kw_exit print_outcome(const struct kw_cli *cli, const redisReply *job)
+bool kw_cli_job_is_done(const redisReply *job)
 {
-    bool done = kw_str_is(text_in(job, "state"), "done");
+    return kw_str_is(text_in(job, "state"), "done");
+}
+
+enum kw_exit kw_cli_print_outcome(const struct kw_cli *cli, const redisReply *job)
+{
+    bool done = kw_cli_job_is_done(job);
     KW_SCOPED_BUF(line);
     kw_buf_add(&line, text_in(job, "kind"));
     if (text_in(job, "key").len) {
@@ -64,8 +68,8 @@ enum kw_exit kw_cli_run_job(struct kw_cli *cli, bool on_every_proxy, const struc
     enum kw_exit status = KW_EXIT_DONE;
     for (size_t at = 0; at < (on_every_proxy ? cli->proxy_count : 1); at++) {
         KW_SCOPED_REPLY(id) = kw_remote_call(&cli->proxies[at], argv, argc);
-        KW_SCOPED_REPLY(job) = id ? wait_for(&cli->proxies[at], id->integer) : NULL;
-        if (!job || print_outcome(cli, job) != KW_EXIT_DONE)
+        KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(&cli->proxies[at], id->integer) : NULL;
+        if (!job || kw_cli_print_outcome(cli, job) != KW_EXIT_DONE)
             status = KW_EXIT_FAILED;
     }
     return status;

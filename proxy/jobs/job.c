@@ -8,7 +8,7 @@
 #include <utlist.h>
 
 enum {
-    MOST_KINDS = 16,
+    MOST_KINDS = 32,
     MOST_QUEUED = 50000, /* of one kind; what is turned away is met again, or swept up */
     KEPT_ENDED = 256
 };
@@ -231,6 +231,8 @@ void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format,
     if (job->hh.tbl)
         HASH_DEL(jobs->offered, job);
     kw_job_set_idle(job, true);
+    if (job->kind->ended)
+        job->kind->ended(job);
     if (job->parent)
         tell_parent(job);
     if (job->listed)

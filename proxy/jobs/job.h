@@ -36,6 +36,8 @@ struct kw_job_kind {
     bool patient;          /* commands are sent again, for a minute, while Redis is away or busy */
     kw_job_step *start;
     void (*release)(struct kw_job *job); /* may be NULL */
+    void (*ended)(struct kw_job *job);   /* may be NULL; a listed job is released much later */
+    size_t hatch;                        /* the offset of its struct kw_hatch, if it has one */
 
     /* For a job whose state is in Redis; may be NULL. Returns false to leave the verb to the
      * engine. Otherwise it sets `steering` until Redis has it. */
@@ -101,6 +103,7 @@ void kw_job_list(struct kw_job *job, const char *name);
 enum kw_job_send_flag {
     KW_JOB_AS_PROXY = 1 << 0,
     KW_JOB_SEES_ERRORS = 1 << 1,
+    KW_JOB_PACED = 1 << 2, /* the command is a batch */
 };
 
 /* Empties and returns the buffer for the next command. */

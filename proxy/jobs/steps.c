@@ -3,8 +3,7 @@
 
 enum {
     RETRY_MS = 200,
-    PATIENCE_MS = 60000,
-    TIMED = 1 << 8 /* a send flag: the command is a batch */
+    PATIENCE_MS = 60000
 };
 
 struct kw_lane *kw_job_lane(const struct kw_job *job, uint32_t flags)
@@ -95,7 +94,7 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
         return kw_job_end(job, KW_JOB_FAILED, "%.*s",
                           (int)(place ? place - text.ptr : (int)text.len), text.ptr);
     }
-    if (job->send_flags & TIMED)
+    if (job->send_flags & KW_JOB_PACED)
         kw_pacer_learn(&job->pacer, job->ping_us, kw_clock_us() - job->sent_us,
                        kw_jobs_working(job->worker));
     job->next(job, reply);
@@ -125,7 +124,7 @@ static void transmit(struct kw_task *task)
     struct kw_parcel ping = job->parcel;
     ping.bytes = KW_STR("*1\r\n$4\r\nPING\r\n");
     ping.replies = 1;
-    if (job->send_flags & TIMED)
+    if (job->send_flags & KW_JOB_PACED)
         send_now(job, ping, pinged);
     else
         send_now(job, job->parcel, answered);
@@ -144,7 +143,8 @@ void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t fl
     job->parcel.bytes = kw_buf_str(&job->request);
     job->send_flags = flags;
     job->next = next;
-    schedule(job, flags & TIMED && job->pacer.batch ? kw_pacer_gap_us(&job->pacer, job->pace) : 0,
+    schedule(job,
+             flags & KW_JOB_PACED && job->pacer.batch ? kw_pacer_gap_us(&job->pacer, job->pace) : 0,
              transmit);
 }
 
@@ -156,7 +156,7 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 
 void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next)
 {
-    kw_job_send_parcel(job, parcel, TIMED, next);
+    kw_job_send_parcel(job, parcel, KW_JOB_PACED, next);
 }
 
 uint32_t kw_job_batch_size(const struct kw_job *job)

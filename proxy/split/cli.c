@@ -1,6 +1,8 @@
 /* keyweir split, merge and verify. */
 #include "proxy/jobs/cli.h"
 
+#include "proxy/cure/cli/keys.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -50,7 +52,8 @@ static enum kw_exit run_split(struct kw_cli *cli)
     }
     if (kw_cli_flag(cli, "force"))
         add(&words, "FORCE");
-    return run_on_key(cli, &words);
+    enum kw_exit status = kw_snapshot_first(cli, false);
+    return status ? status : run_on_key(cli, &words);
 }
 
 static enum kw_exit run_merge(struct kw_cli *cli)
@@ -85,6 +88,7 @@ const struct kw_subcommand kw_split_subcommand = {
         (const struct kw_cli_flag[]){
             {"buckets", "N", "Always this many, in place of a count that follows the key's size"},
             {"force", NULL, "Split a key that scripts use; they will be refused"},
+            KW_SNAPSHOT_FLAG,
             PACE_FLAG,
             {0},
         },

@@ -1,6 +1,7 @@
 #include "proxy/split/lease.h"
 
 #include "protocol/write.h"
+#include "proxy/cure/compress/coverage.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/claims.h"
 
@@ -25,8 +26,9 @@ struct kw_lease *kw_lease_search(struct kw_split *split, uint32_t db)
 
 static void publish_quiet(struct kw_lease *lease)
 {
-    bool quiet = kw_registry_is_empty(&lease->registry) &&
-                 !lease->split->worker->config->policy->summary.has_buckets;
+    const struct kw_policy_summary *policy = &lease->split->worker->config->policy->summary;
+    bool quiet = kw_registry_is_empty(&lease->registry) && !lease->coverage &&
+                 !policy->has_buckets && !policy->has_compress;
     if (lease->db < KW_QUIET_DBS)
         lease->split->quiet_until_ms[lease->db] = quiet ? lease->renew_ms : 0;
     if (!quiet && !atomic_load_explicit(&any_registry_seen, memory_order_relaxed))
@@ -60,8 +62,10 @@ static void succeed(struct kw_lease *lease)
     lease->ever_read = true;
     if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
         lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
-    if (lease->registry.stamp[0] && kw_memo_once(lease->split, KW_MEMO_WATCHED, lease->db,
-                                                 kw_str_of(lease->registry.born), 1000))
+    bool only_compresses = lease->coverage && kw_registry_is_empty(&lease->registry);
+    if (lease->registry.stamp[0] && !only_compresses &&
+        kw_memo_once(lease->split, KW_MEMO_WATCHED, lease->db, kw_str_of(lease->registry.born),
+                     1000))
         kw_keeper_watch(worker, lease->db);
     end_read(lease, lease->asked_ms + KW_LEASE_MS / 2, lease->asked_ms + KW_LEASE_MS);
 }
@@ -96,6 +100,8 @@ static void take_entries(struct kw_lease *lease, struct kw_str reply)
     if (fields.type != '*' ||
         !kw_registry_update(&lease->registry, fields, kw_now_ms(lease->split->worker)))
         return fail(lease, reply);
+    if (!kw_coverage_update(lease, fields))
+        lease->registry.stamp[0] = 0;
     lease->unlisted = 1;
     kw_claims_restore(lease);
     succeed(lease);
@@ -150,7 +156,7 @@ static void start_read(struct kw_lease *lease, struct kw_login *client_login)
     bool hurried = worker->backend.clustered && lease->ever_read;
     kw_task_after(worker, &lease->patience, 1000 * (hurried ? CLUSTER_PATIENCE_MS : PATIENCE_MS));
     /* Unlike other reads, MEMORY USAGE of a missing key does not count as a keyspace miss. */
-    if (kw_registry_is_empty(&lease->registry))
+    if (kw_registry_is_empty(&lease->registry) && !lease->coverage)
         ask(lease, take_usage, KW_STRS(KW_STR("MEMORY"), KW_STR("USAGE"), KW_REGISTRY));
     else
         ask_for_stamp(lease);
@@ -280,6 +286,7 @@ void kw_leases_free(struct kw_split *split)
         kw_task_cancel(&lease->patience);
         kw_task_cancel(&lease->ripe);
         kw_registry_free(&lease->registry);
+        kw_coverage_free(lease);
         free(lease);
     }
 }

@@ -9,6 +9,7 @@ struct kw_lease {
     uint32_t db;
     struct kw_split *split;
     struct kw_registry registry;
+    struct kw_coverage *coverage; /* its entries for compression; NULL if there are none */
     uint64_t renew_ms, until_ms;
     bool own_login_denied, ever_read;
     size_t unlisted; /* at least the entries that Redis does not list */

@@ -3,6 +3,14 @@
 
 #include <stdint.h>
 
+/* What a look at a command's keys has shown: see proxy/cure/compress/guard.c. */
+enum kw_envelopes {
+    KW_ENVELOPES_UNKNOWN,
+    KW_ENVELOPES_NONE,
+    KW_ENVELOPES_FOUND,
+    KW_ENVELOPES_HIDDEN
+};
+
 struct kw_split_order {
     uint32_t owed;    /* commands that the stage has taken and not yet answered; among them: */
     uint32_t shared;  /* those in batches that travel in no client's name */
@@ -16,4 +24,5 @@ struct kw_split_order {
     uint64_t prepared_call;     /* hash of the command whose keys were last prepared */
     uint64_t prepared_until_ms; /* and how long that holds */
     const char *refusal;        /* the reply for that command, if it may not run */
+    enum kw_envelopes envelopes;
 };

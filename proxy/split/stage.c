@@ -2,6 +2,7 @@
 
 #include "policy/layout/names.h"
 #include "protocol/write.h"
+#include "proxy/cure/compress/compress.h"
 #include "proxy/split/batches.h"
 #include "proxy/split/claims.h"
 #include "proxy/split/detours.h"
@@ -115,7 +116,8 @@ static bool needs_lease(const struct kw_call *call)
 
 bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
 {
-    if (needs_lease(call) && !(kw_lease_ready(client) && kw_claim_ready(client, call)))
+    if (needs_lease(call) && !(kw_lease_ready(client) && kw_claim_ready(client, call) &&
+                               kw_compress_ready(client, call)))
         return false;
     struct plan plan = plan_for(client, call);
     if (plan.way != UNCOVERED && plan.request.rights == KW_RIGHTS_UNKNOWN) {
@@ -164,7 +166,8 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
         note_scripted(client, call);
     if (plan.way != IN_SCRIPT && client->split.batch)
         kw_batches_leave(client);
-    if (kw_prepare_refuses_sort(client, call, plan.lease, to))
+    if (kw_prepare_refuses_sort(client, call, plan.lease, to) ||
+        (plan.lease && plan.lease->coverage && kw_compress_takes(client, call, &to)))
         return;
 
     switch (plan.way) {
@@ -189,6 +192,12 @@ bool kw_split_covers(const struct kw_client *client, struct kw_str key)
         return false;
     const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
     return lease && kw_lease_match(lease, key);
+}
+
+bool kw_split_attends(const struct kw_client *client, struct kw_str key)
+{
+    return !kw_split_is_quiet(client->worker, client->db) &&
+           (kw_split_covers(client, key) || kw_coverage_has(kw_coverage_of(client), key));
 }
 
 bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key)

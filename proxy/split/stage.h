@@ -42,11 +42,14 @@ static inline void kw_split_run(struct kw_client *client, const struct kw_call *
 /* Whether the key may be split, so that its commands must go through kw_split_run. */
 bool kw_split_covers(const struct kw_client *client, struct kw_str key);
 
+/* The same, or it may hold a compressed value. */
+bool kw_split_attends(const struct kw_client *client, struct kw_str key);
+
 /* Whether kw_split_run would hand this read of one key to routing as it is. */
 static inline bool kw_split_passes(const struct kw_client *client, const struct kw_call *call)
 {
     return !client->split.owed && !kw_split_watches[call->command->id] &&
-           !kw_split_covers(client, call->argv[call->command->first_key]);
+           !kw_split_attends(client, call->argv[call->command->first_key]);
 }
 
 void kw_split_notice(const struct kw_notice *notice);

@@ -279,7 +279,7 @@ struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str
                            const struct kw_move_order *order)
 {
     static const struct kw_job_kind kind = {
-        "move", sizeof(struct kw_move), 8, true, kw_move_inspect, release, kw_move_steer};
+        "move", sizeof(struct kw_move), 8, true, kw_move_inspect, release, .steer = kw_move_steer};
     struct kw_move *move = kw_job_new(control, &kind, db, key);
     if (!move)
         return NULL;

@@ -8,6 +8,7 @@
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
+#include "proxy/cure/jobs/jobs.h"
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/records.h"
 #include "proxy/split/background/walk.h"
@@ -39,6 +40,7 @@ struct sweep {
     struct kw_buf dbs, names;
     unsigned round;
     struct tally now, all;
+    uint64_t expanded; /* compressed values */
 };
 
 static void start_round(struct kw_job *job, struct kw_str reply);
@@ -164,6 +166,13 @@ static void write_rules(struct kw_buf *out, const struct kw_policy *policy)
             lead = ",";
         }
     }
+    lead = "; these rules would compress values again:";
+    for (uint32_t at = 0; at < policy->rule_count; at++) {
+        if (policy->rules[at].compress != KW_UNLIMITED) {
+            kw_buf_printf(out, "%s %s", lead, policy->rules[at].name);
+            lead = ",";
+        }
+    }
 }
 
 static void report(struct sweep *sweep, const char *failure)
@@ -183,7 +192,11 @@ static void report(struct sweep *sweep, const char *failure)
         kw_buf_printf(&text, " and %s %" PRIu64 " orphaned buckets and %" PRIu64 " other keys",
                       dry ? "delete" : "deleted", all->orphans, all->others);
     }
+    if (sweep->expanded)
+        kw_buf_printf(&text, "; %s %" PRIu64 " compressed values",
+                      dry ? "would expand" : "expanded", sweep->expanded);
     write_rules(&text, job->worker->config->policy);
+    kw_job_result_int(job, "compressed_values", sweep->expanded);
     kw_job_result_int(job, "split_keys", all->markers);
     kw_job_result_int(job, "orphans", all->orphans);
     kw_job_result_int(job, "other_keys", all->others);
@@ -228,7 +241,7 @@ static void end_round(struct kw_job *job, struct kw_str reply)
         if (!layout->used_ms)
             return start_round(job, reply);
     unlink_name(job, KW_AGENDA);
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("UNLINK"), KW_REGISTRY);
+    kw_expand_write_step(job, "unlink");
     kw_job_send(job, KW_REGISTRY, 0, wait_out_leases);
 }
 
@@ -264,6 +277,13 @@ static void look_for_hidden(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_walk_hidden((struct kw_walk *)job, visit_hidden, look_again);
 }
 
+static void look_for_markers(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct sweep *sweep = (struct sweep *)job;
+    job->phase = sweep->mode == KW_SWEEP_MERGE_ALL ? "merging" : "looking for split keys";
+    kw_walk_markers(&sweep->walk, visit_marker, look_for_hidden);
+}
+
 static void take_registry(struct kw_job *job, struct kw_str reply)
 {
     struct sweep *sweep = (struct sweep *)job;
@@ -271,8 +291,11 @@ static void take_registry(struct kw_job *job, struct kw_str reply)
         return kw_job_end(job, KW_JOB_FAILED, "keyweir is out of memory");
     if (sweep->registry.unknown_version)
         return report(sweep, "its registry is in a format that this keyweir does not know");
-    job->phase = sweep->mode == KW_SWEEP_MERGE_ALL ? "merging" : "looking for split keys";
-    kw_walk_markers(&sweep->walk, visit_marker, look_for_hidden);
+    job->phase = "undoing compression";
+    if (sweep->mode != KW_SWEEP_ORPHANS && kw_str_contains(reply, KW_STR("\nz:")))
+        spawn(sweep, kw_expand_new(job->worker, job->db, sweep->mode == KW_SWEEP_DRY_RUN,
+                                   &sweep->expanded));
+    kw_job_await(job, look_for_markers);
 }
 
 static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)

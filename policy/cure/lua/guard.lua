@@ -1,0 +1,46 @@
+-- Runs a command that cannot see through an envelope, unless it would meet one.
+-- KEYS: the command's. ARGV: a letter for each key, the client's protocol, then the command.
+-- The letters: r reads the value, w changes it, o replaces it, - is a key that is never compressed.
+local call, roles, name = redis.call, ARGV[1], ARGV[3]:lower()
+local moves = name == 'rename' or name == 'renamenx' or name == 'copy'
+
+local function seal(key)
+  return '\255KWZ' .. redis.sha1hex(key):sub(1, 12)
+end
+
+local function is_sealed(key)
+  local head = redis.pcall('GETRANGE', key, '0', '15')
+  if head.err and not head.err:find('^WRONGTYPE') then
+    error(head)
+  end
+  return not head.err and head:find('^\255KWZ') and head == seal(key)
+end
+
+local carried
+for i, key in ipairs(KEYS) do
+  if roles:find('^[rw]', i) and is_sealed(key) then
+    if name == 'strlen' then
+      return {call('GETRANGE', key, '0', '21'), call('STRLEN', key)}
+    elseif name == 'getrange' or name == 'substr' then
+      return {call('GET', key)}
+    elseif not (moves and roles == 'ro' and redis.acl_check_cmd('SETRANGE', KEYS[2], '0', '')) then
+      return {err = 'UNSUPPORTED compressed'}
+    end
+    carried = true
+  end
+end
+
+-- Only LCS has a reply that differs in RESP3.
+redis.setresp(name == 'lcs' and ARGV[2] + 0 or 2)
+local reply = redis.pcall(unpack(ARGV, 3))
+if type(reply) == 'table' and reply.err or moves and reply == 0 or name == 'set' then
+  return reply
+end
+for i, key in ipairs(KEYS) do
+  if carried and i == 2 then
+    call('SETRANGE', key, '0', seal(key))
+  elseif roles:find('^[wo]', i) and is_sealed(key) then
+    call('SET', key, seal(key) .. '1s' .. call('GET', key), 'KEEPTTL')
+  end
+end
+return reply

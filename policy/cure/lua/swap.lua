@@ -1,0 +1,20 @@
+-- Puts a key that was built aside in its place. KEYS: the key, its stem, and the one aside.
+-- ARGV: the TTL in ms or -1, and 'replace' or nothing. Reply: the marker that it replaced, or nil.
+local call, may, state, aside = redis.call, redis.acl_check_cmd, kw.load({key = KEYS[1]}), KEYS[3]
+if call('EXISTS', aside) == 0 then
+  kw.fail('ERR nothing was restored: the snapshot is empty, or Redis dropped the part built so far')
+elseif state.type ~= 'none' and ARGV[2] ~= 'replace' then
+  kw.fail('BUSYKEY the key has been created meanwhile, and is left as it is')
+elseif not (may('RENAME', aside, state.key) and may('UNLINK', state.key)) then
+  kw.fail('NOPERM this login lacks the right to RENAME or UNLINK the key')
+end
+
+if ARGV[1] + 0 < 0 then
+  call('PERSIST', aside)
+else
+  call('PEXPIRE', aside, ARGV[1] == '0' and '1' or ARGV[1])
+end
+-- RENAME alone would free the old value on the spot.
+kw.discard(state)
+call('RENAME', aside, state.key)
+return state.fields or false

@@ -1,0 +1,22 @@
+/* What the split stage calls for keys that may hold compressed values. */
+#pragma once
+
+#include "proxy/cure/compress/coverage.h"
+
+/* As a stage's `ready`, once the lease is. */
+bool kw_compress_ready(struct kw_client *client, const struct kw_call *call);
+
+/* Returns true if it has dealt with the call. Otherwise it may have replaced *to. The client's db
+ * has a coverage. */
+bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, struct kw_waiter **to);
+
+/* For kw_compress_ready: waits until the call's values may be stored in envelopes. */
+bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call);
+
+/* A waiter that gives `to` the call's reply as it would be without envelopes. */
+struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call *call,
+                                 struct kw_waiter *to);
+
+#define KW_REPLY_COMPRESSED \
+    KW_STR("-UNSUPPORTED keyweir stores this value compressed, so this command cannot work on " \
+           "it; use GET and SET, or take the key out of its compress rule and SET it again\r\n")

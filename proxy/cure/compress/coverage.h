@@ -1,0 +1,33 @@
+/* The patterns under which a db may hold compressed values. They are entries of the registry of
+ * split keys, and are read with it: see proxy/split/lease.h. */
+#pragma once
+
+#include "proxy/split/lease.h"
+
+struct kw_coverage;
+
+/* The client's db's, or NULL if it has no such pattern. */
+static inline struct kw_coverage *kw_coverage_of(const struct kw_client *client)
+{
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    return lease ? lease->coverage : NULL;
+}
+
+bool kw_coverage_has(const struct kw_coverage *coverage, struct kw_str key);
+
+/* Whether a pattern of SORT's BY or GET could read a string that is covered. */
+bool kw_coverage_reached_by(const struct kw_coverage *coverage, struct kw_str sort_pattern);
+
+/* Parks the client, and says no, until every proxy knows that the key may hold an envelope, or it
+ * turns out that they cannot be told. */
+bool kw_coverage_ready(struct kw_client *client, struct kw_str key);
+
+/* Whether an envelope may be stored under the key now. */
+bool kw_coverage_allows(struct kw_client *client, struct kw_str key);
+
+/* An envelope was met under the key, so its pattern is put back if Redis has lost it. */
+void kw_coverage_confirm(struct kw_worker *worker, uint32_t db, struct kw_str key);
+
+/* For the lease: takes in the registry's fields. Returns false if memory ran out. */
+KW_MUST_CHECK bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields);
+void kw_coverage_free(struct kw_lease *lease);

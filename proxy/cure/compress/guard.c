@@ -1,0 +1,174 @@
+/* Keeps commands that cannot see through an envelope away from one. */
+#include "proxy/cure/compress/compress.h"
+
+#include "policy/cure/envelope.h"
+#include "policy/cure/handling.h"
+#include "policy/cure/scripts.h"
+#include "proxy/session/transaction.h"
+#include "proxy/split/rights.h"
+#include "proxy/split/stage.h"
+
+#define REPLY_SORT_REACHES \
+    KW_STR("-UNSUPPORTED A BY or GET pattern of this SORT could read a value that keyweir " \
+           "stores compressed; sort first, and then MGET\r\n")
+#define REPLY_UNCHECKED \
+    KW_STR("-UNSUPPORTED keyweir could not check that this command meets no compressed value; " \
+           "its login needs the right to GETRANGE\r\n")
+
+static enum kw_handling handling_for(const struct kw_client *client, const struct kw_call *call)
+{
+    const struct kw_coverage *coverage = kw_coverage_of(client);
+    enum kw_handling handling = coverage ? kw_handling_of(call) : KW_UNAFFECTED;
+    struct kw_keys keys = handling ? kw_call_keys(call) : (struct kw_keys){0};
+    bool covered = false, may_be_split = false;
+    for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
+        struct kw_str key = call->argv[kw_keys_at(keys, i)];
+        covered = covered || kw_coverage_has(coverage, key);
+        may_be_split = may_be_split || (handling == KW_GUARDED &&
+                                        (!call->command->type || call->command->id == KW_CMD_SET) &&
+                                        kw_split_covers(client, key));
+    }
+    if (!covered)
+        return KW_UNAFFECTED;
+    bool scripts = kw_rights_of(client) != KW_RIGHTS_NO_SCRIPTS;
+    return handling == KW_GUARDED && (may_be_split || !scripts) ? KW_PROBED : handling;
+}
+
+struct probes {
+    struct kw_client *client;
+    uint32_t pending;
+    enum kw_envelopes found;
+    struct probe {
+        struct kw_waiter waiter;
+        struct probes *all;
+        char seal[KW_SEAL_LEN];
+    } each[];
+};
+
+static void settle(struct probes *probes)
+{
+    if (--probes->pending)
+        return;
+    probes->client->split.envelopes = probes->found;
+    kw_client_release(probes->client);
+    free(probes);
+}
+
+static void take_head(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct probe *probe = KW_CONTAINER(waiter, struct probe, waiter);
+    if (kw_str_equal(kw_value_of(reply).text, (struct kw_str){probe->seal, KW_SEAL_LEN}))
+        probe->all->found = KW_ENVELOPES_FOUND;
+    else if (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "NOAUTH"))
+        probe->all->found = KW_ENVELOPES_HIDDEN;
+    settle(probe->all);
+}
+
+static void probe_key(struct probes *probes, struct probe *probe, struct kw_str key)
+{
+    struct kw_client *client = probes->client;
+    *probe = (struct probe){.waiter.done = take_head, .all = probes};
+    kw_seal_of(key, probe->seal);
+    if (client->transaction &&
+        kw_str_contains(kw_transaction_queued(client), (struct kw_str){probe->seal, KW_SEAL_LEN}))
+        probes->found = KW_ENVELOPES_FOUND;
+    KW_SCOPED_BUF(command);
+    KW_WRITE_COMMAND(&command, KW_STR("GETRANGE"), key, KW_STR("0"), KW_STR("15"));
+    struct kw_lane *chores = kw_lane_for_chores(client->lane->login);
+    probes->pending++;
+    kw_split_send(chores ? kw_lane_get(chores->login, client->db, 2) : NULL, key, &command,
+                  &probe->waiter);
+}
+
+static void start_probes(struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    struct probes *probes = malloc(sizeof *probes + kw_keys_count(keys) * sizeof *probes->each);
+    if (!probes)
+        return kw_client_close(client);
+    *probes = (struct probes){client, 1, KW_ENVELOPES_NONE};
+    kw_client_hold(client);
+    for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
+        struct kw_str key = call->argv[kw_keys_at(keys, i)];
+        if (kw_role_of(call, i) != 'o' && kw_coverage_has(kw_coverage_of(client), key))
+            probe_key(probes, &probes->each[i], key);
+    }
+    settle(probes);
+}
+
+bool kw_compress_ready(struct kw_client *client, const struct kw_call *call)
+{
+    if (!kw_deflate_ready(client, call))
+        return false;
+    enum kw_handling handling = handling_for(client, call);
+    if (handling == KW_GUARDED && kw_rights_of(client) == KW_RIGHTS_UNKNOWN) {
+        kw_rights_ask(client, call);
+        return false;
+    }
+    if (handling != KW_PROBED || client->split.envelopes)
+        return true;
+    if (kw_client_idle(client))
+        start_probes(client, call);
+    return false;
+}
+
+static bool sort_reaches(const struct kw_client *client, const struct kw_call *call)
+{
+    for (uint32_t at = 2; at + 1 < call->argc; at++)
+        if ((kw_str_is(call->argv[at], "by") || kw_str_is(call->argv[at], "get")) &&
+            kw_coverage_reached_by(kw_coverage_of(client), call->argv[at + 1]))
+            return true;
+    return false;
+}
+
+static void send_guarded(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    bool writes = call->command->flags & KW_WRITES;
+    KW_SCOPED_BUF(script);
+    KW_SCOPED_BUF(roles);
+    kw_script_start(&script, writes ? &kw_script_guard : &kw_script_guard_read, keys.count,
+                    2 + call->argc);
+    for (uint32_t i = 0; i < keys.count; i++) {
+        struct kw_str key = call->argv[kw_keys_at(keys, i)];
+        kw_write_bulk(&script, key);
+        kw_buf_printf(&roles, "%c",
+                      kw_coverage_has(kw_coverage_of(client), key) ? kw_role_of(call, i) : '-');
+    }
+    kw_write_bulk(&script, kw_buf_str(&roles));
+    kw_write_bulk_int(&script, kw_client_resp(client));
+    kw_buf_add(&script, kw_value_of(call->raw).items);
+    struct kw_call *guarded =
+        script.failed || roles.failed ? NULL : kw_call_of_raw(kw_buf_str(&script));
+    if (guarded)
+        kw_route_call(client, guarded, 0, to);
+    else
+        kw_waiter_done(to, KW_REPLY_NO_MEMORY);
+    free(guarded);
+}
+
+static bool refuse(struct kw_client *client, struct kw_waiter *to, struct kw_str error)
+{
+    kw_client_answer(client, to, error);
+    return true;
+}
+
+bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, struct kw_waiter **to)
+{
+    if (call->command->returns == KW_RETURNS_SORTED && sort_reaches(client, call))
+        return refuse(client, *to, REPLY_SORT_REACHES);
+    enum kw_handling handling = handling_for(client, call);
+    if (handling == KW_PROBED && client->split.envelopes > KW_ENVELOPES_NONE)
+        return refuse(client, *to,
+                      client->split.envelopes == KW_ENVELOPES_FOUND ? KW_REPLY_COMPRESSED
+                                                                    : REPLY_UNCHECKED);
+    if (!handling || (handling == KW_PROBED && call->command->id != KW_CMD_SET))
+        return false;
+    struct kw_waiter *opener = kw_inflate_for(client, call, *to);
+    if (!opener)
+        return refuse(client, *to, KW_REPLY_NO_MEMORY);
+    *to = opener;
+    if (handling == KW_GUARDED)
+        send_guarded(client, call, opener);
+    return handling == KW_GUARDED;
+}

@@ -1,0 +1,53 @@
+/* The jobs that find and cure big keys. Each maker is for kw_admin_start_job. */
+#pragma once
+
+#include "conf/quantity.h"
+#include "protocol/commands/command.h"
+#include "protocol/reply.h"
+#include "protocol/slot.h"
+#include "proxy/jobs/admin.h"
+
+kw_job_maker kw_scan_make, kw_delete_make, kw_trim_make, kw_snapshot_make, kw_restore_make;
+
+/* These return NULL if memory has run out. */
+struct kw_job *kw_routine_scan_new(struct kw_worker *control);
+struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule);
+struct kw_job *kw_purge_new(struct kw_worker *control);
+
+/* Stores a db's compressed values plain again, adding them to *count, and ends its coverage. */
+struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, uint64_t *count);
+
+/* Writes the call of lua/close.lua. */
+void kw_expand_write_step(struct kw_job *job, const char *step);
+
+/* A keyword of a KEYWEIR command, and where what follows it goes. */
+struct kw_keyword {
+    const char *name;
+    struct kw_str *value; /* for one that takes nothing, it is set to the keyword */
+    bool takes_value;
+    const struct kw_measure *measure; /* if set, the value must be one, and goes to *number */
+    uint64_t *number;
+};
+
+/* Reads the arguments from `first` on, by a table that ends in a row with no name. PACE is always
+ * taken. Returns false after writing the error. */
+KW_MUST_CHECK bool kw_keywords_read(struct kw_admin_request *request, uint32_t first,
+                                    const struct kw_keyword *keywords, enum kw_pace *pace);
+
+/* A new job on the request's first argument, at its rule's pace or the one asked for. */
+void *kw_job_on_key(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
+                    struct kw_str user, const struct kw_job_kind *kind,
+                    const struct kw_keyword *keywords);
+
+/* "elements", or "bytes" for a string. */
+const char *kw_unit_of(enum kw_key_type type);
+
+/* Has the buckets of a marker that has just gone deleted, and then goes on. `fields` may be nil. */
+void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *next);
+
+void kw_job_fail_with(struct kw_job *job, struct kw_str error);
+
+static inline void kw_job_out_of_memory(struct kw_job *job)
+{
+    kw_job_end(job, KW_JOB_FAILED, "keyweir is out of memory");
+}

@@ -1,0 +1,216 @@
+/* Each page of names is narrowed in steps, so that most keys cost Redis one command:
+ *
+ *   an estimate of memory -> the type -> the length, TTL and marker -> memory, from many samples */
+#include "policy/layout/marker.h"
+#include "proxy/cure/jobs/scan.h"
+
+enum {
+    /* A key that takes less is no marker, and has so few elements that all were sampled. */
+    LEAST_SUSPECT_BYTES = 400,
+    LEAST_ELEMENT_BYTES = 2,
+    FIRST_SAMPLES = 128,
+    MOST_SAMPLES = 10000,
+    SAMPLES_A_BATCH = 20000,
+    SAMPLED_BUCKETS = 32
+};
+
+struct kw_suspect_key {
+    struct kw_finding finding;
+    bool unknown; /* it has gone, or cannot be read */
+    struct kw_layout layouts[2];
+};
+
+static void write_usage(struct kw_buf *out, struct kw_str key, int64_t samples)
+{
+    kw_buf_add(out, KW_STR("*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"));
+    kw_write_bulk(out, key);
+    kw_buf_add(out, KW_STR("$7\r\nSAMPLES\r\n"));
+    kw_write_bulk_int(out, samples);
+}
+
+static uint32_t buckets_sampled(struct kw_layout layout)
+{
+    return layout.prefix.len ? KW_MIN(KW_MAX(layout.buckets, 1U), SAMPLED_BUCKETS) : 0;
+}
+
+static bool needs_weighing(const struct kw_finding *finding)
+{
+    return finding->type != KW_TYPE_STRING && finding->size.length > FIRST_SAMPLES &&
+           !finding->buckets;
+}
+
+static void weigh_more(struct kw_scan *scan);
+
+static void take_weights(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    if (kw_survey_lost(&scan->survey, replies))
+        return;
+    for (; scan->weighed < scan->weighing; scan->weighed++) {
+        struct kw_suspect_key *suspect = &scan->suspects[scan->weighed];
+        struct kw_finding *finding = &suspect->finding;
+        int64_t bytes = needs_weighing(finding) ? kw_value_next(&replies).number : 0;
+        for (size_t i = 0; i < KW_COUNT(suspect->layouts); i++)
+            for (uint32_t sampled = buckets_sampled(suspect->layouts[i]), n = 0; n < sampled; n++)
+                bytes += kw_value_next(&replies).number * KW_MAX(suspect->layouts[i].buckets, 1U) /
+                         sampled;
+        finding->size.bytes = bytes ? (uint64_t)bytes : finding->size.bytes;
+        if (!suspect->unknown)
+            kw_findings_offer(&scan->findings, *finding, scan->forecasts);
+    }
+    weigh_more(scan);
+}
+
+static uint32_t write_bucket_usages(struct kw_buf *out, struct kw_layout layout)
+{
+    uint32_t sampled = buckets_sampled(layout);
+    for (uint32_t i = 0; i < sampled; i++) {
+        KW_SCOPED_BUF(name);
+        kw_buf_add(&name, layout.prefix);
+        kw_buf_printf(&name, "%u", (uint32_t)((uint64_t)i * layout.buckets / sampled));
+        write_usage(out, kw_buf_str(&name), FIRST_SAMPLES);
+    }
+    return sampled;
+}
+
+static void weigh_more(struct kw_scan *scan)
+{
+    struct kw_job *job = &scan->survey.job;
+    if (scan->weighed == scan->suspect_count)
+        return kw_survey_go_on(job, KW_STR(""));
+    struct kw_buf *out = kw_job_request(job);
+    size_t commands = 0;
+    for (uint64_t samples = 0; scan->weighing < scan->suspect_count && samples < SAMPLES_A_BATCH;) {
+        const struct kw_suspect_key *suspect = &scan->suspects[scan->weighing++];
+        if (needs_weighing(&suspect->finding)) {
+            write_usage(out, suspect->finding.key, MOST_SAMPLES);
+            samples += KW_MIN(suspect->finding.size.length, MOST_SAMPLES);
+            commands++;
+        }
+        uint32_t buckets = write_bucket_usages(out, suspect->layouts[0]);
+        buckets += write_bucket_usages(out, suspect->layouts[1]);
+        samples += buckets * FIRST_SAMPLES;
+        commands += buckets;
+    }
+    kw_survey_ask(&scan->survey, commands, KW_JOB_PACED, take_weights);
+}
+
+static void take_marker(struct kw_suspect_key *suspect, struct kw_str reply)
+{
+    struct kw_marker marker;
+    if (kw_marker_of_reply(reply, &marker) != KW_MARKER_OK)
+        return;
+    suspect->finding.type = marker.type;
+    suspect->finding.size.length = marker.count;
+    suspect->finding.buckets = KW_MAX(marker.layout.buckets, 1U);
+    suspect->layouts[0] = marker.layout;
+    suspect->layouts[1] = marker.old;
+}
+
+static void take_lengths(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    if (kw_survey_lost(&scan->survey, replies))
+        return;
+    kw_buf_clear(&scan->answers);
+    kw_buf_add(&scan->answers, replies);
+    if (scan->answers.failed)
+        return kw_job_out_of_memory(job);
+    replies = kw_buf_str(&scan->answers);
+    for (size_t i = 0; i < scan->suspect_count; i++) {
+        struct kw_suspect_key *suspect = &scan->suspects[i];
+        struct kw_finding *finding = &suspect->finding;
+        struct kw_value ttl = kw_value_next(&replies);
+        struct kw_value length = kw_length_command(finding->type) ? kw_value_next(&replies) : ttl;
+        suspect->unknown = ttl.number == -2 || length.type != ':';
+        scan->denied += kw_reply_has_code(length.raw, "NOPERM");
+        finding->ttl_ms = ttl.type == ':' ? ttl.number : -1;
+        finding->size.length = kw_length_command(finding->type) ? (uint64_t)length.number : 0;
+        if (finding->type == KW_TYPE_STRING)
+            finding->size.bytes = finding->size.length;
+        if (finding->type == KW_TYPE_STREAM)
+            take_marker(suspect, kw_value_next(&replies).raw);
+    }
+    scan->measured += scan->suspect_count;
+    scan->weighed = scan->weighing = 0;
+    weigh_more(scan);
+}
+
+/* With forecasts, keys are followed from half their limits on. */
+static uint64_t scaled(const struct kw_scan *scan, uint64_t limit)
+{
+    return limit >> scan->forecasts;
+}
+
+static void take_types(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    if (kw_survey_lost(&scan->survey, replies))
+        return;
+    struct kw_buf *out = kw_job_request(job);
+    size_t kept = 0, commands = 0;
+    for (size_t i = 0; i < scan->suspect_count; i++) {
+        struct kw_finding finding = scan->suspects[i].finding;
+        struct kw_value type = kw_value_next(&replies);
+        finding.type = kw_key_type_named(type.text);
+        scan->denied += kw_reply_has_code(type.raw, "NOPERM");
+        if (type.type != '+' || (finding.type == KW_TYPE_STRING &&
+                                 finding.size.bytes <= scaled(scan, finding.rule->max_value.value)))
+            continue;
+        scan->suspects[kept++].finding = finding;
+        KW_WRITE_COMMAND(out, KW_STR("PTTL"), finding.key);
+        commands += 1 + (finding.type == KW_TYPE_STREAM);
+        if (kw_length_command(finding.type))
+            commands += kw_size_ask(out, finding.type, finding.key, false);
+        if (finding.type == KW_TYPE_STREAM)
+            kw_marker_ask(out, finding.key);
+    }
+    scan->suspect_count = kept;
+    kw_survey_ask(&scan->survey, commands, 0, take_lengths);
+}
+
+static bool is_suspect(const struct kw_scan *scan, const struct kw_rule *rule, uint64_t usage)
+{
+    return usage >= LEAST_SUSPECT_BYTES ||
+           usage > scaled(scan, KW_MIN(rule->max_value.value, rule->max_bytes.value)) ||
+           usage / LEAST_ELEMENT_BYTES > scaled(scan, rule->max_elements.value);
+}
+
+static void take_estimates(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    struct kw_survey *survey = &scan->survey;
+    if (kw_survey_lost(survey, replies))
+        return;
+    struct kw_str user = job->login ? job->login->user : KW_STR("");
+    struct kw_buf *out = kw_job_request(job);
+    scan->suspect_count = 0;
+    for (size_t i = 0; i < survey->count; i++) {
+        struct kw_value usage = kw_value_next(&replies);
+        struct kw_str key = survey->names[i];
+        const struct kw_rule *rule = kw_policy_match(scan->config->policy, key, job->db, user);
+        scan->denied += kw_reply_has_code(usage.raw, "NOPERM");
+        if (usage.type != ':' || !is_suspect(scan, rule, (uint64_t)usage.number))
+            continue;
+        scan->suspects[scan->suspect_count++] =
+            (struct kw_suspect_key){.finding = {.key = key,
+                                                .db = job->db,
+                                                .size.bytes = (uint64_t)usage.number,
+                                                .node = survey->node->name,
+                                                .rule = rule}};
+        KW_WRITE_COMMAND(out, KW_STR("TYPE"), key);
+    }
+    kw_survey_ask(survey, scan->suspect_count, 0, take_types);
+}
+
+void kw_scan_measure_page(struct kw_survey *survey)
+{
+    struct kw_scan *scan = (struct kw_scan *)survey;
+    free(scan->suspects);
+    if (!(scan->suspects = malloc(survey->count * sizeof *scan->suspects)))
+        return kw_job_out_of_memory(&survey->job);
+    struct kw_buf *out = kw_job_request(&survey->job);
+    for (size_t i = 0; i < survey->count; i++)
+        write_usage(out, survey->names[i], FIRST_SAMPLES);
+    kw_survey_ask(survey, survey->count, KW_JOB_PACED, take_estimates);
+}

@@ -1,0 +1,232 @@
+/* KEYWEIR RESTORE: builds a key under a hidden name from pushed records, and swaps it in once the
+ * last has shown that they are whole. */
+#include "policy/cure/archive.h"
+#include "policy/cure/envelope.h"
+#include "policy/cure/scripts.h"
+#include "policy/layout/names.h"
+#include "proxy/cure/jobs/hatch.h"
+#include "proxy/split/stage.h"
+
+#include <inttypes.h>
+
+/* If the proxy dies, Redis deletes the key aside after this many milliseconds. */
+#define ASIDE_TTL KW_STR("3600000")
+
+enum {
+    BATCH_BYTES = 1024 * 1024
+};
+
+struct restore {
+    struct kw_job job;
+    struct kw_hatch hatch;
+    struct kw_archive archive;
+    struct kw_buf aside;
+    bool replace, persist, begun;
+};
+
+static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    const struct kw_archive *archive = &((struct restore *)job)->archive;
+    struct kw_lane *lane = kw_job_lane(job, 0);
+    if (lane &&
+        kw_policy_match(job->worker->config->policy, job->key, job->db, job->login->user)->buckets)
+        kw_split_consider(lane, job->key);
+    kw_job_result_text(job, "type", kw_str_of(kw_key_type_name(archive->type)));
+    kw_job_end(job, KW_JOB_DONE, "restored a %s of %" PRIu64 " %s%s",
+               kw_key_type_name(archive->type), job->done, kw_unit_of(archive->type),
+               archive->steadiness == KW_CHANGED ? ", which changed while it was being saved" : "");
+}
+
+static void take_swap(struct kw_job *job, struct kw_str reply)
+{
+    ((struct restore *)job)->begun = false;
+    kw_job_reclaim(job, kw_value_of(reply), finish);
+}
+
+static void swap(struct restore *restore)
+{
+    struct kw_job *job = &restore->job;
+    struct kw_buf *out = kw_job_request(job);
+    kw_script_start(out, &kw_script_swap, 3, 2);
+    kw_script_add_key(out, job->key);
+    kw_write_bulk(out, kw_buf_str(&restore->aside));
+    kw_write_bulk_int(out, restore->persist ? -1 : restore->archive.ttl_ms);
+    kw_write_word(out, restore->replace ? "replace" : "");
+    kw_job_send(job, job->key, 0, take_swap);
+}
+
+static void send_batch(struct kw_job *job, struct kw_str reply);
+
+static struct kw_str first_error(struct kw_str replies)
+{
+    for (struct kw_value reply; (reply = kw_value_next(&replies)).type;)
+        if (kw_reply_is_error(reply.raw))
+            return reply.raw;
+    return KW_STR("");
+}
+
+static void take_batch(struct kw_job *job, struct kw_str replies)
+{
+    struct restore *restore = (struct restore *)job;
+    struct kw_str error = first_error(replies), results = KW_STR("");
+    while (replies.len)
+        results = kw_value_next(&replies).items;
+    if (!error.len)
+        error = first_error(results);
+    bool lost = restore->begun && kw_value_next(&results).number != 1;
+    restore->begun = true;
+    if (error.len)
+        kw_job_fail_with(job, error);
+    else if (lost)
+        kw_job_end(job, KW_JOB_FAILED, "Redis dropped the part built so far; nothing was restored");
+    else
+        send_batch(job, replies);
+}
+
+/* Returns how many commands it wrote. */
+static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, struct kw_value record)
+{
+    struct kw_str aside = kw_buf_str(&restore->aside);
+    if (restore->archive.type == KW_TYPE_STREAM) { /* which may have no entry */
+        KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("CREATE"), aside, aside, KW_STR("0"),
+                         KW_STR("MKSTREAM"));
+        KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("DESTROY"), aside, aside);
+        return 2;
+    }
+    kw_value_next(&record.items);
+    if (restore->archive.type != KW_TYPE_STRING ||
+        !kw_envelope_is_for(restore->job.key, kw_value_next(&record.items).text))
+        return 0;
+    KW_SCOPED_BUF(header);
+    kw_envelope_start_plain(&header, restore->job.key);
+    KW_WRITE_COMMAND(out, KW_STR("APPEND"), aside, kw_buf_str(&header));
+    return 1;
+}
+
+/* Takes records off the page, and counts the commands that it writes. Returns what is wrong. */
+static const char *write_records(struct restore *restore, struct kw_buf *out, uint32_t *commands)
+{
+    struct kw_job *job = &restore->job;
+    struct kw_buf *page = &restore->hatch.page;
+    for (int64_t left = kw_job_batch_size(job);
+         left > 0 && kw_buf_len(page) && kw_buf_len(out) < BATCH_BYTES;) {
+        struct kw_str rest = kw_buf_str(page);
+        struct kw_value record = kw_value_next(&rest);
+        bool content;
+        const char *problem = kw_archive_read(&restore->archive, record.raw, &content);
+        if (problem)
+            return problem;
+        if (content && !*commands && !restore->begun)
+            *commands += write_beginning(restore, out, record);
+        int64_t count = content ? kw_record_apply(out, record, restore->archive.type,
+                                                  kw_buf_str(&restore->aside))
+                                : 0;
+        if (count < 0)
+            return "it is damaged: a record is malformed";
+        *commands += content;
+        job->done += (uint64_t)count;
+        left -= KW_MAX(count, 1);
+        kw_buf_take(page, record.raw.len);
+    }
+    return NULL;
+}
+
+/* The first PEXPIRE tells whether the earlier batches are still there. */
+static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct restore *restore = (struct restore *)job;
+    struct kw_str aside = kw_buf_str(&restore->aside);
+    struct kw_buf *out = kw_job_request(job);
+    uint32_t commands = 0;
+    KW_WRITE_COMMAND(out, KW_STR("MULTI"));
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, ASIDE_TTL);
+    const char *problem = write_records(restore, out, &commands);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, ASIDE_TTL);
+    KW_WRITE_COMMAND(out, KW_STR("EXEC"));
+    struct kw_parcel parcel = kw_job_key_parcel(job);
+    parcel.replies = commands + 4;
+    parcel.flags = KW_PARCEL_WRITES;
+    if (problem)
+        kw_job_end(job, KW_JOB_FAILED, "the snapshot cannot be used: %s", problem);
+    else if (commands)
+        kw_job_batch(job, parcel, take_batch);
+    else if (kw_buf_len(&restore->hatch.page))
+        kw_job_sleep(job, 0, send_batch);
+    else if (restore->archive.ended)
+        swap(restore);
+    else
+        kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
+}
+
+/* Were MULTI refused, the commands behind it would run one by one, so it is tried first. */
+static void take_existence(struct kw_job *job, struct kw_str replies)
+{
+    struct restore *restore = (struct restore *)job;
+    if (first_error(replies).len)
+        return kw_job_fail_with(job, first_error(replies));
+    kw_value_next(&replies);
+    kw_value_next(&replies);
+    if (kw_str_equal(replies, KW_STR("*1\r\n:1\r\n")) && !restore->replace)
+        return kw_job_end(job, KW_JOB_FAILED, "the key exists; give --replace to overwrite it");
+    if (!kw_key_can_split(job->key, job->worker->backend.clustered))
+        return kw_job_end(job, KW_JOB_FAILED,
+                          "on a Cluster, nothing can be built aside for a name that starts its "
+                          "braces with {}; restore it under another name");
+    kw_stem_of(&restore->aside, job->key);
+    kw_buf_printf(&restore->aside, "restore:1:%" PRIx64, kw_split_random(job->worker->split));
+    restore->hatch.page.failed |= restore->aside.failed;
+    job->phase = "writing";
+    kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
+}
+
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_buf *out = kw_job_request(job);
+    KW_WRITE_COMMAND(out, KW_STR("MULTI"));
+    KW_WRITE_COMMAND(out, KW_STR("EXISTS"), job->key);
+    KW_WRITE_COMMAND(out, KW_STR("EXEC"));
+    struct kw_parcel parcel = kw_job_key_parcel(job);
+    parcel.replies = 3;
+    kw_job_send_parcel(job, parcel, 0, take_existence);
+}
+
+static void release(struct kw_job *job)
+{
+    kw_hatch_close(job);
+    kw_buf_free(&((struct restore *)job)->aside);
+}
+
+static void clear_up(struct kw_job *job)
+{
+    struct restore *restore = (struct restore *)job;
+    if (job->state != KW_JOB_DONE && kw_buf_len(&restore->aside)) {
+        KW_SCOPED_BUF(command);
+        KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), kw_buf_str(&restore->aside));
+        kw_split_send(kw_job_lane(job, 0), job->key, &command, &kw_ignore);
+    }
+    release(job);
+}
+
+struct kw_job *kw_restore_make(struct kw_worker *control, struct kw_admin_request *request,
+                               uint32_t db, struct kw_str user)
+{
+    static const struct kw_job_kind kind = {.name = "restore",
+                                            .size = sizeof(struct restore),
+                                            .hatch = offsetof(struct restore, hatch),
+                                            .start = start,
+                                            .ended = clear_up,
+                                            .release = release};
+    struct kw_str replace = {0}, persist = {0}, size = {0};
+    uint64_t total = 0;
+    const struct kw_keyword keywords[] = {{.name = "REPLACE", &replace},
+                                          {.name = "PERSIST", &persist},
+                                          {"SIZE", &size, true, &kw_counts, &total},
+                                          {0}};
+    struct restore *restore = kw_job_on_key(control, request, db, user, &kind, keywords);
+    if (!restore)
+        return NULL;
+    restore->replace = replace.ptr;
+    restore->persist = persist.ptr;
+    restore->job.total = total;
+    return &restore->job;
+}

@@ -1,0 +1,27 @@
+/* KEYWEIR SNAPSHOT: reads a key as pages of records. snapshot.c reads the content, and groups.c
+ * what a stream has besides. */
+#pragma once
+
+#include "policy/cure/archive.h"
+#include "proxy/cure/jobs/hatch.h"
+
+struct kw_snapshot {
+    struct kw_job job;
+    struct kw_hatch hatch;
+    enum kw_key_type type;
+    bool field_ttls, last_page;
+    uint64_t fitting;     /* elements that make a page of about the right size */
+    struct kw_buf cursor; /* or an id */
+    struct kw_buf held;   /* an envelope and then its value, or the groups left to read */
+    uint64_t stored;      /* bytes of a string read so far */
+};
+
+void kw_snapshot_read_groups(struct kw_job *job, struct kw_str reply);
+void kw_snapshot_finish(struct kw_job *job, struct kw_str reply);
+
+/* Makes the cursor the start of the range after a stream id. */
+static inline void kw_snapshot_go_past(struct kw_snapshot *snapshot, struct kw_str id)
+{
+    kw_buf_clear(&snapshot->cursor);
+    kw_buf_printf(&snapshot->cursor, "(%.*s", (int)id.len, id.ptr);
+}

@@ -1,0 +1,155 @@
+#include "proxy/cure/jobs/survey.h"
+
+#include "conf/text.h"
+
+struct place {
+    struct kw_node *node;
+    uint32_t db;
+};
+
+static struct kw_parcel parcel_for(const struct kw_survey *survey, size_t commands)
+{
+    return (struct kw_parcel){
+        .replies = (uint32_t)commands, .slot = KW_NO_SLOT, .node = survey->node};
+}
+
+void kw_survey_ask(struct kw_survey *survey, size_t commands, uint32_t flags, kw_job_step *next)
+{
+    if (commands)
+        kw_job_send_parcel(&survey->job, parcel_for(survey, commands), flags | KW_JOB_SEES_ERRORS,
+                           next);
+    else
+        next(&survey->job, KW_STR(""));
+}
+
+bool kw_survey_lost(struct kw_survey *survey, struct kw_str replies)
+{
+    static const char *const harmless[] = {"NOPERM", "WRONGTYPE", "MOVED", "ASK"};
+    if (!kw_reply_is_error(replies))
+        return false;
+    for (size_t i = 0; i < KW_COUNT(harmless); i++)
+        if (kw_reply_has_code(replies, harmless[i]))
+            return false;
+    kw_job_fail_with(&survey->job, replies);
+    return true;
+}
+
+static void take_page(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_survey *survey = (struct kw_survey *)job;
+    kw_buf_clear(&survey->page);
+    kw_buf_add(&survey->page, reply);
+    struct kw_str items = kw_value_of(kw_buf_str(&survey->page)).items;
+    survey->cursor = kw_value_next(&items).text;
+    struct kw_value names = kw_value_of(items);
+    free(survey->names);
+    survey->names = malloc(((size_t)names.number + 1) * sizeof *survey->names);
+    if (survey->page.failed || !survey->names)
+        return kw_job_out_of_memory(job);
+    job->done += (uint64_t)names.number;
+    for (survey->count = 0; names.number--;) {
+        survey->names[survey->count] = kw_value_next(&names.items).text;
+        survey->count += !kw_name_is_hidden(survey->names[survey->count]);
+    }
+    if (survey->count)
+        survey->on_page(survey);
+    else
+        kw_survey_go_on(job, reply);
+}
+
+static bool take_place(struct kw_survey *survey)
+{
+    struct place place;
+    survey->node = NULL;
+    if (!kw_buf_len(&survey->places))
+        return false;
+    memcpy(&place, kw_buf_str(&survey->places).ptr, sizeof place);
+    kw_buf_take(&survey->places, sizeof place);
+    survey->node = place.node;
+    survey->job.db = place.db;
+    return true;
+}
+
+void kw_survey_go_on(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_survey *survey = (struct kw_survey *)job;
+    if (kw_str_is(survey->cursor, "0") && !take_place(survey))
+        return kw_job_sleep(job, 0, survey->then);
+    struct kw_buf *out = kw_job_request(job);
+    kw_write_array(out, 6);
+    kw_write_word(out, "SCAN");
+    kw_write_bulk(out, survey->cursor);
+    kw_write_word(out, "MATCH");
+    kw_write_bulk(out, kw_buf_len(&survey->match) ? kw_buf_str(&survey->match) : KW_STR("*"));
+    kw_write_word(out, "COUNT");
+    kw_write_bulk_int(out, kw_job_batch_size(job));
+    kw_job_batch(job, parcel_for(survey, 1), take_page);
+}
+
+static void add_place(struct kw_survey *survey, uint32_t db)
+{
+    struct place place = {survey->node, db};
+    kw_buf_add(&survey->places, (struct kw_str){(const char *)&place, sizeof place});
+}
+
+static void read_keyspace(struct kw_survey *survey, struct kw_str info)
+{
+    while (info.len) {
+        struct kw_str line = kw_str_cut(&info, '\n');
+        int64_t db, keys;
+        if (!kw_text_take_prefix(&line, "db") || !kw_str_to_int(kw_str_cut(&line, ':'), &db) ||
+            !kw_text_take_prefix(&line, "keys=") || !kw_str_to_int(kw_str_cut(&line, ','), &keys) ||
+            (survey->one_db && db != survey->job.db))
+            continue;
+        add_place(survey, (uint32_t)db);
+        survey->job.total += kw_buf_len(&survey->match) ? 0 : (uint64_t)keys;
+    }
+}
+
+static void take_keyspace(struct kw_job *job, struct kw_str reply);
+
+static void ask_next_node(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_survey *survey = (struct kw_survey *)job;
+    if (survey->places.failed || survey->match.failed)
+        return kw_job_out_of_memory(job);
+    if (!(survey->node = kw_backend_next_primary(job->worker, survey->node)))
+        return kw_survey_go_on(job, reply);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_survey_ask(survey, 1, 0, take_keyspace);
+}
+
+/* A login that may not ask which dbs have keys gets the one that it has selected. */
+static void take_keyspace(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_survey *survey = (struct kw_survey *)job;
+    if (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR")) {
+        survey->one_db = true;
+        add_place(survey, job->db);
+    } else if (kw_reply_is_error(reply)) {
+        return kw_job_fail_with(job, reply);
+    }
+    read_keyspace(survey, kw_value_of(reply).text);
+    ask_next_node(job, reply);
+}
+
+void kw_survey_start(struct kw_survey *survey)
+{
+    struct kw_job *job = &survey->job;
+    survey->node = NULL;
+    survey->cursor = KW_STR("0");
+    job->done = job->total = 0;
+    /* Any answer that is routed by slot means that a Cluster's nodes are known. */
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));
+    kw_job_send_parcel(job, (struct kw_parcel){.slot = kw_backend_slot(job->worker, KW_STR(""))},
+                       KW_JOB_SEES_ERRORS, ask_next_node);
+}
+
+void kw_survey_free(struct kw_survey *survey)
+{
+    kw_buf_free(&survey->match);
+    kw_buf_free(&survey->page);
+    kw_buf_free(&survey->places);
+    free(survey->names);
+    survey->names = NULL;
+}

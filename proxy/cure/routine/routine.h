@@ -1,0 +1,9 @@
+/* Runs the policy's scheduled scans, purges and trims, each on one proxy of a fleet. */
+#pragma once
+
+struct kw_worker;
+
+/* For the control worker. */
+void kw_routine_tick(struct kw_worker *control);
+void kw_routine_reconfigure(struct kw_worker *control);
+void kw_routine_stop(struct kw_worker *control);

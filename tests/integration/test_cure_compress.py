@@ -1,0 +1,173 @@
+"""compress = SIZE."""
+import random
+import struct
+import zlib
+
+import pytest
+from cure_helpers import cli, hidden, refusal
+from split_helpers import REGISTRY
+from support import Error, wait_until
+
+RULE = "[rule pages]\nmatch = z:*\ncompress = 1kb\n"
+TEXT = b"".join(b'{"id":%d,"name":"widget"},' % (i % 50) for i in range(4000))
+NOISE = random.Random(1).randbytes(20000)
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy(RULE)
+
+
+def test_max_value_judges_the_stored_size(redis, client):
+    huge = b"a" * 3000000
+    client.call("MSET", "z:text", TEXT, "z:small", "x" * 1024, "z:huge", huge, "z:n", NOISE[:9000])
+    assert redis.call("STRLEN", "z:text") < 1000
+    assert redis.call("MGET", "z:small", "z:n") == [b"x" * 1024, NOISE[:9000]]
+    assert client.call("MGET", "z:huge", "no", "z:text", "z:small") == [
+        huge, None, TEXT, b"x" * 1024]
+    assert "20000 bytes" in client.error("SET", "z:text", NOISE)
+    assert client.error("SET", "other", TEXT).startswith("TOOBIG")
+    assert client.error("MSET", "z:a", TEXT, "other", TEXT).startswith("TOOBIG")
+    assert client.call("GET", "z:text") == TEXT and not client.call("EXISTS", "z:a")
+
+
+def random_command(dice):
+    def key():
+        return dice.choice(["z:a", "z:b", "z:c", "plain"])
+
+    def index():
+        return dice.choice([0, 1, -1, 5, -7, 1500, -1500, 10 ** 6, -10 ** 6])
+    value = dice.choice([TEXT[:dice.randrange(3000)], NOISE[:1500], b"7", b"1." + b"0" * 2000])
+    return dice.choice([
+        ("SET", key(), value), ("SET", key(), value, "GET", "EX", 1000), ("SETNX", key(), value),
+        ("SETEX", key(), 1000, value), ("GETSET", key(), value), ("GET", key()), ("GET", key()),
+        ("MSET", key(), value, key(), value), ("MSETNX", key(), value), ("MGET", key(), key()),
+        ("GETDEL", key()), ("GETEX", key(), "PERSIST"), ("STRLEN", key()), ("APPEND", key(), "x"),
+        ("GETRANGE", key(), index(), index()), ("SETRANGE", key(), 2, "y"), ("INCR", key()),
+        ("INCRBYFLOAT", key(), 1.5), ("SETBIT", key(), 9, 1), ("GETBIT", key(), 9),
+        ("BITCOUNT", key()), ("BITPOS", key(), 1), ("BITOP", "OR", key(), key(), key()),
+        ("BITFIELD", key(), "OVERFLOW", "FAIL", "INCRBY", "u4", 0, 9, "GET", "i8", 3),
+        ("BITFIELD_RO", key(), "GET", "i64", 0), ("PFADD", key(), "e"), ("PFCOUNT", key()),
+        ("RENAME", key(), key()), ("RENAMENX", key(), key()), ("COPY", key(), key(), "REPLACE"),
+        ("LCS", key(), "none", "IDX"), ("DUMP", key()), ("TYPE", key()), ("DEL", key()),
+        ("LPUSH", key(), "e"), ("EVAL", "return redis.call('STRLEN', KEYS[1])", 1, key()),
+        ("SET", key(), value, "IFEQ", value), ("DIGEST", key()), ("DELEX", key(), "IFEQ", value),
+    ])
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_every_reply_is_plain_redis_s_or_unsupported(new_redis, new_proxy, protocol):
+    policy = "[defaults]\nmax-value = off\n"
+    clients = [new_proxy(policy + rule).client(protocol=protocol) for rule in [RULE, ""]]
+    model, dice, refused = new_redis().client(protocol=protocol), random.Random(protocol), set()
+    for client in [model, clients[0]]:
+        client.call("SET", "z:a", TEXT)
+    for _ in range(2500):
+        command = random_command(dice)
+        in_multi = dice.random() < 0.2 and command[0] not in ["DIGEST", "DELEX"]
+        commands = [("MULTI",), command, ("EXEC",)] if in_multi else [command]
+        replies = dice.choice(clients).pipeline(commands)
+        if "UNSUPPORTED" in str(replies):
+            refused.add(command[0])
+            continue
+        expected = model.pipeline(commands)
+        if command[0] in ["EVAL", "DIGEST", "DELEX"] and isinstance(replies[-1], Error):
+            assert isinstance(expected[-1], Error)
+        else:
+            assert replies == expected, str(command)[:200]
+    assert "APPEND" in refused and not refused & {"GET", "MGET", "STRLEN", "GETRANGE", "INCR"}
+
+
+def test_an_application_s_bytes_are_never_taken_for_an_envelope(redis, client):
+    client.call("SET", "z:a", TEXT)
+    envelope = redis.call("GET", "z:a")
+    redis.call("MSET", "z:direct", envelope, "direct", envelope)
+    assert client.call("MGET", "z:direct", "direct") == [envelope] * 2
+    for commands in [[("SET", "z:a", envelope)],
+                     [("APPEND", "z:a", envelope[:9]), ("APPEND", "z:a", envelope[9:])],
+                     [("SETRANGE", "z:a", 0, envelope)], [("COPY", "direct", "z:a")],
+                     [("BITOP", "OR", "z:a", "direct")]]:
+        client.pipeline([("DEL", "z:a"), *commands])
+        assert client.pipeline([("GET", "z:a"), ("STRLEN", "z:a")]) == [envelope, len(envelope)]
+
+
+def test_inflating_is_bounded(redis, proxy, client):
+    client.call("SET", "z:a", TEXT)
+    header, bomb = redis.call("GET", "z:a")[:18], zlib.compress(bytes(70 << 20), 1)
+    for claimed in [100, 70 << 20, 2 ** 32 - 1]:
+        redis.call("SET", "z:a", header + struct.pack(">I", claimed) + bomb)
+        assert "damaged" in client.error("GET", "z:a")
+    assert proxy.sanitized or proxy.memory("VmHWM") < 40 << 20
+    assert client.call("SET", "z:a", TEXT) == "OK"
+
+
+def test_scripts_and_sort_never_see_an_envelope(client):
+    script = ("EVAL", "return redis.call('GET', KEYS[1])", 1)
+    client.pipeline([("SET", "z:1", TEXT), ("SET", "z:2", "small"), ("RPUSH", "l", 1)])
+    assert client.call(*script, "z:2") == b"small"
+    assert client.error(*script, "z:1").startswith("UNSUPPORTED")
+    assert client.pipeline([("SET", "z:2", TEXT), (*script, "z:2")])[1].startswith("UNSUPPORTED")
+    assert client.pipeline([("MULTI",), ("SET", "z:3", TEXT), (*script, "z:3"),
+                            ("EXEC",)])[-1].startswith("EXECABORT")
+    assert client.error("SORT", "l", "GET", "z:*").startswith("UNSUPPORTED")
+    assert client.call("SORT", "l", "GET", "y:*", "GET", "z:*->f") == [None, None]
+
+
+def test_a_login_without_scripts(redis, client):
+    redis.call("ACL", "SETUSER", "app", "on", ">pw", "~z:*", "+@string", "+@connection")
+    client.call("AUTH", "app", "pw")
+    replies = client.pipeline([("SET", "z:a", TEXT), ("GET", "z:a"), ("APPEND", "z:b", "x"),
+                               ("APPEND", "z:a", "x")])
+    assert replies[:3] == ["OK", TEXT, 1] and replies[3].startswith("UNSUPPORTED")
+
+
+def test_values_outlive_the_rule_and_the_registry(redis, proxy, client, new_proxy):
+    client.call("SET", "z:a", TEXT)
+    proxy.reload("")
+    assert new_proxy().client().call("GET", "z:a") == TEXT
+    redis.call("DEL", REGISTRY)
+
+    def put_back():
+        assert client.call("GET", "z:a") == TEXT
+        return redis.call("HEXISTS", REGISTRY, "z:z:*")
+    wait_until(put_back, "the pattern")
+
+
+@pytest.mark.threaded
+def test_a_hot_compressed_key(new_proxy):
+    client = new_proxy(RULE + "hot-qps = 100\nhot-window = 200ms\nhot-action = cache").client()
+    client.call("SET", "z:a", TEXT[:5000])
+
+    def cached():
+        assert set(client.pipeline([("GET", "z:a")] * 50)) == {TEXT[:5000]}
+        return b"action=cache" in client.call("KEYWEIR", "INFO", "hotkeys")
+    wait_until(cached, "the cache")
+    assert cached() and client.call("STRLEN", "z:a") == 5000
+
+
+def test_snapshot_and_merge_all_give_plain_values(cluster, new_proxy, tmp_path):
+    proxy = new_proxy(RULE, backend=cluster)
+    client, keys = proxy.client(), [f"z:{i}" for i in range(20)]
+    client.call("MSET", *[part for key in keys for part in (key, TEXT)])
+    client.call("EXPIRE", "z:0", 1000)
+    assert client.call("MGET", *keys) == [TEXT] * 20
+    envelope = cluster.owner("z:1").call("GET", "z:1")
+    client.call("SET", "z:1", envelope)
+    cli(proxy, "snapshot", "z:0", tmp_path / "f")
+    cli(proxy, "restore", "copy", tmp_path / "f")
+
+    plan = cli(proxy, "merge", "--all", "--dry-run")
+    assert plan["compressed_values"] == 20 and "compress values again: pages" in plan["message"]
+    proxy.reload("")
+    assert cli(proxy, "merge", "--all")["compressed_values"] == 20
+    for key in [*keys, "copy"]:
+        assert cluster.owner(key).call("GET", key) == (envelope if key == "z:1" else TEXT)
+    assert client.call("TTL", "z:0") > 0 and not any(map(hidden, cluster.primaries))
+
+
+def test_merge_all_keeps_the_pattern_while_a_value_cannot_be_expanded(redis, proxy, client):
+    client.call("MSET", "z:a", TEXT, "z:b", TEXT)
+    redis.call("APPEND", "z:a", "damage")
+    assert "z:a cannot be read" in refusal(proxy, "merge", "--all")
+    assert client.call("GET", "z:b") == TEXT and redis.call("HEXISTS", REGISTRY, "z:z:*")

@@ -1,0 +1,249 @@
+"""keyweir delete, trim, snapshot and restore."""
+import gzip
+import os
+import random
+import time
+
+import pytest
+from cure_helpers import ADDERS, build, cli, content, hidden, refusal
+from split_helpers import as_dict, bucket_count, buckets, job, run_job, wait_for_job
+from support import run_cli, wait_until
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "key.gz"
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("count, pad", [(20000, 0), (10, 2000000)])
+def test_delete_frees_every_collection_in_the_background(redis, proxy, count, pad):
+    for number, kind in enumerate(ADDERS, 1):
+        build(redis, "k", kind, count, pad or 40)
+        assert cli(proxy, "delete", "k")["total"] == count
+        assert redis.call("DBSIZE") == 0
+        wait_until(lambda: int(redis.info()["lazyfreed_objects"]) == number, f"a lazy {kind}")
+
+
+def test_delete_a_string_a_split_key_and_no_key(redis, proxy, client):
+    redis.call("SET", "s", "x" * 100000)
+    assert "string of 100000 bytes" in proxy.cli("delete", "s").stdout
+    build(redis, "h", "hash", 3000)
+    run_job(client, "SPLIT", "h", "BUCKETS", 600)
+    assert cli(proxy, "delete", "h")["type"] == "hash"
+    assert not buckets(redis) and not client.call("EXISTS", "h", "s")
+    assert "no such key" in refusal(proxy, "delete", "h")
+
+
+def test_jobs_have_only_their_callers_rights(redis, proxy, file):
+    build(redis, "theirs", "list", 10)
+    cli(proxy, "snapshot", "theirs", file)
+    redis.call("ACL", "SETUSER", "ann", "on", ">pw", "~mine*", "+@all")
+    for words in [["delete", "theirs"], ["trim", "theirs", "--keep", 1, "--oldest", "head"],
+                  ["snapshot", "theirs", f"{file}2"], ["restore", "theirs", file, "--replace"]]:
+        done = run_cli(*words, "--proxy", f"redis://ann:pw@{proxy.address}")
+        assert done.returncode == 1 and "NOPERM" in done.stderr, done.stderr
+    assert redis.call("LLEN", "theirs") == 10 and os.listdir(file.parent) == [file.name]
+
+
+TRIMS = [("list", ["--keep", 1000, "--oldest", "head"], 2000),
+         ("list", ["--keep", 1000, "--oldest", "tail"], 2000),
+         ("list", ["--keep", 0, "--oldest", "head"], 3000),
+         ("zset", ["--keep", 1000], 2000), ("zset", ["--below", 100, "--keep", 2900], 299),
+         ("stream", ["--keep", 1000], 2000), ("stream", ["--below", 2501], 2500)]
+
+
+@pytest.mark.parametrize("kind, flags, removed", TRIMS)
+def test_trim_counts_removes_and_saves_the_same_entries(redis, proxy, file, kind, flags, removed):
+    build(redis, "k", kind, 3000)
+    redis.call("COPY", "k", "twin")
+    _, before = content(redis, "k")
+    assert cli(proxy, "trim", "k", *flags, "--dry-run")["would_remove"] == removed
+    assert content(redis, "k")[1] == before
+
+    assert cli(proxy, "trim", "k", *flags, "--save", file)["removed"] == removed
+    assert cli(proxy, "trim", "twin", *flags)["removed"] == removed
+    cli(proxy, "restore", "gone", file)
+    gone, kept = content(redis, "gone")[1], content(redis, "k")[1] or []
+    assert (kept + gone if "tail" in flags else gone + kept) == before
+    assert content(redis, "twin") == content(redis, "k")
+
+
+@pytest.mark.versions
+def test_trim_by_age(redis, proxy):
+    hours = [time.time() - 3600 * back - 60 for back in range(9, -1, -1)]
+    for unit in [1, 1000, 1000000]:
+        redis.call("ZADD", unit, *[part for at in hours for part in (at * unit, at)], "inf", "pin")
+        assert cli(proxy, "trim", unit, "--older-than", "3h")["removed"] == 7
+    for at in hours:
+        redis.call("XADD", "s", int(at * 1000), "f", "v")
+    assert cli(proxy, "trim", "s", "--older-than", "3h")["removed"] == 7
+
+
+def test_trim_never_guesses(redis, proxy, client):
+    for kind in ["list", "zset", "hash", "stream"]:
+        build(redis, kind, kind, 10)
+    run_job(client, "SPLIT", "hash")
+    assert "oldest option" in refusal(proxy, "trim", "list", "--keep", 1)
+    assert "no score or age" in refusal(proxy, "trim", "list", "--older-than", "1d")
+    assert "no Unix time" in refusal(proxy, "trim", "zset", "--older-than", "1d")
+    assert "float" in refusal(proxy, "trim", "zset", "--below", "abc", "--keep", 1)
+    assert "stream id" in refusal(proxy, "trim", "stream", "--below", "abc")
+    assert "only lists" in refusal(proxy, "trim", "hash", "--keep", 0)
+    assert "what to remove" in refusal(proxy, "trim", "list", status=2)
+    assert "what to remove" in client.error("KEYWEIR", "TRIM", "list")
+    assert [client.call(*command) for command in [("LLEN", "list"), ("ZCARD", "zset"),
+                                                  ("HLEN", "hash"), ("XLEN", "stream")]] == [10] * 4
+
+
+def pull(client, number):
+    return wait_until(lambda: client.call("KEYWEIR", "PULL", number), "a page")
+
+
+def test_trim_removes_only_what_has_been_saved(redis, proxy, client, file):
+    build(redis, "k", "list", 1000)
+    assert "cannot write" in refusal(proxy, "trim", "k", "--keep", 1, "--oldest", "head", "--save",
+                                     file / "no")
+    number = client.call("KEYWEIR", "TRIM", "k", "KEEP", 1, "OLDEST", "head", "SAVE")
+    assert b"keyweir-snapshot" in pull(client, number)
+    saved = pull(client, number).split(b"\r\n")[4::2]
+    assert redis.call("LLEN", "k") == 1000
+    redis.call("LPOP", "k", 3)
+    assert pull(client, number).split(b"\r\n")[4] == b"%d" % (len(saved) + 1)
+    client.call("KEYWEIR", "JOB", number, "CANCEL")
+    assert wait_for_job(client, number)["state"] == "cancelled"
+    assert redis.call("LLEN", "k") == 1000 - len(saved)
+
+
+@pytest.mark.versions
+@pytest.mark.threaded
+def test_every_type_comes_back_with_its_ttl(redis, proxy, file):
+    redis.call("SET", "string", random.Random(1).randbytes(700000))
+    redis.call("SET", "empty", "")
+    for kind in ADDERS:
+        build(redis, kind, kind, 3000)
+    redis.call("ZADD", "zset", "-inf", b"\0\xff\r\n", "1e-300", "")
+    redis.call("HSET", "hash", "large", "x" * 600000)
+    for key in ["string", "empty", *ADDERS]:
+        redis.call("PEXPIRE", key, 500000)
+        assert cli(proxy, "snapshot", key, file, "--force")["changed"] is False
+        cli(proxy, "restore", "copy", file, "--replace")
+        assert content(redis, "copy") == content(redis, key)
+        assert 400000 < redis.call("PTTL", "copy") <= 500000
+    cli(proxy, "restore", "lasting", file, "--persist")
+    assert redis.call("PTTL", "lasting") == -1 and not hidden(redis)
+    assert file.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.versions
+def test_a_stream_keeps_its_groups_and_counters(redis, proxy, file):
+    def state(key):
+        stream = as_dict(redis.call("XINFO", "STREAM", key))
+        return ([stream[name] for name in [b"last-generated-id", b"entries-added", b"length"]],
+                redis.call("XINFO", "GROUPS", key),
+                [row[:2] + row[3:] for row in redis.call("XPENDING", key, "g", "-", "+", 999)])
+    build(redis, "s", "stream", 300)
+    redis.call("XGROUP", "CREATE", "s", "g", 0)
+    redis.call("XGROUP", "CREATE", "s", "late", "$")
+    redis.call("XREADGROUP", "GROUP", "g", "ann", "COUNT", 200, "STREAMS", "s", ">")
+    redis.call("XCLAIM", "s", "g", "bob", 0, "7-0")
+    redis.call("XGROUP", "CREATECONSUMER", "s", "g", "idle")
+    redis.call("XDEL", "s", "300-0")
+    redis.call("XGROUP", "CREATE", "bare", "g", 0, "MKSTREAM")
+    for key in ["s", "bare"]:
+        cli(proxy, "snapshot", key, file, "--force")
+        cli(proxy, "restore", "copy", file, "--replace")
+        assert state("copy") == state(key)
+
+
+@pytest.mark.versions
+def test_fields_keep_their_ttls(redis, proxy, file):
+    if not redis.call("COMMAND", "INFO", "HPTTL")[0]:
+        pytest.skip("this server has no field TTLs")
+    build(redis, "h", "hash", 1000)
+    redis.call("HEXPIRE", "h", 500, "FIELDS", 1, "f7")
+    cli(proxy, "snapshot", "h", file)
+    cli(proxy, "restore", "copy", file)
+    lasting, expiring = redis.call("HTTL", "copy", "FIELDS", 2, "f6", "f7")
+    assert lasting == -1 and 400 < expiring <= 500
+
+
+def test_split_keys_on_a_cluster(cluster, new_proxy, file):
+    proxy = new_proxy("[rule s]\nmatch = s:*\nbuckets = 8", backend=cluster)
+    client, node = proxy.client(), cluster.owner("h")
+    build(node, "h", "hash", 3000)
+    before = content(client, "h")
+    cli(proxy, "split", "h", "--snapshot", file)
+    assert bucket_count(node, "h")
+    cli(proxy, "restore", "h", file, "--replace")
+    assert content(node, "h") == before and not buckets(node)
+
+    cli(proxy, "restore", "s:h", file)
+    wait_until(lambda: bucket_count(cluster.owner("s:h"), "s:h") == 8, "the split")
+    cli(proxy, "delete", "s:h", "--snapshot", f"{file}2")
+    cli(proxy, "restore", "again", f"{file}2")
+    assert content(client, "again") == before and not client.call("EXISTS", "s:h")
+
+
+def test_a_change_meanwhile_is_told_and_stops_a_delete(redis, new_relay, new_proxy, file):
+    def write_behind(_, data):
+        if b"LRANGE" in data:
+            direct.call("LSET", "k", 0, "new")
+        return data
+    build(redis, "k", "list", 10)
+    direct, relay = redis.client(), new_relay(redis)
+    relay.on_request = write_behind
+    proxy = new_proxy(backend=relay)
+    assert cli(proxy, "snapshot", "k", file)["changed"] is True
+    assert "changed while" in cli(proxy, "restore", "copy", file)["message"]
+    assert "changed meanwhile" in refusal(proxy, "delete", "k", "--snapshot", f"{file}2")
+    assert redis.call("EXISTS", "k")
+
+
+def test_nothing_is_overwritten_unasked_or_from_a_damaged_file(redis, proxy, file):
+    build(redis, "k", "set", 20000, pad=20)
+    cli(proxy, "snapshot", "k", file)
+    redis.call("SET", "old", "value")
+    assert "--force" in refusal(proxy, "snapshot", "old", file)
+    assert "--replace" in refusal(proxy, "restore", "old", file)
+    assert "no such key" in refusal(proxy, "snapshot", "missing", f"{file}2")
+
+    sound = file.read_bytes()
+    records = gzip.decompress(sound)
+    for damaged in [b"", b"text", sound[:len(sound) // 2], sound[:-3], records,
+                    sound[:9000] + b"\0\1" + sound[9002:],
+                    gzip.compress(records.replace(b"x777\r", b"y777\r"), 1),
+                    gzip.compress(records[:records.rindex(b"*4")], 1), sound + sound,
+                    gzip.compress(records.replace(b"$1\r\n1\r\n", b"$1\r\n2\r\n", 1), 1)]:
+        file.write_bytes(damaged)
+        assert "cannot be used" in refusal(proxy, "restore", "old", file, "--replace")
+    assert redis.call("GET", "old") == b"value" and redis.call("DBSIZE") == 2
+    assert os.listdir(file.parent) == [file.name]
+
+
+@pytest.mark.parametrize("mishap", ["cancel", "lost", "checksum", "taken"])
+def test_a_restore_that_fails_halfway_leaves_nothing(redis, proxy, client, file, mishap):
+    build(redis, "k", "list", 100)
+    cli(proxy, "snapshot", "k", file)
+    records = gzip.decompress(file.read_bytes())
+    middle = records.index(b"\r\n*", len(records) // 3) + 2
+    number = client.call("KEYWEIR", "RESTORE", "copy")
+    wait_until(lambda: client.call("KEYWEIR", "PUSH", number, records[:middle]), "the first page")
+    wait_until(lambda: hidden(redis), "the key aside")
+    aside, = hidden(redis)
+    assert redis.call("TTL", aside) > 0 and client.call("KEYS", "*") == [b"k"]
+
+    rest = records[middle:]
+    if mishap == "cancel":
+        client.call("KEYWEIR", "JOB", number, "CANCEL")
+    elif mishap == "lost":
+        wait_until(lambda: client.call("KEYWEIR", "PUSH", number, ""), "the job to ask for more")
+        redis.call("DEL", aside)
+    elif mishap == "taken":
+        redis.call("SET", "copy", "theirs")
+    else:
+        rest = rest.replace(b"\n99\r", b"\n00\r")
+    wait_until(lambda: client.call("KEYWEIR", "PUSH", number, rest) is None, "the end")
+    assert job(client, number)["state"] != "done"
+    wait_until(lambda: not hidden(redis), "the clearing up")
+    assert redis.call("GET", "copy") == (b"theirs" if mishap == "taken" else None)
