@@ -55,7 +55,7 @@ static void put_in_force(struct kw_tour *tour, struct kw_worker *worker)
 static void conclude(struct kw_tour *tour)
 {
     struct publication *publication = KW_CONTAINER(tour, struct publication, tour);
-    kw_log_set_level(publication->config->proxy.log_level);
+    kw_log_configure(&publication->config->proxy);
     publication->published(publication->context);
     kw_config_unref(publication->config);
     kw_tls_free(&publication->tls);

@@ -68,7 +68,7 @@ int kw_server_run(struct kw_config *config)
     static struct kw_shutdown shutdown = {.server = &server, .stops = stops};
 
     server.threads = config->proxy.threads;
-    kw_log_set_level(config->proxy.log_level);
+    kw_log_configure(&config->proxy);
     bool ready = prepare_process() && set_up(&server, config);
     kw_config_unref(config);
     if (!ready)

@@ -13,6 +13,7 @@ struct kw_server {
     struct kw_listeners *listeners; /* on workers[0] */
     atomic_uint_fast64_t last_client_id, client_count, trouble_logged_ms;
     atomic_uint tours;
+    bool leaving; /* a shutdown has begun; for the control worker */
 };
 
 /* Serves until SIGTERM or SIGINT. Takes over the reference; returns the exit status. SIGHUP is

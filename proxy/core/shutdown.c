@@ -92,6 +92,7 @@ static void on_signal(uv_signal_t *handle, int number)
         return;
     }
     kw_log(KW_LOG_INFO, "shutting down on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+    shutdown->server->leaving = true;
     shutdown->began_ms = kw_now_ms(control);
     shutdown->deadline_ms = shutdown->began_ms + control->config->proxy.shutdown_timeout;
     uv_timer_start(&shutdown->timer, step, STEP_MS, STEP_MS);

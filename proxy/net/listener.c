@@ -32,6 +32,7 @@ struct listener {
 struct kw_listeners {
     struct kw_worker *worker;
     struct listener *first;
+    void (*take)(struct kw_worker *worker, int fd); /* NULL for clients */
     unsigned turn;
     int spare_fd; /* given up for a moment to refuse a client when descriptors run out */
 };
@@ -88,7 +89,9 @@ static int accept_from(const struct listener *listener)
 static bool accept_one(struct listener *listener)
 {
     int fd = accept_from(listener);
-    if (fd >= 0) {
+    if (fd >= 0 && listener->all->take) {
+        listener->all->take(listener->all->worker, fd);
+    } else if (fd >= 0) {
         deal_out(listener, fd);
     } else if (errno == EMFILE || errno == ENFILE) {
         close(listener->all->spare_fd);
@@ -202,7 +205,8 @@ static bool open_each(struct kw_listeners *all, const struct kw_addresses *addre
         if (reason)
             kw_log(KW_LOG_ERROR, "cannot listen on %s: %s", name ? name : "?", reason);
         else
-            kw_log(KW_LOG_INFO, "listening on %s%s", name ? name : "?", tls ? " with TLS" : "");
+            kw_log(KW_LOG_INFO, "listening on %s%s%s", name ? name : "?", tls ? " with TLS" : "",
+                   all->take ? " for HTTP" : "");
         free(name);
     }
     return !reason;
@@ -223,20 +227,35 @@ static void close_all(struct kw_listeners *all)
     free(all);
 }
 
-struct kw_listeners *kw_listeners_open(struct kw_worker *worker)
+static struct kw_listeners *open_all(struct kw_worker *worker, const struct kw_addresses *plain,
+                                     const struct kw_addresses *tls,
+                                     void (*take)(struct kw_worker *worker, int fd))
 {
-    const struct kw_proxy_config *proxy = &worker->config->proxy;
     struct kw_listeners *all = calloc(1, sizeof *all);
     if (!all) {
         kw_log(KW_LOG_ERROR, "cannot listen: out of memory");
         return NULL;
     }
     all->worker = worker;
+    all->take = take;
     all->spare_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (open_each(all, &proxy->listen, false) && open_each(all, &proxy->tls_listen, true))
+    if (open_each(all, plain, false) && open_each(all, tls, true))
         return all;
     close_all(all);
     return NULL;
+}
+
+struct kw_listeners *kw_listeners_open(struct kw_worker *worker)
+{
+    const struct kw_proxy_config *proxy = &worker->config->proxy;
+    return open_all(worker, &proxy->listen, &proxy->tls_listen, NULL);
+}
+
+struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
+                                            const struct kw_addresses *addresses,
+                                            void (*take)(struct kw_worker *worker, int fd))
+{
+    return open_all(worker, addresses, &(struct kw_addresses){0}, take);
 }
 
 /* Closing a listener resets the connections in its queue, so stop them from getting there. The

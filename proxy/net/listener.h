@@ -7,6 +7,11 @@
 /* Returns NULL after logging why. */
 struct kw_listeners *kw_listeners_open(struct kw_worker *worker);
 
+/* The same for the monitoring port, whose connections go to `take`. */
+struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
+                                            const struct kw_addresses *addresses,
+                                            void (*take)(struct kw_worker *worker, int fd));
+
 /* Steers new connections to the process that bound the port next, if there is one. */
 void kw_listeners_hand_over(struct kw_listeners *listeners);
 

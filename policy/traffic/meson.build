@@ -1,0 +1,2 @@
+core_sources += files('histogram.c', 'table.c')
+unit_tests += ['traffic']
