@@ -100,6 +100,6 @@ build() {
     if [[ ! -f $1/build.ninja ]]; then
         meson setup "$@" | sed -n '/ERROR\|WARNING/p'
     elif (($# > 1)); then
-        meson configure "$@"
+        meson configure "$@" && ninja -C "$1" build.ninja >/dev/null
     fi && ninja --quiet -C "$1" "${goal:-all}"
 }

@@ -71,7 +71,7 @@ def new_proxy(request, cleanup):
         options.setdefault("threads", 3 if request.node.get_closest_marker("threaded") else 1)
         proxy = Keyweir(getattr(backend, "url", backend), policy, **options)
         cleanup.enter_context(closing(proxy))
-        cleanup.callback(lambda: print(f"keyweir at {proxy.address} logged:\n{proxy.log}"))
+        cleanup.callback(lambda: print(f"keyweir at {proxy.address} logged:\n{proxy.log[-5000:]}"))
         return proxy
     return start
 
