@@ -32,10 +32,15 @@ static inline uint64_t kw_enforced(struct kw_limit limit)
     return limit.mode == KW_LIMIT_ENFORCE ? limit.value : KW_UNLIMITED;
 }
 
+static inline bool kw_type_splits(enum kw_key_type type)
+{
+    return type == KW_TYPE_HASH || type == KW_TYPE_SET;
+}
+
 /* Whether the rule splits a large key of this type, and so never refuses it for its size. */
 static inline bool kw_rule_splits(const struct kw_rule *rule, enum kw_key_type type)
 {
-    return rule->buckets != KW_BUCKETS_OFF && (type == KW_TYPE_HASH || type == KW_TYPE_SET);
+    return rule->buckets != KW_BUCKETS_OFF && kw_type_splits(type);
 }
 
 /* What, besides the key, selects a rule. */

@@ -31,8 +31,8 @@ struct kw_estimate {
     uint32_t reads; /* in a row, each soon after the last */
     uint64_t used_ms, read_ms, claimed_ms;
 
-    struct kw_size reserved, settled; /* running totals */
-    uint64_t growths;                 /* writes that were not shown to be updates in place */
+    struct kw_size reserved, settled;  /* running totals */
+    uint64_t growths, settled_growths; /* writes that were not shown to be updates in place */
     uint64_t epoch;
 
     enum kw_key_type type; /* KW_TYPE_ANY until it is measured */
@@ -194,7 +194,8 @@ static uint64_t epoch_of(const struct kw_estimate *estimate)
 struct kw_mark kw_estimate_mark(struct kw_estimate *estimate, uint64_t now_ms)
 {
     LOCK(estimate->shard);
-    return (struct kw_mark){estimate->settled, epoch_of(estimate), estimate->growths, now_ms};
+    return (struct kw_mark){estimate->settled, epoch_of(estimate), estimate->settled_growths,
+                            now_ms};
 }
 
 void kw_estimate_measured(struct kw_estimate *estimate, const struct kw_mark *mark,
@@ -276,7 +277,7 @@ static enum kw_room end_turn(struct kw_estimate *estimate, const struct kw_bid *
 static enum kw_room reserve(struct kw_estimate *estimate, const struct kw_bid *bid, bool grows)
 {
     estimate->reserved = sum(estimate->reserved, bid->growth);
-    estimate->growths += grows;
+    estimate->growths += grows && bid->growth.length;
     return end_turn(estimate, bid, KW_ROOM_RESERVED);
 }
 
@@ -317,9 +318,10 @@ enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_bi
     if (!finding->precise)
         return KW_ROOM_TIGHT;
     /* An update becomes an addition if its name is removed meanwhile. That is harmless unless
-     * another write has taken the room that the removal made. */
-    if (!finding->grows && (estimate->growths == finding->mark.growths || finding->replaced ||
-                            finding->last_try || !fits(finding->after, bid->limit)))
+     * another write can take the room that the removal made. */
+    if (!finding->grows &&
+        (estimate->growths == finding->mark.settled_growths || finding->replaced ||
+         finding->last_try || !fits(finding->after, bid->limit)))
         return reserve(estimate, bid, false);
     if (!fits(finding->after, bid->limit) || finding->last_try)
         return end_turn(estimate, bid, KW_ROOM_NONE);
@@ -334,15 +336,17 @@ bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_bid *bid,
                         const struct kw_mark *mark)
 {
     LOCK(estimate->shard);
-    bool holds = estimate->growths == mark->growths && epoch_of(estimate) == mark->epoch &&
+    bool holds = estimate->growths == mark->settled_growths && epoch_of(estimate) == mark->epoch &&
                  within(mark->time_ms, bid->now_ms, KW_ESTIMATE_READ_LEASE_MS) &&
                  !is_anothers_turn(estimate, bid);
     return holds && reserve(estimate, bid, false) == KW_ROOM_RESERVED;
 }
 
-void kw_estimate_settle(struct kw_estimate *estimate, struct kw_size reserved, struct kw_size used)
+void kw_estimate_settle(struct kw_estimate *estimate, struct kw_reserved reserved,
+                        struct kw_size used)
 {
     LOCK(estimate->shard);
-    estimate->reserved = difference(estimate->reserved, difference(reserved, used));
+    estimate->reserved = difference(estimate->reserved, difference(reserved.size, used));
+    estimate->settled_growths += reserved.size.length && !reserved.update;
     estimate->settled = sum(estimate->settled, used);
 }

@@ -44,7 +44,7 @@ void kw_estimate_unpin(struct kw_estimate *estimate);
 /* The state of a key's writes when a probe leaves. */
 struct kw_mark {
     struct kw_size settled;
-    uint64_t epoch, growths, time_ms;
+    uint64_t epoch, settled_growths, time_ms;
 };
 
 struct kw_mark kw_estimate_mark(struct kw_estimate *estimate, uint64_t now_ms);
@@ -99,5 +99,11 @@ enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_bi
 bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_bid *bid,
                         const struct kw_mark *mark);
 
+struct kw_reserved {
+    struct kw_size size;
+    bool update; /* it was shown to be one in place */
+};
+
 /* Ends a reservation, of which the write used at most `used`. */
-void kw_estimate_settle(struct kw_estimate *estimate, struct kw_size reserved, struct kw_size used);
+void kw_estimate_settle(struct kw_estimate *estimate, struct kw_reserved reserved,
+                        struct kw_size used);

@@ -17,6 +17,7 @@ struct attempt {
     const struct kw_rule *rule;
     struct kw_plan *plan;
     struct kw_bid bid;
+    bool update; /* it was shown to be one in place */
 };
 
 bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call)
@@ -26,6 +27,9 @@ bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call
     struct kw_size limit =
         kw_enforced_size(kw_client_rule(client, call->argv[1]), call->command->type);
     if (!kw_size_is_limited(limit))
+        return false;
+    if (kw_type_splits(call->command->type) &&
+        kw_split_holds(client->worker, client->db, call->argv[1]))
         return false;
     struct kw_growth growth = kw_call_growth(call);
     return !growth.capped && (growth.most.length || growth.reach > limit.length);
@@ -118,6 +122,7 @@ static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
                                  .replaced = plan->forecast.replaced,
                                  .last_try = attempt->inquiry->waits >= MOST_WAITS};
     enum kw_room room = kw_estimate_decide(attempt->inquiry->estimate, &attempt->bid, &finding);
+    attempt->update = !finding.grows;
     /* So many names need not be looked up one by one. */
     if (room == KW_ROOM_TIGHT &&
         kw_call_names_more_than(attempt->call, KW_MAX(before.length, attempt->bid.limit.length)))
@@ -179,9 +184,9 @@ static bool act(struct attempt *attempt, enum kw_room room)
         inquiry->waits++;
         return false;
     case KW_ROOM_RESERVED:
-        inquiry->reserved = attempt->bid.growth;
-        plan->held.length += inquiry->reserved.length;
-        plan->held.bytes += inquiry->reserved.bytes;
+        inquiry->reserved = (struct kw_reserved){attempt->bid.growth, attempt->update};
+        plan->held.length += attempt->bid.growth.length;
+        plan->held.bytes += attempt->bid.growth.bytes;
         break;
     case KW_ROOM_NONE:
         break;
@@ -231,8 +236,10 @@ bool kw_growth_gate(struct kw_inquiry *inquiry, const struct kw_call *call)
         attempt.bid.now_ms < plan->mark.time_ms + KW_ESTIMATE_LEASE_MS)
         return survey(&attempt);
     kw_plan_restart(plan);
-    if (kw_updates_take(&inquiry->updates, kw_key_id(inquiry->client->db, call->argv[1]),
-                        inquiry->estimate, &attempt.bid))
+    attempt.update =
+        kw_updates_take(&inquiry->updates, kw_key_id(inquiry->client->db, call->argv[1]),
+                        inquiry->estimate, &attempt.bid);
+    if (attempt.update)
         return act(&attempt, KW_ROOM_RESERVED);
     if (plan->disturbed || !attempt.bid.growth.length ||
         attempt.bid.growth.length > attempt.bid.limit.length)
@@ -244,18 +251,18 @@ struct reservation {
     struct kw_waiter waiter, *to;
     struct kw_pool *pool;
     struct kw_estimate *estimate;
-    struct kw_size size;
+    struct kw_reserved reserved;
     bool reply_counts; /* it is no less than the number of elements added */
 };
 
 static void settle(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct reservation *reservation = KW_CONTAINER(waiter, struct reservation, waiter);
-    struct kw_size used = reservation->size;
+    struct kw_size used = reservation->reserved.size;
     struct kw_value value = kw_value_of(reply);
     if (reservation->reply_counts && value.type == ':')
         used.length = KW_MIN(used.length, (uint64_t)value.number);
-    kw_estimate_settle(reservation->estimate, reservation->size, used);
+    kw_estimate_settle(reservation->estimate, reservation->reserved, used);
     kw_estimate_unpin(reservation->estimate);
     struct kw_waiter *to = reservation->to;
     kw_pool_give(reservation->pool, reservation);
@@ -274,7 +281,7 @@ struct kw_waiter *kw_growth_settle_on_reply(struct kw_inquiry *inquiry, const st
                                         .to = kw_client_place(inquiry->client, to),
                                         .pool = pool,
                                         .estimate = inquiry->estimate,
-                                        .size = inquiry->reserved,
+                                        .reserved = inquiry->reserved,
                                         .reply_counts = id == KW_CMD_HSET || id == KW_CMD_SADD ||
                                                         id == KW_CMD_ZADD};
     inquiry->estimate = NULL;

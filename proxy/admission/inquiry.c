@@ -172,7 +172,8 @@ void kw_inquiry_close(struct kw_inquiry *inquiry)
     free(inquiry->lengths);
     inquiry->lengths = NULL;
     inquiry->estimate = NULL;
-    inquiry->reserved = inquiry->alone.held = (struct kw_size){0};
+    inquiry->reserved = (struct kw_reserved){0};
+    inquiry->alone.held = (struct kw_size){0};
     inquiry->breach.mode = KW_LIMIT_OFF;
     inquiry->decided = inquiry->answered = inquiry->unmeasured = false;
     inquiry->waits = 0;

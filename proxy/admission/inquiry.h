@@ -18,7 +18,7 @@ struct kw_inquiry {
 
     /* Of a write. The estimate is pinned, and once decided has `reserved` on it. */
     struct kw_estimate *estimate;
-    struct kw_size reserved;
+    struct kw_reserved reserved;
     uint32_t waits;
     bool asked_bytes;
     struct kw_plan alone;

@@ -56,13 +56,14 @@ static void measured(struct kw_measure *measure)
     const struct kw_rule *rule = kw_policy_match(worker->config->policy, measure->key,
                                                  sample->lane->db, sample->lane->login->user);
     worker->admission->sampling_now--;
-    if (!measure->failed && !measure->split) {
+    if (measure->split)
+        measure->size = (struct kw_size){0}; /* no part of it is big */
+    if (!measure->failed) {
         count_would_be_refusals(sample, rule);
-        if (!kw_rule_splits(rule, measure->type))
-            kw_record_size(&sample->sighting, rule, measure->type, measure->size, "probe");
-        else if (measure->size.length >= rule->max_elements.value)
-            kw_split_consider(sample->lane, measure->key);
+        kw_record_size(&sample->sighting, rule, measure->type, measure->size, "probe");
     }
+    if (kw_rule_splits(rule, measure->type) && measure->size.length >= rule->max_elements.value)
+        kw_split_consider(sample->lane, measure->key);
     free_sample(sample);
 }
 

@@ -164,7 +164,7 @@ static void pass(struct kw_client *client, const struct kw_call *call, struct kw
     const struct kw_command *command = call->command;
     struct kw_inquiry *inquiry = client->admission;
 
-    if (inquiry && inquiry->reserved.length)
+    if (inquiry && inquiry->reserved.size.length)
         to = kw_growth_settle_on_reply(inquiry, call, to);
     else if (kw_command_may_enlarge(command) && !(command->returns && !kw_call_keys(call).extra))
         to = kw_aftermath_of_write(client, call, to);

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from admission_helpers import LENGTH, TYPES, add, fill, limits, metric, passed, refused
-from support import Error, wait_until
+from admission_helpers import LENGTH, TYPES, add, fill, limits, listed, metric, passed, refused
+from support import Error, encode, wait_until
 
 
 def transaction(*commands):
@@ -80,6 +80,19 @@ def test_room_held_by_a_transaction_comes_back(redis, new_proxy):
     assert refused(other.error("RPUSH", "k", 1))
     holder.close()
     wait_until(lambda: other.pipeline([("RPUSH", "k", *range(5))]) == [5], "room")
+
+
+def test_an_update_is_judged_again_if_an_open_transaction_replaces_its_field(redis, new_proxy):
+    fill(redis, "hash", "k", 5)
+    proxy = new_proxy(limits(max_elements=5))
+    swapper, updater = proxy.client(), proxy.client()
+    swapper.pipeline([("MULTI",), ("HDEL", "k", 0), ("HSET", "k", "new", 1)])
+    probes = redis.calls("hexists")
+    updater.send("HSET", "k", 0, "again")
+    wait_until(lambda: redis.calls("hexists") > probes, "the update's probe")
+    assert swapper.call("EXEC") == [1, 1]
+    updater.read()
+    assert redis.call("HLEN", "k") == 5
 
 
 @pytest.mark.threaded
@@ -161,6 +174,26 @@ def test_probes_use_whichever_login_has_the_right(new_redis, new_proxy):
     proxy.wait_for_log("pass unchecked")
 
 
+def test_auto_splits_what_would_be_refused(redis, new_proxy):
+    client = new_proxy(limits(max_elements=100, max_read=200, buckets="auto")).client()
+    for kind, accepted in (("hash", 300), ("set", 300), ("list", 100)):
+        assert passed(client.pipeline(add(kind, kind, i) for i in range(300))) == accepted
+    for key in ("hash", "set"):
+        wait_until(lambda: redis.call("TYPE", key) == "stream", "the split")
+    assert refused(client.error("HGETALL", "hash"), "Reply too large: 300 elements")
+
+
+def test_a_key_that_an_operator_split_has_no_limit(redis, new_proxy):
+    fill(redis, "hash", "k", 20)
+    proxy = new_proxy(limits(max_elements=10))
+    client = proxy.client()
+    assert refused(client.error(*add("hash", "k", "new"))) and b"k" in listed(proxy, "BIGKEYS")
+    client.call("KEYWEIR", "SPLIT", "k")
+    wait_until(lambda: redis.call("TYPE", "k") == "stream", "the split")
+    assert passed(client.pipeline(add("hash", "k", i) for i in range(50))) == 50
+    assert client.call("HLEN", "k") == 50 and not listed(proxy, "BIGKEYS")
+
+
 def test_limits_hold_on_a_cluster(cluster, new_proxy):
     client = new_proxy(limits(max_elements=3, max_read=2), cluster).client()
     for node in cluster.primaries:
@@ -220,3 +253,27 @@ def test_a_refused_command_changes_nothing_and_would_have_passed_a_limit(redis, 
                     break
             model.call("DEL", *(f"saved:{key}" for key in keys))
         assert redis.call("DEBUG", "DIGEST") == model.call("DEBUG", "DIGEST")
+
+
+@pytest.mark.threaded
+def test_the_limit_holds_while_clients_vanish_and_the_policy_changes(redis, new_proxy):
+    policies = [limits(max_elements=5, max_value=20, **more) for more in (
+        {}, {"max_bytes": "1kb", "max_read": 3}, {"rate": "500/s", "max_bytes": "99 observe"})]
+    proxy = new_proxy(policies[0])
+
+    def visit(seed):
+        rng = random.Random(seed)
+        commands = [command for _ in range(10) for command in rng.choice([
+            [random_write(rng)], [("HGETALL", "h0")], transaction(random_write(rng)),
+            transaction(*(write for write in map(random_write, [rng] * 3) if write[0] != "DEL"))])]
+        with proxy.client() as client:
+            client.pipeline(commands)
+            client.write(b"".join(encode(*command) for command in commands[:rng.randrange(12)]))
+        return seed % 10 or listed(proxy, "BIGKEYS")
+
+    with ThreadPoolExecutor(6) as pool:
+        for seed, _ in enumerate(pool.map(visit, range(150))):
+            if seed % 15 == 0:
+                proxy.reload(policies[seed // 15 % 3])
+            for key, length in (("h0", "HLEN"), ("l0", "LLEN"), ("s0", "SCARD"), ("z0", "ZCARD")):
+                assert redis.call(length, key) <= 5

@@ -69,7 +69,7 @@ static void step(struct model *model, struct writer *writer, const struct kw_bid
         writer->phase = RUN;
         break;
     case RUN:
-        kw_estimate_settle(model->estimate, bid->growth, bid->growth);
+        kw_estimate_settle(model->estimate, (struct kw_reserved){.size = bid->growth}, bid->growth);
         writer->phase = IDLE;
         break;
     }
@@ -106,7 +106,7 @@ static void an_estimate_ends_with_time_growth_or_an_unknown_write(KW_UNUSED void
         kw_estimate_measured(estimate, &mark, KW_TYPE_SET, (struct kw_size){0}, false);
         for (int i = 0; i <= (cause == 0); i++) {
             assert_int_equal(kw_estimate_try(estimate, &bid), KW_ROOM_RESERVED);
-            kw_estimate_settle(estimate, bid.growth, bid.growth);
+            kw_estimate_settle(estimate, (struct kw_reserved){.size = bid.growth}, bid.growth);
         }
         bid.now_ms = cause == 1 ? KW_ESTIMATE_LEASE_MS : 0;
         if (cause == 2)
