@@ -8,6 +8,7 @@
 enum {
     LONGEST_COOLING_MS = 1000,
     LATE_WORKER_MS = 200, /* is not waited for */
+    MEASURE_EVERY_MS = 200, /* a reply of each hot key */
     FADE_MS = 1000
 };
 
@@ -97,6 +98,7 @@ static struct kw_heat *enter(struct kw_board *board, const struct kw_heat_subjec
     if (!heat)
         return NULL;
     heat->qps = qps;
+    heat->entered_ms = board->judged_ms;
     heat->threshold = subject->thresholds.qps;
     heat->hits[0] = heat->hits[1] = kw_window_make(subject->thresholds.window_ms);
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as above */
@@ -153,12 +155,12 @@ static void take_tally(struct kw_board *board, const struct kw_tally *tally, uin
         kw_window_add(&heat->hits[key->before_wrote], before.since_ms, before.until_ms,
                       before.hits);
     for (size_t i = 0; i < 2; i++)
-        kw_window_add(&heat->hits[i], from_ms, now_ms, tally->hits[i]);
+        if (tally->hits[i])
+            kw_window_add(&heat->hits[i], from_ms, now_ms, tally->hits[i]);
     move_mean(&heat->request_bytes, &key->request_bytes);
     move_mean(&heat->reply_bytes, &key->reply_bytes);
     heat->counted_ms = now_ms;
     key->sampled = false;
-    key->reply_wanted = true;
 }
 
 static void measure(const struct kw_board *board, struct kw_heat *heat, uint64_t until_ms)
@@ -210,15 +212,19 @@ static bool judge_when_due(struct kw_board *board, uint64_t now_ms)
 static void hand_back_verdicts(const struct kw_board *board, struct kw_meter *meter,
                                uint64_t now_ms)
 {
+    bool measuring = now_ms / MEASURE_EVERY_MS != meter->merged_ms / MEASURE_EVERY_MS;
     for (uint32_t i = 1; i <= meter->tracked; i++)
         meter->tallies[i].key->hot = false;
     for (const struct kw_heat *heat = board->keys; heat; heat = heat->hh.next) {
-        if (!heat->hot && heat->qps < heat->threshold * WARM_FROM)
+        /* A newcomer is counted everywhere at once, which keeps its first estimate short. */
+        bool warm = heat->hot || heat->qps >= heat->threshold * WARM_FROM;
+        if (!warm && board->judged_ms > heat->entered_ms + 2 * KW_HEAT_TICK_MS)
             continue;
         struct kw_tally *tally = kw_meter_find(meter, heat->subject.hash);
         struct kw_tracked *key = tally ? tally->key : kw_meter_track(meter, &heat->subject, now_ms);
         if (key) {
             key->hot = heat->hot;
+            key->reply_wanted |= (warm && heat->reply_bytes.weight == 0) || (heat->hot && measuring);
             key->keep_until_ms = KW_MAX(key->keep_until_ms, now_ms + 1);
         }
     }

@@ -32,7 +32,7 @@ struct kw_heat {
     double threshold;
     uint64_t strong_ms; /* when it was last near its threshold */
     uint64_t ruled_ms;  /* when its thresholds were last confirmed */
-    uint64_t faded_ms, counted_ms;
+    uint64_t entered_ms, faded_ms, counted_ms;
     struct kw_window hits[2]; /* reads, writes */
     struct kw_mean request_bytes, reply_bytes;
     UT_hash_handle hh;

@@ -4,11 +4,12 @@
 #include <stdlib.h>
 
 enum {
-    SAMPLES_A_SECOND = 8192,   /* enough, however fast the traffic */
+    SAMPLES_A_SECOND = 4096,   /* enough, however fast the traffic */
     SAMPLES_A_THRESHOLD = 100, /* the fewest that a key at its threshold yields in a window */
     LONGEST_STRIDE = 128,
-    TRACK_FROM_PART = 16, /* of a threshold */
+    TRACK_FROM_PART = 8, /* of a threshold */
     TRACK_FROM_SAMPLES = 4,
+    SMALLEST_INDEX = 256,
     QUIET_MS = 1000
 };
 
@@ -28,6 +29,7 @@ void kw_meter_start(struct kw_meter *meter, uint32_t workers, uint64_t seed, uin
     meter->random = seed;
     meter->merged_ms = now_ms;
     meter->stride = 1;
+    meter->index_mask = SMALLEST_INDEX - 1;
     draw_gap(meter);
 }
 
@@ -39,7 +41,7 @@ void kw_meter_stop(struct kw_meter *meter)
 
 struct kw_tally *kw_meter_find(struct kw_meter *meter, uint64_t hash)
 {
-    uint16_t at = meter->index[hash % KW_METER_INDEX];
+    uint16_t at = meter->index[hash & meter->index_mask];
     while (at && meter->tallies[at].hash != hash)
         at = meter->tallies[at].next;
     return at ? &meter->tallies[at] : NULL;
@@ -68,7 +70,7 @@ void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size)
 
 static void add_tally(struct kw_meter *meter, struct kw_tracked *key)
 {
-    uint16_t *head = &meter->index[key->subject.hash % KW_METER_INDEX];
+    uint16_t *head = &meter->index[key->subject.hash & meter->index_mask];
     meter->tallies[++meter->tracked] = (struct kw_tally){
         .hash = key->subject.hash, .next = *head, .stops = *head || key->hot, .key = key};
     *head = (uint16_t)meter->tracked;
@@ -86,7 +88,7 @@ struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_s
         return NULL;
     key->before = kw_sketch_take(&meter->sketch, subject->hash, now_ms);
     key->keep_until_ms = now_ms + QUIET_MS;
-    key->reply_wanted = true;
+    key->reply_wanted = meter->stride == 1;
     add_tally(meter, key);
     return key;
 }
@@ -206,7 +208,7 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
 
     uint32_t count = meter->tracked;
     for (uint32_t i = 1; i <= count; i++) {
-        meter->index[meter->tallies[i].hash % KW_METER_INDEX] = 0;
+        meter->index[meter->tallies[i].hash & meter->index_mask] = 0;
         update_pace(meter, &meter->tallies[i], seconds, now_ms);
     }
     uint32_t room = KW_METER_KEYS;
@@ -217,6 +219,9 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
     }
     meter->crowded = false;
     meter->tracked = 0;
+    meter->index_mask = SMALLEST_INDEX - 1;
+    while (meter->index_mask + 1 < count * (KW_METER_INDEX / KW_METER_KEYS))
+        meter->index_mask = 2 * meter->index_mask + 1;
     for (uint32_t i = 1; i <= count; i++) {
         struct kw_tracked *key = meter->tallies[i].key;
         if (meter->tracked < room && now_ms < key->keep_until_ms)

@@ -14,7 +14,7 @@
 
 enum {
     KW_METER_KEYS = 1024,
-    KW_METER_INDEX = 16384,
+    KW_METER_INDEX = 8 * KW_METER_KEYS,
     KW_HEAT_NODES = 1024,
     KW_HEAT_NAME_MAX = 1024 /* a longer key is counted all the same, under its first bytes */
 };
@@ -41,7 +41,7 @@ struct kw_mean {
 struct kw_tracked {
     struct kw_heat_subject subject;
     bool hot;                 /* the board's verdict */
-    bool reply_wanted;        /* set each tick, for whoever measures replies to clear */
+    bool reply_wanted;        /* for whoever measures replies to clear */
     struct kw_relief *relief; /* the proxy's */
     uint64_t keep_until_ms;
     float pace; /* hits a second, smoothed */
@@ -63,6 +63,7 @@ struct kw_tally {
 struct kw_meter {
     uint32_t countdown; /* hits until the next sample */
     uint32_t tracked;   /* they are tallies[1] to tallies[tracked] */
+    uint32_t index_mask; /* few keys use little of the index, which then stays in the CPU's cache */
     uint32_t stride, gap;
     uint64_t random;
     uint32_t workers;
@@ -97,7 +98,7 @@ static inline struct kw_tracked *kw_meter_count(struct kw_meter *meter, struct k
     if (!meter->tracked)
         return NULL;
     uint64_t hash = kw_heat_hash(key, db);
-    struct kw_tally *tally = &meter->tallies[meter->index[hash % KW_METER_INDEX]];
+    struct kw_tally *tally = &meter->tallies[meter->index[hash & meter->index_mask]];
     if (KW_UNLIKELY(tally->stops))
         return kw_meter_count_slowly(meter, hash, writes);
     /* No branch: whether a key is tracked cannot be predicted. */

@@ -45,6 +45,7 @@ struct kw_hot {
     struct kw_relief *reliefs;
     uint32_t standins;
     uint64_t generation; /* moves when a key becomes hot */
+    uint64_t last_read;  /* the count of commands at the latest hot read */
     struct kw_task tick;
     struct kw_gather gathers[KW_GATHERS]; /* for shared links, by a hash of lane and node */
     uint16_t node_ids[KW_HEAT_NODES];     /* by a node's index: 1 + its place in node_names, or 0 */

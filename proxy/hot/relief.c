@@ -12,6 +12,15 @@ enum {
     DOUBTS_BEFORE_CHANGE = 1000 / KW_HEAT_TICK_MS
 };
 
+/* Such a read cannot be answered with an earlier one, and is cheapest left in its pipeline. */
+static bool follows_other_command(struct kw_client *client)
+{
+    struct kw_hot *hot = client->worker->hot;
+    uint64_t previous = hot->last_read;
+    hot->last_read = KW_METRIC(client->worker, commands);
+    return client->order.in_flight && hot->last_read > previous + 1;
+}
+
 /* Keys that share a link gather together. */
 static void gather_on_link(struct kw_relief *relief, struct kw_client *client)
 {
@@ -29,7 +38,7 @@ static void gather_on_link(struct kw_relief *relief, struct kw_client *client)
 void kw_read_shared(struct kw_relief *paced, struct kw_client *client, const struct kw_call *call,
                     struct kw_waiter *to)
 {
-    if (!kw_split_passes(client, call)) {
+    if (!kw_split_passes(client, call) || follows_other_command(client)) {
         kw_split_run(client, call, to);
         return;
     }
@@ -174,6 +183,7 @@ void kw_reliefs_meet_board(struct kw_hot *hot)
             key->relief = NULL;
             continue;
         }
+        key->reply_wanted |= !key->relief;
         if (!key->relief && !(key->relief = relief_new(hot, heat)))
             continue;
         struct kw_relief *relief = key->relief;

@@ -10,7 +10,7 @@ enum {
     MOST_READS = 4096,
     DENIED_MS = 1000,
     /* A node's work, in reads: */
-    WAKING_WORK = 8,
+    WAKING_WORK = 12,
     FENCE_WORK = 3,
     MOST_WORK_OWED = 4 * MOST_READS
 };

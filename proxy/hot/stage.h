@@ -2,7 +2,6 @@
 #pragma once
 
 #include "proxy/clients/client.h"
-#include "proxy/clients/notice.h"
 #include "proxy/hot/hot.h"
 #include "proxy/split/stage.h"
 
@@ -39,8 +38,4 @@ static inline void kw_hot_run(struct kw_client *client, const struct kw_call *ca
         kw_hot_count_keys(client, call);
     }
     kw_split_run(client, call, to);
-}
-
-static inline void kw_hot_notice(KW_UNUSED const struct kw_notice *notice)
-{
 }
