@@ -7,7 +7,7 @@
 
 enum {
     LONGEST_COOLING_MS = 1000,
-    LATE_WORKER_MS = 200, /* is not waited for */
+    LATE_WORKER_MS = 200,   /* is not waited for */
     MEASURE_EVERY_MS = 200, /* a reply of each hot key */
     FADE_MS = 1000
 };
@@ -224,7 +224,8 @@ static void hand_back_verdicts(const struct kw_board *board, struct kw_meter *me
         struct kw_tracked *key = tally ? tally->key : kw_meter_track(meter, &heat->subject, now_ms);
         if (key) {
             key->hot = heat->hot;
-            key->reply_wanted |= (warm && heat->reply_bytes.weight == 0) || (heat->hot && measuring);
+            key->reply_wanted |=
+                (warm && heat->reply_bytes.weight == 0) || (heat->hot && measuring);
             key->keep_until_ms = KW_MAX(key->keep_until_ms, now_ms + 1);
         }
     }

@@ -61,8 +61,8 @@ struct kw_tally {
 };
 
 struct kw_meter {
-    uint32_t countdown; /* hits until the next sample */
-    uint32_t tracked;   /* they are tallies[1] to tallies[tracked] */
+    uint32_t countdown;  /* hits until the next sample */
+    uint32_t tracked;    /* they are tallies[1] to tallies[tracked] */
     uint32_t index_mask; /* few keys use little of the index, which then stays in the CPU's cache */
     uint32_t stride, gap;
     uint64_t random;

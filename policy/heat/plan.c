@@ -159,7 +159,7 @@ struct kw_relief_plan kw_relief_plan_for(const struct kw_situation *situation)
         return plan_automatically(situation);
     struct kw_relief_plan plan =
         situation->split
-            ? unless_barred(situation, KW_STEP_CACHE, "only a cache can stand in for a split key")
+            ? unless_barred(situation, KW_STEP_CACHE, "a split or compressed key needs a cache")
             : unless_barred(situation, asked[rule->hot_action], "hot-action asks for it");
     plan.forced = true;
     return plan;

@@ -42,7 +42,8 @@ double kw_window_sum(const struct kw_window *window, uint64_t until_ms, uint64_t
     uint64_t from_ms = until_ms - KW_MIN(until_ms, span_ms);
     uint64_t first = from_ms / width;
     double sum = 0, part = 1 - (double)(from_ms % width) / (double)width;
-    for (uint64_t i = KW_MAX(first, oldest_slot(window)); i <= window->newest && i * width < until_ms; i++)
+    for (uint64_t i = KW_MAX(first, oldest_slot(window));
+         i <= window->newest && i * width < until_ms; i++)
         sum += window->slots[i % KW_WINDOW_SLOTS] * (i == first ? part : 1);
     return sum;
 }

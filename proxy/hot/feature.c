@@ -33,7 +33,7 @@ static void tick(struct kw_task *task)
                                  &worker->config->policy->summary, kw_clock_us() / 1000);
     kw_reliefs_meet_board(hot);
     if (judged)
-        kw_hot_news(shared, kw_history_record(&shared->history, shared->board, kw_unix_ms()),
+        kw_hot_news(worker, kw_history_record(&shared->history, shared->board, kw_unix_ms()),
                     &news);
     uv_mutex_unlock(&shared->lock);
     kw_hot_log(kw_buf_str(&news));

@@ -3,6 +3,7 @@
 #include "protocol/write.h"
 #include "proxy/clients/client.h"
 #include "proxy/core/log.h"
+#include "proxy/cure/routine/webhook.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -141,6 +142,34 @@ void kw_hotkeys_run(struct kw_admin_request *request)
     kw_admin_finish(request);
 }
 
+static void add_field(struct kw_buf *out, const char *name, const char *text)
+{
+    kw_buf_printf(out, ",%s=", name);
+    kw_buf_add_escaped(out, kw_str_of(text));
+}
+
+/* A key's second INFO line: who sends what, and whose key it is. */
+static void add_origin(struct kw_buf *out, const struct kw_hot_shared *shared,
+                       const struct kw_heat *heat)
+{
+    const struct kw_sources *sources = &heat->sources;
+    uint32_t commands[KW_TOP_SIZE] = {0}, clients[KW_TOP_SIZE] = {0};
+    kw_top_rank(&sources->commands, commands);
+    kw_top_rank(&sources->clients, clients);
+    const struct kw_heat_client *client = &sources->client_names[clients[0]];
+    kw_buf_printf(out, "kind=%s,bytes_per_second=%.0f", kind_name(heat),
+                  kw_heat_bytes_a_second(heat));
+    add_field(out, "command", sources->commands.used ? sources->command_names[commands[0]] : "");
+    add_field(out, "node", node_name(shared, heat));
+    add_field(out, "rule", heat->note.rule);
+    add_field(out, "owner", heat->note.owner);
+    add_field(out, "addr", client->address);
+    add_field(out, "user", client->login);
+    add_field(out, "name", client->name);
+    add_field(out, "reason", heat->note.reason);
+    kw_buf_add(out, KW_STR("\r\n"));
+}
+
 void kw_hotkeys_info(struct kw_report *report)
 {
     struct kw_hot_shared *shared = report->worker->hot->shared;
@@ -155,6 +184,8 @@ void kw_hotkeys_info(struct kw_report *report)
         kw_buf_add_escaped(&report->text, heat->subject.name);
         kw_report_line(report, ",db=%u,qps=%.0f,share=%.2f,action=%s", heat->subject.db, heat->qps,
                        heat->share, kw_step_names[heat->note.step]);
+        kw_buf_printf(&report->text, "origin%u:", i);
+        add_origin(&report->text, shared, heat);
     }
     uv_mutex_unlock(&shared->lock);
     kw_report_next(report);
@@ -192,9 +223,9 @@ void kw_hotkeys_explain(struct kw_report *report)
     kw_report_next(report);
 }
 
-static void write_news(struct kw_buf *lines, const struct kw_hot_shared *shared,
-                       const struct kw_heat *heat)
+static void write_news(struct kw_buf *lines, struct kw_worker *worker, const struct kw_heat *heat)
 {
+    const struct kw_hot_shared *shared = worker->hot->shared;
     uint32_t places[KW_TOP_SIZE] = {0};
     kw_top_rank(&heat->sources.clients, places);
     kw_buf_add(lines, KW_STR("hot key "));
@@ -203,17 +234,20 @@ static void write_news(struct kw_buf *lines, const struct kw_hot_shared *shared,
     kw_buf_printf(lines, " in db %u on %s: %.0f commands a second, mostly %ss; top client %s\n",
                   heat->subject.db, node_name(shared, heat), heat->qps, kind_name(heat),
                   heat->sources.client_names[places[0]].address);
+    kw_webhook_post_hot_key(worker, heat->subject.db, heat->subject.name, heat->qps,
+                            node_name(shared, heat), heat->sources.client_names[places[0]].address);
 }
 
-void kw_hot_news(struct kw_hot_shared *shared, uint32_t begun, struct kw_buf *lines)
+void kw_hot_news(struct kw_worker *worker, uint32_t begun, struct kw_buf *lines)
 {
+    struct kw_hot_shared *shared = worker->hot->shared;
     const struct kw_history *history = &shared->history;
     if (shared->board->judged_ms >= shared->logged_ms + 60000) {
         shared->logged_ms = shared->board->judged_ms;
         shared->logged = 0;
     }
     for (; begun && shared->logged < LOGGED_A_MINUTE; begun--, shared->logged++)
-        write_news(lines, shared, history->spells[history->count - begun].peak);
+        write_news(lines, worker, history->spells[history->count - begun].peak);
 }
 
 void kw_hot_log(struct kw_str lines)

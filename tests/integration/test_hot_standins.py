@@ -343,3 +343,17 @@ def test_a_client_that_does_not_read_its_replies_costs_little(redis, new_proxy, 
     for _ in range(100):
         assert client.call("STRLEN", "k") == 1000000
     assert proxy.sanitized or proxy.memory("VmHWM") < 128 << 20
+
+
+@pytest.mark.parametrize("action", ["auto", "copies"])
+def test_a_split_key_is_cached_and_stays_exact(redis, new_proxy, action):
+    policy = hot_policy(action, "[rule wide]\nmatch = k\nbuckets = 4")
+    client, other = new_proxy(policy).client(), new_proxy(policy).client()
+    other.call("HSET", "k", "a", 1, "b", 2)
+    wait_until(lambda: redis.call("TYPE", "k") == "stream")
+    relieve(client, "cache", "HGET", "k", "a")
+    other.call("HSET", "k", "a", 3)
+    assert client.pipeline([("HGET", "k", "a"), ("HLEN", "k")] * 2) == [b"3", 2] * 2
+    relieve(client, "cache", "HGET", "k", "a")
+    other.call("DEL", "k")
+    assert client.call("HGET", "k", "a") is None
