@@ -20,14 +20,15 @@ static uint32_t live_hits(const struct kw_sketch_cell *cell, uint64_t now_ms)
 uint32_t kw_sketch_add(struct kw_sketch *sketch, uint64_t hash, uint32_t hits, uint64_t now_ms)
 {
     struct kw_sketch_cell *row = row_of(sketch, hash);
-    /* Among equals the oldest goes, which leaves each newcomer time for a second hit. */
+    /* Of those seen once the oldest goes, which leaves each newcomer time for a second hit. */
     uint64_t least = UINT64_MAX;
     size_t victim = 0;
     for (size_t way = 0; way < KW_SKETCH_WAYS; way++) {
         uint32_t live = live_hits(&row[way], now_ms);
         if (row[way].hash == hash && live)
             return row[way].hits += hits;
-        uint64_t worth = (uint64_t)(live / (2 * hits)) << 32 | (live ? ~age(&row[way], now_ms) : 0);
+        uint64_t rank = live < 2 * hits ? 0 : live;
+        uint64_t worth = rank << 32 | (live ? ~age(&row[way], now_ms) : 0);
         victim = worth < least ? way : victim;
         least = worth < least ? worth : least;
     }

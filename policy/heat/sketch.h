@@ -18,7 +18,7 @@ struct kw_sketch_cell {
 
 /* Zero first. */
 struct kw_sketch {
-    struct kw_sketch_cell rows[KW_SKETCH_ROWS][KW_SKETCH_WAYS];
+    _Alignas(64) struct kw_sketch_cell rows[KW_SKETCH_ROWS][KW_SKETCH_WAYS]; /* a cache line each */
 };
 
 struct kw_recent_hits {

@@ -92,3 +92,10 @@ void kw_top_rank(const struct kw_top *top, uint32_t places[KW_TOP_SIZE])
         places[rank] = place;
     }
 }
+
+const struct kw_heat_client *kw_sources_top_client(const struct kw_sources *sources)
+{
+    uint32_t places[KW_TOP_SIZE] = {0};
+    kw_top_rank(&sources->clients, places);
+    return &sources->client_names[places[0]];
+}

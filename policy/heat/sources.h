@@ -47,3 +47,6 @@ double kw_top_share(const struct kw_top *top, uint32_t place);
 
 /* Fills `places` with the `used` places, the largest share first. */
 void kw_top_rank(const struct kw_top *top, uint32_t places[KW_TOP_SIZE]);
+
+/* Its texts are empty if there is none. */
+const struct kw_heat_client *kw_sources_top_client(const struct kw_sources *sources);

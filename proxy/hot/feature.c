@@ -72,9 +72,10 @@ static void shared_unref(struct kw_hot_shared *shared)
 /* Workers are started one after another, before any has its thread. */
 static int start(struct kw_worker *worker)
 {
-    struct kw_hot *hot = calloc(1, sizeof *hot);
+    struct kw_hot *hot = aligned_alloc(_Alignof(struct kw_hot), sizeof *hot);
     if (!hot)
         return -ENOMEM;
+    memset(hot, 0, sizeof *hot);
     hot->shared = worker->index ? worker->server->workers[0]->hot->shared : shared_new(worker);
     if (!hot->shared) {
         free(hot);

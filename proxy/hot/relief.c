@@ -91,13 +91,6 @@ static void find_rule(struct kw_relief *relief, const char *login)
     relief->ruled_ms = 0;
 }
 
-static const char *top_login(const struct kw_heat *heat)
-{
-    uint32_t places[KW_TOP_SIZE] = {0};
-    kw_top_rank(&heat->sources.clients, places);
-    return heat->sources.client_names[places[0]].login;
-}
-
 static struct kw_relief *relief_new(struct kw_hot *hot, const struct kw_heat *heat)
 {
     struct kw_relief *relief = kw_subject_clone(&heat->subject, sizeof *relief);
@@ -105,7 +98,7 @@ static struct kw_relief *relief_new(struct kw_hot *hot, const struct kw_heat *he
         return NULL;
     relief->worker = hot->worker;
     relief->usage.ticked_ms = relief->usage.sampled_ms = kw_now_ms(hot->worker);
-    find_rule(relief, top_login(heat));
+    find_rule(relief, kw_sources_top_client(&heat->sources)->login);
     DL_APPEND(hot->reliefs, relief);
     hot->generation++;
     return relief;

@@ -42,34 +42,34 @@ static void write_share(struct kw_buf *out, int resp, double share)
     kw_write_double(out, resp, round(share * 1000) / 1000);
 }
 
-static void write_commands(struct kw_buf *out, int resp, const struct kw_heat *heat)
+/* Opens the array of the heaviest, and returns how many it has. */
+static uint32_t write_top(struct kw_buf *out, const char *name, const struct kw_top *top,
+                          uint32_t places[KW_TOP_SIZE])
 {
-    const struct kw_top *top = &heat->sources.commands;
-    uint32_t places[KW_TOP_SIZE], count = KW_MIN(top->used, SHOWN_SOURCES);
+    uint32_t count = KW_MIN(top->used, SHOWN_SOURCES);
     kw_top_rank(top, places);
-    kw_write_word(out, "commands");
+    kw_write_word(out, name);
     kw_write_array(out, count);
-    for (uint32_t i = 0; i < count; i++) {
-        kw_write_map(out, resp, 2);
-        write_text(out, "command", heat->sources.command_names[places[i]]);
-        write_share(out, resp, kw_top_share(top, places[i]));
-    }
+    return count;
 }
 
-static void write_clients(struct kw_buf *out, int resp, const struct kw_heat *heat)
+static void write_sources(struct kw_buf *out, int resp, const struct kw_sources *sources)
 {
-    const struct kw_top *top = &heat->sources.clients;
-    uint32_t places[KW_TOP_SIZE], count = KW_MIN(top->used, SHOWN_SOURCES);
-    kw_top_rank(top, places);
-    kw_write_word(out, "clients");
-    kw_write_array(out, count);
-    for (uint32_t i = 0; i < count; i++) {
-        const struct kw_heat_client *client = &heat->sources.client_names[places[i]];
+    uint32_t places[KW_TOP_SIZE] = {0};
+    for (uint32_t i = 0, count = write_top(out, "commands", &sources->commands, places); i < count;
+         i++) {
+        kw_write_map(out, resp, 2);
+        write_text(out, "command", sources->command_names[places[i]]);
+        write_share(out, resp, kw_top_share(&sources->commands, places[i]));
+    }
+    for (uint32_t i = 0, count = write_top(out, "clients", &sources->clients, places); i < count;
+         i++) {
+        const struct kw_heat_client *client = &sources->client_names[places[i]];
         kw_write_map(out, resp, 4);
         write_text(out, "addr", client->address);
         write_text(out, "user", client->login);
         write_text(out, "name", client->name);
-        write_share(out, resp, kw_top_share(top, places[i]));
+        write_share(out, resp, kw_top_share(&sources->clients, places[i]));
     }
 }
 
@@ -91,8 +91,7 @@ static void write_heat(struct kw_admin_request *request, const struct kw_heat *h
     write_text(out, "owner", heat->note.owner);
     write_text(out, "action", kw_step_names[heat->note.step]);
     write_text(out, "reason", heat->note.reason);
-    write_commands(out, request->resp, heat);
-    write_clients(out, request->resp, heat);
+    write_sources(out, request->resp, &heat->sources);
 }
 
 static void write_present(struct kw_admin_request *request, const struct kw_board *board,
@@ -153,10 +152,9 @@ static void add_origin(struct kw_buf *out, const struct kw_hot_shared *shared,
                        const struct kw_heat *heat)
 {
     const struct kw_sources *sources = &heat->sources;
-    uint32_t commands[KW_TOP_SIZE] = {0}, clients[KW_TOP_SIZE] = {0};
+    uint32_t commands[KW_TOP_SIZE] = {0};
     kw_top_rank(&sources->commands, commands);
-    kw_top_rank(&sources->clients, clients);
-    const struct kw_heat_client *client = &sources->client_names[clients[0]];
+    const struct kw_heat_client *client = kw_sources_top_client(sources);
     kw_buf_printf(out, "kind=%s,bytes_per_second=%.0f", kind_name(heat),
                   kw_heat_bytes_a_second(heat));
     add_field(out, "command", sources->commands.used ? sources->command_names[commands[0]] : "");
@@ -226,16 +224,14 @@ void kw_hotkeys_explain(struct kw_report *report)
 static void write_news(struct kw_buf *lines, struct kw_worker *worker, const struct kw_heat *heat)
 {
     const struct kw_hot_shared *shared = worker->hot->shared;
-    uint32_t places[KW_TOP_SIZE] = {0};
-    kw_top_rank(&heat->sources.clients, places);
+    const char *client = kw_sources_top_client(&heat->sources)->address;
     kw_buf_add(lines, KW_STR("hot key "));
     kw_buf_add_escaped(
         lines, (struct kw_str){heat->subject.name.ptr, KW_MIN(heat->subject.name.len, 200)});
     kw_buf_printf(lines, " in db %u on %s: %.0f commands a second, mostly %ss; top client %s\n",
-                  heat->subject.db, node_name(shared, heat), heat->qps, kind_name(heat),
-                  heat->sources.client_names[places[0]].address);
+                  heat->subject.db, node_name(shared, heat), heat->qps, kind_name(heat), client);
     kw_webhook_post_hot_key(worker, heat->subject.db, heat->subject.name, heat->qps,
-                            node_name(shared, heat), heat->sources.client_names[places[0]].address);
+                            node_name(shared, heat), client);
 }
 
 void kw_hot_news(struct kw_worker *worker, uint32_t begun, struct kw_buf *lines)
