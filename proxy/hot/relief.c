@@ -64,20 +64,28 @@ static const struct kw_rule *rule_of_reader(struct kw_relief *relief, struct kw_
     return relief->lane_rule = rule;
 }
 
+/* Clients pair these two replies by position. A hash table's order differs from copy to copy, and
+ * changes in silence as Redis rehashes. */
+static bool needs_the_keys_own_order(const struct kw_call *call)
+{
+    return call->command->id == KW_CMD_HKEYS || call->command->id == KW_CMD_HVALS;
+}
+
 void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const struct kw_call *call,
                     struct kw_waiter *to)
 {
     const struct kw_rule *rule = rule_of_reader(relief, client);
     kw_usage_read(&relief->usage, client->id, call->raw);
     relief->usage.rewritten += !kw_split_passes(client, call);
-    if (relief->standin && rule->hot_action == relief->rule->hot_action &&
-        kw_round_offer(relief->standin, client, call, rule->max_staleness, to))
+    struct kw_standin *standin = needs_the_keys_own_order(call) ? NULL : relief->standin;
+    if (standin && rule->hot_action == relief->rule->hot_action &&
+        kw_round_offer(standin, client, call, rule->max_staleness, to))
         return;
     if (client->hot && client->hot->round)
         kw_round_follow(client, call, to);
     else if (rule->hot_action == KW_HOT_REPORT)
         kw_split_run(client, call, to);
-    else if (relief->standin)
+    else if (standin && relief->standin) /* the offer may have ended it */
         kw_standin_miss(relief->standin, client, call, to);
     else
         kw_read_shared(relief, client, call, to);

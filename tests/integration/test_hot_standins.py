@@ -49,6 +49,16 @@ def test_every_type_reads_as_the_key_does(backend, new_proxy, action):
 
 
 @every_action
+def test_the_fields_and_values_of_a_hash_pair_up(backend, new_proxy, action):
+    client = new_proxy(hot_policy(action)).client()
+    client.call("HSET", "k", *(f"{i:070}" for i in range(60) for _ in range(2)))
+    relieve(client, action, "HLEN", "k")
+    for _ in range(20):
+        assert client.call("HKEYS", "k") == client.call("HVALS", "k")
+        backend.call("HMGET", "k", *range(5))  # rehashes a little
+
+
+@every_action
 def test_a_client_sees_its_own_writes_in_order(backend, new_proxy, action):
     client = new_proxy(hot_policy(action)).client()
     client.call("SET", "k", "old")
