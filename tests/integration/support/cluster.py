@@ -9,12 +9,18 @@ from .redis import Redis
 from .resp import Argument, to_bytes
 
 SLOTS = 16384
+Slots = int | range
 
 
 def key_slot(key: Argument) -> int:
     name = to_bytes(key)
     tag, closed, _ = name.partition(b"{")[2].partition(b"}")
     return binascii.crc_hqx(tag if tag and closed else name, 0) % SLOTS
+
+
+def for_each(node: Redis, slots: Slots, subcommand: str, *rest: Argument) -> list[Any]:
+    return node.batch(["CLUSTER", subcommand, slot, *rest]
+                      for slot in ([slots] if isinstance(slots, int) else slots))
 
 
 class Cluster:
@@ -83,24 +89,26 @@ class Cluster:
         """Returns a key name that this primary serves."""
         return next(key for i in itertools.count() if self.owner(key := f"{prefix}{i}") is node)
 
-    def open_slot(self, slot: int, source: Redis, target: Redis) -> None:
-        target.call("CLUSTER", "SETSLOT", slot, "IMPORTING", self.ids[source])
-        source.call("CLUSTER", "SETSLOT", slot, "MIGRATING", self.ids[target])
+    def open_slot(self, slots: Slots, source: Redis, target: Redis) -> None:
+        for_each(target, slots, "SETSLOT", "IMPORTING", self.ids[source])
+        for_each(source, slots, "SETSLOT", "MIGRATING", self.ids[target])
 
     def move_keys(self, keys: Iterable[Argument], source: Redis, target: Redis) -> None:
+        """Moves the keys of each slot in one step."""
         login = ["AUTH", target.password] if target.password else []
-        source.call("MIGRATE", target.host, target.port, "", 0, 30000, *login, "KEYS", *keys)
+        source.batch(["MIGRATE", target.host, target.port, "", 0, 30000, *login, "KEYS", *group]
+                     for _, group in itertools.groupby(keys, key_slot))
 
-    def finish_slot(self, slot: int, source: Redis, target: Redis) -> None:
-        """Moves the keys that are left in an open slot, and hands it over."""
-        while keys := source.call("CLUSTER", "GETKEYSINSLOT", slot, 100):
-            self.move_keys(keys, source, target)
+    def finish_slot(self, slots: Slots, source: Redis, target: Redis) -> None:
+        """Moves the keys that are left in open slots, and hands them over."""
+        while any(found := for_each(source, slots, "GETKEYSINSLOT", 100)):
+            self.move_keys(itertools.chain(*found), source, target)
         for node in dict.fromkeys([target, source, *self.primaries]):
-            node.call("CLUSTER", "SETSLOT", slot, "NODE", self.ids[target])
+            for_each(node, slots, "SETSLOT", "NODE", self.ids[target])
 
-    def move_slot(self, slot: int, source: Redis, target: Redis) -> None:
-        self.open_slot(slot, source, target)
-        self.finish_slot(slot, source, target)
+    def move_slot(self, slots: Slots, source: Redis, target: Redis) -> None:
+        self.open_slot(slots, source, target)
+        self.finish_slot(slots, source, target)
 
     def reset(self) -> None:
         for node in self.primaries:

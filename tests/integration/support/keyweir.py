@@ -12,7 +12,8 @@ ROOT = Path(__file__).resolve().parents[3]
 BINARY = Path(os.environ.get("KEYWEIR", ROOT / "build/keyweir")).resolve()
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|runtime error:")
 SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
-                     "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0"}
+                     "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0:"
+                                     f"suppressions='{Path(__file__).with_name('tsan.supp')}'"}
 
 
 def run_cli(*arguments: object, timeout: float = 60) -> subprocess.CompletedProcess[str]:

@@ -1,9 +1,10 @@
 """A real Redis server. $REDIS_SERVER names the binary."""
 import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .process import Server, free_port, wait_until
-from .resp import Argument, Client, parse_info
+from .resp import Argument, Client, Error, ReplyError, parse_info
 from .tls import Certificate
 
 DEFAULTS: dict[str, Argument] = {
@@ -45,12 +46,19 @@ class Redis(Server):
         self.wait_for(self.accepts, "listening")
 
     def call(self, *command: Argument) -> Any:
-        """Runs a command on a direct connection that is kept until the server closes it."""
+        return self.batch([command])[0]
+
+    def batch(self, commands: Iterable[Sequence[Argument]]) -> list[Any]:
+        """Runs commands on a direct connection that is kept open. An error raises ReplyError."""
         if not self._admin or not self._admin.is_silent(0):
             self._admin = self.client()
             if self.password:
                 self._admin.call("AUTH", self.password)
-        return self._admin.call(*command)
+        replies = self._admin.pipeline(commands)
+        for reply in replies:
+            if isinstance(reply, Error):
+                raise ReplyError(reply)
+        return replies
 
     def info(self, *sections: str) -> dict[str, str]:
         return parse_info(self.call("INFO", *sections))
