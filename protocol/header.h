@@ -12,7 +12,8 @@ enum kw_header_status {
 enum kw_header_status kw_header_read_any(const char **at, const char *end, int64_t *value);
 
 /* *at points at the type byte, and moves past the line only on KW_HEADER_OK. */
-static inline enum kw_header_status kw_header_read(const char **at, const char *end, int64_t *value)
+__attribute__((always_inline)) static inline enum kw_header_status
+kw_header_read(const char **at, const char *end, int64_t *value)
 {
     const char *line = *at;
     if (KW_LIKELY(end - line >= 5)) {

@@ -211,19 +211,23 @@ static void on_socket(void *context, bool readable, bool writable)
         kw_client_read(client);
 }
 
-static void note_addresses(struct kw_client *client, int fd)
+void kw_client_local_address(const struct kw_client *client, char text[KW_ADDRESS_SIZE])
 {
-    struct sockaddr_storage peer = {0}, local = {0};
-    socklen_t peer_len = sizeof peer, local_len = sizeof local;
-    getsockname(fd, (struct sockaddr *)&local, &local_len);
-    client->local_socket = local.ss_family == AF_UNIX;
+    struct sockaddr_storage local = {0};
+    socklen_t len = sizeof local;
+    if (client->socket)
+        getsockname(client->socket->fd, (struct sockaddr *)&local, &len);
+    kw_address_format(&local, text, KW_ADDRESS_SIZE);
+}
+
+static void note_address(struct kw_client *client, const struct sockaddr_storage *peer)
+{
+    client->local_socket = peer->ss_family == AF_UNIX;
+    client->remote = !kw_address_is_local(peer);
     if (client->local_socket)
-        peer = local;
+        kw_client_local_address(client, client->address);
     else
-        getpeername(fd, (struct sockaddr *)&peer, &peer_len);
-    kw_address_format(&peer, client->address, sizeof client->address);
-    kw_address_format(&local, client->local_address, sizeof client->local_address);
-    client->remote = !kw_address_is_local(&peer);
+        kw_address_format(peer, client->address, sizeof client->address);
 }
 
 static struct kw_client *new_client(struct kw_worker *worker, int fd)
@@ -242,7 +246,6 @@ static struct kw_client *new_client(struct kw_worker *worker, int fd)
                                  .resume.run = resume,
                                  .write.run = kw_client_write,
                                  .order.replay.run = kw_order_replay};
-    note_addresses(client, fd);
     if ((client->socket = kw_socket_new(worker, fd, on_socket, client)))
         HASH_ADD(hh, worker->clients, id, sizeof client->id, client);
     if (!client->hh.tbl) {
@@ -254,13 +257,15 @@ static struct kw_client *new_client(struct kw_worker *worker, int fd)
     return client;
 }
 
-void kw_client_adopt(struct kw_worker *worker, int fd, bool tls)
+void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_storage *peer,
+                     bool tls)
 {
     struct kw_client *client = new_client(worker, fd);
     if (!client) {
         atomic_fetch_sub(&worker->server->client_count, 1);
         return;
     }
+    note_address(client, peer);
     KW_METRIC(worker, connected_clients)++;
     KW_METRIC(worker, connections_received)++;
     if (tls)

@@ -102,7 +102,7 @@ struct kw_client {
     uint64_t id;
     uint64_t connected_ms, active_ms;
     char *name, *library, *library_version; /* printable ASCII without spaces, or NULL */
-    char address[KW_ADDRESS_SIZE], local_address[KW_ADDRESS_SIZE];
+    char address[KW_ADDRESS_SIZE];
     UT_hash_handle hh;
 };
 
@@ -169,6 +169,10 @@ struct kw_client *kw_client_find(struct kw_worker *worker, uint64_t id);
 void kw_client_switch(struct kw_client *client, struct kw_lane *lane);
 
 /* Takes over an accepted socket, already counted in the server's client_count. */
-void kw_client_adopt(struct kw_worker *worker, int fd, bool tls);
+void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_storage *peer,
+                     bool tls);
+
+/* The address that it connected to. */
+void kw_client_local_address(const struct kw_client *client, char text[KW_ADDRESS_SIZE]);
 
 void kw_clients_tick(struct kw_worker *worker);

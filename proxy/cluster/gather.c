@@ -5,7 +5,7 @@
 /* A part that was never sent does not make the whole command unsent. */
 static struct kw_str first_error(const struct kw_gather *gather)
 {
-    struct kw_str error = {0};
+    struct kw_str error = KW_STR("");
     bool any_ran = false;
     for (uint32_t i = 0; i < gather->count; i++) {
         struct kw_str reply = gather->parts[i].reply;
@@ -34,7 +34,8 @@ void kw_gather_sent(struct kw_gather *gather)
     if (!gather->replies.failed) {
         for (struct kw_gather_part *part = gather->parts; part < gather->parts + gather->count;
              part++)
-            part->reply = (struct kw_str){gather->replies.data + part->start, part->len};
+            part->reply =
+                (struct kw_str){kw_buf_str(&gather->replies).ptr + part->start, part->len};
         if (gather->spares_losses)
             leave_out_losses(gather);
         if (!(reply = first_error(gather)).len) {

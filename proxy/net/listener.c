@@ -41,6 +41,7 @@ struct arrival {
     struct kw_message message;
     int fd;
     bool tls;
+    struct sockaddr_storage peer;
 };
 
 static void refuse(struct listener *listener, int fd)
@@ -55,11 +56,11 @@ static void refuse(struct listener *listener, int fd)
 static void arrive(struct kw_message *message, struct kw_worker *worker)
 {
     struct arrival *arrival = KW_CONTAINER(message, struct arrival, message);
-    kw_client_adopt(worker, arrival->fd, arrival->tls);
+    kw_client_adopt(worker, arrival->fd, &arrival->peer, arrival->tls);
     free(arrival);
 }
 
-static void deal_out(struct listener *listener, int fd)
+static void deal_out(struct listener *listener, int fd, const struct sockaddr_storage *peer)
 {
     struct kw_worker *here = listener->all->worker;
     struct kw_server *server = here->server;
@@ -70,7 +71,7 @@ static void deal_out(struct listener *listener, int fd)
         return;
     }
     uint64_t earlier = atomic_fetch_add(&server->client_count, 1);
-    *arrival = (struct arrival){{.deliver = arrive}, fd, listener->tls};
+    *arrival = (struct arrival){{.deliver = arrive}, fd, listener->tls, *peer};
     /* A few clients batch better together, and keep their order across connections. */
     bool few = here->config->proxy.threads_auto && earlier < FEW_CLIENTS;
     struct kw_worker *worker =
@@ -81,21 +82,24 @@ static void deal_out(struct listener *listener, int fd)
         kw_worker_post(worker, &arrival->message);
 }
 
-static int accept_from(const struct listener *listener)
+static int accept_from(const struct listener *listener, struct sockaddr_storage *peer)
 {
-    return accept4(listener->socket->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    socklen_t len = sizeof *peer;
+    return accept4(listener->socket->fd, (struct sockaddr *)peer, &len,
+                   SOCK_NONBLOCK | SOCK_CLOEXEC);
 }
 
 static bool accept_one(struct listener *listener)
 {
-    int fd = accept_from(listener);
+    struct sockaddr_storage peer = {0};
+    int fd = accept_from(listener, &peer);
     if (fd >= 0 && listener->all->take) {
         listener->all->take(listener->all->worker, fd);
     } else if (fd >= 0) {
-        deal_out(listener, fd);
+        deal_out(listener, fd, &peer);
     } else if (errno == EMFILE || errno == ENFILE) {
         close(listener->all->spare_fd);
-        if ((fd = accept_from(listener)) >= 0)
+        if ((fd = accept_from(listener, &peer)) >= 0)
             refuse(listener, fd);
         listener->all->spare_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
     }

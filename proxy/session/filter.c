@@ -37,7 +37,9 @@ static bool has_address(const struct kw_client *client, struct kw_str value)
 
 static bool has_local_address(const struct kw_client *client, struct kw_str value)
 {
-    return equals(value, client->local_address);
+    char address[KW_ADDRESS_SIZE];
+    kw_client_local_address(client, address);
+    return equals(value, address);
 }
 
 static bool has_name(const struct kw_client *client, struct kw_str value)

@@ -52,6 +52,8 @@ static void write_line(struct kw_buf *out, const struct kw_client *client, bool 
     int64_t redirect = client->session ? (int64_t)client->session->redirect_id : 0;
     size_t unsent = kw_buf_len(&client->out) + client->held_bytes;
     const char *command = client->last_command ? client->last_command->name : "NULL";
+    char local_address[KW_ADDRESS_SIZE];
+    kw_client_local_address(client, local_address);
     const struct field {
         const char *name;
         int64_t number;
@@ -59,7 +61,7 @@ static void write_line(struct kw_buf *out, const struct kw_client *client, bool 
     } fields[] = {
         {"id", (int64_t)client->id, NULL},
         {"addr", 0, client->address},
-        {"laddr", 0, client->local_address},
+        {"laddr", 0, local_address},
         {"fd", client->socket ? client->socket->fd : -1, NULL},
         {"name", 0, client->name ? client->name : ""},
         {"age", (now - (int64_t)client->connected_ms) / 1000, NULL},
