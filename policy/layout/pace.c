@@ -2,7 +2,7 @@
 
 enum {
     FIRST_BATCH = 16,
-    LEAST_BATCH = 64, /* below this the round trip, not the batch, is what takes the time */
+    LEAST_BATCH = 128, /* below this the round trip, not the batch, is what takes the time */
     TARGET_US = 3000,
     GENTLE_GAP_US = 100000,
     LONGEST_GAP_US = 1000000

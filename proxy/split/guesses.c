@@ -222,14 +222,15 @@ static bool add_check(struct kw_round *round, struct kw_known *known)
 {
     if (known->checked_in == round->batch)
         return true;
-    struct check check = {known->key_len, kw_known_identity(known).len, false, 0};
+    struct check check = {known->key.len, known->identity.len, false, 0};
+    struct kw_str text = {known->bytes, check.key_len + check.identity_len};
     if (!kw_buf_reserve(&round->checks, sizeof check) ||
-        !kw_buf_reserve(&round->expected, kw_buf_len(&known->text)))
+        !kw_buf_reserve(&round->expected, text.len))
         return false;
     known->checked_in = round->batch;
     known->check = (uint32_t)(kw_buf_len(&round->checks) / sizeof check);
     kw_buf_add(&round->checks, (struct kw_str){(const char *)&check, sizeof check});
-    kw_buf_add(&round->expected, kw_buf_str(&known->text));
+    kw_buf_add(&round->expected, text);
     return true;
 }
 
@@ -243,7 +244,7 @@ static bool write_read(struct kw_round *round, const struct kw_call *call,
         *--first = (char)('0' + index % 10);
     while (index /= 10);
     kw_buf_clear(&round->name);
-    kw_buf_add(&round->name, kw_known_prefix(known));
+    kw_buf_add(&round->name, known->prefix);
     kw_buf_add(&round->name, (struct kw_str){first, (size_t)(digits + sizeof digits - first)});
     struct kw_str argv[] = {call->argv[0], kw_buf_str(&round->name), call->argv[call->argc - 1]};
     kw_buf_clear(&round->out);

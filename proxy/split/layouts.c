@@ -4,25 +4,28 @@
 #include "proxy/split/stage.h"
 
 enum {
-    KNOWN_KEYS = 8192,
+    KNOWN_KEYS = 32768,
+    WAYS = 4,
     LONGEST_KNOWN_KEY = 512
 };
 
-static struct kw_known *cell_of(struct kw_split *split, uint32_t db, struct kw_str key)
+static struct kw_known **cells_for(struct kw_split *split, uint32_t db, struct kw_str key)
 {
-    return &split->layouts[(kw_hash(key) + db) % KNOWN_KEYS];
+    return &split->layouts[(kw_hash(key) + db) % (KNOWN_KEYS / WAYS) * WAYS];
 }
 
-static bool is_about(const struct kw_known *known, uint32_t db, struct kw_str key)
+static struct kw_known **find(struct kw_known **cells, uint32_t db, struct kw_str key)
 {
-    return known->state && known->db == db && known->key_len == key.len &&
-           kw_str_starts(kw_buf_str(&known->text), key);
+    for (struct kw_known **cell = cells; cell < cells + WAYS; cell++)
+        if (*cell && (*cell)->db == db && kw_str_equal((*cell)->key, key))
+            return cell;
+    return NULL;
 }
 
 struct kw_known *kw_known_find(struct kw_split *split, uint32_t db, struct kw_str key)
 {
-    struct kw_known *known = split->layouts ? cell_of(split, db, key) : NULL;
-    return known && is_about(known, db, key) ? known : NULL;
+    struct kw_known **cell = split->layouts ? find(cells_for(split, db, key), db, key) : NULL;
+    return cell ? *cell : NULL;
 }
 
 static enum kw_known_state state_of(const struct kw_marker *marker, enum kw_key_type type)
@@ -32,32 +35,45 @@ static enum kw_known_state state_of(const struct kw_marker *marker, enum kw_key_
     return type == KW_TYPE_HASH || type == KW_TYPE_SET ? KW_KNOWN_PLAIN : KW_KNOWN_NOTHING;
 }
 
+static struct kw_known *new_known(uint32_t db, struct kw_str key, const struct kw_marker *marker,
+                                  enum kw_known_state state)
+{
+    struct kw_str identity = marker ? marker->identity : KW_STR("");
+    struct kw_known *known = malloc(sizeof *known + key.len + identity.len);
+    if (!known)
+        return NULL;
+    *known = (struct kw_known){.state = state, .db = db};
+    known->key = (struct kw_str){memcpy(known->bytes, key.ptr, key.len), key.len};
+    memcpy(known->bytes + key.len, identity.ptr, identity.len);
+    known->identity = (struct kw_str){known->bytes + key.len, identity.len};
+    if (marker) {
+        known->type = marker->type;
+        known->buckets = marker->layout.buckets;
+        known->prefix = kw_str_skip(known->identity, identity.len - marker->layout.prefix.len);
+    }
+    return known;
+}
+
 static void remember(struct kw_split *split, uint32_t db, struct kw_str key,
                      const struct kw_marker *marker, enum kw_known_state state)
 {
     if (key.len > LONGEST_KNOWN_KEY ||
         (!split->layouts && !(split->layouts = calloc(KNOWN_KEYS, sizeof *split->layouts))))
         return;
-    struct kw_known *known = cell_of(split, db, key);
-    struct kw_str identity = marker ? marker->identity : KW_STR("");
-    if (is_about(known, db, key)) {
-        if (known->state == state && kw_str_equal(kw_known_identity(known), identity))
-            return;
-        split->changes++;
-    } else if (state == KW_KNOWN_NOTHING) {
+    struct kw_known **cells = cells_for(split, db, key), **cell = find(cells, db, key);
+    if (cell ? (*cell)->state == state &&
+                   (!marker || kw_str_equal((*cell)->identity, marker->identity))
+             : state == KW_KNOWN_NOTHING)
         return;
+    if (cell) {
+        split->changes++;
+        free(*cell);
+    } else {
+        free(cells[WAYS - 1]);
+        memmove(cells + 1, cells, (WAYS - 1) * sizeof *cells);
+        cell = cells;
     }
-    *known = (struct kw_known){.state = state, .db = db, .key_len = key.len, .text = known->text};
-    kw_buf_clear(&known->text);
-    kw_buf_add(&known->text, key);
-    kw_buf_add(&known->text, identity);
-    if (known->text.failed) {
-        known->state = KW_KNOWN_NOTHING;
-    } else if (marker) {
-        known->type = marker->type;
-        known->buckets = marker->layout.buckets;
-        known->prefix_len = marker->layout.prefix.len;
-    }
+    *cell = state == KW_KNOWN_NOTHING ? NULL : new_known(db, key, marker, state);
 }
 
 void kw_known_learn(struct kw_lane *lane, struct kw_str key, const struct kw_marker *marker,
@@ -78,6 +94,6 @@ void kw_known_learn(struct kw_lane *lane, struct kw_str key, const struct kw_mar
 void kw_known_free(struct kw_split *split)
 {
     for (size_t at = 0; split->layouts && at < KNOWN_KEYS; at++)
-        kw_buf_free(&split->layouts[at].text);
+        free(split->layouts[at]);
     free(split->layouts);
 }

@@ -15,24 +15,14 @@ struct kw_known {
     enum kw_known_state state;
     enum kw_key_type type;
     uint32_t db, buckets;
-    size_t key_len, prefix_len;
-    struct kw_buf text; /* the key, then the marker's identity, which ends in the prefix */
+    struct kw_str key, identity, prefix; /* in `bytes`; the first two are end to end */
 
     uint64_t checked_in; /* the batch of a link that has a check of this layout, */
     uint32_t check;      /* and which one that is */
+    char bytes[];
 };
 
 struct kw_known *kw_known_find(struct kw_split *split, uint32_t db, struct kw_str key);
-
-static inline struct kw_str kw_known_identity(const struct kw_known *known)
-{
-    return kw_str_skip(kw_buf_str(&known->text), known->key_len);
-}
-
-static inline struct kw_str kw_known_prefix(const struct kw_known *known)
-{
-    return kw_str_skip(kw_buf_str(&known->text), kw_buf_len(&known->text) - known->prefix_len);
-}
 
 /* Takes in what Redis holds under a key: a marker, or else a plain key of that type. Has the key
  * looked at if it should move. */

@@ -16,7 +16,7 @@ struct kw_split {
 
     struct kw_lease *leases, *last_lease;
     struct kw_rights_check *rights, *last_rights;
-    struct kw_known *layouts;
+    struct kw_known **layouts;
     uint32_t changes; /* counts guesses at a layout that proved wrong */
     struct kw_line *lines;
     struct kw_batch *spare_batches;

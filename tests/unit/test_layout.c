@@ -157,7 +157,7 @@ static void the_pace_follows_redis(KW_UNUSED void **state)
     assert_int_equal(kw_pacer_gap_us(&pacer, KW_PACE_GENTLE), 100000);
     for (int step = 0; step < 30; step++)
         kw_pacer_learn(&pacer, 5000, 5000 + 25 * pacer.batch, 1);
-    assert_in_range(pacer.batch, 100, 140);
+    assert_in_range(pacer.batch, 100, 150);
     assert_true(kw_pacer_gap_us(&pacer, KW_PACE_ADAPTIVE) > 4 * idle_gap);
 }
 

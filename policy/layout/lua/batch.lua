@@ -67,12 +67,27 @@ local function run(state, form, command, kind, effect, buckets, at, last)
 end
 
 local replies, count, at = {}, 2, 3
+
+-- Once one HSET of a field has worked on a key at rest, its like need none of the checks.
+local function set_fields(state, repeats)
+  local prefix, n, try, format, added = state.new.prefix, state.new.n, redis.pcall, string.format, 0
+  for i = at, at + 3 * repeats - 1, 3 do
+    local reply = try('HSET', prefix .. format('%d', ARGV[i] % n), ARGV[i + 1], ARGV[i + 2])
+    count = count + 1
+    replies[count] = reply
+    if reply == 1 then
+      added = added + 1
+    end
+  end
+  state.count, at = state.count + added, at + 3 * repeats
+end
+
 while ARGV[at] do
   local form, command, kind, effect, index, buckets, width, repeats =
     ARGV[at]:match('(%S+) (%S+) (%S+) (%S) (%d+) (%d+) (%d+) (%d+)')
   local state = kw.state(index + 0)
   form, buckets, width, at = kw.forms[form], buckets + 0, width + 0, at + 1
-  for _ = 1, repeats do
+  for left = repeats - 1, 0, -1 do
     local ok, reply = pcall(run, state, form, command, kind, effect, buckets, at, at + width - 1)
     if not ok then
       reply = type(reply) == 'table' and reply or {err = reply}
@@ -82,6 +97,10 @@ while ARGV[at] do
     end
     count, at = count + 1, at + width
     replies[count] = reply
+    if ok and left > 0 and command == 'hset' and width == 3 and state.new and not state.old then
+      set_fields(state, left)
+      break
+    end
   end
 end
 

@@ -23,40 +23,54 @@ end
 kw.insist(state)
 
 -- Redis has confirmed each element as new, or else it is read back.
-local function copy(bucket, items)
-  if kw.spread(kind.add, bucket, items) * kind.width == #items then
-    return
+local function check(bucket, name, value)
+  if call(kind.has, bucket, name) == 0 or value and call('HGET', bucket, name) ~= value then
+    kw.fail('ERR a batch did not arrive in its bucket; its source was kept')
   end
-  for i = 1, #items, kind.width do
-    if call(kind.has, bucket, items[i]) == 0 or
-        kind.width == 2 and call('HGET', bucket, items[i]) ~= items[i + 1] then
-      kw.fail('ERR a batch did not arrive in its bucket; its source was kept')
+end
+
+-- For a batch whose elements mostly go to different buckets.
+local function copy_each(first, names, values)
+  local prefix, is_hash = state.new.prefix, kind.width == 2
+  for i = 1, #names do
+    local bucket, value = prefix .. ARGV[first + 2 * i - 2], values[i]
+    if is_hash and value and call('HSET', bucket, names[i], value) == 0 then
+      check(bucket, names[i], value)
+    elseif value == 1 and call('SADD', bucket, names[i]) == 0 then
+      check(bucket, names[i])
+    end
+  end
+end
+
+local function copy_in_groups(first, names, values)
+  local groups, is_hash = {}, kind.width == 2
+  for i = 1, #names do
+    if values[i] and values[i] ~= 0 then
+      local index = ARGV[first + 2 * i - 2]
+      local items = groups[index] or {}
+      groups[index], items[#items + 1] = items, names[i]
+      items[#items + 1] = is_hash and values[i] or nil
+    end
+  end
+  for index, items in pairs(groups) do
+    local bucket = state.new.prefix .. index
+    if kw.spread(kind.add, bucket, items) * kind.width ~= #items then
+      for i = 1, #items, kind.width do
+        check(bucket, items[i], is_hash and items[i + 1])
+      end
     end
   end
 end
 
 -- Reads the elements again, since they may have changed or gone.
-local function move(source, first, last)
-  local names, groups = {}, {}
-  for i = first, last, 2 do
-    names[#names + 1] = ARGV[i + 1]
+local function move(source, first, count)
+  local names = {}
+  for i = 1, count do
+    names[i] = ARGV[first + 2 * i - 1]
   end
   local values = call(kind.width == 2 and 'HMGET' or 'SMISMEMBER', source, unpack(names))
-  for i, name in ipairs(names) do
-    if values[i] and values[i] ~= 0 then
-      local index = ARGV[first + 2 * i - 2]
-      local items = groups[index]
-      if items then
-        items[#items + 1] = name
-        items[#items + 1] = kind.width == 2 and values[i] or nil
-      else
-        groups[index] = {name, kind.width == 2 and values[i] or nil}
-      end
-    end
-  end
-  for index, items in pairs(groups) do
-    copy(state.new.prefix .. index, items)
-  end
+  local copy = state.new.n / state.old.n > count / 2 and copy_each or copy_in_groups
+  copy(first, names, values)
   moved = moved + call(kind.del, source, unpack(names))
 end
 
@@ -107,9 +121,8 @@ end
 
 local at = 4
 while ARGV[at] do
-  local last = at + 1 + 2 * ARGV[at + 1]
-  move(state.old.prefix .. ARGV[at], at + 2, last)
-  at = last + 1
+  move(state.old.prefix .. ARGV[at], at + 2, ARGV[at + 1] + 0)
+  at = at + 2 + 2 * ARGV[at + 1]
 end
 
 local position = first_left(tonumber(job.position) or 0)
