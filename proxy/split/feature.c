@@ -192,7 +192,9 @@ static void inspected(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_report *report = KW_CONTAINER(waiter, struct explanation, waiter)->report;
     free(waiter);
     struct kw_inspection key = kw_inspection_of(reply);
-    if (key.fault.len)
+    if (kw_reply_has_code(reply, "CROSSSLOT"))
+        kw_report_line(report, "layout:plain\r\nnot_split_because:" KW_UNFIT_NAME);
+    else if (key.fault.len)
         kw_report_line(report, "layout:unknown\r\nlayout_error:%.*s", (int)key.fault.len,
                        key.fault.ptr);
     else

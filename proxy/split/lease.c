@@ -75,14 +75,15 @@ static void fail(struct kw_lease *lease, struct kw_str error)
 {
     bool denied = kw_reply_has_code(error, "NOAUTH") || kw_reply_has_code(error, "NOPERM") ||
                   kw_reply_has_code(error, "WRONGPASS") || kw_reply_has_code(error, "WRONGTYPE");
-    uint64_t retry_ms = 0;
     if (denied && lease->lane->login->own) {
         lease->own_login_denied = lease->outdated = true;
         lease->claim_after_ms = kw_now_ms(lease->split->worker) + DENIED_RETRY_MS;
     } else if (denied) {
-        retry_ms = kw_now_ms(lease->split->worker) + DENIED_RETRY_MS;
+        kw_memo_set(lease->split, KW_MEMO_DENIED, lease->db, lease->lane->login->user,
+                    DENIED_RETRY_MS);
+        lease->outdated = true;
     }
-    end_read(lease, retry_ms, retry_ms);
+    end_read(lease, 0, 0);
 }
 
 static void ask(struct kw_lease *lease, void (*next)(struct kw_lease *, struct kw_str),
@@ -191,7 +192,8 @@ bool kw_lease_ready(struct kw_client *client)
 {
     struct kw_worker *worker = client->worker;
     struct kw_lease *lease = open_lease(worker->split, client->db);
-    if (!lease)
+    if (!lease || (lease->own_login_denied &&
+                   kw_memo_has(worker->split, KW_MEMO_DENIED, lease->db, kw_client_user(client))))
         return true;
     if (kw_now_ms(worker) >= lease->renew_ms && !lease->lane && !worker->stopping)
         start_read(lease, client->lane->login);

@@ -58,6 +58,18 @@ static size_t write_visible(struct kw_buf *out, struct kw_value names)
     return count;
 }
 
+struct kw_str kw_invalidation_visible(struct kw_str frame, struct kw_buf *scratch)
+{
+    struct kw_value last = {0};
+    for (struct kw_str items = kw_value_of(frame).items; items.len;)
+        last = kw_value_next(&items);
+    if (last.type != '*' || !kw_name_is_hidden(last.raw))
+        return frame;
+    kw_buf_add(scratch, (struct kw_str){frame.ptr, (size_t)(last.raw.ptr - frame.ptr)});
+    size_t count = write_visible(scratch, last);
+    return scratch->failed ? frame : count ? kw_buf_str(scratch) : KW_STR("");
+}
+
 static void take_keys(struct kw_waiter *waiter, struct kw_str reply)
 {
     KW_SCOPED_BUF(visible);

@@ -21,6 +21,7 @@ struct kw_split_order {
     struct kw_detour *detours;  /* commands that go one at a time, oldest first */
     uint64_t multi_ms;          /* when its transaction began */
     uint64_t alone_until_ms;    /* it mixes commands, so its batches are its own until then */
+    uint64_t permitted_call;    /* hash of a command that Redis has said the login may run */
     uint64_t prepared_call;     /* hash of the command whose keys were last prepared */
     uint64_t prepared_until_ms; /* and how long that holds */
     const char *refusal;        /* the reply for that command, if it may not run */

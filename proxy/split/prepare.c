@@ -5,6 +5,7 @@
 #include "proxy/session/queue.h"
 #include "proxy/session/transaction.h"
 #include "proxy/split/background/keeper.h"
+#include "proxy/split/overwrites.h"
 
 #define WAY_OUT "run keyweir merge on it first\r\n"
 
@@ -172,6 +173,17 @@ static struct preparation *new_preparation(struct kw_client *client)
     return all;
 }
 
+static const struct need *unmet_need(struct kw_client *client, const struct kw_call *call,
+                                     struct kw_keys keys, uint32_t index,
+                                     const struct kw_lease *lease, enum kw_rights rights)
+{
+    struct kw_str key = call->argv[kw_keys_at(keys, index)];
+    const struct need *need = need_of(client, call, keys, kw_keys_at(keys, index), rights);
+    bool met = !need || !kw_lease_match(lease, key) ||
+               (need->fence && kw_memo_has(client->worker->split, memo_of(need), client->db, key));
+    return met ? NULL : need;
+}
+
 /* Starts the steps that a call needs, in *all. Returns false if the client must first fall idle,
  * since its earlier commands may be about to create a key. */
 static bool start_steps(struct kw_client *client, const struct kw_call *call,
@@ -182,9 +194,8 @@ static bool start_steps(struct kw_client *client, const struct kw_call *call,
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
         struct kw_str key = call->argv[kw_keys_at(keys, at)];
-        const struct need *need = need_of(client, call, keys, kw_keys_at(keys, at), rights);
-        if (!need || !kw_lease_match(lease, key) ||
-            (need->fence && kw_memo_has(worker->split, memo_of(need), client->db, key)))
+        const struct need *need = unmet_need(client, call, keys, at, lease, rights);
+        if (!need)
             continue;
         if (!*all && !(kw_client_idle(client) && (*all = new_preparation(client))))
             return false;
@@ -217,12 +228,70 @@ static bool is_freshly_prepared(struct kw_client *client, struct kw_str subject)
     return is_prepared(client, subject);
 }
 
+struct dry_run {
+    struct kw_waiter waiter;
+    struct preparation *all;
+};
+
+/* If Redis will not say, the keys are prepared, which at worst merges a small one. */
+static void take_dry_run(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct preparation *all = KW_CONTAINER(waiter, struct dry_run, waiter)->all;
+    struct kw_client *client = all->client;
+    free(waiter);
+    if (kw_value_of(reply).type == '$')
+        return end_step(all);
+    client->split.permitted_call = all->call;
+    kw_client_release(client);
+    free(all);
+}
+
+/* A command that Redis is going to refuse must change nothing, and learn nothing of the key. */
+static void ask_whether_permitted(struct kw_client *client, const struct kw_call *call)
+{
+    struct dry_run *dry_run = malloc(sizeof *dry_run);
+    struct preparation *all = dry_run ? new_preparation(client) : NULL;
+    if (!all) {
+        free(dry_run);
+        return kw_client_close(client);
+    }
+    *dry_run = (struct dry_run){{take_dry_run}, all};
+    all->call = kw_hash(call->raw);
+    KW_SCOPED_BUF(command);
+    kw_write_array(&command, 3 + call->argc);
+    kw_write_word(&command, "ACL");
+    kw_write_word(&command, "DRYRUN");
+    kw_write_bulk(&command, kw_client_user(client));
+    kw_buf_add(&command, kw_value_of(call->raw).items);
+    kw_split_send(kw_lane_of_proxy(client->worker, client->db, 2),
+                  call->argv[kw_keys_at(kw_call_keys(call), 0)], &command, &dry_run->waiter);
+}
+
+static bool would_change_keys(struct kw_client *client, const struct kw_call *call,
+                              const struct kw_lease *lease, enum kw_rights rights)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
+        const struct need *need = unmet_need(client, call, keys, at, lease, rights);
+        if (need && need->fence)
+            return true;
+    }
+    return false;
+}
+
 bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
                       enum kw_rights rights)
 {
+    if (is_freshly_prepared(client, call->raw))
+        return true;
+    if (rights < KW_RIGHTS_ALL_KEYS && !lease->own_login_denied &&
+        client->split.permitted_call != kw_hash(call->raw) &&
+        would_change_keys(client, call, lease, rights)) {
+        ask_whether_permitted(client, call);
+        return false;
+    }
     struct preparation *all = NULL;
-    return is_freshly_prepared(client, call->raw) ||
-           (start_steps(client, call, lease, rights, &all) && await_steps(all, call->raw));
+    return start_steps(client, call, lease, rights, &all) && await_steps(all, call->raw);
 }
 
 static bool is_the_proxys(const struct kw_call *call)
@@ -253,102 +322,16 @@ bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease)
     return started && await_steps(all, queued);
 }
 
-/* A command that may end markers, and what they were just before it. */
-struct overwrite {
-    struct kw_waiter on_reply;
-    struct kw_worker *worker;
-    struct kw_waiter *to;
-    uint32_t db;
-    struct kw_buf found; /* each key and the reply that has its marker */
-    size_t waiting;
-};
-
-struct peek {
-    struct kw_waiter waiter;
-    struct overwrite *all;
-    struct kw_call *call;
-};
-
-static void end_overwrite(struct overwrite *all)
-{
-    if (--all->waiting)
-        return;
-    for (struct kw_str rest = kw_buf_str(&all->found); rest.len && !all->found.failed;) {
-        struct kw_str key = kw_value_next(&rest).text;
-        struct kw_marker marker;
-        if (kw_marker_of_reply(kw_value_next(&rest).raw, &marker) == KW_MARKER_OK)
-            kw_keeper_tend(all->worker, all->db, key, &marker, 0);
-    }
-    kw_buf_free(&all->found);
-    free(all);
-}
-
-static void peeked(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct peek *peek = KW_CONTAINER(waiter, struct peek, waiter);
-    struct kw_marker marker;
-    if (kw_marker_of_reply(reply, &marker) == KW_MARKER_OK) {
-        kw_write_bulk(&peek->all->found, peek->call->argv[1]);
-        kw_buf_add(&peek->all->found, reply);
-    }
-    end_overwrite(peek->all);
-    free(peek->call);
-    free(peek);
-}
-
-static void overwritten(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct overwrite *all = KW_CONTAINER(waiter, struct overwrite, on_reply);
-    kw_waiter_done(all->to, reply);
-    end_overwrite(all);
-}
-
-/* Without memory for this, the sweep finds the buckets. */
-static void start_peek(struct kw_client *client, struct overwrite *all, struct kw_str key)
-{
-    KW_SCOPED_BUF(command);
-    kw_marker_ask(&command, key);
-    struct peek *peek = malloc(sizeof *peek);
-    struct kw_call *call = peek ? kw_call_of_raw(kw_written(&command)) : NULL;
-    if (!call)
-        return free(peek);
-    *peek = (struct peek){{peeked}, all, call};
-    all->waiting++;
-    kw_route(client, call, &peek->waiter);
-}
-
-static void run_with_peeks(struct kw_client *client, const struct kw_call *call,
-                           const struct kw_lease *lease, struct kw_waiter *to)
-{
-    struct overwrite *all = NULL;
-    struct kw_keys keys = kw_call_keys(call);
-    for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
-        struct kw_str key = call->argv[kw_keys_at(keys, at)];
-        if (kw_key_use_of(call, keys, kw_keys_at(keys, at)) != KW_USE_REPLACES ||
-            !kw_lease_match(lease, key))
-            continue;
-        if (!all && (all = malloc(sizeof *all)))
-            *all = (struct overwrite){.on_reply.done = overwritten,
-                                      .worker = client->worker,
-                                      .to = kw_client_place(client, to),
-                                      .db = client->db,
-                                      .waiting = 1};
-        if (all)
-            start_peek(client, all, key);
-    }
-    kw_route(client, call, all ? &all->on_reply : to);
-}
-
 void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
                     enum kw_rights rights, struct kw_waiter *to)
 {
     const char *refusal = is_prepared(client, call->raw) ? client->split.refusal : NULL;
-    client->split.prepared_until_ms = 0;
+    client->split.prepared_until_ms = client->split.permitted_call = 0;
     if (refusal) {
         KW_METRIC(client->worker, split_commands_refused)++;
         kw_client_answer(client, to, kw_str_of(refusal));
     } else if (rights >= KW_RIGHTS_SOME_KEYS && call->command->flags & KW_WRITES) {
-        run_with_peeks(client, call, lease, to);
+        kw_overwrite_run(client, call, lease, to);
     } else {
         kw_route(client, call, to);
     }

@@ -37,6 +37,7 @@ enum kw_memo_kind {
     KW_MEMO_FENCED,
     KW_MEMO_FENCED_LONG,
     KW_MEMO_WATCHED,
+    KW_MEMO_DENIED, /* the registry, to a user */
     KW_MEMO_LEFT_ALONE,
 };
 

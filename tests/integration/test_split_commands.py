@@ -205,6 +205,10 @@ def test_each_login_has_its_own_rights(redis, proxy, client):
     assert demoted.error("HDEL", "s:h", "f1").startswith("NOPERM")
     assert bucket_count(redis, "s:h") == 8
 
+    stranger = login("+@all", "~other")
+    assert stranger.pipeline([["MULTI"], ["HLEN", "s:h"], ["EXEC"]])[1].startswith("NOPERM")
+    assert stranger.error("DUMP", "s:h").startswith("NOPERM") and marker(redis, "s:h")
+
     limited = login("+@all", "-@scripting", "~*")
     assert limited.pipeline([["MULTI"], ["HLEN", "s:h"], ["EXEC"]])[2] == [10]
 

@@ -74,6 +74,7 @@ def test_verify_finds_damage(redis, new_proxy):
     first, second = buckets(redis)[:2]
     field = redis.call("HKEYS", first)[0]
     redis.call("HDEL", first, field)
+    assert "lost buckets" in client.error("HGETALL", "s:h")
     assert "count is wrong" in run_job(client, "VERIFY", "s:h", state="failed")["message"]
     redis.call("HSET", second, field, "v")
     assert run_job(client, "VERIFY", "s:h", state="failed")["misplaced"] == 1
@@ -189,6 +190,7 @@ def test_merge_all_leaves_nothing(redis, new_proxy):
 
     dry = proxy.cli("merge", "--all", "--dry-run")
     assert dry.returncode == 0 and "would merge 2 split keys" in dry.stdout and marker(redis, "s:a")
+    client.call("KEYWEIR", "JOB", start_slow_move(client, "SPLIT", "s:a", "BUCKETS", 3), "PAUSE")
     done = proxy.cli("merge", "--all")
     assert done.returncode == 0 and "would split keys again: split" in done.stdout
     for db, key in [(3, b"s:b"), (0, b"s:a")]:
@@ -213,6 +215,7 @@ def test_on_a_cluster_through_resharding(cluster, new_proxy):
         fill(client, key, fields(50))
         assert bool(marker(cluster.owner(key), key)) == (key != "s:{}")
         assert as_dict(client.call("HGETALL", key)) == fields(50)
+    assert "braces" in run_job(client, "SPLIT", "s:{}", state="failed")["message"]
     assert client.pipeline([["MULTI"], ["HSET", "s:x", 1, 1], ["HLEN", "s:x"], ["EXEC"]])[3] == [1, 51]
     assert len(client.call("KEYS", "*")) == client.call("DEL", "s:a{b", "s:{t}", "s:x", "s:{}") == 4
 

@@ -1,8 +1,9 @@
--- Pauses, resumes or turns round the move in progress.
--- ARGV: 'pause', 'resume' or 'cancel', and the id of its job. Reply: 1, or 0 if there is none.
+-- Pauses, resumes, turns round or takes over the move in progress.
+-- ARGV: 'pause', 'resume', 'cancel' or 'take', the job's id, and its name for lua/step.lua.
+-- Reply: 1, or 0 if that job has no move.
 local call, state = redis.call, kw.open()
 local job = kw.job(state)
-if not state.old or job.id and job.id ~= ARGV[2] then
+if not state.old or job.id and job.id ~= ARGV[2] and ARGV[1] ~= 'take' then
   return 0
 end
 local cancels = ARGV[1] == 'cancel' and not job.cancelled
@@ -19,6 +20,9 @@ if cancels or not job.tag then
 end
 if cancels then
   call('HSET', state.job, 'cancelled', '1')
+elseif ARGV[1] == 'take' then
+  call('HSET', state.job, 'id', ARGV[2], 'owner', ARGV[3], 'beat', kw.now())
+  call('HDEL', state.job, 'cancelled', 'pace')
 end
 call('HSET', state.job, 'paused', ARGV[1] == 'pause' and '1' or '0')
 return 1

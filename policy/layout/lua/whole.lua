@@ -11,7 +11,12 @@ function forms.all(state, command, at)
     call(command, state.stem)
     return false
   end
-  return kw.gather(state, command, command == 'hgetall' and 2 or 1)
+  local width = command == 'hgetall' and 2 or 1
+  local items = kw.gather(state, command, width)
+  if #items < state.count * width then
+    kw.fail('UNSUPPORTED This split key has lost buckets; run keyweir verify on it')
+  end
+  return items
 end
 
 -- Arguments: cursor, count, other options. A small key comes in one piece, as a plain one does.

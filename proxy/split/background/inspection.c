@@ -1,6 +1,7 @@
 #include "proxy/split/background/inspection.h"
 
 #include "policy/layout/names.h"
+#include "policy/layout/scripts.h"
 #include "proxy/split/state.h"
 
 struct kw_inspection kw_inspection_of(struct kw_str reply)
@@ -30,6 +31,16 @@ struct kw_inspection kw_inspection_of(struct kw_str reply)
     return key;
 }
 
+void kw_inspection_ask(struct kw_job *job, kw_job_step *next)
+{
+    if (!kw_key_can_split(job->key, false))
+        return kw_job_end(job, KW_JOB_FAILED, "that is a key of keyweir's own");
+    if (!kw_key_can_split(job->key, job->worker->backend.clustered))
+        return kw_job_end(job, KW_JOB_FAILED, "it is never split: " KW_UNFIT_NAME);
+    kw_script_on_key(kw_job_request(job), &kw_script_inspect, job->key, 0);
+    kw_job_send(job, job->key, 0, next);
+}
+
 bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct kw_worker *worker,
                             uint32_t db, struct kw_str key, bool force, struct kw_buf *why)
 {
@@ -45,7 +56,7 @@ bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct
         kw_buf_printf(why, "it is a %.*s, not a hash or a set", (int)inspection->type_name.len,
                       inspection->type_name.ptr);
     else if (!kw_key_can_split(key, worker->backend.clustered))
-        kw_buf_printf(why, "its name has " KW_HIDDEN_MARK " or, on a Cluster, empty braces");
+        kw_buf_printf(why, "it is a key of keyweir's own");
     else if (inspection->split || force)
         return false;
     else if (kw_str_is(fence, "script") || kw_scripted_has(db, key))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "policy/layout/marker.h"
-#include "proxy/core/worker.h"
+#include "proxy/jobs/job.h"
 
 struct kw_inspection {
     struct kw_str fault; /* why nothing else is known, if that is so */
@@ -20,6 +20,11 @@ struct kw_inspection {
 };
 
 struct kw_inspection kw_inspection_of(struct kw_str reply);
+
+/* Has a job inspect its key, or ends it if the key's name rules that out. */
+void kw_inspection_ask(struct kw_job *job, kw_job_step *next);
+
+#define KW_UNFIT_NAME "on a Cluster, a name whose first braces are empty cannot share its slot"
 
 /* Returns true, and says why, if a plain key must not be split. */
 bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct kw_worker *worker,

@@ -206,11 +206,10 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
     kw_job_end(job, KW_JOB_DONE, "the dbs are known");
 }
 
-/* An idle proxy, too, takes over what a dead one left. The mark keeps this out of MONITOR. */
+/* An idle proxy, too, takes over what a dead one left. The spelling keeps this out of MONITOR. */
 static void discover(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"),
-                     KW_STR(KW_HIDDEN_MARK));
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("infO"), KW_STR("keyspace"));
     kw_job_send(job, KW_REGISTRY, 0, take_keyspace);
 }
 

@@ -263,8 +263,7 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
 
 void kw_move_inspect(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    kw_script_on_key(kw_job_request(job), &kw_script_inspect, job->key, 0);
-    kw_job_send(job, job->key, 0, take_inspection);
+    kw_inspection_ask(job, take_inspection);
 }
 
 static void release(struct kw_job *job)
@@ -287,7 +286,7 @@ struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str
     move->job.pace = order->pace;
     move->order = *order;
     move->order.user = KW_STR("");
-    move->name = kw_split_random(control->split);
+    move->name = (int64_t)(kw_split_random(control->split) >> 1);
     kw_buf_add(&move->user, order->user);
     return &move->job;
 }

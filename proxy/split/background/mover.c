@@ -44,7 +44,7 @@ static void send_step(struct kw_move *move, struct kw_value groups)
     struct kw_buf *out = kw_job_request(job);
     kw_script_on_key(out, &kw_script_step, job->key, 3 + count_arguments(groups));
     kw_write_bulk_int(out, move->tag);
-    kw_write_bulk_int(out, (int64_t)(move->name >> 1));
+    kw_write_bulk_int(out, move->name);
     kw_write_bulk_int(out, kw_job_batch_size(job));
     write_groups(out, groups, move->buckets);
     if (groups.type)
@@ -102,6 +102,14 @@ static void take_step(struct kw_job *job, struct kw_str reply)
         send_step(move, kw_value_of(items));
 }
 
+static void write_steer(struct kw_buf *out, const struct kw_move *move, const char *verb)
+{
+    kw_script_on_key(out, &kw_script_steer, move->job.key, 3);
+    kw_write_word(out, verb);
+    kw_write_bulk_int(out, (int64_t)move->job.id);
+    kw_write_bulk_int(out, move->name);
+}
+
 static const char *name_of(const struct kw_marker *marker)
 {
     return !marker->layout.buckets ? "merge" : marker->old.buckets ? "regrow" : "split";
@@ -136,7 +144,11 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     kw_agenda_post(job, (struct kw_chore){.key = job->key}, kw_agenda_now() + KW_CHORE_RETRY_MS);
     if (key->expires)
         kw_keeper_tend(job->worker, job->db, job->key, marker, 0);
-    first_step(job, KW_STR(""));
+    if (move->order.goal != KW_GOAL_MERGE || key->job == job->id)
+        return first_step(job, KW_STR(""));
+    /* Backing out does not wait for another job, which may be paused or slow. */
+    write_steer(kw_job_request(job), move, "take");
+    kw_job_send(job, job->key, 0, first_step);
 }
 
 static void steered(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
@@ -155,9 +167,7 @@ bool kw_move_steer(struct kw_job *job, enum kw_job_verb verb)
         verb = KW_JOB_RESUME;
     move->cancelled |= verb == KW_JOB_CANCEL;
     KW_SCOPED_BUF(command);
-    kw_script_on_key(&command, &kw_script_steer, job->key, 2);
-    kw_write_word(&command, verbs[verb]);
-    kw_write_bulk_int(&command, (int64_t)job->id);
+    write_steer(&command, move, verbs[verb]);
     job->steering = true;
     move->steered.done = steered;
     kw_split_send(kw_job_lane(job, 0), job->key, &command, &move->steered);

@@ -20,7 +20,7 @@ enum {
     LEAST_INTERVAL_MS = 10000,
     REST_FACTOR = 20, /* times as long as the last sweep took */
     LEAST_ENTRY_AGE_MS = 5000,
-    MOST_ROUNDS = 4,
+    MOST_ROUNDS = 8,
     NAMED_KEYS = 10
 };
 

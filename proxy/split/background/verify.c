@@ -117,8 +117,7 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    kw_script_on_key(kw_job_request(job), &kw_script_inspect, job->key, 0);
-    kw_job_send(job, job->key, 0, take_inspection);
+    kw_inspection_ask(job, take_inspection);
 }
 
 struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_str key,
