@@ -2,6 +2,8 @@
 
 By default the run is short and repeatable. $FUZZ_SECONDS asks for a long one instead.
 """
+import gzip
+import inspect
 import os
 import re
 import subprocess
@@ -16,7 +18,7 @@ OPTIONS = ("NX XX GT CH EX KEEPTTL COUNT LIMIT STORE STOREDIST BY GET KEYS STREA
            "FIELDS MAXLEN MINID ~ * BYSCORE BYLEX REV WITHSCORES SET INCRBY u8 #1 -1 +inf").split()
 
 
-def requests(redis):
+def requests():
     table = (ROOT / "protocol/commands/table.def").read_text()
     for name in re.findall(r'^KW_COMMAND\(\w+, "(.+?)"', table, re.M):
         yield f"{name.replace('|', ' ')} 1 2 3\r\n".encode()
@@ -43,21 +45,33 @@ def dumps(redis):
                 redis.call("DEL", "k")
 
 
-def policies(_):
+def policies():
     for path in [*ROOT.glob("conf/**/*.ini"), *ROOT.glob("docs/*.md")]:
         text = path.read_bytes()
         yield from re.findall(rb"```ini\n(.*?)```", text, re.S) if path.suffix == ".md" else [text]
     yield b"[backend]\nurl = redis+sentinel://u:p%40@[::1]:1,host:2/name\ntimeout = 1.5s\n"
 
 
-def markers(redis):
-    mark = b":~keyweir~:"
-    prefix = b"key{key}" + mark + b"0123456789abcdef:"
-    yield prefix + b"7"
-    for moving in ([], ["old", b"0 " + prefix]):
-        redis.call("XADD", "k", "*", mark, 1, "n", 5, "layout", b"hash 3 0 16 " + prefix, *moving)
-        yield redis.client().raw("XREVRANGE", "k", "+", "-", "COUNT", 1)
-    yield encode("version", 1, "stamp", 5, "born", 4, "k:user:1", 5, "p:user:[0-9]*", 5)
+def markers(redis, new_proxy):
+    new_proxy("[defaults]\nbuckets = 2").client().call("HSET", "key", "f", "v")
+    direct = redis.client()
+    yield direct.raw("XREVRANGE", "key", "+", "-", "COUNT", 1)
+    for name in direct.call("KEYS", "*"):
+        yield from (name, direct.raw("HGETALL", name))
+
+
+def snapshots(redis, new_proxy):
+    proxy = new_proxy("[rule packed]\nmatch = packed\ncompress = 100")
+    client = proxy.client()
+    client.call("SET", "packed", "text " * 100)
+    yield redis.call("GET", "packed")
+    redis.batch([["SET", "string", "v"], ["RPUSH", "list", 1, 2], ["SADD", "set", 1, 2],
+                 ["HSET", "hash", "f", "v"], ["ZADD", "zset", 1, "m"], ["EXPIRE", "zset", 1000],
+                 ["XADD", "stream", "*", "f", "v"], ["XGROUP", "CREATE", "stream", "g", 0],
+                 ["XREADGROUP", "GROUP", "g", "c", "STREAMS", "stream", ">"]])
+    for key in ("string", "list", "set", "hash", "zset", "stream"):
+        proxy.cli("snapshot", key, proxy.folder / key).check_returncode()
+        yield gzip.decompress((proxy.folder / key).read_bytes())
 
 
 def cluster_maps(cluster):
@@ -65,14 +79,14 @@ def cluster_maps(cluster):
 
 
 SEEDS = {"request": requests, "reply": replies, "dump": dumps, "policy": policies,
-         "marker": markers, "cluster_map": cluster_maps}
+         "marker": markers, "snapshot": snapshots, "cluster_map": cluster_maps}
 
 
 @pytest.mark.timeout(SECONDS + 300)
 @pytest.mark.parametrize("target", SEEDS)
 def test_fuzz(target, request, tmp_path):
-    server = request.getfixturevalue("cluster" if target == "cluster_map" else "redis")
-    for number, seed in enumerate(SEEDS[target](server)):
+    fixtures = map(request.getfixturevalue, inspect.signature(SEEDS[target]).parameters)
+    for number, seed in enumerate(SEEDS[target](*fixtures)):
         (tmp_path / str(number)).write_bytes(seed)
     length = [f"-max_total_time={SECONDS}"] if SECONDS else ["-seed=1", "-runs=5000"]
     done = subprocess.run(
