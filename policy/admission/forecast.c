@@ -280,11 +280,12 @@ bool kw_call_names_more_than(const struct kw_call *call, uint64_t count)
     return different > count;
 }
 
-bool kw_call_only_updates(const struct kw_call *call, struct kw_str *answers)
+bool kw_call_names_exist(const struct kw_call *call, size_t least_len, struct kw_str *answers)
 {
     bool all = true;
-    for (uint32_t left = names_of(call).count; left; left--)
-        all &= take_answer(answers) != 0;
+    struct names names = names_of(call);
+    for (uint32_t i = 0; i < names.count; i++)
+        all &= take_answer(answers) || call->argv[names.first + i * names.step].len < least_len;
     return all;
 }
 

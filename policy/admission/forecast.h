@@ -25,8 +25,9 @@ void kw_forecast_apply(struct kw_forecast *forecast, struct kw_str key, const st
 /* Whether the call adds or updates more than `count` different names. */
 bool kw_call_names_more_than(const struct kw_call *call, uint64_t count);
 
-/* Takes the answers to the call's questions, and says whether all of its names exist. */
-bool kw_call_only_updates(const struct kw_call *call, struct kw_str *answers);
+/* Takes the answers to the call's questions, and says whether all of its names exist that have
+ * at least `least_len` bytes. */
+bool kw_call_names_exist(const struct kw_call *call, size_t least_len, struct kw_str *answers);
 
 /* Leaves it zeroed. */
 void kw_forecast_free(struct kw_forecast *forecast);

@@ -1,6 +1,7 @@
 #include "policy/admission/values.h"
 
 #include "policy/admission/dump.h"
+#include "policy/admission/growth.h"
 
 static void judge_dump(const struct kw_rule *rule, struct kw_str payload, struct kw_breach *breach)
 {
@@ -24,14 +25,19 @@ static void judge_dump(const struct kw_rule *rule, struct kw_str payload, struct
     kw_breach_check(breach, rule, KW_LIMIT_max_bytes, dump.bytes, 1);
 }
 
-static size_t longest(const struct kw_call *call, uint32_t known, struct kw_groups groups)
+static size_t longest(const struct kw_call *call, uint32_t known, struct kw_groups groups,
+                      bool names_exist)
 {
     const struct kw_stores *stores = &call->command->stores;
+    size_t spared =
+        names_exist && call->command->effect == KW_EFFECT_MEMBERS ? KW_LONGEST_KNOWN_NAME : 0;
     uint32_t end = KW_MIN(known, groups.first + groups.count * stores->width);
     size_t most = 0;
-    for (uint32_t group = groups.first; group < end; group += stores->width)
-        for (uint32_t at = group + stores->skip; at < KW_MIN(end, group + stores->width); at++)
+    for (uint32_t name = groups.first + stores->skip; name < end; name += stores->width) {
+        uint32_t group_end = KW_MIN(end, name - stores->skip + stores->width);
+        for (uint32_t at = name + (call->argv[name].len <= spared); at < group_end; at++)
             most = KW_MAX(most, call->argv[at].len);
+    }
     return most;
 }
 
@@ -48,7 +54,7 @@ static void judge_pairs(const struct kw_scope *scope, const struct kw_call *call
 }
 
 void kw_judge_values(const struct kw_scope *scope, const struct kw_call *call, uint32_t known,
-                     struct kw_breach *breach)
+                     bool names_exist, struct kw_breach *breach)
 {
     static const enum kw_limit_id limit_of[] = {[KW_STORES_VALUE] = KW_LIMIT_max_value,
                                                 [KW_STORES_ITEM] = KW_LIMIT_max_item,
@@ -65,7 +71,11 @@ void kw_judge_values(const struct kw_scope *scope, const struct kw_call *call, u
         judge_pairs(scope, call, known, groups, breach);
         return;
     }
-    size_t len = longest(call, known, groups);
+    /* With XX, a name is never stored. */
+    names_exist =
+        names_exist || (known == call->argc && call->command->effect == KW_EFFECT_MEMBERS &&
+                        call->argv[known - 1].ptr && !kw_call_growth(call).most.length);
+    size_t len = longest(call, known, groups, names_exist);
     if (len <= scope->policy->summary.least_size)
         return;
     enum kw_limit_id limit = limit_of[stores->kind];

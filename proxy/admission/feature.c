@@ -25,23 +25,44 @@ static bool is_followed(const struct kw_command *command)
     }
 }
 
+/* What some rule asks for, beyond the policy's own summary. An override may ask for anything. */
+struct needs {
+    bool small_replies, enforces_items, watches;
+};
+
+static struct needs needs_of(const struct kw_policy *policy)
+{
+    bool overridden = policy->override_count;
+    struct needs needs = {overridden, overridden, overridden};
+    for (const struct kw_rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
+         rule++) {
+        needs.small_replies |= kw_rule_needs_small_replies(rule);
+        needs.enforces_items |= rule->max_item.mode == KW_LIMIT_ENFORCE;
+        needs.watches |= kw_rule_is_watched(rule);
+    }
+    return needs;
+}
+
 static unsigned concerns_of(const struct kw_command *command, const struct kw_policy *policy,
-                            bool has_small_limit)
+                            struct needs needs)
 {
     const struct kw_policy_summary *summary = &policy->summary;
     bool is_string = command->type == KW_TYPE_STRING;
     bool probes = summary->has_max_read || summary->enforces_collection_limit;
     if (command->id == KW_CMD_DEL || (command->id == KW_CMD_MULTI && probes) ||
         (command->returns && summary->has_max_read) ||
+        (command->effect == KW_EFFECT_MEMBERS && needs.enforces_items) ||
         (kw_command_grows(command) && (is_string || summary->enforces_collection_limit)))
         return KW_CONCERN_GATE | KW_CONCERN_RUN;
-    if (summary->has_rate || is_followed(command) || (command->returns && has_small_limit) ||
+    if (summary->has_rate || is_followed(command) || (command->returns && needs.small_replies) ||
         command->effect == KW_EFFECT_RESULT)
         return KW_CONCERN_RUN;
     if (!kw_command_may_enlarge(command))
         return 0;
     if (kw_command_grows(command) && !summary->has_max_read)
         return KW_CONCERN_SAMPLES;
+    if (command->flags & KW_SCRIPT && !needs.watches)
+        return KW_CONCERN_SCRIPT;
     return is_string ? KW_CONCERN_ESTIMATES : KW_CONCERN_RUN;
 }
 
@@ -49,15 +70,13 @@ static void configure(struct kw_worker *worker, KW_UNUSED const struct kw_config
 {
     const struct kw_policy *policy = worker->config->policy;
     struct kw_admission_summary *summary = &worker->admission->summary;
-    bool has_small_limit = policy->override_count;
-    for (uint32_t i = 0; i < policy->rule_count; i++)
-        has_small_limit |= kw_rule_needs_small_replies(&policy->rules[i]);
+    struct needs needs = needs_of(policy);
     summary->least_size = policy->summary.least_size;
     for (int id = 0; id < KW_CMD_COUNT; id++) {
         /* An inquiry that a reload overtakes must still be closed. */
         unsigned kept =
             summary->concerns[id] & KW_CONCERN_GATE ? KW_CONCERN_GATE | KW_CONCERN_RUN : 0;
-        summary->concerns[id] = kept | concerns_of(kw_command_get(id), policy, has_small_limit);
+        summary->concerns[id] = kept | concerns_of(kw_command_get(id), policy, needs);
     }
 }
 
@@ -82,7 +101,7 @@ static int start(struct kw_worker *worker)
 
 static void tick(struct kw_worker *worker)
 {
-    worker->admission->replies_read = 0;
+    worker->admission->replies_read = worker->admission->scripts_timed = 0;
     if (worker->ticks % TICKS_A_SECOND)
         return;
     kw_unlink_sweep(worker->admission, kw_now_ms(worker));

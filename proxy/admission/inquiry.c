@@ -176,6 +176,7 @@ void kw_inquiry_close(struct kw_inquiry *inquiry)
     inquiry->alone.held = (struct kw_size){0};
     inquiry->breach.mode = KW_LIMIT_OFF;
     inquiry->decided = inquiry->answered = inquiry->unmeasured = false;
+    inquiry->names_checked = inquiry->names_exist = inquiry->rights_asked = false;
     inquiry->waits = 0;
 }
 

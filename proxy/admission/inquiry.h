@@ -10,6 +10,7 @@ struct kw_inquiry {
     struct kw_client *client;
     bool decided;
     struct kw_breach breach;
+    bool names_checked, names_exist, rights_asked;
 
     struct kw_probe probe;
     bool answered;

@@ -4,6 +4,7 @@
 #include "policy/admission/values.h"
 #include "protocol/write.h"
 #include "proxy/admission/aftermath.h"
+#include "proxy/admission/appeals.h"
 #include "proxy/admission/gates.h"
 #include "proxy/admission/records.h"
 #include "proxy/admission/sampler.h"
@@ -13,6 +14,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+
+enum {
+    SCRIPTS_A_TICK = 32
+};
 
 bool kw_admission_parse(struct kw_worker *worker, struct kw_str *bytes, struct kw_call *call)
 {
@@ -30,12 +35,21 @@ bool kw_admission_parse(struct kw_worker *worker, struct kw_str *bytes, struct k
 }
 
 static void judge_values(const struct kw_client *client, const struct kw_call *call,
-                         struct kw_breach *breach)
+                         bool names_exist, struct kw_breach *breach)
 {
     struct kw_scope scope = kw_scope_of(client);
     enum kw_stored_kind kind = call->command->stores.kind;
     if (kind == KW_STORES_DUMP || (kind && call->raw.len > scope.policy->summary.least_size))
-        kw_judge_values(&scope, call, call->argc, breach);
+        kw_judge_values(&scope, call, call->argc, names_exist, breach);
+}
+
+static bool is_too_large(const struct kw_client *client, const struct kw_call *call,
+                         bool names_exist)
+{
+    struct kw_breach breach;
+    breach.mode = KW_LIMIT_OFF;
+    judge_values(client, call, names_exist, &breach);
+    return kw_breach_refuses(&breach);
 }
 
 /* A transaction that has to wait halfway takes a link of its own, so its keys are measured first.
@@ -60,16 +74,24 @@ bool kw_admission_gate(struct kw_client *client, const struct kw_call *call)
     if (call->command->id == KW_CMD_DEL)
         return kw_unlink_ready(client, call);
     if (client->admission && client->admission->decided)
-        return true;
+        return kw_appeal_to_rights(client->admission, call);
     if (call->command->id == KW_CMD_MULTI)
         return prepare_transaction(client);
+    if (is_too_large(client, call, false)) {
+        struct kw_inquiry *inquiry =
+            is_too_large(client, call, true) ? NULL : kw_inquiry_of(client);
+        if (inquiry && !kw_appeal_to_names(inquiry, call))
+            return false;
+        if (!inquiry || !inquiry->names_exist)
+            return true;
+    }
     bool grows = kw_growth_gate_applies(client, call);
-    if (!grows && !kw_read_gate_applies(client, call))
+    struct kw_inquiry *inquiry =
+        grows || kw_read_gate_applies(client, call) ? kw_inquiry_of(client) : NULL;
+    if (!inquiry)
         return true;
-    struct kw_breach breach = {0};
-    judge_values(client, call, &breach);
-    struct kw_inquiry *inquiry = kw_breach_refuses(&breach) ? NULL : kw_inquiry_of(client);
-    return !inquiry || (grows ? kw_growth_gate(inquiry, call) : kw_read_gate(inquiry, call));
+    return (grows ? kw_growth_gate(inquiry, call) : kw_read_gate(inquiry, call)) &&
+           kw_appeal_to_rights(inquiry, call);
 }
 
 static void record(const struct kw_client *client, const struct kw_call *call,
@@ -92,7 +114,7 @@ bool kw_admission_refuses_early(struct kw_client *client, const struct kw_call *
 {
     struct kw_scope scope = kw_scope_of(client);
     struct kw_breach breach = {0};
-    kw_judge_values(&scope, call, known, &breach);
+    kw_judge_values(&scope, call, known, true, &breach);
     if (!kw_breach_refuses(&breach))
         return false;
     record(client, call, &breach);
@@ -202,7 +224,7 @@ static void judge(struct kw_client *client, const struct kw_call *call, struct k
     breach.mode = KW_LIMIT_OFF;
     if (inquiry && inquiry->breach.mode)
         breach = inquiry->breach;
-    judge_values(client, call, &breach);
+    judge_values(client, call, inquiry && inquiry->names_exist, &breach);
     if (call->command->type == KW_TYPE_STRING && kw_command_grows(call->command))
         observe_reach(client, call, &breach);
     if (!kw_breach_refuses(&breach) && client->worker->config->policy->summary.has_rate)
@@ -220,13 +242,23 @@ static void judge(struct kw_client *client, const struct kw_call *call, struct k
     kw_client_answer(client, to, kw_written(&refusal));
 }
 
+/* Under the built-in limits, a flood of scripts is only sampled. */
+static bool skips_script(const struct kw_client *client)
+{
+    struct kw_admission *admission = client->worker->admission;
+    return !admission->shared->estimate_count && admission->scripts_timed++ >= SCRIPTS_A_TICK;
+}
+
 void kw_admission_judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     /* The common case: a small write to a collection whose limits are only observed. */
     const struct kw_admission_summary *summary = kw_admission_summary(client);
-    if (summary->concerns[call->command->id] == KW_CONCERN_SAMPLES &&
-        call->raw.len <= summary->least_size && kw_call_arity_ok(call))
+    unsigned concerns =
+        call->raw.len <= summary->least_size ? summary->concerns[call->command->id] : 0;
+    if (concerns == KW_CONCERN_SAMPLES && kw_call_arity_ok(call))
         kw_hot_run(client, call, sample(client, call, to));
+    else if (concerns == KW_CONCERN_SCRIPT && skips_script(client))
+        kw_hot_run(client, call, to);
     else
         judge(client, call, to);
 }

@@ -17,6 +17,7 @@ enum kw_concern {
     KW_CONCERN_RUN = 1 << 1,
     KW_CONCERN_ESTIMATES = 1 << 2, /* it matters only while some key has an estimate */
     KW_CONCERN_SAMPLES = 1 << 3,   /* it only needs to be counted */
+    KW_CONCERN_SCRIPT = 1 << 4,    /* it only needs to be timed now and then */
 };
 
 /* The first member of a worker's struct kw_admission. */

@@ -31,7 +31,7 @@ struct kw_admission {
     struct kw_unlink_rights *rights;
     struct kw_sample *samples; /* keys to measure, oldest first */
     struct kw_task sampling;
-    unsigned sampling_now, replies_read;
+    unsigned sampling_now, replies_read, scripts_timed;
     struct kw_suspects suspects;
 };
 

@@ -46,7 +46,7 @@ void kw_updates_learn(struct kw_updates *updates, struct kw_client *client,
     struct kw_call next;
     updates->asked = updates->confirmed = 0;
     while (updates->confirmed < asked && take_alike(client, call, &rest, &next) &&
-           kw_call_only_updates(&next, &answers))
+           kw_call_names_exist(&next, 0, &answers))
         updates->confirmed++;
     bool paid = plan && updates->confirmed == asked;
     updates->reach = paid ? KW_MIN(updates->reach * 2 + 1, (uint32_t)LONGEST_REACH) : 0;

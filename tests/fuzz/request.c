@@ -23,7 +23,7 @@ static void judge_values(struct kw_call *call, uint32_t known)
 {
     struct kw_scope where = scope();
     struct kw_breach breach = {0};
-    kw_judge_values(&where, call, known, &breach);
+    kw_judge_values(&where, call, known, false, &breach);
     assert(breach.key_at < call->argc);
 }
 

@@ -174,6 +174,18 @@ def test_probes_use_whichever_login_has_the_right(new_redis, new_proxy):
     proxy.wait_for_log("pass unchecked")
 
 
+def test_a_login_without_the_right_does_not_learn_the_size(redis, new_proxy):
+    fill(redis, "list", "k", 5)
+    proxy = new_proxy(limits(max_elements=3, max_read=3))
+    for user, keys, codes in (("none", "~other", ["NOPERM", "NOPERM"]),
+                              ("reader", "%R~*", ["NOPERM", "TOOBIG"]),
+                              ("writer", "%W~*", ["TOOBIG", "NOPERM"])):
+        redis.call("ACL", "SETUSER", user, "on", ">pw", "+@all", keys)
+        replies = proxy.client().pipeline([("AUTH", user, "pw"), ("RPUSH", "k", 1),
+                                           ("LRANGE", "k", 0, -1)])
+        assert [reply.split()[0] for reply in replies[1:]] == codes
+
+
 def test_auto_splits_what_would_be_refused(redis, new_proxy):
     client = new_proxy(limits(max_elements=100, max_read=200, buckets="auto")).client()
     for kind, accepted in (("hash", 300), ("set", 300), ("list", 100)):

@@ -55,6 +55,20 @@ def test_what_is_already_large_can_be_read_moved_and_removed(redis, new_proxy):
         ("SET", "j", "small")]) == [1, 1, 1, 2, 1, "OK", 10241, 0, 10241, "OK"]
 
 
+@pytest.mark.parametrize("size", [200, 200_000])
+def test_a_large_name_that_exists_can_be_updated(redis, new_proxy, size):
+    client = new_proxy(limits(max_item=100, max_elements=2)).client()
+    old, new = "x" * size, "y" * size
+    redis.call("ZADD", "z", 1, old)
+    redis.call("HSET", "h", old, 1)
+    assert client.pipeline([
+        ("ZADD", "z", "XX", 2, old, 2, new), ("ZINCRBY", "z", 1, old), ("HINCRBY", "h", old, 1),
+        ("HSET", "h", old, 5, "small", 1)]) == [0, b"3", 2, 1]
+    assert passed(client.pipeline([
+        ("ZADD", "z", 1, old, 1, new), ("HSET", "h", old, new), ("HSET", "h", old, 1, "third", 1),
+        ("ZREM", "z", old), ("ZADD", "z", 1, old)])) == 1
+
+
 def test_rules_choose_the_limit(new_proxy):
     client = new_proxy("""
         [defaults]

@@ -36,7 +36,7 @@ static void check(const struct example *example, uint64_t (*figure)(const struct
 static uint64_t verdict(const struct kw_call *call)
 {
     struct kw_breach breach = {0};
-    kw_judge_values(&scope, call, call->argc, &breach);
+    kw_judge_values(&scope, call, call->argc, false, &breach);
     return breach.mode;
 }
 
@@ -49,6 +49,7 @@ static void only_what_is_stored_is_judged(KW_UNUSED void **state)
                                    {"rpush k 12345", KW_LIMIT_OFF},
                                    {"rpush k 1 123456", KW_LIMIT_ENFORCE},
                                    {"zadd k 1234567 m", KW_LIMIT_OFF},
+                                   {"zadd k xx 1 123456", KW_LIMIT_OFF},
                                    {"lrem k 0 123456", KW_LIMIT_OFF},
                                    {"eval a-long-body 1 a-long-key 1", KW_LIMIT_OFF},
                                    {"eval s 0 123456", KW_LIMIT_ENFORCE},
@@ -66,7 +67,7 @@ static uint64_t refused_at(const struct kw_call *whole)
         argv[known - 1].ptr = NULL;
         struct kw_call call = {.command = whole->command, .argv = argv, .argc = whole->argc};
         struct kw_breach breach = {0};
-        kw_judge_values(&scope, &call, known, &breach);
+        kw_judge_values(&scope, &call, known, false, &breach);
         if (kw_breach_refuses(&breach))
             return known - 1;
     }
