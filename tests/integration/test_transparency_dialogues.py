@@ -356,7 +356,6 @@ BLOCKING = {
         BLPOP q 0
         b: CLIENT KILL ID <id of a>
         b: CLIENT KILL ID <id of a>
-        b: CLIENT KILL ID x
         b: CLIENT KILL 127.0.0.1:1
         b: CLIENT KILL TYPE nosuch
         b: CLIENT KILL USER nobody

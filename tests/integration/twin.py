@@ -1,5 +1,4 @@
 """Plays one dialogue to Redis directly and through keyweir, and requires the same bytes."""
-import itertools
 import re
 import shlex
 import textwrap
@@ -60,12 +59,14 @@ def steps(dialogue, pipelined):
     """Each line is `name: COMMAND`, `name: hang up` or `name: note id`; `a` may go unnamed."""
     lines = [re.fullmatch(r"(?:(\w+): )?(.*)", line).groups("a")
              for line in textwrap.dedent(dialogue).strip().splitlines()]
-
-    def batch_of(line):
-        return line[0] if pipelined and line[1] not in ("hang up", "note id") else object()
-    for _, batch in itertools.groupby(lines, batch_of):
-        names, commands = zip(*batch)
-        yield names[0], list(commands)
+    batches = []
+    for name, line in lines:
+        # From 7.2 on, Redis does not answer a failed AUTH while earlier replies are unsent.
+        if (not pipelined or not batches or batches[-1][0] != name or "AUTH" in line
+                or {line, batches[-1][1][0]} & {"hang up", "note id"}):
+            batches.append((name, []))
+        batches[-1][1].append(line)
+    return batches
 
 
 def play(dialogue, reference, proxy, backend, pipelined):
