@@ -2,6 +2,7 @@
 
 #include "proxy/core/log.h"
 #include "proxy/cure/routine/webhook.h"
+#include "proxy/ops/watch.h"
 
 #include <inttypes.h>
 
@@ -87,6 +88,7 @@ void kw_record_breach(const struct kw_sighting *sighting, const struct kw_comman
     bool refused = kw_breach_refuses(breach);
     uint64_t id = kw_key_id(sighting->db, sighting->key);
     count_breach(sighting->worker, breach, count);
+    kw_watch_breach(sighting->worker, sighting->key, breach, count);
     pthread_mutex_lock(&shared->lock);
     struct kw_offender *offender =
         kw_offenders_note(&shared->rejects, id, sighting->key, &sighting->sender, count);
@@ -150,6 +152,8 @@ void kw_record_size(const struct kw_sighting *sighting, const struct kw_rule *ru
     if (found)
         kw_webhook_post_big_key(worker, sighting->db, sighting->key, type, &breach,
                                 sighting->sender.address);
+    if (breach.mode)
+        kw_watch_size(worker, sighting->key, type, size);
     if (logged)
         log_breach(KW_LOG_WARNING, "found a big", kw_key_type_name(type), sighting, &breach);
 }

@@ -3,8 +3,20 @@
 
 #include "proxy/admission/stage.h"
 
+/* The first member of a worker's struct kw_ops. */
+struct kw_sieve {
+    int64_t countdown; /* commands until the next sample */
+    size_t outsized;   /* a value larger than this is always counted */
+};
+
+void kw_ops_sample(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
 static inline void kw_ops_run(struct kw_client *client, const struct kw_call *call,
                               struct kw_waiter *to)
 {
-    kw_admission_run(client, call, to);
+    struct kw_sieve *sieve = (struct kw_sieve *)client->worker->ops;
+    if (KW_LIKELY(--sieve->countdown > 0 && call->raw.len <= sieve->outsized))
+        kw_admission_run(client, call, to);
+    else
+        kw_ops_sample(client, call, to);
 }

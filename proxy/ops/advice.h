@@ -1,0 +1,10 @@
+/* What an operator can do about what a snapshot shows. */
+#pragma once
+
+#include "proxy/ops/snapshot.h"
+
+/* Sets `advice` in a row of one of a snapshot's lists, if there is any. */
+void kw_advise(struct kw_str list, json_t *row);
+
+/* Sentences about whatever in a proxy's own state needs attention. */
+json_t *kw_notices(const json_t *snapshot);
