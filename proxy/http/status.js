@@ -89,7 +89,7 @@ const TABLES = [
     KEY, DB, ["Type", row => row.type], ["Elements", row => count(row.elements), "number"],
     ["Size", row => row.bytes ? bytes(row.bytes) : "", "number"], ["Limit", row => row.limit],
     CLIENT, ["Rule", rule], SEEN]],
-  ["job", "Jobs", "No job has run lately.", [
+  ["job", "Jobs", "No job is running.", [
     ["Job", row => row.id], ["Kind", row => row.kind], KEY, ["State", row => row.state],
     ["Progress", progress]]],
   ["node", "Nodes", "No node is known yet.", [
