@@ -11,7 +11,8 @@ void kw_compress_store(struct kw_client *client, const struct kw_call *call, str
 static inline void kw_compress_run(struct kw_client *client, const struct kw_call *call,
                                    struct kw_waiter *to)
 {
-    if (KW_LIKELY(kw_split_is_quiet(client->worker, client->db)))
+    if (KW_LIKELY(kw_split_is_quiet(client->worker, client->db) &&
+                  call->command->id != KW_CMD_SWAPDB))
         kw_ops_run(client, call, to);
     else
         kw_compress_store(client, call, to);

@@ -27,7 +27,7 @@ struct kw_lease *kw_lease_search(struct kw_split *split, uint32_t db)
 static void publish_quiet(struct kw_lease *lease)
 {
     const struct kw_policy_summary *policy = &lease->split->worker->config->policy->summary;
-    bool quiet = kw_registry_is_empty(&lease->registry) && !lease->coverage &&
+    bool quiet = kw_registry_is_empty(&lease->registry) && !lease->coverage && lease->readable &&
                  !policy->has_buckets && !policy->has_compress;
     if (lease->db < KW_QUIET_DBS)
         lease->split->quiet_until_ms[lease->db] = quiet ? lease->renew_ms : 0;
@@ -59,7 +59,7 @@ static void end_read(struct kw_lease *lease, uint64_t renew_ms, uint64_t until_m
 static void succeed(struct kw_lease *lease)
 {
     struct kw_worker *worker = lease->split->worker;
-    lease->ever_read = true;
+    lease->ever_read = lease->readable = true;
     if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
         lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
     bool only_compresses = lease->coverage && kw_registry_is_empty(&lease->registry);
@@ -75,6 +75,7 @@ static void fail(struct kw_lease *lease, struct kw_str error)
 {
     bool denied = kw_reply_has_code(error, "NOAUTH") || kw_reply_has_code(error, "NOPERM") ||
                   kw_reply_has_code(error, "WRONGPASS") || kw_reply_has_code(error, "WRONGTYPE");
+    lease->readable &= !denied;
     if (denied && lease->lane->login->own) {
         lease->own_login_denied = lease->outdated = true;
         lease->claim_after_ms = kw_now_ms(lease->split->worker) + DENIED_RETRY_MS;

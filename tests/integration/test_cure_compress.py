@@ -118,8 +118,43 @@ def test_a_login_without_scripts(redis, client):
     redis.call("ACL", "SETUSER", "app", "on", ">pw", "~z:*", "+@string", "+@connection")
     client.call("AUTH", "app", "pw")
     replies = client.pipeline([("SET", "z:a", TEXT), ("GET", "z:a"), ("APPEND", "z:b", "x"),
+                               ("STRLEN", "z:a"), ("GETRANGE", "z:a", 1, 4),
                                ("APPEND", "z:a", "x")])
-    assert replies[:3] == ["OK", TEXT, 1] and replies[3].startswith("UNSUPPORTED")
+    assert replies[:5] == ["OK", TEXT, 1, len(TEXT), TEXT[1:5]]
+    assert replies[5].startswith("UNSUPPORTED")
+
+
+def test_a_refusal_aborts_the_transaction(redis, client):
+    client.call("SET", "z:old", TEXT)
+    for key in ["z:old", "z:new"]:
+        replies = client.pipeline([("MULTI",), ("SET", "z:new", TEXT), ("APPEND", key, "x"),
+                                   ("SET", "other", 1), ("EXEC",)])
+        assert replies[2].startswith("UNSUPPORTED") and replies[4].startswith("EXECABORT")
+    assert not redis.call("EXISTS", "z:new", "other")
+
+
+def test_a_proxy_that_may_not_read_the_registry(redis, client, new_proxy):
+    client.call("SET", "z:1", TEXT)
+    redis.call("ACL", "SETUSER", "app", "on", ">pw", "~z:*", "+@all")
+    redis.call("ACL", "SETUSER", "default", "resetkeys")
+    other = new_proxy().client()
+    other.call("AUTH", "app", "pw")
+    assert other.call("MGET", "z:1", "z:2") == [TEXT, None]
+    assert other.error("APPEND", "z:1", "x").startswith("UNSUPPORTED")
+
+
+def test_other_proxies_know_of_a_write_after_a_flush_and_of_a_swap(redis, client, new_proxy):
+    others = [new_proxy().client(), new_proxy().client()]
+    client.call("SET", "z:a", TEXT)
+    redis.call("FLUSHALL")
+    assert others[0].call("GET", "z:a") is None
+    client.call("SET", "z:a", TEXT)
+    assert others[0].call("GET", "z:a") == TEXT
+
+    assert others[1].pipeline([("SELECT", 1), ("GET", "z:a")]) == ["OK", None]
+    client.call("SWAPDB", 0, 1)
+    assert others[1].call("GET", "z:a") == TEXT
+    assert client.pipeline([("MULTI",), ("SWAPDB", 0, 1), ("EXEC",)])[2].startswith("EXECABORT")
 
 
 def test_values_outlive_the_rule_and_the_registry(redis, proxy, client, new_proxy):

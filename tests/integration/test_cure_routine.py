@@ -118,7 +118,13 @@ def test_the_webhook_hears_of_new_keys_through_a_failure(redis, hook, hooked):
     client = hooked("[defaults]\nowner = ops\nhot-qps = 100\nhot-window = 200ms").client()
     for _ in range(3):
         client.call("LLEN", "big")
-    big, = wait_until(lambda: hook.named("big-key"), "the big key")
+
+    def heated():
+        client.pipeline([("GET", "hot")] * 100)
+        return hook.named("hot-key")
+    hot = wait_until(heated, "the hot key")[0]
+    big, = hook.named("big-key")
+    assert hot["key"] == "hot" and hot["qps"] > 0
     assert big.items() >= {"key": "big", "type": "list", "size": 6000, "owner": "ops"}.items()
 
 

@@ -13,8 +13,20 @@ bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, str
 /* For kw_compress_ready: waits until the call's values may be stored in envelopes. */
 bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call);
 
-/* A waiter that gives `to` the call's reply as it would be without envelopes. */
+enum kw_opening {
+    KW_OPEN_COVERED,
+    KW_OPEN_UNCOVERED, /* for a proxy that cannot read the registry */
+    KW_OPEN_FROM_GET   /* a STRLEN or GETRANGE, in whose place a GET is sent */
+};
+
+/* A waiter that gives `to` the call's reply as it would be without envelopes; NULL if memory has
+ * run out. */
 struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call *call,
+                                 enum kw_opening opening, struct kw_waiter *to);
+
+/* A waiter that passes on the reply to the write of an envelope under *key, or for NULL to a
+ * SWAPDB, once other proxies know what they must. */
+struct kw_waiter *kw_receipt_for(struct kw_client *client, const struct kw_str *key,
                                  struct kw_waiter *to);
 
 #define KW_REPLY_COMPRESSED \

@@ -1,9 +1,11 @@
 #include "proxy/cure/compress/coverage.h"
 
+#include "policy/cure/pattern.h"
 #include "policy/cure/scripts.h"
 #include "policy/rules/glob.h"
 #include "proxy/core/log.h"
 
+#include <stdatomic.h>
 #include <utlist.h>
 
 #define PREFIX KW_STR("z:")
@@ -32,6 +34,8 @@ struct kw_coverage {
     struct kw_task ripe;
     uint64_t claim_after_ms;
 };
+
+static atomic_bool was_seen;
 
 static struct pattern *match(const struct kw_coverage *coverage, struct kw_str key)
 {
@@ -126,6 +130,7 @@ static struct pattern *find_or_add(struct kw_lease *lease, struct kw_str glob)
                                 .seen_ms = kw_now_ms(lease->split->worker),
                                 .claimed.done = take_claim};
     memcpy(mempcpy(pattern->bytes, PREFIX.ptr, PREFIX.len), glob.ptr, glob.len);
+    was_seen = true;
     LL_APPEND(lease->coverage->patterns, pattern);
     return pattern;
 }
@@ -173,12 +178,45 @@ bool kw_coverage_allows(struct kw_client *client, struct kw_str key)
     return true;
 }
 
-void kw_coverage_confirm(struct kw_worker *worker, uint32_t db, struct kw_str key)
+static struct pattern *pattern_for(struct kw_worker *worker, uint32_t db, struct kw_str key)
 {
     struct kw_lease *lease = kw_lease_find(worker->split, db);
     struct pattern *pattern = lease ? match(lease->coverage, key) : NULL;
+    if (pattern || !lease)
+        return pattern;
+    KW_SCOPED_BUF(glob);
+    kw_pattern_add(&glob, key);
+    return glob.failed ? NULL : find_or_add(lease, kw_buf_str(&glob));
+}
+
+void kw_coverage_confirm(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    struct pattern *pattern = pattern_for(worker, db, key);
     if (pattern && !pattern->listed && !pattern->ripe_ms)
         claim(pattern);
+}
+
+void kw_coverage_ask(struct kw_worker *worker, uint32_t db, struct kw_str key,
+                     struct kw_waiter *waiter)
+{
+    const struct pattern *pattern = pattern_for(worker, db, key);
+    KW_SCOPED_BUF(command);
+    KW_WRITE_COMMAND(&command, KW_STR("HEXISTS"), KW_REGISTRY, pattern ? pattern->field : PREFIX);
+    kw_split_send(kw_lane_of_proxy(worker, db, 2), KW_REGISTRY, &command, waiter);
+}
+
+void kw_coverage_restore(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    struct pattern *pattern = pattern_for(worker, db, key);
+    if (pattern) {
+        pattern->ripe_ms = 0;
+        claim(pattern);
+    }
+}
+
+bool kw_coverage_was_seen(void)
+{
+    return was_seen;
 }
 
 static bool list(struct kw_lease *lease, struct kw_str glob, struct kw_str value)

@@ -25,8 +25,17 @@ bool kw_coverage_ready(struct kw_client *client, struct kw_str key);
 /* Whether an envelope may be stored under the key now. */
 bool kw_coverage_allows(struct kw_client *client, struct kw_str key);
 
-/* An envelope was met under the key, so its pattern is put back if Redis has lost it. */
+/* An envelope was met under the key, so a pattern for it is listed if Redis has none. */
 void kw_coverage_confirm(struct kw_worker *worker, uint32_t db, struct kw_str key);
+
+/* Asks Redis whether it still lists the key's pattern: the waiter gets 0 if not. Restore it then.
+ */
+void kw_coverage_ask(struct kw_worker *worker, uint32_t db, struct kw_str key,
+                     struct kw_waiter *waiter);
+void kw_coverage_restore(struct kw_worker *worker, uint32_t db, struct kw_str key);
+
+/* Whether any worker has ever had a pattern, in any db. */
+bool kw_coverage_was_seen(void);
 
 /* For the lease: takes in the registry's fields. Returns false if memory ran out. */
 KW_MUST_CHECK bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields);

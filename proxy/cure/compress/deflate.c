@@ -1,4 +1,4 @@
-/* Puts the values of SET and its kin in envelopes. */
+/* The first stage: puts the values of SET and its kin in envelopes. */
 #include "protocol/write.h"
 #include "proxy/cure/compress/compress.h"
 #include "proxy/cure/stage.h"
@@ -122,6 +122,37 @@ static struct kw_call *with_envelopes(struct kw_client *client, const struct kw_
     return changed;
 }
 
+static const struct kw_str *first_sealed_key(const struct kw_call *call)
+{
+    struct values values = values_of(call, call->argc);
+    uint32_t at = values.first;
+    while (at + 2 < values.end && !kw_envelope_is_for(key_of(call, values, at), call->argv[at]))
+        at += 2;
+    return &call->argv[values.paired ? at - 1 : 1];
+}
+
+/* With no registry to go by, any value may turn out to be in an envelope. */
+static void pass_on(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    struct kw_waiter *opener = NULL;
+    if (lease && !lease->readable && kw_handling_of(call) == KW_OPENED)
+        opener = kw_inflate_for(client, call, KW_OPEN_UNCOVERED, to);
+    kw_ops_run(client, call, opener ? opener : to);
+}
+
+static void pass_swap(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    if (!kw_coverage_was_seen())
+        kw_ops_run(client, call, to);
+    else if (client->transaction)
+        kw_client_answer(client, to,
+                         KW_STR("-UNSUPPORTED Where values are compressed, SWAPDB cannot be part "
+                                "of a transaction; send it alone\r\n"));
+    else
+        kw_ops_run(client, call, kw_receipt_for(client, NULL, to));
+}
+
 void kw_compress_store(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct kw_buf envelopes = {0};
@@ -130,8 +161,12 @@ void kw_compress_store(struct kw_client *client, const struct kw_call *call, str
         changed = with_envelopes(client, call, &envelopes);
     if (envelopes.failed)
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    else if (changed)
+        pass_on(client, changed, kw_receipt_for(client, first_sealed_key(changed), to));
+    else if (call->command->id == KW_CMD_SWAPDB)
+        pass_swap(client, call, to);
     else
-        kw_ops_run(client, changed ? changed : call, to);
+        pass_on(client, call, to);
     client->split.envelopes = KW_ENVELOPES_UNKNOWN;
     kw_buf_free(&envelopes);
     free(changed);

@@ -12,7 +12,7 @@
     KW_STR("-UNSUPPORTED A BY or GET pattern of this SORT could read a value that keyweir " \
            "stores compressed; sort first, and then MGET\r\n")
 #define REPLY_UNCHECKED \
-    KW_STR("-UNSUPPORTED keyweir could not check that this command meets no compressed value; " \
+    KW_STR("-NOPERM keyweir could not check that this command meets no compressed value; " \
            "its login needs the right to GETRANGE\r\n")
 
 static enum kw_handling handling_for(const struct kw_client *client, const struct kw_call *call)
@@ -32,6 +32,22 @@ static enum kw_handling handling_for(const struct kw_client *client, const struc
         return KW_UNAFFECTED;
     bool scripts = kw_rights_of(client) != KW_RIGHTS_NO_SCRIPTS;
     return handling == KW_GUARDED && (may_be_split || !scripts) ? KW_PROBED : handling;
+}
+
+static bool reads_a_part(const struct kw_call *call)
+{
+    enum kw_command_id id = call->command->id;
+    return id == KW_CMD_STRLEN || id == KW_CMD_GETRANGE || id == KW_CMD_SUBSTR;
+}
+
+/* A transaction must be refused while it is being queued, or the rest of it would run. */
+static bool needs_look(const struct kw_client *client, const struct kw_call *call,
+                       enum kw_handling handling)
+{
+    if (handling != KW_GUARDED || !client->transaction || reads_a_part(call))
+        return handling == KW_PROBED;
+    bool carries = !call->command->type && call->command->last_key == 2;
+    return !carries || !kw_coverage_has(kw_coverage_of(client), call->argv[2]);
 }
 
 struct probes {
@@ -105,7 +121,7 @@ bool kw_compress_ready(struct kw_client *client, const struct kw_call *call)
         kw_rights_ask(client, call);
         return false;
     }
-    if (handling != KW_PROBED || client->split.envelopes)
+    if (!needs_look(client, call, handling) || client->split.envelopes)
         return true;
     if (kw_client_idle(client))
         start_probes(client, call);
@@ -119,6 +135,15 @@ static bool sort_reaches(const struct kw_client *client, const struct kw_call *c
             kw_coverage_reached_by(kw_coverage_of(client), call->argv[at + 1]))
             return true;
     return false;
+}
+
+static void send_and_free(struct kw_client *client, struct kw_call *call, struct kw_waiter *to)
+{
+    if (call)
+        kw_route_call(client, call, 0, to);
+    else
+        kw_waiter_done(to, KW_REPLY_NO_MEMORY);
+    free(call);
 }
 
 static void send_guarded(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -138,13 +163,8 @@ static void send_guarded(struct kw_client *client, const struct kw_call *call, s
     kw_write_bulk(&script, kw_buf_str(&roles));
     kw_write_bulk_int(&script, kw_client_resp(client));
     kw_buf_add(&script, kw_value_of(call->raw).items);
-    struct kw_call *guarded =
-        script.failed || roles.failed ? NULL : kw_call_of_raw(kw_buf_str(&script));
-    if (guarded)
-        kw_route_call(client, guarded, 0, to);
-    else
-        kw_waiter_done(to, KW_REPLY_NO_MEMORY);
-    free(guarded);
+    send_and_free(client,
+                  script.failed || roles.failed ? NULL : kw_call_of_raw(kw_buf_str(&script)), to);
 }
 
 static bool refuse(struct kw_client *client, struct kw_waiter *to, struct kw_str error)
@@ -158,17 +178,22 @@ bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, str
     if (call->command->returns == KW_RETURNS_SORTED && sort_reaches(client, call))
         return refuse(client, *to, REPLY_SORT_REACHES);
     enum kw_handling handling = handling_for(client, call);
-    if (handling == KW_PROBED && client->split.envelopes > KW_ENVELOPES_NONE)
+    enum kw_envelopes seen =
+        needs_look(client, call, handling) ? client->split.envelopes : KW_ENVELOPES_NONE;
+    bool by_get = seen > KW_ENVELOPES_NONE;
+    if (by_get && !reads_a_part(call))
         return refuse(client, *to,
-                      client->split.envelopes == KW_ENVELOPES_FOUND ? KW_REPLY_COMPRESSED
-                                                                    : REPLY_UNCHECKED);
-    if (!handling || (handling == KW_PROBED && call->command->id != KW_CMD_SET))
+                      seen == KW_ENVELOPES_FOUND ? KW_REPLY_COMPRESSED : REPLY_UNCHECKED);
+    if (!handling || (handling == KW_PROBED && !by_get && call->command->id != KW_CMD_SET))
         return false;
-    struct kw_waiter *opener = kw_inflate_for(client, call, *to);
+    struct kw_waiter *opener =
+        kw_inflate_for(client, call, by_get ? KW_OPEN_FROM_GET : KW_OPEN_COVERED, *to);
     if (!opener)
         return refuse(client, *to, KW_REPLY_NO_MEMORY);
     *to = opener;
-    if (handling == KW_GUARDED)
+    if (by_get)
+        send_and_free(client, KW_CALL_NEW(KW_STR("GET"), call->argv[1]), opener);
+    else if (handling == KW_GUARDED)
         send_guarded(client, call, opener);
-    return handling == KW_GUARDED;
+    return by_get || handling == KW_GUARDED;
 }

@@ -20,9 +20,10 @@ struct reading {
     struct kw_client *client;
     uint32_t db;
     enum kw_command_id id;
+    enum kw_opening opening;
     int64_t start, end; /* of a GETRANGE */
     uint32_t count;
-    struct kw_str keys[]; /* with no ptr for one that is not covered */
+    struct kw_str keys[]; /* with no ptr for one that is left as it is */
 };
 
 static bool is_envelope(struct kw_str key, struct kw_value value)
@@ -75,17 +76,20 @@ static struct kw_str length_of(struct kw_buf *out, struct kw_value parts)
     return len < 0 ? REPLY_DAMAGED : kw_written(out);
 }
 
-static struct kw_str range_of(const struct reading *reading, struct kw_buf *out,
-                              struct kw_value parts)
+/* Answers STRLEN or GETRANGE from the stored value, as a bulk string or nil. */
+static struct kw_str part_of(const struct reading *reading, struct kw_buf *out,
+                             struct kw_str stored)
 {
-    KW_SCOPED_BUF(whole);
-    struct kw_str error =
-        write_opened(reading, &whole, reading->keys[0], kw_value_next(&parts.items).text);
-    if (error.len)
-        return error;
-    struct kw_str value = kw_value_of(kw_written(&whole)).text;
-    kw_write_bulk(out, kw_value_range(value, reading->start, reading->end));
-    return whole.failed ? KW_REPLY_NO_MEMORY : kw_written(out);
+    KW_SCOPED_BUF(opened);
+    struct kw_str whole = open_each(reading, &opened, stored, stored);
+    if (kw_reply_is_error(whole)) {
+        kw_buf_add(out, whole);
+    } else if (reading->id == KW_CMD_STRLEN) {
+        kw_write_int(out, (int64_t)kw_value_of(whole).text.len);
+    } else {
+        kw_write_bulk(out, kw_value_range(kw_value_of(whole).text, reading->start, reading->end));
+    }
+    return kw_written(out);
 }
 
 static struct kw_str translate(const struct reading *reading, struct kw_buf *out,
@@ -94,12 +98,14 @@ static struct kw_str translate(const struct reading *reading, struct kw_buf *out
     struct kw_value value = kw_value_of(reply);
     if (kw_str_starts(reply, KW_STR("-UNSUPPORTED compressed")))
         return KW_REPLY_COMPRESSED;
+    if (reading->opening == KW_OPEN_FROM_GET)
+        return part_of(reading, out, reply);
     switch (reading->id) {
     case KW_CMD_STRLEN:
         return value.type == '*' ? length_of(out, value) : reply;
     case KW_CMD_GETRANGE:
     case KW_CMD_SUBSTR:
-        return value.type == '*' ? range_of(reading, out, value) : reply;
+        return value.type == '*' ? part_of(reading, out, value.items) : reply;
     case KW_CMD_MGET:
         return value.type == '*' ? open_each(reading, out, reply, value.items) : reply;
     default:
@@ -118,7 +124,7 @@ static void take_reply(struct kw_waiter *waiter, struct kw_str reply)
 }
 
 struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call *call,
-                                 struct kw_waiter *to)
+                                 enum kw_opening opening, struct kw_waiter *to)
 {
     struct kw_keys keys = kw_call_keys(call);
     size_t size = sizeof(struct reading) + keys.count * sizeof(struct kw_str);
@@ -132,6 +138,7 @@ struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call 
                                 .client = client,
                                 .db = client->db,
                                 .id = call->command->id,
+                                .opening = opening,
                                 .count = keys.count};
     if (call->argc == 4 && kw_str_to_int(call->argv[2], &reading->start) &&
         !kw_str_to_int(call->argv[3], &reading->end))
@@ -140,8 +147,10 @@ struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call 
     char *bytes = (char *)(reading->keys + keys.count);
     for (uint32_t i = 0; i < keys.count; i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        bool covered = keys.count == 1 || kw_coverage_has(coverage, key);
-        reading->keys[i] = (struct kw_str){covered ? bytes : NULL, key.len};
+        bool opened = opening == KW_OPEN_UNCOVERED
+                          ? !kw_coverage_has(coverage, key)
+                          : keys.count == 1 || kw_coverage_has(coverage, key);
+        reading->keys[i] = (struct kw_str){opened ? bytes : NULL, key.len};
         bytes = mempcpy(bytes, key.ptr, key.len);
     }
     return &reading->waiter;

@@ -3,6 +3,7 @@
 #include "policy/cure/pattern.h"
 #include "proxy/cli/output.h"
 
+#include <math.h>
 #include <time.h>
 
 enum {
@@ -170,7 +171,7 @@ static void set_forecast(json_t *object, const struct kw_finding *finding, struc
     if (!trend.known)
         return;
     json_object_set_new(object, "growth_per_day",
-                        json_size((json_int_t)trend.elements_a_day, (json_int_t)trend.bytes_a_day));
+                        json_size(llround(trend.elements_a_day), llround(trend.bytes_a_day)));
     json_object_set_new(object, "in_30_days",
                         json_size(kw_size_after(now.elements, trend.elements_a_day, FORECAST_DAYS),
                                   kw_size_after(now.bytes, trend.bytes_a_day, FORECAST_DAYS)));
