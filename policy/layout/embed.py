@@ -19,12 +19,12 @@ SCRIPTS = {
     "unregister": ["unregister"],
     "rights": ["rights"],
     "cover": ["marker", "reopen", "register"],
-    **{name: [name] for name in ["close", "guard", "expand", "shift"]},
+    **{name: [name] for name in ["close", "guard", "expand", "shift", "sieve"]},
     "guard_read": ["guard"],
     **{name: ["marker", "length", name] for name in ["describe", "trim"]},
     **{name: ["marker", "length", "discard", name] for name in ["delete", "swap"]},
 }
-READS = {"inspect", "page", "rights", "guard_read", "describe"}
+READS = {"inspect", "page", "rights", "guard_read", "describe", "sieve"}
 
 
 def compact(source: str) -> str:

@@ -24,7 +24,10 @@ def by_key(report):
 
 
 @pytest.mark.versions
-def test_every_offender_is_listed_and_no_other_key(redis, new_proxy):
+@pytest.mark.parametrize("scripts", ["+eval_ro", "-eval_ro"])
+def test_every_offender_is_listed_and_no_other_key(new_redis, new_proxy, scripts):
+    redis = new_redis()
+    redis.call("ACL", "SETUSER", "default", scripts)
     redis.call("EVAL", "for i = 1, 5000 do redis.call('SET', 'small:' .. i, i) end", 0)
     for kind in ["hash", "set", "zset", "list", "stream"]:
         build(redis, f"over:{kind}", kind, 5001)
@@ -36,7 +39,7 @@ def test_every_offender_is_listed_and_no_other_key(redis, new_proxy):
     build(redis, "blob:skewed", "hash", 2000)
     redis.call("HSET", "blob:skewed", "one", "x" * 2000000)
 
-    report = cli(new_proxy(POLICY), "scan")
+    report = cli(new_proxy(POLICY, backend=redis), "scan")
     found = by_key(report)
     assert set(found) == {"over:hash", "over:set", "over:zset", "over:list", "over:stream", "long",
                           "user:2:cart", "user:3:cart", "user:4:cart", "blob:over", "blob:skewed"}

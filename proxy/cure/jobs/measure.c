@@ -1,4 +1,5 @@
-/* Each page of names is narrowed in steps, so that most keys cost Redis one command:
+/* Most keys never leave Redis: lua/sieve.lua passes over those that no rule could object to. The
+ * rest of a page, or all of it for a login without scripts, is narrowed in steps:
  *
  *   an estimate of memory -> the type -> the length, TTL and marker -> memory, from many samples */
 #include "policy/layout/marker.h"
@@ -169,11 +170,37 @@ static void take_types(struct kw_job *job, struct kw_str replies)
     kw_survey_ask(&scan->survey, commands, 0, take_lengths);
 }
 
-static bool is_suspect(const struct kw_scan *scan, const struct kw_rule *rule, uint64_t usage)
+/* The most memory that a key can take and certainly be within these limits. */
+static uint64_t small_size(const struct kw_scan *scan, const struct kw_rule *rule)
 {
-    return usage >= LEAST_SUSPECT_BYTES ||
-           usage > scaled(scan, KW_MIN(rule->max_value.value, rule->max_bytes.value)) ||
-           usage / LEAST_ELEMENT_BYTES > scaled(scan, rule->max_elements.value);
+    uint64_t bytes = KW_MIN(rule->max_value.value, rule->max_bytes.value);
+    uint64_t by_length = KW_MIN(rule->max_elements.value, UINT32_MAX) * LEAST_ELEMENT_BYTES;
+    return KW_MIN(scaled(scan, KW_MIN(bytes, by_length)), LEAST_SUSPECT_BYTES);
+}
+
+static void lower(struct kw_limit *least, struct kw_limit limit)
+{
+    if (limit.mode)
+        least->value = KW_MIN(least->value, limit.value);
+}
+
+void kw_scan_set_sieve(struct kw_scan *scan)
+{
+    const struct kw_policy *policy = scan->config->policy;
+    struct kw_rule least = policy->rules[0];
+    for (uint32_t i = 1; i < policy->rule_count + policy->override_count; i++) {
+        const struct kw_rule *rule = i < policy->rule_count
+                                         ? &policy->rules[i]
+                                         : &policy->overrides[i - policy->rule_count].change;
+        lower(&least.max_value, rule->max_value);
+        lower(&least.max_bytes, rule->max_bytes);
+        lower(&least.max_elements, rule->max_elements);
+    }
+    const uint64_t arguments[] = {
+        FIRST_SAMPLES, small_size(scan, &least), scaled(scan, least.max_value.value),
+        scaled(scan, least.max_bytes.value), scaled(scan, least.max_elements.value)};
+    for (size_t i = 0; i < KW_COUNT(arguments); i++)
+        kw_write_bulk_int(&scan->survey.sieve, (int64_t)KW_MIN(arguments[i], INT64_MAX));
 }
 
 static void take_estimates(struct kw_job *job, struct kw_str replies)
@@ -190,7 +217,7 @@ static void take_estimates(struct kw_job *job, struct kw_str replies)
         struct kw_str key = survey->names[i];
         const struct kw_rule *rule = kw_policy_match(scan->config->policy, key, job->db, user);
         scan->denied += kw_reply_has_code(usage.raw, "NOPERM");
-        if (usage.type != ':' || !is_suspect(scan, rule, (uint64_t)usage.number))
+        if (usage.type != ':' || (uint64_t)usage.number <= small_size(scan, rule))
             continue;
         scan->suspects[scan->suspect_count++] =
             (struct kw_suspect_key){.finding = {.key = key,

@@ -105,6 +105,7 @@ static void take_history(struct kw_job *job, struct kw_str reply)
     scan->forecasts = !job->login || kw_buf_len(&scan->history);
     job->db = scan->first_db;
     job->phase = "scanning";
+    kw_scan_set_sieve(scan);
     kw_survey_start(&scan->survey);
 }
 

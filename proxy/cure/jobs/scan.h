@@ -24,6 +24,7 @@ struct kw_scan {
     json_t *health;
 };
 
+void kw_scan_set_sieve(struct kw_scan *scan);
 void kw_scan_measure_page(struct kw_survey *survey);
 
 /* Fills scan->health. */

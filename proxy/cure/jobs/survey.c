@@ -1,6 +1,9 @@
 #include "proxy/cure/jobs/survey.h"
 
 #include "conf/text.h"
+#include "policy/cure/scripts.h"
+
+#include <stdio.h>
 
 struct place {
     struct kw_node *node;
@@ -34,19 +37,28 @@ bool kw_survey_lost(struct kw_survey *survey, struct kw_str replies)
     return true;
 }
 
+static void ask_for_page(struct kw_survey *survey);
+
 static void take_page(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
+    if (kw_buf_len(&survey->sieve) &&
+        (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))) {
+        kw_buf_free(&survey->sieve); /* the login or the server has no scripts */
+        return ask_for_page(survey);
+    }
+    if (kw_reply_is_error(reply))
+        return kw_job_fail_with(job, reply);
     kw_buf_clear(&survey->page);
     kw_buf_add(&survey->page, reply);
     struct kw_str items = kw_value_of(kw_buf_str(&survey->page)).items;
     survey->cursor = kw_value_next(&items).text;
-    struct kw_value names = kw_value_of(items);
+    struct kw_value names = kw_value_next(&items);
     free(survey->names);
     survey->names = malloc(((size_t)names.number + 1) * sizeof *survey->names);
     if (survey->page.failed || !survey->names)
         return kw_job_out_of_memory(job);
-    job->done += (uint64_t)names.number;
+    job->done += (uint64_t)(items.len ? kw_value_of(items) : names).number;
     for (survey->count = 0; names.number--;) {
         survey->names[survey->count] = kw_value_next(&names.items).text;
         survey->count += !kw_name_is_hidden(survey->names[survey->count]);
@@ -55,6 +67,25 @@ static void take_page(struct kw_job *job, struct kw_str reply)
         survey->on_page(survey);
     else
         kw_survey_go_on(job, reply);
+}
+
+static void ask_for_page(struct kw_survey *survey)
+{
+    struct kw_buf *out = kw_job_request(&survey->job);
+    struct kw_str match = kw_buf_len(&survey->match) ? kw_buf_str(&survey->match) : KW_STR("*");
+    char digits[16];
+    (void)snprintf(digits, sizeof digits, "%u", kw_job_batch_size(&survey->job));
+    if (kw_buf_len(&survey->sieve)) {
+        kw_script_start(out, &kw_script_sieve, 0, 8);
+        kw_write_bulk(out, survey->cursor);
+        kw_write_bulk(out, match);
+        kw_write_word(out, digits);
+        kw_buf_add(out, kw_buf_str(&survey->sieve));
+    } else {
+        KW_WRITE_COMMAND(out, KW_STR("SCAN"), survey->cursor, KW_STR("MATCH"), match,
+                         KW_STR("COUNT"), kw_str_of(digits));
+    }
+    kw_survey_ask(survey, 1, KW_JOB_PACED, take_page);
 }
 
 static bool take_place(struct kw_survey *survey)
@@ -74,16 +105,9 @@ void kw_survey_go_on(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
     if (kw_str_is(survey->cursor, "0") && !take_place(survey))
-        return kw_job_sleep(job, 0, survey->then);
-    struct kw_buf *out = kw_job_request(job);
-    kw_write_array(out, 6);
-    kw_write_word(out, "SCAN");
-    kw_write_bulk(out, survey->cursor);
-    kw_write_word(out, "MATCH");
-    kw_write_bulk(out, kw_buf_len(&survey->match) ? kw_buf_str(&survey->match) : KW_STR("*"));
-    kw_write_word(out, "COUNT");
-    kw_write_bulk_int(out, kw_job_batch_size(job));
-    kw_job_batch(job, parcel_for(survey, 1), take_page);
+        kw_job_sleep(job, 0, survey->then);
+    else
+        ask_for_page(survey);
 }
 
 static void add_place(struct kw_survey *survey, uint32_t db)
@@ -111,7 +135,7 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply);
 static void ask_next_node(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
-    if (survey->places.failed || survey->match.failed)
+    if (survey->places.failed || survey->match.failed || survey->sieve.failed)
         return kw_job_out_of_memory(job);
     if (!(survey->node = kw_backend_next_primary(job->worker, survey->node)))
         return kw_survey_go_on(job, reply);
@@ -148,6 +172,7 @@ void kw_survey_start(struct kw_survey *survey)
 void kw_survey_free(struct kw_survey *survey)
 {
     kw_buf_free(&survey->match);
+    kw_buf_free(&survey->sieve);
     kw_buf_free(&survey->page);
     kw_buf_free(&survey->places);
     free(survey->names);

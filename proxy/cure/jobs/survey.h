@@ -8,6 +8,7 @@ struct kw_survey {
     struct kw_job job;
     bool one_db;
     struct kw_buf match; /* a glob, or empty */
+    struct kw_buf sieve; /* the last five arguments of lua/sieve.lua; empty for every name */
 
     /* Gets each page that has names, and ends its last step with kw_survey_go_on. */
     void (*on_page)(struct kw_survey *survey);
