@@ -124,6 +124,6 @@ def compression(rig: Rig) -> None:
 def run(rig: Rig) -> None:
     scan(rig)
     for kind in ADDERS:
-        jobs(rig, kind, [300_000, 3_000_000])
+        jobs(rig, kind, [100_000, 1_000_000])
     jobs(rig, "string", [10_000_000, 100_000_000])
     compression(rig)

@@ -87,6 +87,7 @@ def test_trim_never_guesses(redis, proxy, client):
     assert "oldest option" in refusal(proxy, "trim", "list", "--keep", 1)
     assert "no score or age" in refusal(proxy, "trim", "list", "--older-than", "1d")
     assert "no Unix time" in refusal(proxy, "trim", "zset", "--older-than", "1d")
+    assert "no Unix time" in refusal(proxy, "trim", "stream", "--older-than", "1d")
     assert "float" in refusal(proxy, "trim", "zset", "--below", "abc", "--keep", 1)
     assert "stream id" in refusal(proxy, "trim", "stream", "--below", "abc")
     assert "only lists" in refusal(proxy, "trim", "hash", "--keep", 0)

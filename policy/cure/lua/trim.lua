@@ -35,6 +35,16 @@ local function score_of_age()
   return misfit('the lowest score is no Unix time, so the entries have no age')
 end
 
+-- An application may number its entries itself.
+local function id_of_age()
+  local first = call('XRANGE', key, '-', '+', 'COUNT', '1')[1]
+  local time = first and tonumber(first[1]:match('^%d+'))
+  if time and (time < 3e11 or time >= 1e13) then
+    return misfit('the first id is no Unix time in milliseconds, so the entries have no age')
+  end
+  return ('%d'):format(cutoff_ms())
+end
+
 local function later(first, second)
   local function number(bound)
     return tonumber(bound) or tonumber(bound:match('^%d+')) or -math.huge
@@ -48,7 +58,7 @@ local function plan()
     below = later(below, aged and score_of_age() or '')
     return math.max(excess, below ~= '' and call('ZCOUNT', key, '-inf', '(' .. below) or 0)
   elseif kind == 'stream' then
-    below = later(ARGV[6] == 'strict' and below or '', aged and ('%d'):format(cutoff_ms()) or '')
+    below = later(ARGV[6] == 'strict' and below or '', aged and id_of_age() or '')
     below = below:find('^%d+$') and below .. '-0' or below
     below = below ~= '' and not below:find('^%d+%-%d+$') and misfit('that is no stream id') or below
     below = below:find('^0+%-0+$') and '' or below

@@ -32,7 +32,8 @@ bool kw_writer_may_start(const struct kw_writer *writer)
     if (!S_ISREG(status.st_mode))
         return !kw_cli_fail("%s is not a regular file", writer->path);
     return !status.st_size || writer->overwrites ||
-           !kw_cli_fail("%s exists; give --force to overwrite it", writer->path);
+           !kw_cli_fail("%s exists; name another file, or use keyweir snapshot --force",
+                        writer->path);
 }
 
 /* Each page is a gzip member of its own, so that the file can be whole after any of them. */
