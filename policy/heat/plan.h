@@ -37,10 +37,15 @@ struct kw_usage {
 
 void kw_usage_sample(struct kw_usage *usage, struct kw_str request);
 
+static inline void kw_usage_reader(struct kw_usage *usage, uint64_t client_id)
+{
+    usage->reader_bits[client_id / 64 % KW_COUNT(usage->reader_bits)] |= 1ULL << client_id % 64;
+}
+
 static inline void kw_usage_read(struct kw_usage *usage, uint64_t client_id, struct kw_str request)
 {
     usage->reads++;
-    usage->reader_bits[client_id / 64 % KW_COUNT(usage->reader_bits)] |= 1ULL << client_id % 64;
+    kw_usage_reader(usage, client_id);
     if (KW_UNLIKELY(usage->asked < KW_QUESTION_SAMPLE))
         kw_usage_sample(usage, request);
 }

@@ -107,6 +107,9 @@ static struct kw_relief *relief_new(struct kw_hot *hot, const struct kw_heat *he
     relief->worker = hot->worker;
     relief->usage.ticked_ms = relief->usage.sampled_ms = kw_now_ms(hot->worker);
     find_rule(relief, kw_sources_top_client(&heat->sources)->login);
+    /* So that a crowd is gathered from the first tick on. */
+    for (uint32_t i = 0; i < heat->sources.clients.used; i++)
+        kw_usage_reader(&relief->usage, heat->sources.clients.ids[i]);
     DL_APPEND(hot->reliefs, relief);
     hot->generation++;
     return relief;
