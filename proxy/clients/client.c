@@ -25,6 +25,7 @@ enum {
     IDLE_MS = 1000,
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
+    LONGEST_LINGER_MS = 60 * 1000,
     HANDSHAKE_MS = 10 * 1000,
     KEPT_BUFFER = 64 * 1024
 };
@@ -137,7 +138,7 @@ static void wind_down(struct kw_client *client)
     if (!client->finishing && (!client->at_eof || client->stalled))
         return;
     bool answered = (kw_client_idle(client) && !client->holds) || (client->lost && client->deaf);
-    if (client->lost || client->finishing)
+    if (client->lost || (client->finishing && !client->holds))
         kw_transaction_abandon(client);
     if (answered && !client->closed && !kw_buf_len(&client->out))
         close_gently(client);
@@ -274,6 +275,13 @@ void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_sto
     kw_guest_welcome(client);
 }
 
+static bool has_lingered(const struct kw_client *client, uint64_t ms)
+{
+    if (kw_socket_has_unsent(client->socket))
+        return ms >= LONGEST_LINGER_MS;
+    return ms >= (client->worker->draining ? DRAINING_LINGER_MS : LINGER_MS);
+}
+
 static void look_after(struct kw_client *client)
 {
     struct kw_worker *worker = client->worker;
@@ -283,7 +291,7 @@ static void look_after(struct kw_client *client)
     kw_buf_trim(&client->out, idle ? 0 : KEPT_BUFFER);
     if (idle)
         client->window = KW_MIN(client->window, (uint32_t)KW_FIRST_WINDOW);
-    if (client->lingering ? age >= (worker->draining ? DRAINING_LINGER_MS : LINGER_MS)
+    if (client->lingering ? has_lingered(client, age)
                           : client->socket->shaking && age >= HANDSHAKE_MS) {
         kw_client_close(client);
     } else if (worker->draining) {

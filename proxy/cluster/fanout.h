@@ -10,7 +10,7 @@ bool kw_fanout_run(struct kw_client *client, const struct kw_call *call, struct 
 void kw_fanout_to_primaries(struct kw_client *client, const struct kw_call *call, uint32_t flags,
                             kw_merge_fn *merge, struct kw_waiter *to);
 
-/* The cursor holds a primary's rank in its low bits, and that node's cursor above them. */
+/* Goes through one primary after another. */
 void kw_fanout_scan(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
 /* The text of the first primary that answers, as a single server's, with totals over all that do.

@@ -7,6 +7,7 @@
 
 enum {
     SETTLE_MS = 30 * 1000, /* for a slot to finish moving */
+    BLOCKED_MS = 200,      /* a redirect this late ends a wait, and is a new matter */
     AGAIN_US = 2000,
     SLOWEST_AGAIN_US = 50 * 1000
 };
@@ -97,10 +98,12 @@ bool kw_redirect(struct kw_link *link, struct kw_exchange *exchange, struct kw_s
         (!exchange->waiter && !exchange->followers))
         return false;
 
-    bool first_time = !(exchange->flags & KW_EXCHANGE_BOUNCED);
+    bool was_blocked =
+        exchange->flags & KW_PARCEL_BLOCKS && kw_now_ms(worker) - exchange->began_ms >= BLOCKED_MS;
+    bool first_time = !(exchange->flags & KW_EXCHANGE_BOUNCED) || was_blocked;
     if (first_time)
-        exchange->began_ms = kw_now_ms(worker);
-    uint64_t waited_ms = kw_now_ms(worker) - exchange->began_ms;
+        exchange->bounced_ms = kw_now_ms(worker);
+    uint64_t waited_ms = kw_now_ms(worker) - exchange->bounced_ms;
     if (waited_ms >= (down ? worker->config->backend.connect_timeout : SETTLE_MS))
         return false;
     exchange->node = NULL;

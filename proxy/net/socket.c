@@ -3,6 +3,7 @@
 #include "proxy/net/tls.h"
 
 #include <errno.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum {
@@ -189,6 +190,12 @@ ssize_t kw_socket_write(struct kw_socket *socket, struct kw_str bytes)
         return 0;
     fail(socket, uv_strerror(-errno));
     return -1;
+}
+
+bool kw_socket_has_unsent(const struct kw_socket *socket)
+{
+    int unsent = 0;
+    return !socket->unpollable && !ioctl(socket->fd, TIOCOUTQ, &unsent) && unsent > 0;
 }
 
 static void say_goodbye(struct kw_socket *socket)

@@ -47,6 +47,9 @@ static inline void kw_socket_keep(struct kw_buf *kept, struct kw_str rest)
 /* Returns how much was taken, or -1 if the socket has failed. Offer the rest again, at least. */
 ssize_t kw_socket_write(struct kw_socket *socket, struct kw_str bytes);
 
+/* Whether the peer has yet to acknowledge some of what was written. */
+bool kw_socket_has_unsent(const struct kw_socket *socket);
+
 /* Ends the sending side. */
 void kw_socket_shut(struct kw_socket *socket);
 

@@ -2,6 +2,7 @@
  * one. A client with links of its own, or in a transaction, runs it there; for any other, the gate
  * checks the login and the new lane's shared link answers the rest. */
 #include "protocol/write.h"
+#include "proxy/clients/replies.h"
 #include "proxy/session/errand.h"
 #include "proxy/session/gate.h"
 #include "proxy/session/guest.h"
@@ -254,12 +255,9 @@ void kw_run_select(struct kw_client *client, const struct kw_call *call, struct 
         kw_route_call(client, call, 0, to); /* it fails or changes nothing, on any link */
 }
 
-void kw_run_reset(struct kw_client *client, KW_UNUSED const struct kw_call *call,
-                  struct kw_waiter *to)
+static void start_afresh(struct kw_client *client)
 {
     struct kw_lane *lane = kw_guest_lane(client->worker);
-    kw_transaction_abandon(client);
-    kw_own_drop(client);
     kw_name_set(&client->name, KW_STR(""));
     if (client->session) {
         client->session->watch_node = NULL;
@@ -272,5 +270,37 @@ void kw_run_reset(struct kw_client *client, KW_UNUSED const struct kw_call *call
         kw_client_switch(client, lane);
     else
         kw_client_close(client);
-    kw_client_answer(client, to, KW_STR("+RESET\r\n"));
+}
+
+static void on_link_reset(struct kw_errand *errand, struct kw_str reply)
+{
+    struct kw_client *client = errand->client;
+    if (kw_reply_is_error(reply) || !client->own) {
+        kw_client_lose(client);
+    } else {
+        start_afresh(client);
+        client->pins = (struct kw_pins){.redirect_target = true};
+        client->own->subscriptions = (struct kw_link_subscriptions){0};
+        kw_link_relabel(client->own, client->lane);
+    }
+    kw_errand_finish(errand, reply);
+}
+
+/* A client that gets another's invalidations keeps its link, since Redis sends them there. */
+void kw_run_reset(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    kw_transaction_abandon(client);
+    if (!client->pins.redirect_target || !client->own) {
+        kw_own_drop(client);
+        start_afresh(client);
+        kw_client_answer(client, to, KW_STR("+RESET\r\n"));
+        return;
+    }
+    if (client->reply_mode == KW_REPLY_OFF)
+        client->reply_mode = KW_REPLY_ON;
+    struct kw_errand *errand = kw_errand_new(client, call, to, sizeof *errand, on_link_reset);
+    if (errand) {
+        kw_errand_hold(errand);
+        kw_link_send(client->own, client, call->raw, 1, &errand->waiter);
+    }
 }

@@ -100,6 +100,11 @@ struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bo
                               bool *shares)
 {
     struct kw_link *link = kw_own_link(client, node);
+    if (link && link->half_closing && !link->first && !is_pinned(client, link)) {
+        forget(client, link); /* it did not have to wait after all, and has more to run */
+        kw_link_close(link);
+        link = NULL;
+    }
     *shares = !needs && client->transaction && client->pins.transacting;
     if (link || *shares)
         return link;

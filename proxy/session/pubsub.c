@@ -4,6 +4,7 @@
 #include "proxy/clients/replies.h"
 #include "proxy/session/errand.h"
 #include "proxy/session/own.h"
+#include "proxy/split/listing.h"
 
 /* One command, in steps. A single Redis needs one step. A Cluster needs one for each shard channel,
  * and one for each primary where keyspace events are concerned, since a node tells only of its own.
@@ -91,7 +92,11 @@ enum kw_pubsub_verdict kw_pubsub_frame(struct kw_client *client, struct kw_link 
         return KW_PUBSUB_OTHER;
     struct kw_str items = kw_value_of(frame).items, name = kw_value_next(&items).text;
     if (is_message(name)) {
-        kw_client_push(client, frame, false);
+        KW_SCOPED_BUF(visible);
+        if (kw_str_is(kw_value_next(&items).text, "__redis__:invalidate"))
+            frame = kw_invalidation_visible(frame, &visible);
+        if (frame.len)
+            kw_client_push(client, frame, false);
         return KW_PUBSUB_TAKEN;
     }
     const struct kind *kind = kind_of(name);

@@ -22,9 +22,11 @@ static void assemble(struct kw_transaction *transaction)
         count += !each->left_out;
     kw_buf_clear(out);
     kw_write_array(out, count);
-    for (const struct kw_queued *each = transaction->first; each; each = each->next)
+    for (struct kw_queued *each = transaction->first; each; each = each->next) {
         if (!each->left_out)
             kw_buf_add(out, kw_written(&each->reply));
+        kw_buf_free(&each->reply);
+    }
     kw_waiter_done(transaction->to, out->failed ? KW_REPLY_UNCERTAIN : kw_buf_str(out));
 }
 
@@ -65,6 +67,7 @@ bool kw_queue_add_part(struct kw_transaction *transaction, struct kw_str bytes,
         return false;
     transaction->parts[transaction->part_count++] = (struct kw_part){waiter, of};
     if (of) {
+        transaction->rewritten |= waiter != &of->result;
         of->parts++;
         of->unconfirmed_parts++;
     }
@@ -135,5 +138,6 @@ void kw_queue_cancel(struct kw_transaction *transaction, struct kw_str error)
     while (transaction->confirmed_parts < transaction->part_count)
         kw_queue_confirm(transaction, error);
     for (uint32_t i = 1; i < transaction->part_count; i++)
-        answer_once(&transaction->parts[i].waiter, KW_REPLY_ABORTED);
+        answer_once(&transaction->parts[i].waiter,
+                    transaction->rewritten ? KW_REPLY_ABORTED : KW_STR(""));
 }

@@ -33,6 +33,7 @@ struct kw_transaction {
     struct kw_parcel parcel; /* its slot and flags */
     uint64_t first_key;      /* hashed */
     bool doomed, isolated, streamed;
+    bool rewritten; /* otherwise EXEC's reply is the client's as it is */
 
     struct kw_waiter confirmed, executed;
     struct kw_waiter *to;  /* EXEC's or DISCARD's */
@@ -56,7 +57,7 @@ void kw_queue_confirm(struct kw_transaction *transaction, struct kw_str reply);
 /* Hands out the elements of EXEC's reply. The client is answered once every result is in. */
 void kw_queue_distribute(struct kw_transaction *transaction, struct kw_value elements);
 
-/* Tells every part that it will not run. `error` stands in for any QUEUED still owed. */
+/* Tells every part that no result will come. `error` stands in for any QUEUED still owed. */
 void kw_queue_cancel(struct kw_transaction *transaction, struct kw_str error);
 
 void kw_queue_unref(struct kw_transaction *transaction);

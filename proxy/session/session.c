@@ -201,8 +201,8 @@ bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct
 
 struct kw_session *kw_session_of(struct kw_client *client)
 {
-    if (!client->session)
-        client->session = calloc(1, sizeof *client->session);
+    if (!client->session && (client->session = calloc(1, sizeof *client->session)))
+        client->session->client = client;
     return client->session;
 }
 

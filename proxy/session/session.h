@@ -5,12 +5,14 @@
 
 /* What few clients need. */
 struct kw_session {
+    struct kw_client *client;
     struct kw_buf verdict; /* the error that a client gets until it has logged in */
     uint64_t waited;       /* kw_node_bit of each node that it wrote to before its last WAIT */
 
     int watch_slot;
     struct kw_node *watch_node; /* NULL unless it watches */
-    bool watch_void;            /* its keys turned out to be on two nodes */
+    struct kw_waiter unwatched;
+    bool watch_void; /* its keys turned out to be on two nodes */
 
     struct kw_subscribing *subscribing;
     struct kw_node *channels_node; /* on a Cluster, where its channels and patterns are */

@@ -3,6 +3,7 @@
 #include "protocol/write.h"
 #include "proxy/clients/replies.h"
 #include "proxy/session/sticky.h"
+#include "proxy/split/listing.h"
 
 #include <stdio.h>
 
@@ -41,6 +42,9 @@ static void translate(const struct kw_client *client, struct kw_str frame, struc
 /* An invalidation must not overtake the reply whose value it voids. */
 void kw_tracking_push(struct kw_client *client, struct kw_str frame)
 {
+    KW_SCOPED_BUF(visible);
+    if (!(frame = kw_invalidation_visible(frame, &visible)).len)
+        return;
     KW_SCOPED_BUF(out);
     translate(client, frame, &out);
     if (out.failed)
@@ -117,7 +121,7 @@ static void pin_target(struct kw_tour *tour, struct kw_worker *worker)
 {
     struct tracking *tracking = KW_CONTAINER(tour, struct tracking, tour);
     struct kw_client *target = kw_client_find(worker, (uint64_t)tracking->target);
-    if (!target || target->standing != KW_LOGGED_IN)
+    if (!target || target->standing != KW_LOGGED_IN || target->finishing)
         return;
     tracking->found = true;
     if (target->own)

@@ -57,11 +57,23 @@ static struct kw_str confirm_sent(struct kw_transaction *transaction, struct kw_
     return replies.len ? replies : last;
 }
 
+/* Redis ran what followed a MULTI that it refused, so the link may hold state that no one knows. */
+static bool check_refusal(struct kw_transaction *transaction, struct kw_str replies)
+{
+    bool refused = kw_reply_is_error(replies) && !kw_reply_is_loss(replies) &&
+                   (!transaction->streamed || !transaction->confirmed_parts);
+    if (refused && transaction->isolated) {
+        transaction->client->pins.sticky = true;
+        kw_client_lose(transaction->client);
+    }
+    return refused;
+}
+
 static void on_confirmed(struct kw_waiter *waiter, struct kw_str replies)
 {
     struct kw_transaction *transaction = KW_CONTAINER(waiter, struct kw_transaction, confirmed);
     struct kw_client *client = transaction->client;
-    bool refused = !transaction->confirmed_parts && kw_reply_is_error(replies);
+    bool refused = check_refusal(transaction, replies);
     confirm_sent(transaction, replies);
     if (refused &&
         is_open(transaction)) { /* Redis is in no transaction, so neither is the client */
@@ -119,7 +131,7 @@ void kw_transaction_flush(struct kw_client *client)
 static void conclude(struct kw_transaction *transaction, struct kw_str reply)
 {
     struct kw_value elements = kw_value_of(reply);
-    if (elements.type == '*') {
+    if (elements.type == '*' && transaction->rewritten) {
         kw_queue_distribute(transaction, elements);
     } else {
         kw_queue_cancel(transaction, reply);
@@ -144,6 +156,7 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
     struct kw_transaction *transaction = KW_CONTAINER(waiter, struct kw_transaction, executed);
     struct kw_client *client = transaction->client;
     struct kw_link *link = client->worker->backend.replying;
+    check_refusal(transaction, replies);
     bool began = transaction->streamed ||
                  (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend.clustered);
     if (transaction->parcel.node && kw_watch_has_moved(replies)) {
@@ -263,6 +276,7 @@ void kw_transaction_leave(struct kw_client *client)
         return;
     } else {
         reply = KW_REPLY_QUEUED;
+        transaction->rewritten = true;
     }
     queued->place = NULL;
     kw_waiter_done(place, reply);

@@ -4,8 +4,13 @@
 #include "protocol/slot.h"
 #include "protocol/write.h"
 #include "proxy/clients/replies.h"
+#include "proxy/cluster/redirect.h"
 #include "proxy/session/blocking.h"
 #include "proxy/session/own.h"
+
+enum {
+    MOST_SLOTS_TRIED = 8
+};
 
 struct wait {
     struct kw_errand errand;
@@ -21,6 +26,8 @@ struct leg {
     struct wait *wait;
     struct kw_node *node;
     bool borrowed_login;
+    bool by_script; /* Redis is full, and lets a script write once it has deleted */
+    unsigned slots_tried;
 };
 
 static void leave(struct wait *wait)
@@ -71,17 +78,34 @@ static void write_auth(struct kw_buf *out, const struct kw_login *login)
                      login->password.ptr ? login->password : KW_STR(""));
 }
 
+/* A new key cannot go in a slot that is moving, so after the first any of the node's is tried. */
+static uint16_t marker_slot(const struct leg *leg)
+{
+    const struct kw_worker *worker = leg->wait->errand.client->worker;
+    uint32_t skip = leg->slots_tried ? arc4random_uniform(leg->node->slots) : 0;
+    for (int slot = leg->node->first_slot; slot < KW_SLOTS && leg->node->slots; slot++)
+        if (kw_backend_node(worker, slot) == leg->node && !skip--)
+            return (uint16_t)slot;
+    return 0;
+}
+
 static void send_marker(struct leg *leg)
 {
     struct kw_client *client = leg->wait->errand.client;
     KW_SCOPED_BUF(name);
     KW_SCOPED_BUF(out);
     kw_buf_add(&name, KW_STR(KW_HIDDEN_MARK "wait"));
-    bool named = kw_name_pin(&name, leg->node->first_slot) && !name.failed;
+    bool named = kw_name_pin(&name, marker_slot(leg)) && !name.failed;
     if (leg->borrowed_login)
         write_auth(&out, client->worker->backend.own_login);
-    KW_WRITE_COMMAND(&out, KW_STR("SET"), kw_buf_str(&name), KW_STR(""), KW_STR("PX"),
-                     KW_STR("1000"));
+    if (leg->by_script)
+        KW_WRITE_COMMAND(
+            &out, KW_STR("EVAL"),
+            KW_STR("redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '', 'PX', 1000)"),
+            KW_STR("1"), kw_buf_str(&name));
+    else
+        KW_WRITE_COMMAND(&out, KW_STR("SET"), kw_buf_str(&name), KW_STR(""), KW_STR("PX"),
+                         KW_STR("1000"));
     KW_WRITE_COMMAND(&out, KW_STR("DEL"), kw_buf_str(&name));
     if (leg->borrowed_login)
         write_auth(&out, client->lane->login);
@@ -121,6 +145,17 @@ static void on_marked(struct kw_waiter *waiter, struct kw_str replies)
     } else if (kw_reply_has_code(replies, "NOPERM") && !leg->borrowed_login) {
         leg->borrowed_login = true;
         send_marker(leg);
+    } else if (kw_reply_has_code(replies, "OOM") && !leg->by_script) {
+        leg->by_script = true;
+        send_marker(leg);
+    } else if (kw_redirect_find(replies).len) {
+        if (++leg->slots_tried < MOST_SLOTS_TRIED)
+            send_marker(leg);
+        else
+            on_counted(waiter,
+                       KW_STR("-TRYAGAIN The Cluster is changing, so keyweir cannot WAIT now\r\n"));
+    } else if (!kw_reply_has_code(replies, "NOPERM")) {
+        on_counted(waiter, kw_value_next(&replies).raw);
     } else {
         on_counted(waiter, KW_STR("-UNSUPPORTED keyweir cannot vouch for these writes: Redis "
                                   "refused the SET that must come before a WAIT; the client's or "
@@ -136,7 +171,7 @@ static void start_leg(struct wait *wait, struct kw_node *node)
         kw_buf_add(&wait->error, KW_REPLY_NO_MEMORY);
         return;
     }
-    *leg = (struct leg){{on_marked}, wait, node, false};
+    *leg = (struct leg){.waiter = {on_marked}, .wait = wait, .node = node};
     wait->pending++;
     if (wait->written)
         send_marker(leg);

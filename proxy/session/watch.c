@@ -42,12 +42,20 @@ void kw_watch_ended(struct kw_client *client)
     }
 }
 
+static void on_cancelled(struct kw_waiter *waiter, struct kw_str reply)
+{
+    const struct kw_session *session = KW_CONTAINER(waiter, struct kw_session, unwatched);
+    struct kw_link *link = session->client->worker->backend.replying;
+    if (link && kw_reply_is_error(reply))
+        link->soiled = true;
+}
+
 void kw_watch_cancel(struct kw_client *client)
 {
-    for (struct kw_link *link = client->own; link && client->pins.watching;
-         link = link->next_peer) {
-        link->soiled = true; /* the login may lack the right to UNWATCH */
-        kw_link_send(link, client, KW_STR("*1\r\n$7\r\nUNWATCH\r\n"), 1, &kw_ignore);
+    for (struct kw_link *link = client->own; link && watch_node(client); link = link->next_peer) {
+        client->session->unwatched.done = on_cancelled;
+        kw_link_send(link, client, KW_STR("*1\r\n$7\r\nUNWATCH\r\n"), 1,
+                     &client->session->unwatched);
     }
     kw_watch_ended(client);
 }

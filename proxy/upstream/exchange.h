@@ -11,6 +11,7 @@ enum kw_exchange_flag {
     KW_EXCHANGE_BOUNCED = 1 << 10,   /* a Cluster has sent it back */
     KW_EXCHANGE_ASKED = 1 << 11,     /* with ASK, which concerns its keys and not its whole slot */
     KW_EXCHANGE_OVERTAKEN = 1 << 12, /* a later command has run since, so it may not */
+    KW_EXCHANGE_UNCONNECTED = 1 << 13, /* its last link never connected, so its wait goes on */
 };
 
 struct kw_exchange {
@@ -25,7 +26,8 @@ struct kw_exchange {
     uint32_t flags;
     int slot;
     uint64_t stamp;
-    uint64_t began_ms; /* of its wait for a link, or for a Cluster to settle */
+    uint64_t began_ms;   /* of its wait for a link */
+    uint64_t bounced_ms; /* when a Cluster first sent it back */
 
     /* A shared read has no client of its own: these get its reply, in order. */
     struct kw_exchange *followers, *last_follower;

@@ -2,8 +2,9 @@
  * answer, since after a failed AUTH or SELECT they would run as someone else or somewhere else.
  * A capital at the end of a name keeps the command out of clients' MONITOR output. */
 #include "protocol/write.h"
-#include "proxy/clients/client.h"
+#include "proxy/clients/replies.h"
 #include "proxy/core/log.h"
+#include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/spares.h"
 
@@ -69,6 +70,9 @@ static void on_login_refused(struct kw_link *link, struct kw_str reply)
         kw_link_lose(link, NULL);
         return;
     }
+    for (const struct kw_exchange *each = link->first; each; each = each->next)
+        if (each->client)
+            kw_client_lose(each->client); /* so that it logs in anew */
     kw_link_refuse(link, KW_REPLY_UNREACHABLE);
     close_clients_of_deleted(login);
 }

@@ -212,6 +212,17 @@ static void redial(struct kw_link *link)
     kw_task_after(link->worker, &link->timer, REDIAL_US);
 }
 
+/* As Redis's `timeout` does. That says nothing of the node while other links to it live. */
+static bool was_closed_as_idle(const struct kw_link *link)
+{
+    if (kw_link_awaits(link) || link->socket->reason)
+        return false;
+    for (const struct kw_link *other = link->worker->backend.links; other; other = other->next)
+        if (other != link && other->node == link->node && other->established)
+            return true;
+    return false;
+}
+
 void kw_link_lose(struct kw_link *link, const char *reason)
 {
     struct kw_worker *worker = link->worker;
@@ -229,7 +240,7 @@ void kw_link_lose(struct kw_link *link, const char *reason)
     }
     bool broke = !expected && link->established && lane;
     KW_METRIC(worker, links_lost) += broke;
-    if (broke && link->use == KW_LINK_SHARED && !lane->login->own)
+    if (!expected && link->established && !was_closed_as_idle(link))
         kw_clients_doubt(worker, link->node);
     tell_owner_and_shut_down(link);
     kw_order_rescue(link);

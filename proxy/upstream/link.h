@@ -63,6 +63,7 @@ struct kw_link {
     struct kw_buf in, gathered;
     struct kw_scanner scanner;
     size_t scanned; /* bytes of the reply in hand */
+    bool dropping;  /* it is being thrown away as it comes */
     bool relaying;  /* a client has been given that much */
     char head[16];  /* its first bytes, once they have been passed on */
 

@@ -149,15 +149,35 @@ static void take_reply(struct kw_link *link, struct kw_str reply)
     }
 }
 
+/* A reply that is waited for is kept whole, unless its client could not take it anyway. */
+static void check_size(struct kw_link *link, size_t size)
+{
+    const struct kw_exchange *exchange = kw_link_awaits(link) ? link->first : NULL;
+    struct kw_client *client = exchange ? exchange->client : NULL;
+    if (!client ||
+        size + kw_buf_len(&link->gathered) <= link->worker->config->proxy.client_output_limit)
+        return;
+    link->dropping = true;
+    if (!client->closed)
+        kw_client_over_limit(client, "client-output-limit");
+}
+
 static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input)
 {
     const char *at = input->ptr + link->scanned;
     enum kw_scan_status status = kw_scan(&link->scanner, &at, input->ptr + input->len);
     struct kw_str frame = {input->ptr, (size_t)(at - input->ptr)};
-    link->scanned = status == KW_SCAN_MORE ? frame.len : 0;
+    if (KW_UNLIKELY(status == KW_SCAN_MORE || link->dropping || kw_buf_len(&link->gathered)))
+        check_size(link, frame.len);
+    link->scanned = status == KW_SCAN_MORE && !link->dropping ? frame.len : 0;
+    *input = kw_str_skip(*input, frame.len - link->scanned);
     if (status != KW_SCAN_DONE)
         return status;
-    *input = kw_str_skip(*input, frame.len);
+    if (KW_UNLIKELY(link->dropping)) {
+        link->dropping = false;
+        take_reply(link, KW_REPLY_UNCERTAIN);
+        return KW_SCAN_DONE;
+    }
     if (KW_UNLIKELY(link->state == KW_LINK_GREETING) && frame.ptr[0] != '>')
         kw_link_greeted(link, frame);
     else if (link->owner && link->owner->frame && link->state != KW_LINK_GREETING

@@ -111,7 +111,11 @@ void kw_link_write(struct kw_task *task)
         write_greeting(link);
     if (KW_UNLIKELY(link->state != KW_LINK_READY))
         return;
-    if (batch_may_go(link) && !(link->gap_us && wait_out_gap(link)))
+    /* Off a Cluster, a primary that has been replaced would accept writes and then lose them. */
+    bool replaced = KW_UNLIKELY(link->deposed) && !link->worker->backend.clustered;
+    if (replaced && !kw_link_awaits(link))
+        kw_link_lose(link, NULL);
+    else if (!replaced && batch_may_go(link) && !(link->gap_us && wait_out_gap(link)))
         seal(link);
     if (KW_UNLIKELY(link->state != KW_LINK_READY))
         return;

@@ -97,6 +97,9 @@ static void put(struct kw_worker *worker, struct kw_link *link, struct kw_exchan
         kw_exchange_finish(worker, exchange, KW_REPLY_UNREACHABLE);
         return;
     }
+    if (!(exchange->flags & KW_EXCHANGE_UNCONNECTED))
+        exchange->began_ms = kw_now_ms(worker);
+    exchange->flags &= ~(uint32_t)KW_EXCHANGE_UNCONNECTED;
     if (KW_UNLIKELY(exchange->flags & KW_PARCEL_ASKING))
         kw_link_send(link, NULL, KW_STR("*1\r\n$6\r\nASKING\r\n"), 1, &kw_ignore);
     if (exchange->client)
@@ -209,6 +212,7 @@ void kw_order_take_back(struct kw_link *link, struct kw_exchange *exchange, cons
         next = follower->next;
         follower->flags = exchange->flags;
         follower->node = exchange->node;
+        follower->bounced_ms = exchange->bounced_ms;
         take_back_one(link, follower, bytes, delay_us);
     }
     kw_pool_give(&link->worker->exchanges, exchange);
@@ -249,8 +253,8 @@ static void mark_stuck(const struct kw_link *link, const struct kw_exchange *exc
 static void move_elsewhere(struct kw_link *link, struct kw_exchange *exchange, const char *bytes)
 {
     struct kw_worker *worker = link->worker;
-    if (link->established)
-        exchange->began_ms = kw_now_ms(worker);
+    if (!link->established)
+        exchange->flags |= KW_EXCHANGE_UNCONNECTED;
     if (exchange->waiter) {
         if (!(exchange->flags & KW_EXCHANGE_FIXED)) {
             exchange->node = NULL;

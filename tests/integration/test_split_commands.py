@@ -103,6 +103,7 @@ def test_scans_span_moves(proxy, client):
         assert as_dict(items) == content
 
 
+@pytest.mark.versions
 def test_watch_and_tracking_see_every_change(proxy, client):
     watcher, tracker = proxy.client(), proxy.client(3)
     client.call("HSET", "s:h", "f", 1)
@@ -116,6 +117,12 @@ def test_watch_and_tracking_see_every_change(proxy, client):
     client.call("HSET", "s:h", "f", 4)
     assert tracker.read() == Push([b"invalidate", [b"s:h"]])
     assert tracker.call("PING") == "PONG"
+
+    listener = proxy.client()
+    watcher.call("CLIENT", "TRACKING", "ON", "BCAST", "REDIRECT", listener.call("CLIENT", "ID"))
+    listener.call("SUBSCRIBE", "__redis__:invalidate")
+    client.call("HSET", "s:h", "f", 5)
+    assert listener.read()[2] == [b"s:h"]
 
 
 def test_commands_with_no_split_form(redis, client):
