@@ -28,6 +28,13 @@ void kw_script_add_key(struct kw_buf *out, struct kw_str key)
     out->failed |= stem.failed;
 }
 
+bool kw_script_was_put_off(struct kw_str reply)
+{
+    return kw_reply_has_code(reply, "MOVED") || kw_reply_has_code(reply, "ASK") ||
+           kw_reply_has_code(reply, "TRYAGAIN") || kw_reply_has_code(reply, "CLUSTERDOWN") ||
+           kw_reply_has_code(reply, "UNREACHABLE");
+}
+
 bool kw_script_was_denied(struct kw_str reply)
 {
     return kw_reply_is_error(reply) &&

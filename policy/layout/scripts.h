@@ -28,5 +28,8 @@ void kw_script_on_key(struct kw_buf *out, const struct kw_script *script, struct
  * TRYAGAIN for as long as the key's buckets may be on two nodes. */
 void kw_script_add_key(struct kw_buf *out, struct kw_str key);
 
+/* Whether an error says that the script did not run, but may elsewhere or later. */
+bool kw_script_was_put_off(struct kw_str reply);
+
 /* Whether an error, from a script or in its reply, says that the login lacks a right. */
 bool kw_script_was_denied(struct kw_str reply);

@@ -174,6 +174,7 @@ static void forget_one(struct kw_jobs *jobs)
     }
     if (!chosen)
         return;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow utlist */
     DL_DELETE2(jobs->listed, chosen, prev_listed, next_listed);
     jobs->ended--;
     free_job(chosen);

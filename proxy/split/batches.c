@@ -21,6 +21,7 @@ enum {
 struct scope {
     struct kw_lane *lane;
     uint64_t keys; /* a slot or one key's hash, where the keys cannot be just any */
+    uint64_t impatient;
 };
 
 struct op {
@@ -63,7 +64,7 @@ static struct scope scope_of(const struct kw_client *client, const struct kw_req
 {
     struct kw_worker *worker = client->worker;
     struct kw_str key = kw_form_key(request->call);
-    struct scope scope = {client->lane, (uint64_t)kw_backend_slot(worker, key)};
+    struct scope scope = {client->lane, (uint64_t)kw_backend_slot(worker, key), request->impatient};
     if (request->rights < KW_RIGHTS_SOME_KEYS)
         scope.lane = kw_lane_of_proxy(worker, client->db, client->lane->resp);
     else if (request->rights == KW_RIGHTS_SOME_KEYS)
@@ -79,7 +80,7 @@ static bool has_room(const struct kw_batch *batch, size_t most_work)
 
 static bool can_join(const struct kw_batch *batch, struct scope scope, const struct kw_call *call)
 {
-    return batch && batch->scope.lane == scope.lane && batch->scope.keys == scope.keys &&
+    return batch && !memcmp(&batch->scope, &scope, sizeof scope) &&
            has_room(batch, batch->line ? OVERFULL_WORK : FULL_WORK) &&
            call->raw.len <= LARGEST_SHARED_CALL;
 }
@@ -126,13 +127,14 @@ static void answer(struct kw_batch *batch, const struct op *op, struct kw_str ra
     if (denied)
         kw_rights_doubt(client);
 
-    if (batch->queued || !(denied || (op->whole && kw_value_of(reply).type == '_'))) {
+    bool as_plain = denied || (batch->scope.impatient && kw_script_was_put_off(reply));
+    if (batch->queued || !(as_plain || (op->whole && kw_value_of(reply).type == '_'))) {
         kw_waiter_done(op->to, kw_shape_apply(op->shape, reply, &batch->out));
     } else {
         struct kw_call *call = kw_call_of_raw(raw_call);
         if (!call)
             kw_waiter_done(op->to, KW_REPLY_NO_MEMORY);
-        else if (denied)
+        else if (as_plain)
             kw_detour_as_plain(client, call, op->to);
         else
             kw_detour_in_pages(client, call, op->borrowed, op->to);
@@ -217,6 +219,8 @@ static void transmit(struct kw_batch *batch)
     struct kw_parcel parcel = {kw_buf_str(&batch->out), .slot = batch->slot,
                                .flags = KW_PARCEL_MANY_KEYS |
                                         (batch->text.writes ? KW_PARCEL_WRITES : 0)};
+    if (batch->scope.impatient)
+        parcel.node = kw_backend_node(worker, batch->slot);
     size_t count;
     struct kw_client *client = ops_of(batch, &count)->client;
     KW_METRIC(worker, split_scripts)++;
@@ -363,6 +367,10 @@ void kw_batches_add(struct kw_client *client, const struct kw_request *request,
     batch->work += call->argc + call->raw.len / 256 + (form->rare ? RARE_FORM_WORK : 0);
 
     struct kw_split_order *order = &client->split;
+    if (!order->owed)
+        order->slots = 0;
+    if (request->impatient)
+        order->slots |= UINT64_C(1) << batch->slot % 64;
     order->batch = batch;
     order->owed++;
     order->shared += batch->line != NULL;

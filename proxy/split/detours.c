@@ -95,7 +95,8 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_client *client = detour->client;
     const struct kw_call *call = detour->call;
     if (kw_form_met_marker(call, reply)) {
-        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), KW_RIGHTS_NO_SCRIPTS},
+        kw_batches_add(client,
+                       &(struct kw_request){call, kw_form_of(call), KW_RIGHTS_NO_SCRIPTS, false},
                        detour->to);
         return end(detour);
     }
@@ -156,7 +157,8 @@ static bool is_new(struct seen *seen, struct kw_str element)
 static void ask(struct kw_detour *detour, struct kw_call *call)
 {
     if (call)
-        kw_batches_add(detour->client, &(struct kw_request){call, kw_form_of(call), detour->rights},
+        kw_batches_add(detour->client,
+                       &(struct kw_request){call, kw_form_of(call), detour->rights, false},
                        &detour->waiter);
     else
         end_with(detour, KW_REPLY_NO_MEMORY);

@@ -17,7 +17,7 @@ struct read {
 
 struct check {
     size_t key_len, identity_len; /* in the round's `expected` */
-    bool passed;
+    bool passed, redirected;
     uint64_t count;
 };
 
@@ -34,12 +34,14 @@ struct kw_round {
     struct kw_task close;
 };
 
-struct plain_read {
+/* A read that goes by itself, through routing. */
+struct lone_read {
     struct kw_waiter waiter;
     struct kw_client *client;
     struct kw_waiter *to;
     struct kw_call *call;
     enum kw_rights rights;
+    struct kw_buf identity, reply; /* for one that goes to a bucket */
 };
 
 static void begin_guess(struct kw_client *client)
@@ -62,39 +64,136 @@ static void ask_again(struct kw_client *client, const struct kw_call *call, enum
     client->worker->split->changes++;
     KW_METRIC(client->worker, split_reads_repeated)++;
     if (call)
-        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), rights}, to);
+        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), rights, false}, to);
     else
         kw_waiter_done(to, KW_REPLY_NO_MEMORY);
 }
 
-static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
+static struct lone_read *new_lone_read(struct kw_client *client, const struct kw_call *call,
+                                       enum kw_rights rights, struct kw_waiter *to)
 {
-    struct plain_read *read = KW_CONTAINER(waiter, struct plain_read, waiter);
-    struct kw_client *client = read->client;
-    if (kw_form_met_marker(read->call, reply))
-        ask_again(client, read->call, read->rights, read->to);
-    else
+    struct lone_read *read = malloc(sizeof *read);
+    struct kw_call *copy = read && call ? kw_call_copy(call) : NULL;
+    if (!copy) {
+        free(read);
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+        return NULL;
+    }
+    *read = (struct lone_read){
+        .client = client, .to = kw_client_place(client, to), .call = copy, .rights = rights};
+    begin_guess(client);
+    return read;
+}
+
+/* With no reply, it is asked again. */
+static void end_lone_read(struct lone_read *read, struct kw_str reply)
+{
+    if (reply.len)
         kw_waiter_done(read->to, reply);
-    end_guess(client);
+    else
+        ask_again(read->client, read->call, read->rights, read->to);
+    end_guess(read->client);
+    kw_buf_free(&read->identity);
+    kw_buf_free(&read->reply);
     free(read->call);
     free(read);
+}
+
+static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct lone_read *read = KW_CONTAINER(waiter, struct lone_read, waiter);
+    end_lone_read(read, kw_form_met_marker(read->call, reply) ? KW_STR("") : reply);
 }
 
 void kw_guess_plain(struct kw_client *client, const struct kw_request *request,
                     struct kw_waiter *to)
 {
-    struct plain_read *read = malloc(sizeof *read);
-    struct kw_call *call = read ? kw_call_copy(request->call) : NULL;
-    if (!call) {
-        free(read);
-        return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    }
-    *read = (struct plain_read){
-        {take_plain}, client, kw_client_place(client, to), call, request->rights};
-    if (kw_rule_fixed_buckets(kw_client_rule(client, kw_form_key(call))))
-        kw_split_consider(client->lane, kw_form_key(call));
-    begin_guess(client);
+    struct kw_str key = kw_form_key(request->call);
+    struct lone_read *read = new_lone_read(client, request->call, request->rights, to);
+    if (!read)
+        return;
+    if (kw_rule_fixed_buckets(kw_client_rule(client, key)))
+        kw_split_consider(client->lane, key);
+    read->waiter.done = take_plain;
     kw_route(client, request->call, &read->waiter);
+}
+
+/* HLEN and SCARD go to a bucket too, so that Redis checks the right to them. */
+static bool write_read(struct kw_buf *out, struct kw_buf *name, const struct kw_call *call,
+                       const struct kw_known *known)
+{
+    char digits[10], *first = digits + sizeof digits;
+    uint32_t index = call->argc == 3 ? kw_element_crc(call->argv[2]) % known->buckets : 0;
+    do
+        *--first = (char)('0' + index % 10);
+    while (index /= 10);
+    kw_buf_clear(name);
+    kw_buf_add(name, known->prefix);
+    kw_buf_add(name, (struct kw_str){first, (size_t)(digits + sizeof digits - first)});
+    struct kw_str argv[] = {call->argv[0], kw_buf_str(name), call->argv[call->argc - 1]};
+    kw_buf_clear(out);
+    kw_write_command(out, argv, call->argc);
+    return !name->failed && !out->failed;
+}
+
+static bool is_as_expected(const struct kw_marker *marker, struct kw_str identity)
+{
+    return !kw_marker_is_moving(marker) && kw_str_equal(marker->identity, identity);
+}
+
+static void take_lone_check(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct lone_read *read = KW_CONTAINER(waiter, struct lone_read, waiter);
+    struct kw_marker marker;
+    if (kw_marker_of_reply(reply, &marker) != KW_MARKER_OK ||
+        !is_as_expected(&marker, kw_buf_str(&read->identity)))
+        return end_lone_read(read, KW_STR(""));
+    if (read->call->argc == 2) {
+        kw_buf_clear(&read->reply);
+        kw_write_int(&read->reply, (int64_t)marker.count);
+    }
+    end_lone_read(read, kw_written(&read->reply));
+}
+
+static void send_alone(struct lone_read *read, const struct kw_buf *command,
+                       void (*done)(struct kw_waiter *, struct kw_str))
+{
+    struct kw_parcel parcel = {kw_buf_str(command),
+                               .slot = kw_backend_slot(read->client->worker, read->call->argv[1])};
+    read->waiter.done = done;
+    if (command->failed)
+        end_lone_read(read, KW_REPLY_NO_MEMORY);
+    else
+        kw_route_parcel(read->client, &parcel, &read->waiter);
+}
+
+static void take_lone_bucket(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct lone_read *read = KW_CONTAINER(waiter, struct lone_read, waiter);
+    if (kw_reply_is_error(reply))
+        return end_lone_read(read, kw_reply_is_loss(reply) ? reply : KW_STR(""));
+    kw_buf_add(&read->reply, reply);
+    KW_SCOPED_BUF(command);
+    kw_marker_ask(&command, read->call->argv[1]);
+    send_alone(read, &command, take_lone_check);
+}
+
+/* While a slot migrates no script can run, but the bucket and then the marker can each be read on
+ * whichever node has it. */
+static void read_bucket_alone(struct kw_client *client, const struct kw_call *call,
+                              struct kw_waiter *to)
+{
+    struct lone_read *read = new_lone_read(client, call, KW_RIGHTS_SOME_KEYS, to);
+    if (!read)
+        return;
+    const struct kw_known *known = kw_known_find(client->worker->split, client->db, call->argv[1]);
+    KW_SCOPED_BUF(command);
+    KW_SCOPED_BUF(name);
+    if (!known || known->state != KW_KNOWN_SPLIT || known->type != call->command->type ||
+        !write_read(&command, &name, call, known))
+        return end_lone_read(read, KW_STR(""));
+    kw_buf_add(&read->identity, known->identity);
+    send_alone(read, &command, take_lone_bucket);
 }
 
 static size_t read_count(const struct kw_round *round)
@@ -108,7 +207,10 @@ static void settle(struct kw_round *round, const struct read *read, struct kw_st
     const struct check *check = (struct check *)round->checks.data + read->check;
     if (!check->passed || round->replies.failed || kw_reply_is_error(reply)) {
         struct kw_call *call = kw_call_of_raw(raw_call);
-        ask_again(read->client, call, KW_RIGHTS_SOME_KEYS, read->to);
+        if (check->redirected || kw_reply_has_code(reply, "ASK"))
+            read_bucket_alone(read->client, call, read->to);
+        else
+            ask_again(read->client, call, KW_RIGHTS_SOME_KEYS, read->to);
         free(call);
     } else if (read->counts) {
         kw_buf_clear(&round->out);
@@ -158,9 +260,10 @@ static void take_checks(struct kw_waiter *waiter, struct kw_str replies)
         struct kw_str identity = {key.ptr + key.len, check->identity_len};
         expected = kw_str_skip(expected, key.len + identity.len);
         struct kw_marker marker;
-        if (kw_marker_of_reply(kw_value_next(&replies).raw, &marker) == KW_MARKER_OK) {
-            check->passed =
-                !kw_marker_is_moving(&marker) && kw_str_equal(marker.identity, identity);
+        struct kw_str reply = kw_value_next(&replies).raw;
+        check->redirected = kw_reply_has_code(reply, "ASK");
+        if (kw_marker_of_reply(reply, &marker) == KW_MARKER_OK) {
+            check->passed = is_as_expected(&marker, identity);
             check->count = marker.count;
             kw_known_learn(round->lane, key, &marker, marker.type);
         }
@@ -222,7 +325,7 @@ static bool add_check(struct kw_round *round, struct kw_known *known)
 {
     if (known->checked_in == round->batch)
         return true;
-    struct check check = {known->key.len, known->identity.len, false, 0};
+    struct check check = {known->key.len, known->identity.len, false, false, 0};
     struct kw_str text = {known->bytes, check.key_len + check.identity_len};
     if (!kw_buf_reserve(&round->checks, sizeof check) ||
         !kw_buf_reserve(&round->expected, text.len))
@@ -232,24 +335,6 @@ static bool add_check(struct kw_round *round, struct kw_known *known)
     kw_buf_add(&round->checks, (struct kw_str){(const char *)&check, sizeof check});
     kw_buf_add(&round->expected, text);
     return true;
-}
-
-/* HLEN and SCARD go to a bucket too, so that Redis checks the right to them. */
-static bool write_read(struct kw_round *round, const struct kw_call *call,
-                       const struct kw_known *known)
-{
-    char digits[10], *first = digits + sizeof digits;
-    uint32_t index = call->argc == 3 ? kw_element_crc(call->argv[2]) % known->buckets : 0;
-    do
-        *--first = (char)('0' + index % 10);
-    while (index /= 10);
-    kw_buf_clear(&round->name);
-    kw_buf_add(&round->name, known->prefix);
-    kw_buf_add(&round->name, (struct kw_str){first, (size_t)(digits + sizeof digits - first)});
-    struct kw_str argv[] = {call->argv[0], kw_buf_str(&round->name), call->argv[call->argc - 1]};
-    kw_buf_clear(&round->out);
-    kw_write_command(&round->out, argv, call->argc);
-    return !round->name.failed && !round->out.failed;
 }
 
 void kw_guess_bucket(struct kw_client *client, const struct kw_request *request,
@@ -262,8 +347,8 @@ void kw_guess_bucket(struct kw_client *client, const struct kw_request *request,
     struct kw_round *round = usable ? round_on(worker->split, link) : NULL;
     struct read *read = round ? (struct read *)kw_buf_reserve(&round->reads, sizeof *read) : NULL;
     if (!read || !kw_buf_reserve(&round->calls, call->raw.len) || !add_check(round, known) ||
-        !write_read(round, call, known))
-        return kw_guess_plain(client, request, to);
+        !write_read(&round->out, &round->name, call, known))
+        return read_bucket_alone(client, call, to);
 
     *read = (struct read){
         client, kw_client_place(client, to), call->raw.len, 0, known->check, call->argc == 2};

@@ -17,6 +17,7 @@ struct kw_split_order {
     uint32_t wholes;  /* whole reads, which may turn into scans */
     uint32_t guesses; /* reads sent on a guess at the layout, which may have to be asked again */
     uint32_t changes; /* the worker's count of wrong guesses when the first of those left */
+    uint64_t slots;   /* of its impatient batches, folded, since it was last owed nothing */
     struct kw_batch *batch;     /* the unsent one that has its latest command */
     struct kw_detour *detours;  /* commands that go one at a time, oldest first */
     uint64_t multi_ms;          /* when its transaction began */

@@ -54,6 +54,7 @@ struct key_step {
     struct preparation *all;
     const struct need *need;
     enum kw_key_type suits; /* for another type, Redis's own WRONGTYPE is the right answer */
+    struct kw_lane *lane;
     struct kw_str key;
     char bytes[];
 };
@@ -132,7 +133,49 @@ static void prepared(struct kw_waiter *waiter, struct kw_str reply)
     if (refusal)
         step->all->refusal = refusal;
     end_step(step->all);
+    kw_lane_unref(step->lane);
     free(step);
+}
+
+/* With a node, it follows no redirect. */
+static void send_script(struct key_step *step, struct kw_node *node,
+                        void (*done)(struct kw_waiter *, struct kw_str))
+{
+    const struct need *need = step->need;
+    KW_SCOPED_BUF(command);
+    kw_script_on_key(&command, &kw_script_prepare, step->key, 3);
+    kw_write_bulk_int(&command, need->merges ? MERGED_AT_ONCE : 0);
+    kw_write_word(&command, need->fence ? need->fence : "");
+    kw_write_bulk_int(&command, need->lasting ? LASTING_FENCE_MS : need->fence ? FENCE_MS : 0);
+    struct kw_parcel parcel = {
+        kw_buf_str(&command), .slot = kw_backend_slot(step->lane->worker, step->key), .node = node};
+    step->waiter.done = done;
+    kw_route_as(command.failed ? NULL : step->lane, &parcel, &step->waiter);
+}
+
+/* No key is split while its slot migrates, so one that has no marker needs no fence. */
+static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
+    struct kw_marker marker;
+    if (kw_marker_of_reply(reply, &marker) != KW_NO_MARKER ||
+        (kw_reply_is_error(reply) && !kw_reply_has_code(reply, "WRONGTYPE")))
+        return send_script(step, NULL, prepared);
+    step->need = &only_look;
+    prepared(waiter, KW_STR("*0\r\n"));
+}
+
+static void take_first_try(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
+    if (!kw_script_was_put_off(reply))
+        return prepared(waiter, reply);
+    if (!kw_reply_has_code(reply, "ASK") && !kw_reply_has_code(reply, "TRYAGAIN"))
+        return send_script(step, NULL, prepared);
+    KW_SCOPED_BUF(command);
+    kw_marker_ask(&command, step->key);
+    waiter->done = take_marker;
+    kw_split_send(step->lane, step->key, &command, waiter);
 }
 
 static enum kw_key_type type_wanted(const struct kw_command *command)
@@ -145,20 +188,20 @@ static enum kw_key_type type_wanted(const struct kw_command *command)
 static void start_step(struct preparation *all, struct kw_lane *lane, const struct kw_call *call,
                        struct kw_str key, const struct need *need)
 {
-    struct key_step *step = malloc(sizeof *step + key.len);
+    struct key_step *step = lane ? malloc(sizeof *step + key.len) : NULL;
     if (!step) {
         all->refusal = KW_REPLY_NO_MEMORY.ptr;
         return;
     }
-    *step = (struct key_step){{prepared}, all, need, .suits = type_wanted(call->command)};
+    *step = (struct key_step){
+        .all = all, .need = need, .suits = type_wanted(call->command), .lane = kw_lane_ref(lane)};
     step->key = (struct kw_str){memcpy(step->bytes, key.ptr, key.len), key.len};
-    KW_SCOPED_BUF(command);
-    kw_script_on_key(&command, &kw_script_prepare, key, 3);
-    kw_write_bulk_int(&command, need->merges ? MERGED_AT_ONCE : 0);
-    kw_write_word(&command, need->fence ? need->fence : "");
-    kw_write_bulk_int(&command, need->lasting ? LASTING_FENCE_MS : need->fence ? FENCE_MS : 0);
     all->waiting++;
-    kw_split_send(lane, key, &command, &step->waiter);
+    struct kw_worker *worker = lane->worker;
+    if (worker->backend.clustered)
+        send_script(step, kw_backend_node(worker, kw_key_slot(key)), take_first_try);
+    else
+        send_script(step, NULL, prepared);
 }
 
 static struct preparation *new_preparation(struct kw_client *client)

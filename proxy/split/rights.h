@@ -17,6 +17,9 @@ struct kw_request {
     const struct kw_call *call;
     const struct kw_form *form;
     enum kw_rights rights;
+    /* On a Cluster, if the script cannot run just now the command is tried as it is, so that a key
+     * that is not split does not wait for its slot to migrate. */
+    bool impatient;
 };
 
 enum kw_rights kw_rights_of(const struct kw_client *client);

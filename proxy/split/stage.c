@@ -79,7 +79,9 @@ static struct plan plan_for(struct kw_client *client, const struct kw_call *call
     if (!plan.lease || kw_registry_is_empty(&plan.lease->registry) ||
         !covers_any(plan.lease, call) || crosses_slots(client, call))
         return plan;
-    plan.request = (struct kw_request){call, kw_form_of(call), kw_rights_of(client)};
+    plan.request = (struct kw_request){call, kw_form_of(call), kw_rights_of(client), false};
+    plan.request.impatient = client->worker->backend.clustered && kw_client_is_plain(client) &&
+                             !plan.lease->own_login_denied;
     bool scripts = plan.request.rights >= KW_RIGHTS_SOME_KEYS;
     if (!plan.request.form || (!scripts && (client->transaction || kw_form_is_on_key(call))))
         plan.way = PREPARED;
@@ -88,6 +90,16 @@ static struct plan plan_for(struct kw_client *client, const struct kw_call *call
     else
         plan.way = scripts ? IN_SCRIPT : BY_DETOUR;
     return plan;
+}
+
+/* An impatient batch may yet turn into detours, which nothing on the same key must overtake. */
+static bool may_meet_batch(const struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
+        if (client->split.slots >> kw_key_slot(call->argv[kw_keys_at(keys, at)]) % 64 & 1)
+            return true;
+    return !kw_keys_count(keys);
 }
 
 /* Whether the command keeps its place behind what the stage still owes the client. If it does
@@ -105,7 +117,7 @@ static bool keeps_order(struct kw_client *client, const struct kw_call *call,
         return false;
     if (plan->way == IN_SCRIPT && kw_batches_can_join(client, &plan->request))
         return true;
-    return kw_batches_leave(client);
+    return kw_batches_leave(client) && !(order->slots && may_meet_batch(client, call));
 }
 
 static bool needs_lease(const struct kw_call *call)

@@ -86,7 +86,8 @@ def test_random_picks(proxy):
 def test_scans_span_moves(proxy, client):
     content = fields(3000)
     fill(client, "h", content)
-    assert set(scan_all(client, "HSCAN", "h", "MATCH", "f1?")[::2]) == {b"f1%d" % i for i in range(10)}
+    matching = {b"f1%d" % i for i in range(10)}
+    assert set(scan_all(client, "HSCAN", "h", "MATCH", "f1?")[::2]) == matching
 
     def cancelled_move():
         number = start_slow_move(client, "SPLIT", "h", "BUCKETS", 11)
@@ -139,7 +140,8 @@ def test_commands_with_no_split_form(redis, client):
 
     client.call("EXPIRE", "s:small", 1000)
     client.call("RENAME", "s:small", "moved")
-    assert sorted(redis.call("SMEMBERS", "moved")) == [b"a", b"b"] and redis.call("TTL", "moved") > 9
+    assert sorted(redis.call("SMEMBERS", "moved")) == [b"a", b"b"]
+    assert redis.call("TTL", "moved") > 9
 
     for key in ("s:scripted", "scripted"):
         client.call("EVAL", "return redis.call('EXISTS', KEYS[1])", 1, key)
@@ -170,7 +172,8 @@ def test_clients_keep_their_order_in_shared_batches(redis, proxy):
             commands = [["HINCRBY", "s:h", name, 1], ["HGET", "s:h", name], ["INCR", name]]
             replies = client.pipeline((commands if base % 20 else commands[:2]) * 10)
             step = 3 if base % 20 else 2
-            assert replies[::step] == list(map(int, replies[1::step])) == [*range(base + 1, base + 11)]
+            expected = [*range(base + 1, base + 11)]
+            assert replies[::step] == list(map(int, replies[1::step])) == expected
         finished.append(name)
 
     finished = []

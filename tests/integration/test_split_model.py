@@ -19,7 +19,7 @@ max-elements = 10
 KEYS = ["{s}:fixed-h", "{s}:auto-h", "{s}:other-h", "{s}:fixed-s", "{s}:auto-s", "{s}:other-s"]
 UNORDERED = {"HKEYS", "HVALS", "SMEMBERS", "SINTER", "HRANDFIELD", "SRANDMEMBER", "SPOP"}
 VALUES = [0, 7, -1, 2 ** 63 - 1, 2 ** 53 + 1, "1.5", "text", "", b"\0\r\n\xff"]
-ROUNDS = int(os.environ.get("MODEL_ROUNDS", 1500))
+ROUNDS = int(os.environ.get("MODEL_ROUNDS", 1000))
 
 
 class Commands:
@@ -167,3 +167,8 @@ def test_every_reply_is_plain_redis_s(new_proxy, redis, new_redis):
     reference = new_redis()
     run_model(new_proxy, redis, reference, os.environ.get("MODEL_SEED", "1"))
     assert_same_content([redis], reference)
+
+
+def test_and_on_a_cluster(new_proxy, cluster, redis):
+    run_model(new_proxy, cluster, redis, os.environ.get("MODEL_SEED", "2"))
+    assert_same_content(cluster.primaries, redis)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from split_helpers import (REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill, job, marker,
-                           run_job, start_slow_move, wait_for_job)
+from split_helpers import (REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill, job,
+                           marker, run_job, start_slow_move, wait_for_job)
 from support import key_slot, wait_until
 
 
@@ -78,6 +78,8 @@ def test_verify_finds_damage(redis, new_proxy):
     assert "count is wrong" in run_job(client, "VERIFY", "s:h", state="failed")["message"]
     redis.call("HSET", second, field, "v")
     assert run_job(client, "VERIFY", "s:h", state="failed")["misplaced"] == 1
+    redis.call("HDEL", second, field)
+    assert "1 more had been lost" in run_job(client, "MERGE", "s:h")["message"]
 
 
 def test_rules_move_the_keys_that_they_meet(redis, new_proxy):
@@ -173,7 +175,8 @@ def test_the_sweep_finds_what_direct_clients_leave(redis, new_proxy):
     redis.call("DEL", "s:deleted")
     redis.call("RENAME", "s:renamed", "elsewhere")
     redis.call("HSET", REGISTRY, "sweep", 0, "k:stale", 1)
-    wait_until(lambda: {name.split(b":~")[0] for name in buckets(redis)} == {b"elsewhere", b"s:kept"})
+    owners = {b"elsewhere", b"s:kept"}
+    wait_until(lambda: {name.split(b":~")[0] for name in buckets(redis)} == owners)
     wait_until(lambda: not redis.call("HEXISTS", REGISTRY, "k:stale"), "the entry to go")
     wait_until(lambda: client.pipeline([["HLEN", "elsewhere"], ["HLEN", "s:kept"]]) == [100, 100])
 
@@ -216,7 +219,8 @@ def test_on_a_cluster_through_resharding(cluster, new_proxy):
         assert bool(marker(cluster.owner(key), key)) == (key != "s:{}")
         assert as_dict(client.call("HGETALL", key)) == fields(50)
     assert "braces" in run_job(client, "SPLIT", "s:{}", state="failed")["message"]
-    assert client.pipeline([["MULTI"], ["HSET", "s:x", 1, 1], ["HLEN", "s:x"], ["EXEC"]])[3] == [1, 51]
+    transaction = [["MULTI"], ["HSET", "s:x", 1, 1], ["HLEN", "s:x"], ["EXEC"]]
+    assert client.pipeline(transaction)[3] == [1, 51]
     assert len(client.call("KEYS", "*")) == client.call("DEL", "s:a{b", "s:{t}", "s:x", "s:{}") == 4
 
     fill(client, "h", content)
@@ -233,6 +237,36 @@ def test_on_a_cluster_through_resharding(cluster, new_proxy):
     assert run_job(client, "VERIFY", "h")["crc32"] == checksum(content)
     run_job(client, "MERGEALL")
     assert [name for node in cluster.primaries for name in node.call("KEYS", "*")] == [b"h"]
+
+
+def test_reads_go_on_and_writes_wait_while_a_slot_is_open(cluster, new_proxy):
+    proxy = new_proxy(RULE, cluster)
+    reader, writer, content, slot = proxy.client(), proxy.client(), fields(100), key_slot("s:h")
+    fill(writer, "s:h", content)
+    source = cluster.owner("s:h")
+    target = next(node for node in cluster.primaries if node is not source)
+    cluster.open_slot(slot, source, target)
+    writer.send("HSET", "s:h", "late", 1)
+    for names in (buckets(source)[:4], ["s:h"]):
+        cluster.move_keys(names, source, target)
+        reads = [*(["HGET", "s:h", field] for field in content), ["HLEN", "s:h"]]
+        assert reader.pipeline(reads) == [*content.values(), 100]
+    assert writer.is_silent()
+    cluster.finish_slot(slot, source, target)
+    assert writer.read() == 1 and reader.call("HLEN", "s:h") == 101
+
+
+def test_keys_that_are_not_split_do_not_wait_for_their_slot(cluster, new_proxy):
+    client, slot = new_proxy(RULE, cluster).client(), key_slot("t")
+    client.pipeline([["HSET", "s:first", 1, 1], ["SET", "s:{t}string", 1]])
+    source = cluster.owner("t")
+    target = next(node for node in cluster.primaries if node is not source)
+    cluster.open_slot(slot, source, target)
+    commands = [["TYPE", "s:{t}string"], ["EXPIRE", "s:{t}string", 99], ["TTL", "s:{t}absent"],
+                *[["HINCRBY", "s:{t}new", "n", 1], ["INCR", "other"]] * 3, ["DEL", "s:{t}string"],
+                ["EVAL", "return 7", 1, "s:{t}new"], ["XLEN", "s:{t}absent"]]
+    assert client.pipeline(commands) == ["string", 1, -2, 1, 1, 2, 2, 3, 3, 1, 7, 0]
+    cluster.finish_slot(slot, source, target)
 
 
 def test_a_move_goes_on_after_a_failover(new_cluster, new_proxy):

@@ -2,7 +2,8 @@
 -- proxy works out their CRCs in between. Any number of proxies may do this to one move at once.
 -- ARGV: the move's tag, this proxy's name, how many to name, then for each old bucket its index and
 -- a count, followed by that many pairs of a new bucket's index and an element.
--- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}.
+-- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}. After 'done', the last
+-- is how many elements a merged key has fewer than its marker said.
 local call, ARGV, state = redis.call, ARGV, kw.open()
 local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS = 1500, 2 ^ 20, 2048
 
@@ -108,15 +109,21 @@ end
 
 local function finish()
   call('UNLINK', state.job)
+  local missing = 0
   if state.new.buckets == 0 then
+    missing = state.count - call(kind.len, state.new.prefix .. '0')
     kw.replace(state, function()
-      call('RENAME', state.new.prefix .. '0', state.key)
+      if missing == state.count then
+        call('UNLINK', state.key)
+      else
+        call('RENAME', state.new.prefix .. '0', state.key)
+      end
     end)
   else
     kw.lay_out(state, state.tag, state.limit, state.new)
     kw.save(state)
   end
-  return {'done', moved, total, {}}
+  return {'done', moved, total, missing}
 end
 
 local at = 4

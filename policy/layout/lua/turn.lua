@@ -7,7 +7,6 @@ if call('HGET', registry, 'version') ~= '1' then
 end
 local now = call('TIME')[1] * 1000
 local due = ARGV[2] == 'now' or now >= (tonumber(call('HGET', registry, 'sweep')) or 0)
-if due then
-  redis.pcall('HSET', registry, 'sweep', ('%d'):format(now + ARGV[1]))
-end
+-- A Redis that takes no writes gives no turns.
+due = due and type(redis.pcall('HSET', registry, 'sweep', ('%d'):format(now + ARGV[1]))) == 'number'
 return {due and 1 or 0, kw.eviction(true) or false}

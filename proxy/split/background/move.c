@@ -151,6 +151,8 @@ static void conclude(struct kw_move *move, const struct kw_inspection *key)
         kw_buf_printf(&text, "%" PRIu64 " elements in one plain key", key->count);
     else
         kw_buf_printf(&text, "the key was deleted or replaced meanwhile");
+    if (move->missing > 0)
+        kw_buf_printf(&text, "; %" PRId64 " more had been lost from its buckets", move->missing);
     if (move->order.goal == KW_GOAL_MERGE && rule->buckets) {
         leave_alone(job, REFUSAL_RESPECTED_MS);
         kw_buf_printf(&text, "; rule %s would split it again", rule->name);

@@ -1,9 +1,13 @@
 #include "proxy/split/background/mover.h"
 
+#include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
+#include "proxy/core/log.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/background/records.h"
+
+#include <inttypes.h>
 
 enum {
     WAIT_POLL_MS = 100,
@@ -59,9 +63,15 @@ static void first_step(struct kw_job *job, KW_UNUSED struct kw_str reply)
 }
 
 /* The deadline of a layout that is no more needs no keeping. */
-static void end_move(struct kw_move *move)
+static void end_move(struct kw_move *move, int64_t missing)
 {
     struct kw_job *job = &move->job;
+    if ((move->missing = missing) > 0) {
+        KW_SCOPED_BUF(key);
+        kw_buf_add_escaped(&key, job->key);
+        kw_log(KW_LOG_WARNING, "%" PRId64 " elements of %s in db %u were lost before its merge",
+               missing, kw_text_of(&key), job->db);
+    }
     KW_METRIC(job->worker, split_moves)++;
     job->done = job->total;
     for (int at = move->buckets ? 1 : 0; at < 2; at++) {
@@ -95,7 +105,7 @@ static void take_step(struct kw_job *job, struct kw_str reply)
                                     : "moving";
     kw_job_set_idle(job, waits || job->pace == KW_PACE_GENTLE);
     if (kw_str_is(status, "done"))
-        end_move(move);
+        end_move(move, kw_value_of(items).number);
     else if (waits)
         kw_job_sleep(job, WAIT_POLL_MS, first_step);
     else

@@ -20,7 +20,8 @@ struct kw_move {
     /* The move in progress. */
     uint32_t tag, buckets;
     bool followed;
-    int64_t name; /* by which this job is told from others at the same move */
+    int64_t missing; /* elements that a merge found to be lost */
+    int64_t name;    /* by which this job is told from others at the same move */
     struct kw_buf layouts[2];
     uint32_t layout_buckets[2];
     struct kw_waiter steered;
