@@ -148,7 +148,8 @@ def run_model(new_proxy, backend, reference, seed):
     for number in running:
         reply = admin.pipeline([["KEYWEIR", "JOB", number, "CANCEL"]])[0]
         assert not isinstance(reply, Error) or job(admin, number)["state"] != "running"
-    assert proxies[1].cli("merge", "--all").returncode == 0
+    merged = proxies[1].cli("merge", "--all")
+    assert merged.returncode == 0, merged.stderr
 
 
 def assert_same_content(nodes, reference):

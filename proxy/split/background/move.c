@@ -10,6 +10,7 @@
 
 enum {
     FENCE_POLL_MS = 250,
+    CLOCK_SLACK_MS = 10,
     MOST_ATTEMPTS = 40,
     REFUSAL_RESPECTED_MS = 5000,
     FIELD_TTLS_RESPECTED_MS = 600000
@@ -70,21 +71,26 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, job->key, 0, take_begin);
 }
 
-static void take_registration(struct kw_job *job, struct kw_str reply)
-{
-    struct kw_str items = kw_value_of(reply).items;
-    int64_t age_ms = kw_value_next(&items).number;
-    if (age_ms >= KW_LEASE_MS)
-        return begin(job, reply);
-    job->phase = "waiting for every proxy to know";
-    kw_job_set_idle(job, true);
-    kw_job_sleep(job, (uint64_t)(KW_LEASE_MS - KW_MAX(age_ms, 0) + 1), kw_move_inspect);
-}
-
 static void refuse(struct kw_move *move, uint64_t respected_ms, const char *why)
 {
     leave_alone(&move->job, respected_ms);
     kw_job_end(&move->job, KW_JOB_FAILED, "not split: %s", why);
+}
+
+static void take_registration(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_move *move = (struct kw_move *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    int64_t age_ms = kw_value_next(&items).number;
+    if (age_ms >= KW_LEASE_MS)
+        return begin(job, reply);
+    if (++move->listings > (job->asked_for ? 3U : 1U))
+        return refuse(move, REFUSAL_RESPECTED_MS,
+                      "its entry keeps going from the registry, as during merge --all");
+    job->phase = "waiting for every proxy to know";
+    kw_job_set_idle(job, true);
+    kw_job_sleep(job, (uint64_t)(KW_LEASE_MS - KW_MAX(age_ms, 0) + CLOCK_SLACK_MS),
+                 kw_move_inspect);
 }
 
 static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor);

@@ -15,7 +15,7 @@ struct kw_move {
     bool from_plain, ttls_checked, server_asked, begun, cancelled;
     uint64_t compact_entries;
     struct kw_bucket_count size;
-    unsigned attempts;
+    unsigned attempts, listings;
 
     /* The move in progress. */
     uint32_t tag, buckets;

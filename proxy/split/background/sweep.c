@@ -38,6 +38,7 @@ struct sweep {
     bool short_of_memory;
 
     struct kw_buf dbs, names;
+    struct kw_buf last; /* what to say if the latest name that was found never goes */
     unsigned round;
     struct tally now, all;
     uint64_t expanded; /* compressed values */
@@ -84,11 +85,19 @@ static void spawn(struct sweep *sweep, struct kw_job *part)
     sweep->short_of_memory |= !part;
 }
 
+static void note_name(struct sweep *sweep, struct kw_str name)
+{
+    kw_buf_clear(&sweep->last);
+    kw_buf_add(&sweep->last, KW_STR("a proxy keeps making keys, such as "));
+    kw_buf_add_escaped(&sweep->last, (struct kw_str){name.ptr, KW_MIN(name.len, 100U)});
+}
+
 static void visit_marker(struct kw_walk *walk, struct kw_str key, const struct kw_marker *marker)
 {
     struct sweep *sweep = (struct sweep *)walk;
     struct kw_job *job = &walk->job;
     job->done++;
+    note_name(sweep, key);
     if (sweep->all.markers + sweep->now.markers++ < NAMED_KEYS) {
         kw_buf_add(&sweep->names, KW_STR(" "));
         kw_buf_add_escaped(&sweep->names, (struct kw_str){key.ptr, KW_MIN(key.len, 100U)});
@@ -117,6 +126,7 @@ static void visit_hidden(struct kw_walk *walk, struct kw_str name)
     uint32_t index;
     if (!kw_bucket_parse(name, &prefix, &index)) {
         sweep->now.others++;
+        note_name(sweep, name);
         if (sweep->mode == KW_SWEEP_MERGE_ALL && !sweep->now.unknown &&
             !kw_str_equal(name, KW_REGISTRY) && !kw_str_equal(name, KW_AGENDA))
             unlink_name(&walk->job, name);
@@ -126,6 +136,7 @@ static void visit_hidden(struct kw_walk *walk, struct kw_str name)
     if (layout && !layout->used_ms)
         return;
     sweep->now.orphans++;
+    note_name(sweep, name);
     note_layout(sweep, prefix, KW_MAX(layout ? layout->used_ms : 0, (uint64_t)index + 1));
 }
 
@@ -236,7 +247,7 @@ static void end_round(struct kw_job *job, struct kw_str reply)
     if (sweep->mode == KW_SWEEP_DRY_RUN || !(now->markers + now->orphans + now->others))
         return next_db(sweep);
     if (++sweep->round == MOST_ROUNDS)
-        return report(sweep, "a proxy keeps splitting or copying keys");
+        return report(sweep, kw_text_of(&sweep->last));
     for (struct kw_entry *layout = sweep->layouts.keys; layout; layout = layout->hh.next)
         if (!layout->used_ms)
             return start_round(job, reply);
@@ -348,6 +359,7 @@ static void release(struct kw_job *job)
     kw_buf_free(&sweep->walk.page);
     kw_buf_free(&sweep->dbs);
     kw_buf_free(&sweep->names);
+    kw_buf_free(&sweep->last);
 }
 
 struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db, enum kw_sweep_mode mode)
