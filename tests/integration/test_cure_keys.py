@@ -248,3 +248,15 @@ def test_a_restore_that_fails_halfway_leaves_nothing(redis, proxy, client, file,
     assert job(client, number)["state"] != "done"
     wait_until(lambda: not hidden(redis), "the clearing up")
     assert redis.call("GET", "copy") == (b"theirs" if mishap == "taken" else None)
+
+
+def test_delete_and_trim_work_when_memory_is_full(new_redis, new_proxy):
+    redis = new_redis()
+    build(redis, "list", "list", 2000, pad=1000)
+    build(redis, "hash", "hash", 10, pad=2000000)
+    redis.call("CONFIG", "SET", "maxmemory", "1mb")
+    proxy = new_proxy(backend=redis)
+    assert cli(proxy, "trim", "list", "--keep", 1500, "--oldest", "head")["removed"] == 500
+    cli(proxy, "delete", "hash")
+    wait_until(lambda: int(redis.info()["lazyfreed_objects"]), "the lazy free")
+    assert redis.call("KEYS", "*") == [b"list"]

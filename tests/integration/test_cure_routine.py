@@ -1,5 +1,6 @@
 """Scheduled scans and trims, their history, and the webhook."""
 import json
+import socket
 import time
 
 import pytest
@@ -133,3 +134,19 @@ def test_a_refusing_webhook_is_logged_without_its_url(hook, hooked):
     proxy = hooked(a_day_from_now())
     proxy.wait_for_log("HTTP status 404")
     assert "s3cret" not in proxy.log
+
+
+@pytest.mark.threaded
+def test_a_proxy_stops_cleanly_amid_jobs_and_a_silent_webhook(redis, new_proxy):
+    build(redis, "k", "list", 20000)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        proxy = new_proxy(f"[proxy]\nwebhook = {url}\n{a_day_from_now()}", env={"no_proxy": "*"})
+        silent.settimeout(30)
+        with silent.accept()[0]:
+            client = proxy.client()
+            for command in [("SNAPSHOT", "k"), ("RESTORE", "copy"), ("SCAN", "PACE", "gentle"),
+                            ("TRIM", "k", "KEEP", 1, "OLDEST", "head", "SAVE")]:
+                client.call("KEYWEIR", *command)
+            proxy.stop()
+    assert redis.call("LLEN", "k") == 20000 and "missed an event" not in proxy.log

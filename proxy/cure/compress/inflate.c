@@ -118,7 +118,8 @@ static void take_reply(struct kw_waiter *waiter, struct kw_str reply)
     struct reading *reading = KW_CONTAINER(waiter, struct reading, waiter);
     struct kw_waiter *to = reading->to;
     KW_SCOPED_BUF(out);
-    reply = translate(reading, &out, reply);
+    if (!reading->client->closed) /* one that passed its output limit may be owed thousands more */
+        reply = translate(reading, &out, reply);
     free(reading);
     kw_waiter_done(to, reply);
 }
