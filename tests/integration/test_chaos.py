@@ -8,7 +8,7 @@ import random
 import signal
 import statistics
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -118,19 +118,14 @@ class ClusterFaults(Faults):
                 time.sleep(0.002)
             cluster.finish_slot(key_slot(key), source, target)
 
-    def fail_over(self, replica, *how):
-        def promoted():
-            if replica.call("ROLE")[0] == b"master":
-                return True
-            replica.client().pipeline([["CLUSTER", "FAILOVER", *how]])
-            time.sleep(0.5)
-        wait_until(promoted, "the failover")
-
     def planned_failover(self):
         primary = self.primary()
         [replica] = self.backend.replicas_of(primary)
         replica.wait_for_sync(primary)
-        self.fail_over(replica)
+        replica.call("CLUSTER", "FAILOVER")
+        # Redis gives up after 5 s if the shard had an election lately. Then it only paused writes.
+        with suppress(TimeoutError):
+            wait_until(lambda: primary.info("replication")["role"] == "slave", timeout=6)
 
     def kill_and_fail_over(self):
         primary = self.primary()
@@ -139,7 +134,7 @@ class ClusterFaults(Faults):
         primary.call("CLIENT", "PAUSE", 60_000, "WRITE")
         replica.wait_for_sync(primary)
         primary.kill()
-        self.fail_over(replica, "FORCE")
+        replica.call("CLUSTER", "FAILOVER", "TAKEOVER")
         primary.start()
         wait_until(lambda: primary.info("replication")["role"] == "slave", "the demotion")
 
