@@ -91,12 +91,13 @@ static void move(struct kw_traffic *traffic, struct kw_traffic_row *row, struct 
     free(row);
 }
 
-static bool has_breach(const struct kw_traffic_row *row)
+/* A collection's size is noted only once it is past a limit. */
+static bool is_harmless(const struct kw_figures *figures)
 {
-    uint64_t breaches = 0;
+    uint64_t breaches = figures->limits[KW_LIMIT_max_elements].largest;
     for (int i = 0; i < KW_LIMIT_COUNT; i++)
-        breaches |= row->figures.limits[i].refused | row->figures.limits[i].observed;
-    return breaches;
+        breaches |= figures->limits[i].refused | figures->limits[i].observed;
+    return !breaches && kw_figures_largest(figures) <= KW_OUTSIZED_BYTES;
 }
 
 static size_t list_minor(const struct kw_traffic *traffic, struct kw_traffic_row **minor)
@@ -160,11 +161,11 @@ static void fold_prefixes(struct kw_traffic *traffic, struct kw_traffic_row **mi
     }
 }
 
-/* Rows that passed a limit are what the report is for, so they go last. */
+/* Rows with large values or breaches are what the report is for, so they go last. */
 static void fold_harmless(struct kw_traffic *traffic, struct kw_traffic_row **minor, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (!has_breach(minor[i]))
+        if (is_harmless(&minor[i]->figures))
             widen(traffic, minor[i], EVERYTHING);
 }
 

@@ -9,6 +9,7 @@
 enum {
     KW_MOST_PATTERNS = 512,
     KW_MOST_WIDE_PATTERNS = 64,
+    KW_OUTSIZED_BYTES = 10 * 1024,
     KW_PATTERN_KEY_BYTES = 258 /* no more of a key goes into its pattern */
 };
 

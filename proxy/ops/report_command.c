@@ -255,7 +255,7 @@ const struct kw_subcommand kw_report_subcommand = {
     .name = "report",
     .usage = "[--reset]",
     .help = "Show traffic by key pattern, and suggest a policy that fits it.",
-    .example = "report > policy.ini",
+    .example = "report > suggested.ini",
     .flags = (const struct kw_cli_flag[]){{"reset", NULL, "Afterwards, start counting anew"}, {0}},
     .run = run,
 };

@@ -15,7 +15,6 @@ enum {
     USUAL_TIMED_STRIDE = 64,
     LEAST_TIMINGS_A_SECOND = 8,
 
-    OUTSIZED = 10 * 1024,
     OUTSIZED_IN_A_TRIAL = 1024
 };
 
@@ -67,7 +66,8 @@ void kw_sampling_tick(struct kw_worker *worker)
 
 void kw_sampling_configure(struct kw_worker *worker)
 {
-    worker->ops->sieve.outsized = worker->config->proxy.observe ? OUTSIZED_IN_A_TRIAL : OUTSIZED;
+    worker->ops->sieve.outsized =
+        worker->config->proxy.observe ? OUTSIZED_IN_A_TRIAL : KW_OUTSIZED_BYTES;
 }
 
 void kw_sampling_start(struct kw_worker *worker)
