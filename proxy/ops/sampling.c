@@ -11,7 +11,7 @@ enum {
     ARGUMENTS_A_WORK = 4,
 
     /* Timing a command takes it, and the rest of its pipeline, off the fastest path. */
-    SAMPLES_A_TIMING = 4,
+    SAMPLES_A_TIMING = 8,
     USUAL_TIMED_STRIDE = 64,
     LEAST_TIMINGS_A_SECOND = 8,
 
