@@ -50,6 +50,8 @@ KW_MUST_CHECK bool kw_cli_number(const struct kw_cli *cli, const char *name,
 KW_PRINTF(2) enum kw_exit kw_cli_misuse(const struct kw_cli *cli, const char *format, ...);
 
 extern const struct kw_subcommand kw_check_subcommand;
+extern const struct kw_subcommand kw_top_subcommand;
+extern const struct kw_subcommand kw_report_subcommand;
 extern const struct kw_subcommand kw_reload_subcommand;
 extern const struct kw_subcommand kw_override_subcommand;
 extern const struct kw_subcommand kw_drill_subcommand;

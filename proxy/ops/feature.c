@@ -89,5 +89,10 @@ const struct kw_feature kw_ops_feature = {
     .tick = tick,
     .reconfigure = reconfigure,
     .stop = stop,
+    .commands =
+        (const struct kw_admin_command[]){
+            {"TRAFFIC", "[RESET]", "Show traffic by key pattern, or start counting it anew.", 0, 1,
+             kw_traffic_command},
+            {0}},
     .sections = (const struct kw_section[]){{"traffic", "Traffic", kw_traffic_info}, {0}},
 };
