@@ -126,8 +126,7 @@ static void add_chart_by(struct kw_buf *out, const json_t *offenders, const char
     }
     struct chart chart = {0};
     const char *label;
-    json_object_foreach(sums, label, sum)
-    {
+    json_object_foreach (sums, label, sum) {
         offer_bar(&chart, (struct bar){label, json_number_value(sum), 0});
     }
     KW_SCOPED_BUF(title);
