@@ -3,7 +3,7 @@
 enum {
     FIRST_BATCH = 16,
     LEAST_BATCH = 128, /* below this the round trip, not the batch, is what takes the time */
-    TARGET_US = 3000,
+    TARGET_US = 6000,
     GENTLE_GAP_US = 100000,
     LONGEST_GAP_US = 1000000
 };
@@ -20,7 +20,7 @@ void kw_pacer_learn(struct kw_pacer *pacer, uint64_t ping_us, uint64_t batch_us,
 
     /* The longer a PING queues behind clients, the more of Redis's time is left to them. */
     uint64_t queued_us = ping_us - pacer->idle_us;
-    pacer->gap_us = KW_MIN(work_us / 4 + KW_MIN(queued_us, 2 * work_us), LONGEST_GAP_US);
+    pacer->gap_us = KW_MIN(work_us / 4 + KW_MIN(queued_us / 2, 2 * work_us), LONGEST_GAP_US);
 }
 
 uint32_t kw_pacer_batch(const struct kw_pacer *pacer, enum kw_pace pace, uint64_t total)

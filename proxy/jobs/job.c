@@ -9,7 +9,7 @@
 
 enum {
     MOST_KINDS = 32,
-    MOST_QUEUED = 50000, /* of one kind; what is turned away is met again, or swept up */
+    MOST_QUEUED = 20000, /* of one kind; what is turned away is met again, or swept up */
     KEPT_ENDED = 256
 };
 

@@ -51,6 +51,7 @@ struct kw_job {
     uint32_t db;
     struct kw_str key;
     enum kw_pace pace;
+    uint64_t element_size; /* in bytes, if known: large elements make small batches */
 
     /* What operators see. */
     uint64_t id;

@@ -2,6 +2,7 @@
 #include "proxy/jobs/engine.h"
 
 enum {
+    MOST_BATCH_BYTES = 1024 * 1024,
     RETRY_MS = 200,
     PATIENCE_MS = 60000
 };
@@ -161,7 +162,8 @@ void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next
 
 uint32_t kw_job_batch_size(const struct kw_job *job)
 {
-    return kw_pacer_batch(&job->pacer, job->pace, job->key.len ? job->total : 0);
+    uint32_t batch = kw_pacer_batch(&job->pacer, job->pace, job->key.len ? job->total : 0);
+    return (uint32_t)KW_MIN(batch, MOST_BATCH_BYTES / KW_MAX(job->element_size, 1U) + 1);
 }
 
 void kw_job_steer(struct kw_job *job, enum kw_job_verb verb)

@@ -68,6 +68,13 @@ def test_split_verify_and_merge_from_the_command_line(redis, proxy):
         assert proxy.cli(*wrong).returncode == 2
 
 
+def test_large_values_get_small_buckets(redis, client):
+    content = {b"f%d" % i: b"%d" % i * 1000 for i in range(1000, 1600)}
+    fill(redis, "h", content)
+    assert 600 * 4000 / run_job(client, "SPLIT", "h")["buckets"] < 10_000
+    assert run_job(client, "VERIFY", "h")["crc32"] == checksum(content)
+
+
 def test_verify_finds_damage(redis, new_proxy):
     client = new_proxy(RULE).client()
     fill(client, "s:h", fields(100))

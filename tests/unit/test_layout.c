@@ -151,13 +151,13 @@ static void the_pace_follows_redis(KW_UNUSED void **state)
     struct kw_pacer pacer = {0};
     for (int step = 0; step < 30; step++)
         kw_pacer_learn(&pacer, 100, 100 + 5 * kw_pacer_batch(&pacer, KW_PACE_ADAPTIVE, 0), 1);
-    assert_in_range(pacer.batch, 500, 700);
+    assert_in_range(pacer.batch, 1000, 1400);
     uint64_t idle_gap = kw_pacer_gap_us(&pacer, KW_PACE_ADAPTIVE);
     assert_int_equal(kw_pacer_batch(&pacer, KW_PACE_GENTLE, 50000), 50);
     assert_int_equal(kw_pacer_gap_us(&pacer, KW_PACE_GENTLE), 100000);
     for (int step = 0; step < 30; step++)
-        kw_pacer_learn(&pacer, 5000, 5000 + 25 * pacer.batch, 1);
-    assert_in_range(pacer.batch, 100, 150);
+        kw_pacer_learn(&pacer, 20000, 20000 + 25 * pacer.batch, 1);
+    assert_in_range(pacer.batch, 200, 280);
     assert_true(kw_pacer_gap_us(&pacer, KW_PACE_ADAPTIVE) > 4 * idle_gap);
 }
 

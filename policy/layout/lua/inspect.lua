@@ -9,7 +9,7 @@ if not kind or state.fault then
 end
 
 local sampled, bytes = 0, 0
-kw.scan(state, 0, 32, {}, function(items)
+kw.scan(state, 0, 16, {}, function(items)
   sampled = sampled + #items / kind.width
   for _, item in ipairs(items) do
     bytes = bytes + #item + 2

@@ -257,6 +257,7 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     struct kw_inspection key = kw_inspection_of(reply);
+    job->element_size = key.element_size;
     bool unlisted = move->order.unlisted;
     move->order.unlisted = false;
     if (key.fault.len)

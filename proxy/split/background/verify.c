@@ -111,6 +111,7 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
     verify->passes++;
     job->done = 0;
     job->total = key.count;
+    job->element_size = key.element_size;
     job->phase = "reading";
     ask_for_page(job, KW_STR("0"));
 }
