@@ -180,7 +180,8 @@ static void unlinked(struct kw_waiter *waiter, struct kw_str reply)
 struct kw_waiter *kw_unlink_with_fallback(struct kw_client *client, const struct kw_call *call,
                                           struct kw_waiter *to)
 {
-    bool alone = !client->transaction && kw_client_idle(client);
+    /* An earlier stage may have opened this command's own place. */
+    bool alone = !client->transaction && client->pending == (to != NULL);
     struct fallback *fallback = alone ? malloc(sizeof *fallback + call->raw.len) : NULL;
     if (!fallback)
         return to;
