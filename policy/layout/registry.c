@@ -116,7 +116,7 @@ bool kw_registry_update(struct kw_registry *registry, struct kw_value fields, ui
     registry->unknown_version = false;
 
     bool complete = true;
-    for (int64_t left = fields.number; left >= 2; left -= 2) {
+    for (int64_t left = fields.number; left >= 2 && fields.items.len; left -= 2) {
         struct kw_str field = kw_value_next(&fields.items).text;
         struct kw_str value = kw_value_next(&fields.items).text;
         if (kw_str_is(field, "version"))

@@ -126,6 +126,7 @@ static void the_registry_follows_redis(KW_UNUSED void **state)
     assert_true(kw_registry_update(&registry, list_of(&text, "version|2|k:a*|7"), 300));
     assert_int_equal(key->ripe_ms, 0);
     assert_true(registry.unknown_version);
+    assert_true(kw_registry_update(&registry, kw_value_of(KW_STR(":9000000000000000\r\n")), 400));
     kw_registry_free(&registry);
 }
 
