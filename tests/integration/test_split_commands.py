@@ -60,9 +60,9 @@ def test_buckets_are_reclaimed(redis, new_proxy, ending):
     fill(client, "s:h", fields(3000))
     client.call("SET", "other", 1)
     assert len(buckets(redis)) > 1000
+    redis.call("HSET", REGISTRY, "sweep", 2 ** 50)
     client.call(*ending)
-    wait_until(lambda: not buckets(redis) and not redis.call("EXISTS", MARK + b"agenda"),
-               "reclaim", timeout=8)
+    wait_until(lambda: not buckets(redis) and not redis.call("EXISTS", MARK + b"agenda"), "reclaim")
 
 
 @pytest.mark.versions

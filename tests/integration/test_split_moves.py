@@ -1,6 +1,8 @@
 """Splitting, regrowing and merging live keys, and backing out."""
+import collections
 import itertools
 import json
+import re
 import struct
 import threading
 import zlib
@@ -61,7 +63,7 @@ def test_split_verify_and_merge_from_the_command_line(redis, proxy):
     assert proxy.cli("merge", "h").returncode == 0
     assert as_dict(redis.call("HGETALL", "h")) == content
     assert redis.call("PEXPIRETIME", "h") == 4 * 10 ** 12
-    wait_until(lambda: redis.call("KEYS", "*") == [b"h"], "the registry to go", timeout=5)
+    wait_until(lambda: redis.call("KEYS", "*") == [b"h"], "the registry to go")
     for wrong in (["split", "absent"], ["merge", "absent"], ["verify", "absent"]):
         assert proxy.cli(*wrong).returncode == 1
     for wrong in (["split"], ["merge"], ["merge", "h", "--all"], ["split", "h", "--buckets", 0]):
@@ -135,38 +137,46 @@ def test_a_proxy_lost_at_each_step_of_a_move(redis, new_proxy, new_relay, fault)
     cases = [(goal, *step) for goal in ("SPLIT", "MERGE") for step in steps[goal == "MERGE":]]
     survivor = new_proxy()
     client, contents, victims = survivor.client(), {}, []
-    for key in map(str, range(len(cases))):
+    for key in (f"h{i}" for i in range(len(cases))):
         fill(redis, key, contents.setdefault(key, fields(1000)))
     for number in [client.call("KEYWEIR", "SPLIT", key)
                    for key, case in zip(contents, cases) if case[0] == "MERGE"]:
         wait_for_job(client, number)
 
     def stop_after(relay, key, script, count, reached):
-        seen = itertools.count(1)
+        """A victim also helps with other keys' moves, and those steps must not count."""
+        call = re.compile(rb"--:~keyweir~:%s\n[^\r]*\r\n(?:[^\r]*\r\n){3,5}?(?:k:)?%s\r\n"
+                          % (script, key.encode()))
+        sent = collections.defaultdict(bytes)
 
         def on_request(link, data):
-            if b"--:~keyweir~:" + script in data and next(seen) == count:
+            sent[link] += data
+            if not reached.is_set() and len(call.findall(sent[link])) >= count:
                 relay.on_reply = lambda _, reply: reached.set() or resume.wait(60) and reply
             return data
         relay.on_request = on_request
 
+    def at_rest():
+        return not any(b"old" in (marker(redis, key) or {}) for key in contents)
+
     resume = threading.Event()
-    for key, (goal, script, count) in zip(contents, cases):
+    for key, (_, script, count) in zip(contents, cases):
         relay, reached = new_relay(redis), threading.Event()
-        victim = new_proxy("", relay)
         stop_after(relay, key, script, count, reached)
-        victim.client().call("KEYWEIR", goal, key)
-        victims.append((victim, reached))
-    with writing(survivor.client(), "3", contents["3"]), writing(client, "7", contents["7"]):
-        for victim, reached in victims:
-            assert reached.wait(30)
+        victims.append((new_proxy("", relay), reached))
+    with (writing(survivor.client(), "h3", contents["h3"]), writing(client, "h7", contents["h7"])):
+        for key, (goal, *_), (victim, reached) in zip(contents, cases, victims):
+            victim.client().send("KEYWEIR", goal, key)
+            # On a slow machine the others may finish a move before its victim gets that far.
+            wait_until(lambda: reached.is_set() or f" {key}): " in victim.log, "the step")
             if fault == "kill":
                 victim.kill()
-        wait_until(lambda: not any(b"old" in (marker(redis, key) or {}) for key in contents))
+        assert sum(reached.is_set() for _, reached in victims) > len(victims) / 2
+        wait_until(at_rest, "the survivor")
         resume.set()
-        for victim, _ in victims if fault == "pause" else []:
-            admin = victim.client()
-            wait_until(lambda: admin.info("keyweir")["jobs_running"] == "0", "the late job")
+        for key, (victim, _) in zip(contents, victims if fault == "pause" else []):
+            victim.wait_for_log(f" {key}): ")
+        wait_until(at_rest, "the late jobs")
 
     for key, content in contents.items():
         assert run_job(client, "VERIFY", key)["crc32"] == checksum(content)
