@@ -7,7 +7,7 @@ import time
 import pytest
 from cure_helpers import ADDERS, build, cli, content, hidden, refusal
 from split_helpers import as_dict, bucket_count, buckets, job, run_job, wait_for_job
-from support import run_cli, wait_until
+from support import key_slot, run_cli, wait_until
 
 
 @pytest.fixture
@@ -260,3 +260,25 @@ def test_delete_and_trim_work_when_memory_is_full(new_redis, new_proxy):
     cli(proxy, "delete", "hash")
     wait_until(lambda: int(redis.info()["lazyfreed_objects"]), "the lazy free")
     assert redis.call("KEYS", "*") == [b"list"]
+
+
+def test_a_restore_and_a_trim_follow_their_slot(cluster, new_proxy, file):
+    proxy = new_proxy(backend=cluster)
+    client, source = proxy.client(), cluster.owner("k")
+    target = next(node for node in cluster.primaries if node is not source)
+    build(source, "k", "list", 1000)
+    before = content(source, "k")
+    cli(proxy, "snapshot", "k", file)
+    records = gzip.decompress(file.read_bytes())
+    middle = records.index(b"\r\n*", len(records) // 2) + 2
+
+    number = client.call("KEYWEIR", "RESTORE", "k", "REPLACE")
+    for page in [records[:middle], ""]:
+        wait_until(lambda: client.call("KEYWEIR", "PUSH", number, page), "the job to take a page")
+    cluster.move_slot(key_slot("k"), source, target)
+    wait_until(lambda: client.call("KEYWEIR", "PUSH", number, records[middle:]), "the last page")
+    assert wait_for_job(client, number)["state"] == "done"
+    assert content(target, "k") == before
+
+    cluster.move_slot(key_slot("k"), target, source)
+    assert cli(proxy, "trim", "k", "--keep", 10, "--oldest", "head")["removed"] == 990
