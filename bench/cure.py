@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rig import Repeat, Rig, table
+from rig import Repeat, Rig, cpu_ns, table
 from support import Keyweir, Redis
 from support.keyweir import BINARY
 
@@ -62,13 +62,17 @@ def scan(rig: Rig) -> None:
     proxy, rows = rig.keyweir(redis), []
     for _ in range(min(rig.options.rounds, 3)):
         watch(redis)
+        start = cpu_ns(redis)
         ours, text = timed(BINARY, "scan", "--json", "--proxy", proxy.url)
         found, longest = {row["key"] for row in json.loads(text)["offenders"]}, longest_ms(redis)
         assert found == planted, found ^ planted
+        middle = cpu_ns(redis)
         theirs, _ = timed("redis-cli", "-p", redis.port, "--memkeys")
         rows.append([f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}",
+                     f"{(middle - start) / 1e9:.2f}", f"{(cpu_ns(redis) - middle) / 1e9:.2f}",
                      f"{len(found)} of {len(planted)}", longest])
-    table(title, ["keyweir s", "--memkeys s", "times as fast", "found", "longest command ms"], rows)
+    table(title, ["keyweir s", "--memkeys s", "times as fast", "Redis CPU s", "with --memkeys",
+                  "found", "longest command ms"], rows)
 
 
 def run_job(redis: Redis, proxy: Keyweir, *words: object) -> list[str]:

@@ -5,6 +5,10 @@
 
 #include <stdio.h>
 
+enum {
+    PROMPT_US = 100
+};
+
 struct place {
     struct kw_node *node;
     uint32_t db;
@@ -18,6 +22,11 @@ static struct kw_parcel parcel_for(const struct kw_survey *survey, size_t comman
 
 void kw_survey_ask(struct kw_survey *survey, size_t commands, uint32_t flags, kw_job_step *next)
 {
+    /* Reading leaves replicas and the allocator nothing to catch up on, so it pauses only for
+     * clients, and a prompt PING shows that none is waiting. */
+    struct kw_job *job = &survey->job;
+    if (job->ping_us < job->pacer.idle_us + PROMPT_US)
+        job->pacer.gap_us = 0;
     if (commands)
         kw_job_send_parcel(&survey->job, parcel_for(survey, commands), flags | KW_JOB_SEES_ERRORS,
                            next);
