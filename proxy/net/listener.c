@@ -16,7 +16,8 @@
 
 enum {
     BACKLOG = 65535, /* the kernel lowers it to somaxconn */
-    FEW_CLIENTS = 8,
+    FEW_CLIENTS = 64,
+    FEW_COSTLY_CLIENTS = 8,
     ACCEPTS_A_TURN = 64
 };
 
@@ -72,8 +73,11 @@ static void deal_out(struct listener *listener, int fd, const struct sockaddr_st
     }
     uint64_t earlier = atomic_fetch_add(&server->client_count, 1);
     *arrival = (struct arrival){{.deliver = arrive}, fd, listener->tls, *peer};
-    /* A few clients batch better together, and keep their order across connections. */
-    bool few = here->config->proxy.threads_auto && earlier < FEW_CLIENTS;
+    /* A few clients batch better together, and keep their order across connections. One worker
+     * keeps up with one Redis, but not with TLS or a Cluster. */
+    bool costly = listener->tls || here->backend_tls || here->backend.clustered;
+    bool few =
+        here->config->proxy.threads_auto && earlier < (costly ? FEW_COSTLY_CLIENTS : FEW_CLIENTS);
     struct kw_worker *worker =
         few ? here : server->workers[++listener->all->turn % server->threads];
     if (worker == here)
