@@ -20,6 +20,7 @@ KEYS = ["{s}:fixed-h", "{s}:auto-h", "{s}:other-h", "{s}:fixed-s", "{s}:auto-s",
 UNORDERED = {"HKEYS", "HVALS", "SMEMBERS", "SINTER", "HRANDFIELD", "SRANDMEMBER", "SPOP"}
 VALUES = [0, 7, -1, 2 ** 63 - 1, 2 ** 53 + 1, "1.5", "text", "", b"\0\r\n\xff"]
 ROUNDS = int(os.environ.get("MODEL_ROUNDS", 1000))
+LEAST_MOVES = 15
 
 
 class Commands:
@@ -124,13 +125,20 @@ def stir(dice, admin, running):
     running += [number] * (pace == "gentle")
 
 
+def moves(admin):
+    return int(admin.info("keyweir")["split_moves"])
+
+
 def run_model(new_proxy, backend, reference, seed):
     proxies = [new_proxy(POLICY, backend), new_proxy("", backend)]
     pairs = [(proxy.client(protocol), reference.client(protocol))
              for proxy in proxies for protocol in (2, 3)]
     commands = Commands(seed, reference.version)
     dice, admin, running = commands.random, proxies[0].client(), []
-    for _ in range(ROUNDS):
+    for number in range(20 * ROUNDS):
+        # Moves take time, so a fast machine needs more rounds to see enough of them.
+        if number >= ROUNDS and number % 100 == 0 and moves(admin) >= LEAST_MOVES:
+            break
         if dice.random() < 0.04:
             stir(dice, admin, running)
         client, plain = dice.choice(pairs)
@@ -144,7 +152,7 @@ def run_model(new_proxy, backend, reference, seed):
     client = pairs[0][0]
     assert sorted(client.call("KEYS", "*")) == sorted(reference.call("KEYS", "*"))
     assert set(scan_all(client, "SCAN", None)) == set(reference.call("KEYS", "*"))
-    assert int(admin.info("keyweir")["split_moves"]) >= 5
+    assert moves(admin) >= LEAST_MOVES
     for number in running:
         reply = admin.pipeline([["KEYWEIR", "JOB", number, "CANCEL"]])[0]
         assert not isinstance(reply, Error) or job(admin, number)["state"] != "running"
