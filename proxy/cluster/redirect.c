@@ -81,6 +81,16 @@ static void note_ran(const struct kw_exchange *exchange)
         kw_order_ran(each);
 }
 
+/* A client that knows of no Cluster must not be told to go elsewhere. */
+static bool give_up(struct kw_worker *worker, struct kw_exchange *exchange)
+{
+    kw_exchange_land(exchange);
+    kw_exchange_finish(
+        worker, exchange,
+        KW_STR("-TRYAGAIN The key's slot has been moving for 30 s; nothing was written\r\n"));
+    return true;
+}
+
 bool kw_redirect(struct kw_link *link, struct kw_exchange *exchange, struct kw_str replies)
 {
     struct kw_worker *worker = link->worker;
@@ -105,7 +115,7 @@ bool kw_redirect(struct kw_link *link, struct kw_exchange *exchange, struct kw_s
         exchange->bounced_ms = kw_now_ms(worker);
     uint64_t waited_ms = kw_now_ms(worker) - exchange->bounced_ms;
     if (waited_ms >= (down ? worker->config->backend.connect_timeout : SETTLE_MS))
-        return false;
+        return !down && give_up(worker, exchange);
     exchange->node = NULL;
     exchange->flags &= ~(uint32_t)(KW_PARCEL_ASKING | KW_EXCHANGE_ASKED);
     if (!down && !again && !aim(link, exchange, error))

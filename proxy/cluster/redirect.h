@@ -6,6 +6,6 @@
 /* The first such reply among these, or an empty string. */
 struct kw_str kw_redirect_find(struct kw_str replies);
 
-/* Sees the replies to the link's first exchange, which has just left it. Returns true if it will be
- * sent again. */
+/* Sees the replies to the link's first exchange, which has just left it. Returns true if it has
+ * taken the exchange over. */
 bool kw_redirect(struct kw_link *link, struct kw_exchange *exchange, struct kw_str replies);

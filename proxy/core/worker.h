@@ -77,6 +77,13 @@ static inline uint64_t kw_clock_us(void)
     return uv_hrtime() / 1000;
 }
 
+static inline uint64_t kw_unix_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
 /* Visits every worker in turn, each on its own thread and the control worker last, then calls
  * `done` where it started. So what the tour is embedded in needs no lock. Once the proxy is
  * stopping it visits no one, and `done` may run before kw_tour_start returns. */

@@ -6,13 +6,6 @@
 
 #include <errno.h>
 
-uint64_t kw_unix_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 /* All workers tick together, so that their counts cover the same time. */
 static void await_tick(struct kw_hot *hot)
 {

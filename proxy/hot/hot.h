@@ -57,5 +57,3 @@ struct kw_hot_client {
     /* While this is the worker's generation, the client has written no hot key since settled_us. */
     uint64_t generation, settled_us;
 };
-
-uint64_t kw_unix_ms(void);

@@ -111,7 +111,7 @@ static void poll_turn(struct kw_job *job, struct kw_str reply);
 
 static void start_chore(struct kw_job *job, struct kw_chore chore)
 {
-    kw_agenda_post(job, chore, kw_agenda_now() + KW_CHORE_RETRY_MS);
+    kw_agenda_post(job, chore, (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     if (chore.layout.prefix.len)
         offer_reclaim(job->worker, job->db, chore, 0);
     else
@@ -150,7 +150,7 @@ static void take_turn(struct kw_job *job, struct kw_str reply)
     kw_write_word(out, "ZRANGEBYSCORE");
     kw_write_bulk(out, KW_AGENDA);
     kw_write_word(out, "-inf");
-    kw_write_bulk_int(out, kw_agenda_now());
+    kw_write_bulk_int(out, (int64_t)kw_unix_ms());
     kw_write_word(out, "LIMIT");
     kw_write_bulk_int(out, 0);
     kw_write_bulk_int(out, AGENDA_PAGE);

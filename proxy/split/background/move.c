@@ -57,7 +57,8 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_set_idle(job, false);
     kw_job_list(job, !move->size.buckets ? "merge" : move->from_plain ? "split" : "regrow");
     kw_keeper_watch(job->worker, job->db);
-    kw_agenda_post(job, (struct kw_chore){.key = job->key}, kw_agenda_now() + KW_CHORE_RETRY_MS);
+    kw_agenda_post(job, (struct kw_chore){.key = job->key},
+                   (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     struct kw_buf *out = kw_job_request(job);
     kw_script_on_key(out, &kw_script_begin, job->key, 7);
     kw_write_bulk_int(out, move->size.buckets);

@@ -151,7 +151,8 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     }
     job->total = key->count;
     job->done = key->moved;
-    kw_agenda_post(job, (struct kw_chore){.key = job->key}, kw_agenda_now() + KW_CHORE_RETRY_MS);
+    kw_agenda_post(job, (struct kw_chore){.key = job->key},
+                   (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     if (key->expires)
         kw_keeper_tend(job->worker, job->db, job->key, marker, 0);
     if (move->order.goal != KW_GOAL_MERGE || key->job == job->id)

@@ -44,7 +44,8 @@ static void take_step(struct kw_job *job, struct kw_str reply)
     }
     KW_METRIC(job->worker, split_buckets_reclaimed) += (uint64_t)last.number;
     if (!job->done || !number)
-        kw_agenda_post(job, chore_of(reclaim), number ? kw_agenda_now() + KW_CHORE_RETRY_MS : -1);
+        kw_agenda_post(job, chore_of(reclaim),
+                       number ? (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS : -1);
     job->done = number ? (uint64_t)number : job->total;
     if (!number)
         return kw_job_end(job, KW_JOB_DONE, "the buckets are deleted");

@@ -54,13 +54,6 @@ bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
     return !chore->layout.prefix.len || kw_name_is_hidden(chore->layout.prefix);
 }
 
-int64_t kw_agenda_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 bool kw_keyspace_next(struct kw_str *info, uint32_t *db)
 {
     while (info->len) {
