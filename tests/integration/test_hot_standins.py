@@ -157,9 +157,14 @@ def test_staleness_drops_the_fence_but_not_invalidation(redis, new_proxy):
     proxy = new_proxy(hot_policy("auto", "max-staleness = 30s"))
     client = proxy.client()
     client.call("SET", "k", "v1")
-    relieve(client, "cache", "GET", "k", admin=proxy.client())
-    with redis.paused():
-        assert client.call("GET", "k") == b"v1"
+    admin = proxy.client()
+    relieve(client, "cache", "GET", "k", admin=admin)
+
+    def served_without_a_fence():
+        fences, cached = counter(admin, "fences"), counter(admin, "cached_reads")
+        assert [client.call("GET", "k") for _ in range(5)] == [b"v1"] * 5
+        return (counter(admin, "fences"), counter(admin, "cached_reads")) == (fences, cached + 5)
+    wait_until(served_without_a_fence)
     redis.call("SET", "k", "v2")
     wait_until(lambda: client.call("GET", "k") == b"v2", timeout=10)
 
