@@ -445,7 +445,7 @@ TRACKING = {
         GET k
         SET k 2
         GET k
-        b: FLUSHALL
+        b: FLUSHALL ASYNC
         GET k
         CLIENT TRACKING OFF
         b: SET k 3
