@@ -168,6 +168,7 @@ def test_a_name_is_resolved_again_on_reconnect(new_redis, new_proxy, tmp_path):
     wrapper = subprocess.check_output(["pkg-config", "--libs", "nss_wrapper"], text=True).strip()
     client = Reconnecting(new_proxy(backend=f"redis://redis.test:{first.port}", env={
         "LD_PRELOAD": wrapper, "NSS_WRAPPER_HOSTS": str(hosts), "NSS_WRAPPER_DISABLE_DEEPBIND": "1",
+        "UV_THREADPOOL_SIZE": "1",  # the test resolver rereads its file without a lock
         "ASAN_OPTIONS": "verify_asan_link_order=0"}))
     assert client.call("GET", "where") == b"first"
     written = hosts.stat().st_mtime
