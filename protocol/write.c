@@ -38,11 +38,6 @@ void kw_write_nil(struct kw_buf *out, int resp)
     kw_buf_add(out, resp == 3 ? KW_STR("_\r\n") : KW_STR("$-1\r\n"));
 }
 
-void kw_write_nil_array(struct kw_buf *out, int resp)
-{
-    kw_buf_add(out, resp == 3 ? KW_STR("_\r\n") : KW_STR("*-1\r\n"));
-}
-
 void kw_write_bulk(struct kw_buf *out, struct kw_str bytes)
 {
     kw_write_header(out, '$', (int64_t)bytes.len);

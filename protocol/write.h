@@ -21,7 +21,6 @@ static inline void kw_write_int(struct kw_buf *out, int64_t number)
 
 void kw_write_map(struct kw_buf *out, int resp, size_t pairs);
 void kw_write_nil(struct kw_buf *out, int resp);
-void kw_write_nil_array(struct kw_buf *out, int resp);
 void kw_write_bulk(struct kw_buf *out, struct kw_str bytes);
 void kw_write_bulk_int(struct kw_buf *out, int64_t number);
 void kw_write_double(struct kw_buf *out, int resp, double number);

@@ -8,6 +8,7 @@
 #include "proxy/session/guest.h"
 #include "proxy/session/own.h"
 #include "proxy/session/transaction.h"
+#include "proxy/session/watch.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/spares.h"
 
@@ -259,10 +260,7 @@ static void start_afresh(struct kw_client *client)
 {
     struct kw_lane *lane = kw_guest_lane(client->worker);
     kw_name_set(&client->name, KW_STR(""));
-    if (client->session) {
-        client->session->watch_node = NULL;
-        client->session->watch_void = false;
-    }
+    kw_watch_ended(client);
     if (client->reply_mode != KW_REPLY_SKIP)
         client->reply_mode = KW_REPLY_ON;
     client->standing = KW_UNCHECKED;

@@ -151,6 +151,11 @@ static struct kw_str skip_confirmed(const struct kw_transaction *transaction, st
     return replies;
 }
 
+static struct kw_str watch_failure(const struct kw_client *client)
+{
+    return kw_client_resp(client) == 3 ? KW_STR("_\r\n") : KW_STR("*-1\r\n");
+}
+
 static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
 {
     struct kw_transaction *transaction = KW_CONTAINER(waiter, struct kw_transaction, executed);
@@ -161,7 +166,7 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
                  (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend.clustered);
     if (transaction->parcel.node && kw_watch_has_moved(replies)) {
         confirm_locally(transaction);
-        replies = kw_client_resp(client) == 3 ? KW_STR("_\r\n") : KW_STR("*-1\r\n");
+        replies = watch_failure(client);
     } else {
         replies = confirm_sent(transaction, skip_confirmed(transaction, replies));
     }
@@ -226,13 +231,13 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
 
 void kw_run_exec(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct kw_str nil = kw_client_resp(client) == 3 ? KW_STR("_\r\n") : KW_STR("*-1\r\n");
     if (!client->transaction)
         kw_route_call(client, call, 0, to);
     else if (client->transaction->doomed)
         end(client, call, to, KW_REPLY_ABORTED);
     else
-        end(client, call, to, kw_watch_is_void(client) ? nil : (struct kw_str){0});
+        end(client, call, to,
+            kw_watch_is_void(client) ? watch_failure(client) : (struct kw_str){0});
 }
 
 void kw_run_discard(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

@@ -2,6 +2,7 @@
 #include "proxy/jobs/cli.h"
 
 #include "proxy/cure/cli/keys.h"
+#include "proxy/cure/cli/order.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,49 +12,30 @@
         "pace", "PACE", "adaptive or gentle, in place of the rule's" \
     }
 
-struct words {
-    struct kw_str argv[8];
-    size_t argc;
-};
-
-static void add(struct words *words, const char *word)
+static enum kw_exit run_on_key(struct kw_cli *cli, const char *command)
 {
-    words->argv[words->argc++] = kw_str_of(word);
-}
-
-static enum kw_exit run_on_key(struct kw_cli *cli, struct words *words)
-{
-    const char *pace = kw_cli_flag(cli, "pace");
-    if (pace && !kw_str_is(kw_str_of(pace), "adaptive") && !kw_str_is(kw_str_of(pace), "gentle"))
-        return kw_cli_misuse(cli, "--pace is adaptive or gentle");
-    if (pace) {
-        add(words, "PACE");
-        add(words, pace);
-    }
-    return kw_cli_run_job(cli, false, words->argv, words->argc);
-}
-
-static struct words command_on_key(const struct kw_cli *cli, const char *command)
-{
-    return (struct words){{KW_STR("KEYWEIR"), kw_str_of(command), kw_str_of(cli->argv[0])}, 3};
+    struct kw_order_words words;
+    if (!kw_order_start(&words, cli, command, cli->argv[0]))
+        return KW_EXIT_USAGE;
+    return kw_cli_run_job(cli, false, words.argv, words.argc);
 }
 
 static enum kw_exit run_split(struct kw_cli *cli)
 {
-    struct words words = command_on_key(cli, "SPLIT");
+    struct kw_order_words words;
     uint64_t buckets = 0;
     char digits[24];
-    if (!kw_cli_number(cli, "buckets", &kw_counts, 1, KW_MOST_BUCKETS, &buckets))
+    if (!kw_cli_number(cli, "buckets", &kw_counts, 1, KW_MOST_BUCKETS, &buckets) ||
+        !kw_order_start(&words, cli, "SPLIT", cli->argv[0]))
         return KW_EXIT_USAGE;
     if (buckets) {
         snprintf(digits, sizeof digits, "%" PRIu64, buckets);
-        add(&words, "BUCKETS");
-        add(&words, digits);
+        kw_order_add(&words, "BUCKETS");
+        kw_order_add(&words, digits);
     }
-    if (kw_cli_flag(cli, "force"))
-        add(&words, "FORCE");
+    kw_order_pass(&words, cli, "force", "FORCE");
     enum kw_exit status = kw_snapshot_first(cli, false);
-    return status ? status : run_on_key(cli, &words);
+    return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
 }
 
 static enum kw_exit run_merge(struct kw_cli *cli)
@@ -67,14 +49,12 @@ static enum kw_exit run_merge(struct kw_cli *cli)
     /* Each proxy knows only its own rules. */
     if (all)
         return kw_cli_run_job(cli, true, everything, dry ? 3 : 2);
-    struct words words = command_on_key(cli, "MERGE");
-    return run_on_key(cli, &words);
+    return run_on_key(cli, "MERGE");
 }
 
 static enum kw_exit run_verify(struct kw_cli *cli)
 {
-    struct words words = command_on_key(cli, "VERIFY");
-    return run_on_key(cli, &words);
+    return run_on_key(cli, "VERIFY");
 }
 
 const struct kw_subcommand kw_split_subcommand = {
