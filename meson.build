@@ -36,3 +36,4 @@ subdir('packaging')
 
 subdir('tests/unit')
 subdir('tests/fuzz')
+subdir('bench/rig')

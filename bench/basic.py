@@ -1,5 +1,5 @@
 """The common loads, with default policy."""
-from rig import Repeat, Rig
+from rig import Paced, Repeat, Rig
 from rig.report import draw_chart
 
 GET, SET = "GET key:__rand_int__", "SET key:__rand_int__"
@@ -22,3 +22,5 @@ def run(rig: Rig) -> None:
     results = {load.name: rig.compare(load, targets) for load in LOADS if rig.wants(load.name)}
     if rig.options.chart:
         draw_chart(rig.options.chart, results)
+    for rate in (10_000, 30_000, 50_000):
+        rig.compare(Paced(f"GET, paced at {rate:,} a second", rate), targets)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from support import Client, Error, ReplyError, encode
+from support.keyweir import ROOT
 from support.resp import Argument
 
 Command = Sequence[Argument]
@@ -27,6 +28,11 @@ class Load(Protocol):
 
     def drive(self, port: int, tls: bool, count: int) -> Timing:
         """Makes that many requests."""
+
+
+def output_of(command: Sequence[object], given: str = "") -> str:
+    return subprocess.run([str(word) for word in command], input=given, text=True, check=True,
+                          capture_output=True, timeout=30).stdout
 
 
 @dataclass
@@ -53,10 +59,24 @@ class Repeat:
                    "-P", self.depth, "-r", self.keys, *self.flags,
                    *(["--tls", "--insecure"] if tls else []), *(["-x"] if self.value else []),
                    *self.command.split()]
-        output = subprocess.run([str(word) for word in command], input="x" * self.value, text=True,
-                                check=True, capture_output=True, timeout=30).stdout
+        output = output_of(command, "x" * self.value)
         rate, _, _, p50, _, p99, _ = output.replace('"', "").rsplit(",", 7)[1:]
         return Timing(max(count / float(rate), 1e-3), float(p50), float(p99))
+
+
+@dataclass
+class Paced:
+    """GETs at random moments, at one mean rate for every target, over `batch` connections."""
+
+    name: str
+    per_second: int
+    batch: int = 50
+    keys: int = 100_000
+
+    def drive(self, port: int, tls: bool, count: int) -> Timing:
+        command = [ROOT / "build/bench/rig/paced", port, self.batch, self.per_second, count,
+                   self.keys]
+        return Timing(*map(float, output_of(command).split()))
 
 
 def time_rounds(one_round: Callable[[], None], rounds: int) -> Timing:

@@ -1,0 +1,2 @@
+executable('paced', 'paced.c', include_directories: root, link_with: core, dependencies: libraries,
+  build_by_default: false)
