@@ -6,6 +6,7 @@
 #include "proxy/core/server.h"
 #include "proxy/session/gate.h"
 #include "proxy/session/learn.h"
+#include "proxy/upstream/batching.h"
 #include "proxy/upstream/link_life.h"
 
 #include <errno.h>
@@ -39,7 +40,7 @@ static void on_end_of_turn(uv_prepare_t *handle)
 {
     struct kw_worker *worker = KW_CONTAINER(handle, struct kw_worker, end_of_turn);
     finish_turn(worker);
-    kw_links_doze(worker);
+    kw_batch_doze(worker);
 }
 
 static void on_tick(uv_timer_t *timer)

@@ -64,5 +64,5 @@ static inline void kw_link_end_run(struct kw_link *link)
     link->run_client = NULL;
 }
 
-/* Has the link write at the end of the turn, unless its batch must wait. */
+/* Has the link write at the end of the turn, if its batch may go then. */
 void kw_link_schedule(struct kw_link *link);

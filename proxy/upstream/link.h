@@ -1,6 +1,6 @@
 /* One connection to Redis, and the commands that wait for its replies.
  *
- * While replies are awaited, new commands gather in an unsent batch, which goes out as one write.
+ * New commands gather in an unsent batch, which goes out as one write (batching.h).
  *
  *   out:  | sent, awaiting replies | unsent batch |
  *         ^ first                  ^ unsent        last ^
@@ -40,6 +40,14 @@ struct kw_link_subscriptions {
     int64_t channels, patterns, shards;
 };
 
+struct kw_link_pace {
+    uint64_t sent_us;
+    uint64_t heard_us;    /* when it last read, or began to wait */
+    uint64_t quickest_us; /* of its round trips; 0 before the first */
+    uint64_t crowded_until_us;
+    bool timing;          /* the next read ends a round trip */
+};
+
 struct kw_link {
     struct kw_buf out;
     struct kw_exchange *first, *unsent, *last;
@@ -54,7 +62,7 @@ struct kw_link {
     uint64_t batch;              /* names the unsent batch; unique on this worker */
     struct kw_tasks before_send; /* run once, just before that batch goes or is given up */
     uint32_t gap_us;             /* least time between batches, while all in this one agree */
-    uint64_t sent_us;
+    struct kw_link_pace pace;
     uint64_t progress_ms; /* when it last read, or began to wait */
     size_t sealed;        /* bytes of `out` in batches that were let go */
     size_t written;

@@ -63,10 +63,6 @@ void kw_links_renew(struct kw_worker *worker, struct kw_node *node);
 /* Winds up the links to a node that is a primary no longer. */
 void kw_links_depose(struct kw_worker *worker, struct kw_node *node);
 
-/* Call just before the loop sleeps. While a link holds commands back, more of them could only wait
- * too, so waking for each is wasted: sleep on that link alone, for a moment at most. */
-void kw_links_doze(struct kw_worker *worker);
-
 /* Applies the timeouts. */
 void kw_links_tick(struct kw_worker *worker);
 void kw_links_stop(struct kw_worker *worker);

@@ -4,6 +4,7 @@
 #include "proxy/clients/stages.h"
 #include "proxy/cluster/redirect.h"
 #include "proxy/net/socket.h"
+#include "proxy/upstream/batching.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/spares.h"
@@ -209,6 +210,7 @@ void kw_link_read(struct kw_link *link)
         return;
     }
     link->progress_ms = kw_now_ms(link->worker);
+    kw_batch_heard(link);
     if (KW_UNLIKELY(link->node->down) && link->established)
         kw_backend_reached(link->worker, link->node);
     enum kw_scan_status status = KW_SCAN_DONE;

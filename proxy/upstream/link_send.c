@@ -1,39 +1,14 @@
 /* Gathers commands into batches, and writes them. */
 #include "protocol/write.h"
 #include "proxy/net/socket.h"
+#include "proxy/upstream/batching.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 
-#include <poll.h>
-
-enum {
-    /* A batch this large gains nothing by waiting, and Redis can start on it meanwhile. */
-    FULL_BATCH = 32 * 1024,
-    LONGEST_DOZE_NS = 200 * 1000
-};
-
-static bool batch_may_go(const struct kw_link *link)
-{
-    return link->unsent &&
-           (!kw_link_awaits(link) || kw_buf_len(&link->out) - link->sealed >= FULL_BATCH);
-}
-
 void kw_link_schedule(struct kw_link *link)
 {
-    if (link->state == KW_LINK_READY && (batch_may_go(link) || link->half_closing))
+    if (link->state == KW_LINK_READY && (link->unsent || link->half_closing))
         kw_tasks_add(&link->worker->link_writes, &link->write);
-    else if (link->state == KW_LINK_READY && link->unsent && link->use == KW_LINK_SHARED)
-        link->worker->backend.holding = link;
-}
-
-void kw_links_doze(struct kw_worker *worker)
-{
-    struct kw_link *link = worker->backend.holding;
-    worker->backend.holding = NULL;
-    if (!link || !link->unsent || !kw_link_awaits(link) || link->written < link->sealed)
-        return;
-    struct pollfd replies = {link->socket->fd, POLLIN, 0};
-    ppoll(&replies, 1, &(struct timespec){.tv_nsec = LONGEST_DOZE_NS}, NULL);
 }
 
 void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const char *bytes)
@@ -71,22 +46,13 @@ void kw_link_send(struct kw_link *link, struct kw_client *client, struct kw_str 
     kw_link_append(link, exchange, bytes.ptr);
 }
 
-static bool wait_out_gap(struct kw_link *link)
-{
-    uint64_t now = kw_clock_us(), due = link->sent_us + link->gap_us;
-    if (now < due)
-        kw_task_after(link->worker, &link->write, due - now);
-    else
-        link->sent_us = now;
-    return now < due;
-}
-
 static void seal(struct kw_link *link)
 {
     struct kw_worker *worker = link->worker;
     kw_tasks_run(&link->before_send);
     if (!kw_link_awaits(link))
         link->progress_ms = kw_now_ms(worker);
+    kw_batch_left(link);
     link->sealed = kw_buf_len(&link->out);
     link->unsent = NULL;
     kw_link_end_run(link);
@@ -115,7 +81,7 @@ void kw_link_write(struct kw_task *task)
     bool replaced = KW_UNLIKELY(link->deposed) && !link->worker->backend.clustered;
     if (replaced && !kw_link_awaits(link))
         kw_link_lose(link, NULL);
-    else if (!replaced && batch_may_go(link) && !(link->gap_us && wait_out_gap(link)))
+    else if (!replaced && kw_batch_may_go(link))
         seal(link);
     if (KW_UNLIKELY(link->state != KW_LINK_READY))
         return;
