@@ -1,6 +1,7 @@
 /* A client's life, from accept to free. */
 #include "proxy/clients/client.h"
 
+#include "proxy/clients/flight.h"
 #include "proxy/clients/input.h"
 #include "proxy/clients/replies.h"
 #include "proxy/clients/stages.h"
@@ -39,6 +40,7 @@ static void release(struct kw_task *task)
     kw_task_cancel(&client->order.replay);
     if (client->admission)
         kw_admission_leave(client);
+    kw_flight_reset(client);
     kw_session_free(client);
     kw_lane_unref(client->lane);
     kw_buf_free(&client->in);
@@ -240,7 +242,7 @@ static struct kw_client *new_client(struct kw_worker *worker, int fd)
         return NULL;
     }
     *client = (struct kw_client){.worker = worker,
-                                 .window = KW_FIRST_WINDOW,
+                                 .flight = KW_FIRST_FLIGHT,
                                  .id = atomic_fetch_add(&worker->server->last_client_id, 1) + 1,
                                  .connected_ms = kw_now_ms(worker),
                                  .active_ms = kw_now_ms(worker),
@@ -289,8 +291,8 @@ static void look_after(struct kw_client *client)
     bool idle = now - client->active_ms >= IDLE_MS;
     kw_buf_trim(&client->in, idle ? 0 : KEPT_BUFFER);
     kw_buf_trim(&client->out, idle ? 0 : KEPT_BUFFER);
-    if (idle)
-        client->window = KW_MIN(client->window, (uint32_t)KW_FIRST_WINDOW);
+    if (idle && kw_client_idle(client))
+        kw_flight_reset(client);
     if (client->lingering ? has_lingered(client, age)
                           : client->socket->shaking && age >= HANDSHAKE_MS) {
         kw_client_close(client);

@@ -27,10 +27,20 @@ struct kw_parked {
     struct kw_client *first, *last;
 };
 
+/* See flight.h. */
+struct kw_flight {
+    uint32_t window; /* commands whose replies fit a round */
+    uint32_t limit;  /* commands in this round */
+    uint32_t commands;
+    size_t bytes, reply_bytes;
+    uint8_t track; /* one that it has borrowed, or 0 */
+    bool derailed; /* Redis would not take a link for it */
+};
+
 /* What keeps a client's commands in order on their way to Redis. */
 struct kw_order {
     uint32_t in_flight;                 /* exchanges on links */
-    bool scripting;                     /* they are on the links for scripts */
+    uint8_t track;                      /* that they are on */
     bool has_slots;                     /* one of them could be redirected */
     uint64_t epoch;                     /* the backend's, when they were sent */
     uint64_t stamp;                     /* of the latest */
@@ -77,10 +87,7 @@ struct kw_client {
     bool lingering;    /* all is written, and its end of the connection has yet to close */
     const struct kw_command *last_command;
 
-    /* One round is what gets dispatched before the client is next idle. */
-    uint32_t window, round_commands;
-    size_t round_bytes, round_reply_bytes;
-
+    struct kw_flight flight;
     struct kw_order order;
     struct kw_socket *socket;
     struct kw_buf in, out;

@@ -1,6 +1,7 @@
 #include "proxy/clients/input.h"
 
 #include "protocol/write.h"
+#include "proxy/clients/flight.h"
 #include "proxy/clients/replies.h"
 #include "proxy/clients/stages.h"
 #include "proxy/net/socket.h"
@@ -9,45 +10,25 @@
 #include "proxy/session/session.h"
 #include "proxy/session/transaction.h"
 
-/* A shared link cannot stop reading for one slow client, so what a client has in flight is limited
- * instead: to a window of commands that follows the size of its replies. */
 enum {
-    LEAST_WINDOW = 4,
-    MOST_WINDOW = 2048,
-    ROUND_REPLY_BYTES = 4 * 1024 * 1024,
     GUEST_OUTPUT = 1024 * 1024,
-    ROUND_BYTES = 1024 * 1024,
     JUDGED_FROM = 16 * 1024 /* a smaller command is judged once it is whole */
 };
 
-static void start_round(struct kw_client *client)
+static bool round_is_full(struct kw_client *client, size_t waiting)
 {
-    if (KW_UNLIKELY(client->round_reply_bytes > ROUND_REPLY_BYTES)) {
-        size_t each = client->round_reply_bytes / KW_MAX(client->round_commands, 1U);
-        size_t fitting = ROUND_REPLY_BYTES / KW_MAX(each, (size_t)1);
-        client->window = (uint32_t)KW_MAX(KW_MIN(fitting, client->window), (size_t)LEAST_WINDOW);
-    } else if (client->round_commands >= client->window &&
-               client->round_reply_bytes <= ROUND_REPLY_BYTES / 2) {
-        client->window = KW_MIN(client->window * 2, (uint32_t)MOST_WINDOW);
-    }
-    client->round_commands = 0;
-    client->round_bytes = client->round_reply_bytes = 0;
-}
-
-static bool round_is_full(struct kw_client *client)
-{
-    if (KW_LIKELY(client->round_commands < client->window && client->round_bytes < ROUND_BYTES))
+    if (KW_LIKELY(!kw_flight_is_full(&client->flight)))
         return false;
     if (!kw_client_idle(client))
         return !client->transaction;
-    start_round(client);
+    kw_flight_renew(client, waiting, true);
     return kw_client_is_congested(client);
 }
 
-static inline bool may_dispatch(struct kw_client *client)
+static inline bool may_dispatch(struct kw_client *client, size_t waiting)
 {
     return !client->holds && !client->finishing && !client->order.backlog.first &&
-           !round_is_full(client);
+           !round_is_full(client, waiting);
 }
 
 static inline bool stages_ready(struct kw_client *client, const struct kw_call *call)
@@ -151,11 +132,11 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
     struct kw_worker *worker = client->worker;
     struct kw_frame frame = {0};
     if (kw_client_idle(client))
-        start_round(client);
+        kw_flight_renew(client, input.len, client->stalled);
     client->stalled = kw_client_is_congested(client);
     while (input.len && !client->stalled) {
         enum kw_frame_status status;
-        if (KW_UNLIKELY(!may_dispatch(client))) {
+        if (KW_UNLIKELY(!may_dispatch(client, input.len))) {
             client->stalled = true;
             break;
         }
@@ -179,8 +160,8 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
         }
         client->last_command = frame.call.command;
         client->judged = 0;
-        client->round_commands++;
-        client->round_bytes += frame.size;
+        client->flight.commands++;
+        client->flight.bytes += frame.size;
         KW_METRIC(worker, commands)++;
         input = kw_str_skip(input, frame.size);
     }

@@ -3,10 +3,6 @@
 
 #include "proxy/clients/client.h"
 
-enum {
-    KW_FIRST_WINDOW = 64
-};
-
 void kw_client_read(struct kw_client *client);
 
 /* Dispatches what the buffer holds. */

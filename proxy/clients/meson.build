@@ -1,1 +1,1 @@
-proxy_sources += files('client.c', 'input.c', 'replies.c')
+proxy_sources += files('client.c', 'flight.c', 'input.c', 'replies.c')

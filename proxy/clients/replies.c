@@ -49,7 +49,7 @@ static bool is_over_limit(struct kw_client *client)
 
 static void emit(struct kw_client *client, struct kw_str bytes)
 {
-    client->round_reply_bytes += bytes.len;
+    client->flight.reply_bytes += bytes.len;
     if (KW_UNLIKELY(client->deaf))
         return;
     if (KW_UNLIKELY(bytes.len >= WRITE_THROUGH) && !kw_buf_len(&client->out))
@@ -158,6 +158,18 @@ static struct kw_waiter *open_place(struct kw_client *client, bool muted)
 struct kw_waiter *kw_client_place(struct kw_client *client, struct kw_waiter *to)
 {
     return to ? to : open_place(client, client->reply_mode != KW_REPLY_ON);
+}
+
+bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter)
+{
+    return !client->direct && client->places && &client->places->waiter == waiter &&
+           !client->places->muted;
+}
+
+void kw_client_pass(struct kw_client *client, struct kw_str piece)
+{
+    client->places->muted = true;
+    emit(client, piece);
 }
 
 void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_str reply)

@@ -12,7 +12,7 @@ enum {
  * pipeline before it reads, so the allowance grows with the input that would otherwise pile up. */
 static inline bool kw_client_is_congested(const struct kw_client *client)
 {
-    return kw_buf_len(&client->out) >= KW_OUTPUT_PAUSE + 4 * kw_buf_len(&client->in);
+    return kw_buf_len(&client->out) >= KW_OUTPUT_PAUSE + kw_buf_len(&client->in);
 }
 
 static inline bool kw_client_takes_direct(const struct kw_client *client,
@@ -30,6 +30,12 @@ static inline void kw_client_expect(struct kw_client *client)
 
 /* Passes on bytes of direct replies, which complete `count` of them. */
 void kw_client_relay(struct kw_client *client, struct kw_str bytes, uint32_t count);
+
+/* Whether the waiter is the very place of the client's next reply. */
+bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter);
+
+/* Passes on a piece of that reply. Its place then ignores what it is given in the end. */
+void kw_client_pass(struct kw_client *client, struct kw_str piece);
 
 /* Gives `count` direct replies that are all the same. */
 void kw_client_repeat(struct kw_client *client, struct kw_str reply, uint32_t count);

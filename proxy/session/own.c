@@ -3,6 +3,7 @@
 #include "protocol/slot.h"
 #include "proxy/clients/replies.h"
 #include "proxy/session/pubsub.h"
+#include "proxy/session/session.h"
 #include "proxy/session/tracking.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
@@ -121,6 +122,15 @@ struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bo
             kw_spares_warm(client->lane);
     }
     return link;
+}
+
+bool kw_own_is_quiet(const struct kw_client *client)
+{
+    for (const struct kw_link *link = client->own; link; link = link->next_peer)
+        if (kw_pubsub_count(link))
+            return false;
+    return !client->pins.monitoring && !client->pins.tracking && !client->pins.redirect_target &&
+           !(client->session && client->session->subscribing);
 }
 
 void kw_own_settle(struct kw_client *client)

@@ -11,6 +11,9 @@ struct kw_link *kw_own_link(const struct kw_client *client, const struct kw_node
 struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bool needs,
                               bool *shares);
 
+/* Whether they bring nothing that could be taken for a reply, or come in the middle of one. */
+bool kw_own_is_quiet(const struct kw_client *client);
+
 /* Hands back what is no longer needed. */
 void kw_own_settle(struct kw_client *client);
 

@@ -28,7 +28,7 @@ struct kw_transaction {
     struct kw_part *parts;
     uint32_t part_count, part_room, sent_parts, confirmed_parts;
     struct kw_queued *first, *last;
-    int64_t length;
+    int64_t length, reads;
 
     struct kw_parcel parcel; /* its slot and flags */
     uint64_t first_key;      /* hashed */

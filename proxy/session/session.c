@@ -7,6 +7,7 @@
 #include "proxy/session/learn.h"
 #include "proxy/session/own.h"
 #include "proxy/session/pubsub.h"
+#include "proxy/session/transaction.h"
 
 static void run_quit(struct kw_client *client, KW_UNUSED const struct kw_call *call,
                      struct kw_waiter *to)
@@ -171,6 +172,8 @@ bool kw_session_ready(struct kw_client *client, struct kw_call *call)
         return true;
     if (call->command->id == KW_CMD_UNKNOWN)
         return kw_learn(client, call);
+    if (call->command->id == KW_CMD_EXEC && kw_transaction_reads_much(client))
+        return kw_client_idle(client);
     if (!handler_of(call).needs_idle || (client->transaction && call->command->id != KW_CMD_RESET))
         return true;
     kw_own_settle(client);

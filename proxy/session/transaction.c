@@ -1,6 +1,7 @@
 #include "proxy/session/transaction.h"
 
 #include "protocol/write.h"
+#include "proxy/clients/flight.h"
 #include "proxy/clients/replies.h"
 #include "proxy/session/queue.h"
 #include "proxy/session/session.h"
@@ -35,6 +36,11 @@ void kw_transaction_abandon(struct kw_client *client)
 int64_t kw_transaction_length(const struct kw_client *client)
 {
     return client->transaction ? client->transaction->length : -1;
+}
+
+bool kw_transaction_reads_much(const struct kw_client *client)
+{
+    return client->transaction && client->transaction->reads > KW_COMMON_WINDOW;
 }
 
 struct kw_str kw_transaction_queued(const struct kw_client *client)
@@ -223,6 +229,10 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
     if (discards)
         transaction->streamed = client->pins.transacting = true;
     kw_watch_direct(client, &transaction->parcel);
+    if (kw_transaction_reads_much(client))
+        transaction->parcel.flags |= KW_PARCEL_OWN_LINK;
+    if (!discards && !transaction->rewritten && kw_client_is_next(client, transaction->to))
+        transaction->parcel.flags |= KW_PARCEL_VERBATIM;
     if ((transaction->holds = transaction->isolated || transaction->streamed || client->own))
         kw_client_hold(client);
     close_transaction(transaction);
@@ -341,6 +351,7 @@ void kw_transaction_add(struct kw_client *client, const struct kw_call *call,
     }
     transaction->parcel.flags |=
         parcel->flags & (KW_PARCEL_WRITES | KW_PARCEL_MANY_KEYS | KW_PARCEL_SCRIPT);
+    transaction->reads += (call->command->flags & KW_READS) != 0;
     transaction->isolated |= (parcel->flags & KW_PARCEL_OWN_LINK) != 0;
     if (parcel->slot >= 0)
         note_keys(transaction, call, parcel->slot);

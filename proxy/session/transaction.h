@@ -31,5 +31,9 @@ void kw_transaction_abandon(struct kw_client *client);
 /* Commands queued so far, or -1 outside a transaction. */
 int64_t kw_transaction_length(const struct kw_client *client);
 
+/* Whether more of them read than a shared link allows. EXEC then waits for every QUEUED, so that
+ * its reply can be passed on as it arrives, on a link that can be paused. */
+bool kw_transaction_reads_much(const struct kw_client *client);
+
 /* Those commands as RESP, end to end. */
 struct kw_str kw_transaction_queued(const struct kw_client *client);

@@ -52,6 +52,7 @@ struct kw_backend {
     struct kw_backlog strays; /* exchanges of no client, waiting to be sent again */
     struct kw_task resend;
     bool renewing;         /* the primary's links, at the next second */
+    uint32_t lent_tracks;  /* as bits */
     uint32_t retired;      /* links */
     struct kw_buf noticed; /* a command whose reply the stages are being told of */
 };

@@ -53,6 +53,21 @@ void kw_exchange_land(struct kw_exchange *exchange);
 void kw_exchange_finish(struct kw_worker *worker, struct kw_exchange *exchange,
                         struct kw_str reply);
 
+/* Its client, or the first of those that share it. */
+static inline struct kw_client *kw_exchange_client(const struct kw_exchange *exchange)
+{
+    return exchange->followers ? exchange->followers->client : exchange->client;
+}
+
+/* The first client that is owed a reply on a link, or NULL. */
+static inline struct kw_client *kw_link_next_client(const struct kw_link *link)
+{
+    for (const struct kw_exchange *each = link->first; each; each = each->next)
+        if (kw_exchange_client(each))
+            return kw_exchange_client(each);
+    return NULL;
+}
+
 /* Adds it to the link's unsent batch, or finishes it with an error. */
 void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const char *bytes);
 

@@ -77,9 +77,24 @@ static void on_login_refused(struct kw_link *link, struct kw_str reply)
     close_clients_of_deleted(login);
 }
 
+/* A borrowed track is only a luxury, so its client goes back to the links that there are. */
+static void derail(struct kw_link *link)
+{
+    struct kw_client *client = kw_link_next_client(link);
+    if (client) {
+        client->flight.derailed = true;
+        client->order.track = KW_TRACK_COMMON;
+    }
+    kw_link_lose(link, NULL);
+}
+
 void kw_link_greeted(struct kw_link *link, struct kw_str reply)
 {
     struct kw_worker *worker = link->worker;
+    if (kw_reply_is_error(reply) && link->use == KW_LINK_SHARED && link->track >= KW_TRACK_LENT) {
+        derail(link);
+        return;
+    }
     if (kw_reply_has_code(reply, "WRONGPASS") || kw_reply_has_code(reply, "NOAUTH")) {
         on_login_refused(link, reply);
         return;

@@ -108,7 +108,7 @@ void kw_lane_unref(struct kw_lane *lane)
 
 static bool make_room(struct kw_lane *lane)
 {
-    uint32_t count = lane->worker->backend.node_count * 2;
+    uint32_t count = lane->worker->backend.node_count * KW_TRACKS;
     struct kw_link **links = reallocarray(lane->links, count, sizeof(struct kw_link *));
     if (!links)
         return false;
@@ -118,9 +118,9 @@ static bool make_room(struct kw_lane *lane)
     return true;
 }
 
-struct kw_link *kw_lane_link_for(struct kw_lane *lane, struct kw_node *node, bool scripts)
+struct kw_link *kw_lane_link_on(struct kw_lane *lane, struct kw_node *node, unsigned track)
 {
-    uint32_t place = kw_lane_place(node, scripts);
+    uint32_t place = kw_lane_place(node, track);
     if (KW_UNLIKELY(place >= lane->link_count) && !make_room(lane))
         return NULL;
     struct kw_link *link = lane->links[place];
@@ -130,14 +130,14 @@ struct kw_link *kw_lane_link_for(struct kw_lane *lane, struct kw_node *node, boo
         lane->login->refused ? kw_spares_take(lane, node) : kw_link_new(lane->worker, lane, node);
     if (link) {
         link->use = KW_LINK_SHARED;
-        link->for_scripts = scripts;
+        link->track = (uint8_t)track;
     }
     return lane->links[place] = link;
 }
 
 struct kw_link *kw_lane_link(struct kw_lane *lane, struct kw_node *node)
 {
-    return kw_lane_link_for(lane, node, false);
+    return kw_lane_link_on(lane, node, KW_TRACK_COMMON);
 }
 
 static bool is_busy(const struct kw_lane *lane)

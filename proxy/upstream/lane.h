@@ -17,13 +17,23 @@ struct kw_login {
     char key[];
 };
 
+/* A lane has a link to each node on each track that is in use. */
+enum kw_track {
+    KW_TRACK_COMMON,
+    /* Redis answers BUSY to whatever comes while a script runs too long, but nothing to what is
+     * behind it on its link. */
+    KW_TRACK_SCRIPTS,
+    KW_TRACK_LENT, /* this and the rest are for one client at a time (flight.h) */
+    KW_TRACKS = 32
+};
+
 struct kw_lane_key {
     struct kw_login *login;
     uint32_t db, resp;
 };
 
 struct kw_lane {
-    struct kw_link **links; /* the shared ones, two places for each node; may hold NULL */
+    struct kw_link **links; /* the shared ones, by kw_lane_place; may hold NULL */
     uint32_t link_count;
     struct kw_worker *worker;
     union {
@@ -64,13 +74,12 @@ void kw_lane_unref(struct kw_lane *lane);
 /* The lane's shared link to a node, opened if need be. NULL if that fails at once. */
 struct kw_link *kw_lane_link(struct kw_lane *lane, struct kw_node *node);
 
-/* The same, or the one for clients' scripts. Redis answers BUSY to whatever comes while a script
- * runs too long, but nothing to what is behind it on its link. */
-struct kw_link *kw_lane_link_for(struct kw_lane *lane, struct kw_node *node, bool scripts);
+/* The same on any track. */
+struct kw_link *kw_lane_link_on(struct kw_lane *lane, struct kw_node *node, unsigned track);
 
-static inline uint32_t kw_lane_place(const struct kw_node *node, bool scripts)
+static inline uint32_t kw_lane_place(const struct kw_node *node, unsigned track)
 {
-    return node->index * 2 + scripts;
+    return node->index * KW_TRACKS + track;
 }
 
 void kw_lanes_sweep(struct kw_worker *worker, bool all);

@@ -108,7 +108,7 @@ void kw_link_disuse(struct kw_link *link)
 {
     struct kw_lane *lane = link->lane;
     if (link->use == KW_LINK_SHARED)
-        lane->links[kw_lane_place(link->node, link->for_scripts)] = NULL;
+        lane->links[kw_lane_place(link->node, link->track)] = NULL;
     else if (link->use == KW_LINK_RETIRED)
         link->worker->backend.retired--;
     else if (link->use == KW_LINK_SPARE)
@@ -156,7 +156,7 @@ static void shut_down(struct kw_link *link)
 static void fail_exchanges(struct kw_link *link, struct kw_str unsent_error)
 {
     struct kw_worker *worker = link->worker;
-    if (link->relaying) /* no error can follow half a reply */
+    if (link->relaying || link->fate == KW_REPLY_PASSED) /* no error can follow half a reply */
         kw_client_cut(link->first->client);
     for (bool sent = true; link->first;) {
         struct kw_exchange *exchange = link->first;

@@ -40,12 +40,19 @@ struct kw_link_subscriptions {
     int64_t channels, patterns, shards;
 };
 
+/* What becomes of a reply that has a waiter, as it arrives. */
+enum kw_reply_fate {
+    KW_REPLY_KEPT,
+    KW_REPLY_PASSED, /* to the client: it is large, and the waiter would not have changed it */
+    KW_REPLY_DROPPED
+};
+
 struct kw_link_pace {
     uint64_t sent_us;
     uint64_t heard_us;    /* when it last read, or began to wait */
     uint64_t quickest_us; /* of its round trips; 0 before the first */
     uint64_t crowded_until_us;
-    bool timing;          /* the next read ends a round trip */
+    bool timing; /* the next read ends a round trip */
 };
 
 struct kw_link {
@@ -57,7 +64,7 @@ struct kw_link {
     struct kw_node *node;
     enum kw_link_state state;
     enum kw_link_use use;
-    bool for_scripts;
+    uint8_t track;
 
     uint64_t batch;              /* names the unsent batch; unique on this worker */
     struct kw_tasks before_send; /* run once, just before that batch goes or is given up */
@@ -71,23 +78,24 @@ struct kw_link {
     struct kw_buf in, gathered;
     struct kw_scanner scanner;
     size_t scanned; /* bytes of the reply in hand */
-    bool dropping;  /* it is being thrown away as it comes */
-    bool relaying;  /* a client has been given that much */
-    char head[16];  /* its first bytes, once they have been passed on */
+    enum kw_reply_fate fate;
+    size_t passed; /* bytes of it that have met that fate */
+    bool relaying; /* it is a run's, whose client has been given `scanned` bytes */
+    char head[16]; /* its first bytes, once they have been passed on */
 
     struct kw_socket *socket;
     struct kw_dial *dial;
     struct kw_buf greeting;
     uint32_t greeting_replies;
     uint64_t opened_ms;
-    int64_t redis_id;  /* its CLIENT ID on the node */
-    bool established;  /* Redis has accepted its login */
-    bool soiled;       /* it holds state that its next user must not meet */
-    bool half_closing; /* shut the sending side once all is written */
-    bool paused;       /* not being read: all that it awaits is for one congested client */
-    bool patient;      /* it waits in a blocking command, so no timeout applies */
-    bool deposed;      /* its node has stopped being a primary */
-    uint64_t visited;  /* by a walk over all links */
+    int64_t redis_id;             /* its CLIENT ID on the node */
+    bool established;             /* Redis has accepted its login */
+    bool soiled;                  /* it holds state that its next user must not meet */
+    bool half_closing;            /* shut the sending side once all is written */
+    bool patient;                 /* it waits in a blocking command, so no timeout applies */
+    bool deposed;                 /* its node has stopped being a primary */
+    struct kw_client *paused_for; /* it is not read, as all that it awaits is for this client */
+    uint64_t visited;             /* by a walk over all links */
     struct kw_task timer;
 
     const struct kw_link_owner *owner;

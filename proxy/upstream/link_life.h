@@ -54,7 +54,7 @@ static inline bool kw_link_is_stalled(const struct kw_link *link)
 }
 
 /* Leaves a congested client's replies with Redis, where that holds up no one else. */
-void kw_link_pause(struct kw_link *link);
+void kw_link_pause(struct kw_link *link, struct kw_client *client);
 void kw_links_unpause(struct kw_client *client);
 
 /* Has new links opened to a node, so that its name is resolved again. */

@@ -4,13 +4,15 @@
 #include "proxy/clients/stages.h"
 #include "proxy/cluster/redirect.h"
 #include "proxy/net/socket.h"
+#include "proxy/session/own.h"
 #include "proxy/upstream/batching.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/spares.h"
 
 enum {
-    LONGEST_NOTICED_COMMAND = 1024 * 1024
+    LONGEST_NOTICED_COMMAND = 1024 * 1024,
+    PASSED_FROM = 64 * 1024
 };
 
 static void drop_bytes(struct kw_link *link, size_t count)
@@ -77,7 +79,7 @@ static void complete(struct kw_link *link, struct kw_str reply)
         drop_bytes(link, bytes);
         return;
     }
-    struct kw_client *client = exchange->followers ? exchange->followers->client : exchange->client;
+    struct kw_client *client = kw_exchange_client(exchange);
     if (reply.len && KW_UNLIKELY(is_notable(reply, reply.len)) && client && exchange->commands == 1)
         notice(link, client, bytes, reply, reply.len);
     drop_bytes(link, bytes);
@@ -150,17 +152,47 @@ static void take_reply(struct kw_link *link, struct kw_str reply)
     }
 }
 
-/* A reply that is waited for is kept whole, unless its client could not take it anyway. */
-static void check_size(struct kw_link *link, size_t size)
+static bool can_pass(const struct kw_exchange *exchange, struct kw_str start)
 {
-    const struct kw_exchange *exchange = kw_link_awaits(link) ? link->first : NULL;
-    struct kw_client *client = exchange ? exchange->client : NULL;
-    if (!client ||
-        size + kw_buf_len(&link->gathered) <= link->worker->config->proxy.client_output_limit)
+    bool next = exchange->flags & KW_PARCEL_VERBATIM ||
+                kw_client_is_next(exchange->client, exchange->waiter);
+    return next && exchange->replies == 1 && start.len >= PASSED_FROM && start.ptr[0] != '>' &&
+           !kw_reply_is_error(start) && kw_own_is_quiet(exchange->client);
+}
+
+/* A reply is kept whole for its waiter, unless that can be spared or the client could not take it.
+ */
+static void choose_fate(struct kw_link *link, struct kw_str start)
+{
+    struct kw_client *client = kw_link_awaits(link) ? link->first->client : NULL;
+    if (!client)
         return;
-    link->dropping = true;
-    if (!client->closed)
-        kw_client_over_limit(client, "client-output-limit");
+    if (can_pass(link->first, start)) {
+        link->fate = KW_REPLY_PASSED;
+        memcpy(link->head, start.ptr, sizeof link->head);
+    } else if (start.len + kw_buf_len(&link->gathered) >
+               link->worker->config->proxy.client_output_limit) {
+        link->fate = KW_REPLY_DROPPED;
+        if (!client->closed)
+            kw_client_over_limit(client, "client-output-limit");
+    }
+}
+
+static void meet_fate(struct kw_link *link, struct kw_str piece, bool last)
+{
+    struct kw_exchange *exchange = link->first;
+    bool passes = link->fate == KW_REPLY_PASSED;
+    link->passed += piece.len;
+    if (passes)
+        kw_client_pass(exchange->client, piece);
+    if (!last)
+        return;
+    if (passes && exchange->commands == 1)
+        notice(link, exchange->client, exchange->bytes,
+               (struct kw_str){link->head, sizeof link->head}, link->passed);
+    link->fate = KW_REPLY_KEPT;
+    link->passed = 0;
+    take_reply(link, passes ? KW_REPLY_GONE_AHEAD : KW_REPLY_UNCERTAIN);
 }
 
 static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input)
@@ -168,17 +200,16 @@ static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input
     const char *at = input->ptr + link->scanned;
     enum kw_scan_status status = kw_scan(&link->scanner, &at, input->ptr + input->len);
     struct kw_str frame = {input->ptr, (size_t)(at - input->ptr)};
-    if (KW_UNLIKELY(status == KW_SCAN_MORE || link->dropping || kw_buf_len(&link->gathered)))
-        check_size(link, frame.len);
-    link->scanned = status == KW_SCAN_MORE && !link->dropping ? frame.len : 0;
+    if (KW_UNLIKELY(status == KW_SCAN_MORE || kw_buf_len(&link->gathered)) && !link->fate)
+        choose_fate(link, frame);
+    link->scanned = status == KW_SCAN_MORE && !link->fate ? frame.len : 0;
     *input = kw_str_skip(*input, frame.len - link->scanned);
+    if (KW_UNLIKELY(link->fate)) {
+        meet_fate(link, frame, status == KW_SCAN_DONE);
+        return status;
+    }
     if (status != KW_SCAN_DONE)
         return status;
-    if (KW_UNLIKELY(link->dropping)) {
-        link->dropping = false;
-        take_reply(link, KW_REPLY_UNCERTAIN);
-        return KW_SCAN_DONE;
-    }
     if (KW_UNLIKELY(link->state == KW_LINK_GREETING) && frame.ptr[0] != '>')
         kw_link_greeted(link, frame);
     else if (link->owner && link->owner->frame && link->state != KW_LINK_GREETING
@@ -194,8 +225,22 @@ static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input
 
 static bool can_relay(const struct kw_link *link, struct kw_str input)
 {
-    return link->relaying || (kw_link_awaits(link) && !link->first->waiter && link->first->client &&
-                              !link->owner && input.ptr[0] != '>');
+    const struct kw_exchange *next = link->first;
+    return link->relaying ||
+           (kw_link_awaits(link) && !next->waiter && next->client && input.ptr[0] != '>' &&
+            (KW_LIKELY(!link->owner) ||
+             (!link->scanned && !link->fate && kw_own_is_quiet(next->client))));
+}
+
+static void read_on(struct kw_link *link)
+{
+    struct kw_client *client = link->first ? kw_exchange_client(link->first) : NULL;
+    if (KW_UNLIKELY(link->use == KW_LINK_RETIRED) && !link->first)
+        kw_spares_give(link);
+    else if (KW_UNLIKELY(client && kw_client_is_congested(client)))
+        kw_link_pause(link, client);
+    else
+        kw_link_schedule(link);
 }
 
 void kw_link_read(struct kw_link *link)
@@ -222,11 +267,6 @@ void kw_link_read(struct kw_link *link)
     if (KW_UNLIKELY(status == KW_SCAN_BAD || link->in.failed))
         kw_link_lose(link,
                      link->in.failed ? "out of memory" : "it sent something that is no reply");
-    else if (KW_UNLIKELY(link->use == KW_LINK_RETIRED) && !link->first)
-        kw_spares_give(link);
-    else if (KW_UNLIKELY(link->first && link->first->client &&
-                         kw_client_is_congested(link->first->client)))
-        kw_link_pause(link);
     else
-        kw_link_schedule(link);
+        read_on(link);
 }

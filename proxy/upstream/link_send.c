@@ -92,7 +92,7 @@ void kw_link_write(struct kw_task *task)
         link->progress_ms = put < (ssize_t)due.len ? kw_now_ms(link->worker) : link->progress_ms;
     }
     bool more = link->written < link->sealed;
-    kw_socket_want(link->socket, !link->paused, more && put >= 0);
+    kw_socket_want(link->socket, !link->paused_for, more && put >= 0);
     if (KW_UNLIKELY(link->half_closing) && !more && !link->unsent)
         kw_socket_shut(link->socket);
 }

@@ -1,5 +1,4 @@
-/* Looks over all of a worker's links: for silence, for congested clients, and for nodes that have
- * lost their role. */
+/* Looks over all of a worker's links: for silence, and for nodes that have lost their role. */
 #include "proxy/clients/replies.h"
 #include "proxy/cluster/topology.h"
 #include "proxy/net/socket.h"
@@ -10,6 +9,7 @@ enum {
     DEPOSED_SILENCE_MS = 500,
     SUSPECT_SILENCE_MS = 200,
     IDLE_MS = 1000,
+    IDLE_TRACK_MS = 10 * 1000,
     KEPT_SHARED = 256 * 1024,
     KEPT_OTHER = 1024
 };
@@ -63,8 +63,13 @@ static void check(struct kw_link *link, KW_UNUSED void *context)
         return;
     }
     trim(link);
-    if (link->paused)
+    if (link->paused_for)
         return;
+    if (link->use == KW_LINK_SHARED && link->track >= KW_TRACK_LENT && !link->first &&
+        now - link->progress_ms >= IDLE_TRACK_MS) {
+        kw_link_close(link);
+        return;
+    }
     bool waiting = link->state == KW_LINK_GREETING || (kw_link_awaits(link) && !link->patient);
     if (link->deposed && silent_for(link, DEPOSED_SILENCE_MS))
         kw_link_lose(link, NULL);
@@ -115,42 +120,6 @@ static void renew(struct kw_link *link, void *node)
 void kw_links_renew(struct kw_worker *worker, struct kw_node *node)
 {
     for_each_link(worker, renew, node);
-}
-
-static bool serves_only(const struct kw_link *link, const struct kw_client *client,
-                        const struct kw_exchange *end)
-{
-    for (const struct kw_exchange *each = link->first; each != end; each = each->next)
-        if (each->client != client)
-            return false;
-    return true;
-}
-
-void kw_link_pause(struct kw_link *link)
-{
-    struct kw_client *client = link->first->client;
-    if (link->use == KW_LINK_SHARED && kw_link_awaits(link) &&
-        serves_only(link, client, link->unsent))
-        kw_link_retire(link);
-    if (link->state != KW_LINK_READY)
-        return;
-    kw_link_schedule(link);
-    if (link->use == KW_LINK_SHARED || !kw_link_awaits(link) || !serves_only(link, client, NULL))
-        return;
-    link->paused = client->pauses_links = true;
-    kw_socket_want(link->socket, false, link->socket->wants_write);
-}
-
-void kw_links_unpause(struct kw_client *client)
-{
-    client->pauses_links = false;
-    for (struct kw_link *link = client->worker->backend.links; link; link = link->next) {
-        if (link->paused && link->first->client == client) {
-            link->paused = false;
-            link->progress_ms = kw_now_ms(link->worker);
-            kw_socket_want(link->socket, true, link->socket->wants_write);
-        }
-    }
 }
 
 void kw_links_stop(struct kw_worker *worker)

@@ -21,15 +21,22 @@ static bool is_guarded(const struct kw_order *order, int slot, uint32_t flags)
     return guards & slot_bit(slot);
 }
 
+static uint8_t track_for(const struct kw_client *client, uint32_t flags)
+{
+    if (KW_UNLIKELY(client->flight.track) && !client->flight.derailed)
+        return client->flight.track;
+    return flags & KW_PARCEL_SCRIPT ? KW_TRACK_SCRIPTS : KW_TRACK_COMMON;
+}
+
 static struct kw_link *shared_link(struct kw_client *client, struct kw_node *node, uint32_t flags)
 {
     struct kw_order *order = &client->order;
     if (!order->in_flight)
-        order->scripting = flags & KW_PARCEL_SCRIPT;
-    struct kw_link *link = kw_lane_link_for(client->lane, node, order->scripting);
+        order->track = track_for(client, flags);
+    struct kw_link *link = kw_lane_link_on(client->lane, node, order->track);
     if (KW_UNLIKELY(link && kw_link_is_stalled(link)) && !order->in_flight) {
         kw_link_retire(link);
-        link = kw_lane_link_for(client->lane, node, order->scripting);
+        link = kw_lane_link_on(client->lane, node, order->track);
     }
     return link;
 }
@@ -39,7 +46,7 @@ static bool must_wait(struct kw_client *client, const struct kw_node *node, int 
 {
     const struct kw_order *order = &client->order;
     bool changes_link =
-        flags & KW_PARCEL_OWN_LINK || (flags & KW_PARCEL_SCRIPT && !order->scripting);
+        flags & KW_PARCEL_OWN_LINK || (flags & KW_PARCEL_SCRIPT && order->track == KW_TRACK_COMMON);
     if (flags & KW_PARCEL_EVERY_SLOT && order->in_flight && order->has_slots)
         return true;
     return order->in_flight &&
@@ -267,9 +274,8 @@ static void move_elsewhere(struct kw_link *link, struct kw_exchange *exchange, c
     struct kw_client *client = exchange->client;
     kw_exchange_land(exchange);
     put(worker,
-        client->lost
-            ? NULL
-            : kw_lane_link_for(link->lane, worker->backend.primary, client->order.scripting),
+        client->lost ? NULL
+                     : kw_lane_link_on(link->lane, worker->backend.primary, client->order.track),
         exchange, bytes);
 }
 

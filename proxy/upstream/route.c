@@ -106,7 +106,7 @@ __attribute__((noinline)) static bool start_run(struct kw_client *client, struct
 static inline bool extend_run(struct kw_client *client, struct kw_str command, bool script)
 {
     struct kw_link *link = client->run_link;
-    if (!link || (script && !link->for_scripts) ||
+    if (!link || (script && link->track == KW_TRACK_COMMON) ||
         link->out.capacity - link->out.tail <= command.len)
         return false;
     struct kw_exchange *run = link->last;

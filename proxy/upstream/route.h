@@ -11,10 +11,14 @@ enum kw_parcel_flag {
     KW_PARCEL_OWN_LINK = 1 << 2,  /* on a link that the client has to itself */
     KW_PARCEL_ASKING = 1 << 3,
     KW_PARCEL_BLOCKS = 1 << 4,
-    KW_PARCEL_EVERY_SLOT =
-        1 << 6,                /* it must not overtake a redirected command, whatever its slot */
-    KW_PARCEL_SCRIPT = 1 << 5, /* its reply could be anything, even a made-up redirect */
+    KW_PARCEL_SCRIPT = 1 << 5,     /* its reply could be anything, even a made-up redirect */
+    KW_PARCEL_EVERY_SLOT = 1 << 6, /* it may overtake no redirected command, whatever the slot */
+    /* Its last reply is the client's next. If that is large, the waiter gets KW_REPLY_GONE_AHEAD.
+     */
+    KW_PARCEL_VERBATIM = 1 << 7,
 };
+
+#define KW_REPLY_GONE_AHEAD KW_STR("*0\r\n")
 
 /* Commands that travel together. If a Cluster redirects one, all are sent again, so several must be
  * a transaction or be harmless to repeat. */

@@ -7,19 +7,23 @@
 
 enum {
     LEADERS = 1024,
-    LONGEST_SHARED_READ = 4096
+    LONGEST_SHARED_READ = 4096,
+    /* A reply is copied for each follower at once, where no pause of the link can come between. */
+    MOST_SHARES_ON_A_TRACK = 32
 };
 
 struct kw_leader {
     uint64_t batch; /* the entry is void once its link has another */
     struct kw_exchange *exchange;
     size_t offset; /* in that batch */
+    uint32_t shares;
 };
 
 static bool leads(const struct kw_leader *leader, const struct kw_link *link,
                   const struct kw_client *client, struct kw_str read)
 {
     return leader->batch == link->batch && leader->exchange->bytes == read.len &&
+           (link->track < KW_TRACK_LENT || leader->shares < MOST_SHARES_ON_A_TRACK) &&
            (!client->order.in_flight || leader->exchange->stamp >= client->order.stamp) &&
            !memcmp(kw_buf_str(&link->out).ptr + link->sealed + leader->offset, read.ptr, read.len);
 }
@@ -34,7 +38,7 @@ static bool appoint(struct kw_leader *leader, struct kw_link *link, struct kw_st
         return false;
     gap_us = link->unsent ? KW_MIN(gap_us, link->gap_us) : gap_us;
     exchange->slot = slot;
-    *leader = (struct kw_leader){link->batch, exchange, kw_buf_len(&link->out) - link->sealed};
+    *leader = (struct kw_leader){link->batch, exchange, kw_buf_len(&link->out) - link->sealed, 0};
     kw_link_append(link, exchange, read.ptr);
     link->gap_us = gap_us;
     return true;
@@ -74,6 +78,7 @@ static bool share(struct kw_client *client, struct kw_str read, int slot, uint32
         follower->waiter = direct ? NULL : kw_client_place(client, to);
         follow(leader->exchange, follower);
     }
+    leader->shares++;
     if (direct)
         kw_client_expect(client);
     link->gap_us = KW_MIN(gap_us, link->gap_us);

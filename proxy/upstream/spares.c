@@ -35,6 +35,7 @@ struct kw_link *kw_spares_take(struct kw_lane *lane, struct kw_node *node)
 static void add(struct kw_link *link)
 {
     link->use = KW_LINK_SPARE;
+    link->track = KW_TRACK_COMMON;
     DL_PREPEND2(link->lane->login->spares, link, prev_peer, next_peer);
 }
 

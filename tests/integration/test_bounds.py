@@ -33,6 +33,65 @@ def test_a_slow_reader_of_large_values_gets_them_all(redis, new_proxy):
     wait_until(lambda: proxy.sanitized or proxy.memory() < 32 * MB, "memory to fall")
 
 
+def deepen(client):
+    """Lets the client's window grow as far as it can."""
+    for _ in range(3):
+        client.write(encode("GET", "missing") * 5000)
+        assert client.read_bytes(5 * 5000) == b"$-1\r\n" * 5000
+
+
+HOGS = {
+    "plain": ("hot-action = report", [], []),
+    "shared reads": ("hot-qps = 10\nhot-action = replicas", [], []),
+    "watching": ("", [["WATCH", "big"]], []),
+    "transaction": ("", [["MULTI"]], [["EXEC"]]),
+}
+
+
+@pytest.mark.parametrize("backend", ["redis", "cluster"])
+@pytest.mark.parametrize("kind", HOGS)
+def test_a_deep_pipeline_that_is_not_read_stays_in_redis(kind, backend, new_proxy, request):
+    policy, before, after = HOGS[kind]
+    servers = request.getfixturevalue(backend)
+    redis = servers.owner("big") if backend == "cluster" else servers
+    proxy = new_proxy(f"[defaults]\n{policy}", servers)
+    value, count = b"x" * (MB // 4), 600
+    hog, other = proxy.client(), proxy.client()
+    redis.call("SET", "big", value)
+    if kind == "shared reads":
+        wait_until(lambda: other.pipeline([("STRLEN", "big")] * 50)
+                   and b"\nshared_reads:0\r" not in other.call("KEYWEIR", "INFO", "all"))
+    deepen(hog)
+    commands = [*before, *[["GET", "big"]] * count, *after, ["ECHO", "end"]]
+    with proxy.paused():  # so that the other's command comes right behind
+        hog.write(b"".join(encode(*command) for command in commands))
+        other.send("EXISTS", "big")
+    assert other.read() == 1
+    wait_for_redis_to_settle(redis, other)
+    assert_peak_below(proxy, 80)
+    *replies, end = [hog.read() for _ in commands]
+    assert end == b"end" and (replies[-1] if after else replies[len(before):]) == [value] * count
+
+
+@pytest.mark.parametrize("setting", [["maxclients", 1], ["requirepass", "new"]], ids=str)
+def test_a_deep_pipeline_needs_no_new_connection(setting, redis, proxy):
+    client, admin = proxy.client(), redis.client()
+    client.call("GET", "n")
+    admin.call("CONFIG", "SET", *setting)
+    assert client.pipeline([("INCR", "n")] * 3000) == list(range(1, 3001))
+
+
+def test_half_a_large_reply_is_followed_by_nothing(redis, new_relay, new_proxy):
+    relay = new_relay(redis)
+    client = new_proxy("[backend]\non-backend-loss = error", relay).client()
+    redis.call("SET", "big", "x" * MB)
+    client.pipeline([("MULTI",), ("GET", "big")])
+    relay.on_reply = lambda link, data: data if len(link.replies) < MB // 2 else link.cut() or b""
+    client.write(encode("EXEC") + encode("PING"))
+    header = b"*1\r\n$%d\r\n" % MB
+    assert (header + b"x" * MB).startswith(client.read_to_end())
+
+
 def test_a_congested_client_that_leaves_frees_its_link(redis, new_proxy):
     proxy = new_proxy(args=["--observe"])
     redis.call("SET", "big", "x" * 5 * MB)

@@ -1,0 +1,26 @@
+/* How much a client may have in flight. One round is what it dispatches before it is next idle.
+ *
+ * A shared link cannot stop reading for one slow client, so a round there is short. A client with a
+ * deeper pipeline borrows a track: links with no one behind it, which can. */
+#pragma once
+
+#include "proxy/clients/client.h"
+
+enum {
+    KW_COMMON_WINDOW = 64,
+    KW_ROUND_BYTES = 1024 * 1024
+};
+
+#define KW_FIRST_FLIGHT ((struct kw_flight){.window = KW_COMMON_WINDOW, .limit = KW_COMMON_WINDOW})
+
+static inline bool kw_flight_is_full(const struct kw_flight *flight)
+{
+    return flight->commands >= flight->limit || flight->bytes >= KW_ROUND_BYTES;
+}
+
+/* Starts a round. The client is idle, and has `waiting` bytes of input, which may have `waited` for
+ * the last round. */
+void kw_flight_renew(struct kw_client *client, size_t waiting, bool waited);
+
+/* Forgets how an idle client has behaved, and gives its track back. */
+void kw_flight_reset(struct kw_client *client);

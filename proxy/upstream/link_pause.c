@@ -1,0 +1,47 @@
+/* Stops reading a link for a client that does not read. */
+#include "proxy/net/socket.h"
+#include "proxy/upstream/exchange.h"
+#include "proxy/upstream/link_life.h"
+
+/* What the proxy sends on a borrowed track, it sends for the borrower. */
+static bool serves_only(const struct kw_link *link, const struct kw_client *client,
+                        const struct kw_exchange *end)
+{
+    if (link->track >= KW_TRACK_LENT)
+        return true;
+    for (const struct kw_exchange *each = link->first; each != end; each = each->next) {
+        if (kw_exchange_client(each) != client)
+            return false;
+        for (const struct kw_exchange *sharer = each->followers; sharer; sharer = sharer->next)
+            if (sharer->client != client)
+                return false;
+    }
+    return true;
+}
+
+void kw_link_pause(struct kw_link *link, struct kw_client *client)
+{
+    if (link->use == KW_LINK_SHARED && kw_link_awaits(link) &&
+        serves_only(link, client, link->unsent))
+        kw_link_retire(link);
+    if (link->state != KW_LINK_READY)
+        return;
+    kw_link_schedule(link);
+    if (link->use == KW_LINK_SHARED || !kw_link_awaits(link) || !serves_only(link, client, NULL))
+        return;
+    link->paused_for = client;
+    client->pauses_links = true;
+    kw_socket_want(link->socket, false, link->socket->wants_write);
+}
+
+void kw_links_unpause(struct kw_client *client)
+{
+    client->pauses_links = false;
+    for (struct kw_link *link = client->worker->backend.links; link; link = link->next) {
+        if (link->paused_for == client) {
+            link->paused_for = NULL;
+            link->progress_ms = kw_now_ms(link->worker);
+            kw_socket_want(link->socket, true, link->socket->wants_write);
+        }
+    }
+}
