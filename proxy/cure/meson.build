@@ -1,10 +1,10 @@
 proxy_sources += files(
   'feature.c',
-  'cli/file.c', 'cli/html.c', 'cli/keys.c', 'cli/order.c', 'cli/scan.c', 'cli/tables.c',
+  'cli/file.c', 'cli/html.c', 'cli/keys.c', 'cli/scan.c', 'cli/tables.c',
   'compress/coverage.c', 'compress/deflate.c', 'compress/guard.c', 'compress/inflate.c',
   'compress/receipts.c',
   'jobs/common.c', 'jobs/delete.c', 'jobs/expand.c', 'jobs/findings.c', 'jobs/groups.c',
   'jobs/hatch.c', 'jobs/health.c', 'jobs/measure.c', 'jobs/restore.c', 'jobs/scan.c',
-  'jobs/snapshot.c', 'jobs/survey.c', 'jobs/trim.c',
+  'jobs/snapshot.c', 'jobs/trim.c',
   'routine/routine.c', 'routine/webhook.c',
 )

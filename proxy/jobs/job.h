@@ -139,6 +139,14 @@ void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str valu
 /* The job must not be used afterwards. */
 KW_PRINTF(3) void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format, ...);
 
+/* These end it too. The error is a reply of Redis's. */
+void kw_job_fail_with(struct kw_job *job, struct kw_str error);
+
+static inline void kw_job_out_of_memory(struct kw_job *job)
+{
+    kw_job_end(job, KW_JOB_FAILED, "keyweir is out of memory");
+}
+
 struct kw_lane *kw_job_lane(const struct kw_job *job, uint32_t flags);
 
 /* Listed jobs, oldest first, by next_listed. */

@@ -1,1 +1,1 @@
-proxy_sources += files('cli.c', 'feature.c', 'job.c', 'steps.c')
+proxy_sources += files('cli.c', 'feature.c', 'job.c', 'order.c', 'steps.c', 'survey.c')

@@ -82,6 +82,14 @@ static bool retries(struct kw_job *job, struct kw_str reply)
     return now - job->failing_since_ms < PATIENCE_MS;
 }
 
+void kw_job_fail_with(struct kw_job *job, struct kw_str error)
+{
+    struct kw_str text = kw_value_of(error).text;
+    const char *place = memmem(text.ptr, text.len, " script: ", 9); /* in the script's source */
+    kw_job_end(job, KW_JOB_FAILED, "%.*s", (int)(place ? place - text.ptr : (int)text.len),
+               text.ptr);
+}
+
 static void answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
@@ -89,12 +97,8 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
         return;
     if (retries(job, reply))
         return schedule(job, 1000 * RETRY_MS, transmit);
-    if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS)) {
-        struct kw_str text = kw_value_of(reply).text;
-        const char *place = memmem(text.ptr, text.len, " script: ", 9); /* in the script's source */
-        return kw_job_end(job, KW_JOB_FAILED, "%.*s",
-                          (int)(place ? place - text.ptr : (int)text.len), text.ptr);
-    }
+    if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS))
+        return kw_job_fail_with(job, reply);
     if (job->send_flags & KW_JOB_PACED)
         kw_pacer_learn(&job->pacer, job->ping_us, kw_clock_us() - job->sent_us,
                        kw_jobs_working(job->worker));

@@ -3,7 +3,7 @@
 
 #include "conf/text.h"
 #include "proxy/cure/cli/file.h"
-#include "proxy/cure/cli/order.h"
+#include "proxy/jobs/order.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* keyweir scan. */
 #include "conf/text.h"
-#include "proxy/cure/cli/order.h"
 #include "proxy/cure/cli/tables.h"
+#include "proxy/jobs/order.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -89,9 +89,3 @@ void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *nex
     }
     kw_job_await(job, next);
 }
-
-void kw_job_fail_with(struct kw_job *job, struct kw_str error)
-{
-    struct kw_str text = kw_value_of(error).text;
-    kw_job_end(job, KW_JOB_FAILED, "%.*s", (int)text.len, text.ptr);
-}

@@ -5,8 +5,9 @@
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "policy/rules/glob.h"
-#include "proxy/cure/jobs/survey.h"
+#include "proxy/cure/jobs/jobs.h"
 #include "proxy/cure/state.h"
+#include "proxy/jobs/survey.h"
 
 #include <openssl/sha.h>
 

@@ -44,10 +44,3 @@ const char *kw_unit_of(enum kw_key_type type);
 
 /* Has the buckets of a marker that has just gone deleted, and then goes on. `fields` may be nil. */
 void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *next);
-
-void kw_job_fail_with(struct kw_job *job, struct kw_str error);
-
-static inline void kw_job_out_of_memory(struct kw_job *job)
-{
-    kw_job_end(job, KW_JOB_FAILED, "keyweir is out of memory");
-}

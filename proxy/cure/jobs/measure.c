@@ -2,6 +2,7 @@
  * rest of a page, or all of it for a login without scripts, is narrowed in steps:
  *
  *   an estimate of memory -> the type -> the length, TTL and marker -> memory, from many samples */
+#include "policy/cure/scripts.h"
 #include "policy/layout/marker.h"
 #include "proxy/cure/jobs/scan.h"
 
@@ -199,8 +200,10 @@ void kw_scan_set_sieve(struct kw_scan *scan)
     const uint64_t arguments[] = {
         FIRST_SAMPLES, small_size(scan, &least), scaled(scan, least.max_value.value),
         scaled(scan, least.max_bytes.value), scaled(scan, least.max_elements.value)};
+    scan->survey.sieve = &kw_script_sieve;
+    scan->survey.sieve_argument_count = KW_COUNT(arguments);
     for (size_t i = 0; i < KW_COUNT(arguments); i++)
-        kw_write_bulk_int(&scan->survey.sieve, (int64_t)KW_MIN(arguments[i], INT64_MAX));
+        kw_write_bulk_int(&scan->survey.sieve_arguments, (int64_t)KW_MIN(arguments[i], INT64_MAX));
 }
 
 static void take_estimates(struct kw_job *job, struct kw_str replies)

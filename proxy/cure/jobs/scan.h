@@ -4,7 +4,7 @@
 
 #include "proxy/cure/jobs/findings.h"
 #include "proxy/cure/jobs/hatch.h"
-#include "proxy/cure/jobs/survey.h"
+#include "proxy/jobs/survey.h"
 
 struct kw_scan {
     struct kw_survey survey;

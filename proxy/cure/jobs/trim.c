@@ -3,7 +3,7 @@
 #include "policy/cure/archive.h"
 #include "policy/cure/scripts.h"
 #include "proxy/cure/jobs/hatch.h"
-#include "proxy/cure/jobs/survey.h"
+#include "proxy/jobs/survey.h"
 
 #include <inttypes.h>
 

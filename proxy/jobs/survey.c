@@ -1,12 +1,12 @@
-#include "proxy/cure/jobs/survey.h"
+#include "proxy/jobs/survey.h"
 
 #include "conf/text.h"
-#include "policy/cure/scripts.h"
-
-#include <stdio.h>
+#include "protocol/reply.h"
+#include "protocol/slot.h"
 
 enum {
-    PROMPT_US = 100
+    PROMPT_US = 100,
+    LEAST_PAGE = 256 /* a name costs far less than the element that batches are sized for */
 };
 
 struct place {
@@ -51,9 +51,8 @@ static void ask_for_page(struct kw_survey *survey);
 static void take_page(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
-    if (kw_buf_len(&survey->sieve) &&
-        (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))) {
-        kw_buf_free(&survey->sieve); /* the login or the server has no scripts */
+    if (survey->sieve && (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))) {
+        survey->sieve = NULL; /* the login or the server has no scripts */
         return ask_for_page(survey);
     }
     if (kw_reply_is_error(reply))
@@ -70,7 +69,7 @@ static void take_page(struct kw_job *job, struct kw_str reply)
     job->done += (uint64_t)(items.len ? kw_value_of(items) : names).number;
     for (survey->count = 0; names.number--;) {
         survey->names[survey->count] = kw_value_next(&names.items).text;
-        survey->count += !kw_name_is_hidden(survey->names[survey->count]);
+        survey->count += kw_name_is_hidden(survey->names[survey->count]) == survey->hidden;
     }
     if (survey->count)
         survey->on_page(survey);
@@ -78,21 +77,38 @@ static void take_page(struct kw_job *job, struct kw_str reply)
         kw_survey_go_on(job, reply);
 }
 
+static void write_scan(struct kw_buf *out, struct kw_str cursor, struct kw_str match,
+                       uint32_t count, const char *type)
+{
+    kw_write_array(out, type ? 8 : 6);
+    kw_write_word(out, "SCAN");
+    kw_write_bulk(out, cursor);
+    kw_write_word(out, "MATCH");
+    kw_write_bulk(out, match);
+    kw_write_word(out, "COUNT");
+    kw_write_bulk_int(out, count);
+    if (type) {
+        kw_write_word(out, "TYPE");
+        kw_write_word(out, type);
+    }
+}
+
 static void ask_for_page(struct kw_survey *survey)
 {
     struct kw_buf *out = kw_job_request(&survey->job);
-    struct kw_str match = kw_buf_len(&survey->match) ? kw_buf_str(&survey->match) : KW_STR("*");
-    char digits[16];
-    (void)snprintf(digits, sizeof digits, "%u", kw_job_batch_size(&survey->job));
-    if (kw_buf_len(&survey->sieve)) {
-        kw_script_start(out, &kw_script_sieve, 0, 8);
-        kw_write_bulk(out, survey->cursor);
+    struct kw_str cursor = survey->cursor.len ? survey->cursor : KW_STR("0");
+    struct kw_str match = survey->hidden               ? KW_STR("*" KW_HIDDEN_MARK "*")
+                          : kw_buf_len(&survey->match) ? kw_buf_str(&survey->match)
+                                                       : KW_STR("*");
+    uint32_t count = kw_job_batch_size(&survey->job);
+    if (survey->sieve) {
+        kw_script_start(out, survey->sieve, 0, 3 + survey->sieve_argument_count);
+        kw_write_bulk(out, cursor);
         kw_write_bulk(out, match);
-        kw_write_word(out, digits);
-        kw_buf_add(out, kw_buf_str(&survey->sieve));
+        kw_write_bulk_int(out, count);
+        kw_buf_add(out, kw_buf_str(&survey->sieve_arguments));
     } else {
-        KW_WRITE_COMMAND(out, KW_STR("SCAN"), survey->cursor, KW_STR("MATCH"), match,
-                         KW_STR("COUNT"), kw_str_of(digits));
+        write_scan(out, cursor, match, KW_MAX(count, LEAST_PAGE), survey->type);
     }
     kw_survey_ask(survey, 1, KW_JOB_PACED, take_page);
 }
@@ -107,14 +123,18 @@ static bool take_place(struct kw_survey *survey)
     kw_buf_take(&survey->places, sizeof place);
     survey->node = place.node;
     survey->job.db = place.db;
+    survey->cursor = KW_STR("");
     return true;
 }
 
-void kw_survey_go_on(struct kw_job *job, KW_UNUSED struct kw_str reply)
+void kw_survey_go_on(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
-    if (kw_str_is(survey->cursor, "0") && !take_place(survey))
+    bool moves_on = kw_str_is(survey->cursor, "0");
+    if (moves_on && !take_place(survey))
         kw_job_sleep(job, 0, survey->then);
+    else if (moves_on && survey->on_place)
+        survey->on_place(job, reply);
     else
         ask_for_page(survey);
 }
@@ -125,17 +145,30 @@ static void add_place(struct kw_survey *survey, uint32_t db)
     kw_buf_add(&survey->places, (struct kw_str){(const char *)&place, sizeof place});
 }
 
+bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys)
+{
+    while (info->len) {
+        struct kw_str line = kw_str_cut(info, '\n');
+        int64_t number, count;
+        if (kw_text_take_prefix(&line, "db") && kw_str_to_int(kw_str_cut(&line, ':'), &number) &&
+            kw_text_take_prefix(&line, "keys=") && kw_str_to_int(kw_str_cut(&line, ','), &count)) {
+            *db = (uint32_t)number;
+            *keys = (uint64_t)count;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void read_keyspace(struct kw_survey *survey, struct kw_str info)
 {
-    while (info.len) {
-        struct kw_str line = kw_str_cut(&info, '\n');
-        int64_t db, keys;
-        if (!kw_text_take_prefix(&line, "db") || !kw_str_to_int(kw_str_cut(&line, ':'), &db) ||
-            !kw_text_take_prefix(&line, "keys=") || !kw_str_to_int(kw_str_cut(&line, ','), &keys) ||
-            (survey->one_db && db != survey->job.db))
-            continue;
-        add_place(survey, (uint32_t)db);
-        survey->job.total += kw_buf_len(&survey->match) ? 0 : (uint64_t)keys;
+    bool sees_all = !kw_buf_len(&survey->match) && !survey->type && !survey->hidden;
+    uint64_t keys;
+    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);) {
+        if (!survey->one_db)
+            add_place(survey, db);
+        if (sees_all && (!survey->one_db || db == survey->job.db))
+            survey->job.total += keys;
     }
 }
 
@@ -144,7 +177,7 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply);
 static void ask_next_node(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
-    if (survey->places.failed || survey->match.failed || survey->sieve.failed)
+    if (survey->places.failed || survey->match.failed || survey->sieve_arguments.failed)
         return kw_job_out_of_memory(job);
     if (!(survey->node = kw_backend_next_primary(job->worker, survey->node)))
         return kw_survey_go_on(job, reply);
@@ -156,12 +189,12 @@ static void ask_next_node(struct kw_job *job, struct kw_str reply)
 static void take_keyspace(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
-    if (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR")) {
+    if (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))
         survey->one_db = true;
-        add_place(survey, job->db);
-    } else if (kw_reply_is_error(reply)) {
+    else if (kw_reply_is_error(reply))
         return kw_job_fail_with(job, reply);
-    }
+    if (survey->one_db) /* even if it is empty now: a slot may be on its way there */
+        add_place(survey, job->db);
     read_keyspace(survey, kw_value_of(reply).text);
     ask_next_node(job, reply);
 }
@@ -181,7 +214,7 @@ void kw_survey_start(struct kw_survey *survey)
 void kw_survey_free(struct kw_survey *survey)
 {
     kw_buf_free(&survey->match);
-    kw_buf_free(&survey->sieve);
+    kw_buf_free(&survey->sieve_arguments);
     kw_buf_free(&survey->page);
     kw_buf_free(&survey->places);
     free(survey->names);

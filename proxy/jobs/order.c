@@ -1,4 +1,4 @@
-#include "proxy/cure/cli/order.h"
+#include "proxy/jobs/order.h"
 
 void kw_order_add(struct kw_order_words *words, const char *word)
 {

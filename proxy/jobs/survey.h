@@ -1,0 +1,50 @@
+/* A job's paced walk over the names of keys: every primary, and on each every db or one. The job
+ * fails if a page cannot be read, so one that goes on has seen every key that stayed in place. */
+#pragma once
+
+#include "policy/layout/scripts.h"
+#include "proxy/jobs/job.h"
+
+/* Such a job's struct starts with this. The walk sets job.db, and counts keys in job.done and
+ * job.total. */
+struct kw_survey {
+    struct kw_job job;
+    bool one_db;
+    bool hidden;         /* keyweir's own names, in place of all the others */
+    struct kw_buf match; /* a glob, or empty */
+    const char *type;    /* for SCAN's TYPE, or NULL */
+
+    /* A script that stands in for SCAN where the login may run one, or NULL. It gets the cursor,
+     * glob and count and then these bulk strings, and adds to SCAN's reply how many keys it saw. */
+    const struct kw_script *sieve;
+    struct kw_buf sieve_arguments;
+    size_t sieve_argument_count;
+
+    /* Each of these two ends its last step with kw_survey_go_on. */
+    kw_job_step *on_place;                     /* before each db of each node; may be NULL */
+    void (*on_page)(struct kw_survey *survey); /* for each page that has names */
+    kw_job_step *then;
+
+    struct kw_node *node;
+    struct kw_str *names;
+    size_t count;
+
+    /* The walk's. */
+    struct kw_buf page, places; /* the places are nodes and dbs yet to visit */
+    struct kw_str cursor;       /* empty before a place's first page */
+};
+
+/* It may be started again once `then` has been reached. */
+void kw_survey_start(struct kw_survey *survey);
+void kw_survey_go_on(struct kw_job *job, struct kw_str reply);
+
+/* Sends the job's request, of this many commands, to the node in hand. Errors come to `next`. */
+void kw_survey_ask(struct kw_survey *survey, size_t commands, uint32_t flags, kw_job_step *next);
+
+/* Fails the job, and says so, if the replies are one error that is about no key. */
+bool kw_survey_lost(struct kw_survey *survey, struct kw_str replies);
+
+void kw_survey_free(struct kw_survey *survey);
+
+/* Takes the next db, and its number of keys, off the text of INFO keyspace. */
+bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys);
