@@ -1,5 +1,8 @@
 #include "policy/cure/envelope.h"
 
+#include "protocol/write.h"
+
+#include <ctype.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
 #define ZLIB_CONST
@@ -130,6 +133,33 @@ void kw_envelope_start_plain(struct kw_buf *out, struct kw_str key)
 static bool has_method(struct kw_str head, struct kw_str method)
 {
     return head.len >= PLAIN_HEADER && kw_str_starts(kw_str_skip(head, KW_SEAL_LEN), method);
+}
+
+static bool has_header(struct kw_str bytes)
+{
+    if (!has_method(bytes, PLAIN) && !has_method(bytes, DEFLATED))
+        return false;
+    for (size_t at = MAGIC_LEN; at < KW_SEAL_LEN; at++)
+        if (!isxdigit((unsigned char)bytes.ptr[at]))
+            return false;
+    return true;
+}
+
+struct kw_str kw_envelope_find(struct kw_str bytes)
+{
+    for (const char *found;
+         bytes.len && (found = memmem(bytes.ptr, bytes.len, KW_ENVELOPE_MAGIC, MAGIC_LEN));
+         bytes = kw_str_skip(bytes, MAGIC_LEN)) {
+        bytes = kw_str_skip(bytes, (size_t)(found - bytes.ptr));
+        if (has_header(bytes))
+            return bytes;
+    }
+    return KW_STR("");
+}
+
+void kw_head_ask(struct kw_buf *out, struct kw_str key)
+{
+    KW_WRITE_COMMAND(out, KW_STR("GETRANGE"), key, KW_STR("0"), KW_STR("15"));
 }
 
 int64_t kw_envelope_length(struct kw_str head, size_t stored_len)

@@ -18,6 +18,12 @@ void kw_seal_of(struct kw_str key, char seal[KW_SEAL_LEN]);
 
 bool kw_envelope_is_for(struct kw_str key, struct kw_str stored);
 
+/* The bytes from the first header of an envelope on, whatever its key; empty if they have none. */
+struct kw_str kw_envelope_find(struct kw_str bytes);
+
+/* Writes the command that reads as much of a value as kw_envelope_is_for needs. */
+void kw_head_ask(struct kw_buf *out, struct kw_str key);
+
 /* Keeps zlib's tables between values. Zero it first. */
 struct kw_codec {
     struct z_stream_s *deflater, *inflater;

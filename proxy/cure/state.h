@@ -5,5 +5,6 @@
 
 struct kw_cure {
     struct kw_codec codec;
+    uint64_t ask_catalog_ms, add_to_catalog_ms; /* not before these, as Redis has refused */
     struct kw_duty *duties;
 };

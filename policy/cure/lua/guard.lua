@@ -1,8 +1,8 @@
 -- Runs a command that cannot see through an envelope, unless it would meet one.
 -- KEYS: the command's. ARGV: a letter for each key, the client's protocol, then the command.
 -- The letters: r reads the value, w changes it, o replaces it, - is a key that is never compressed.
-local call, roles, name = redis.call, ARGV[1], ARGV[3]:lower()
-local moves = name == 'rename' or name == 'renamenx' or name == 'copy'
+-- With no ARGV it touches the first key that has an envelope, to fail a WATCH, and then replies 1.
+local call = redis.call
 
 local function seal(key)
   return '\255KWZ' .. redis.sha1hex(key):sub(1, 12)
@@ -16,7 +16,18 @@ local function is_sealed(key)
   return not head.err and head:find('^\255KWZ') and head == seal(key)
 end
 
-local carried
+if #ARGV == 0 then
+  for _, key in ipairs(KEYS) do
+    if is_sealed(key) then
+      call('SETRANGE', key, '0', seal(key))
+      return 1
+    end
+  end
+  return 0
+end
+
+local roles, name, carried = ARGV[1], ARGV[3]:lower(), false
+local moves = name == 'rename' or name == 'renamenx' or name == 'copy'
 for i, key in ipairs(KEYS) do
   if roles:find('^[rw]', i) and is_sealed(key) then
     if name == 'strlen' then

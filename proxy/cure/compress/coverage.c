@@ -4,6 +4,7 @@
 #include "policy/cure/scripts.h"
 #include "policy/rules/glob.h"
 #include "proxy/core/log.h"
+#include "proxy/cure/compress/catalog.h"
 
 #include <stdatomic.h>
 #include <utlist.h>
@@ -19,8 +20,9 @@ struct pattern {
     struct kw_str field, glob;
     struct kw_lease *lease;
     int64_t since; /* its stored value; 0 if it is not listed, or is being closed */
-    bool listed, closing, claiming;
-    uint64_t seen_ms; /* when it was added, or found to have gone */
+    bool listed, catalogued, closing, claiming;
+    uint64_t seen_ms; /* when it was added, or last known to be in Redis */
+    uint64_t claimed_ms;
     uint64_t ripe_ms; /* when every proxy will know of it; 0 if that is not known */
     uint64_t used_ms; /* when an envelope last went in or out */
     struct kw_waiter claimed;
@@ -85,7 +87,7 @@ static void take_claim(struct kw_waiter *waiter, struct kw_str reply)
     if (result.type == '*') {
         int64_t age_ms = kw_value_next(&result.items).number;
         pattern->ripe_ms = now + KW_LEASE_MS - KW_MIN(KW_MAX(age_ms, 0), KW_LEASE_MS);
-        pattern->seen_ms = now;
+        pattern->seen_ms = pattern->claimed_ms = now;
         pattern->closing = false;
     } else {
         lease->coverage->claim_after_ms = now + REFUSED_RETRY_MS;
@@ -104,6 +106,8 @@ static void claim(struct pattern *pattern)
         kw_now_ms(worker) < lease->coverage->claim_after_ms)
         return;
     pattern->claiming = true;
+    if (!pattern->catalogued)
+        kw_catalog_add(lease, pattern->glob);
     KW_SCOPED_BUF(command);
     kw_script_start(&command, &kw_script_cover, 1, 2);
     kw_write_bulk(&command, KW_REGISTRY);
@@ -234,26 +238,49 @@ static bool list(struct kw_lease *lease, struct kw_str glob, struct kw_str value
     return true;
 }
 
-/* Returns whether the pattern, which Redis does not list, is still worth keeping. */
-static bool miss(struct pattern *pattern)
+/* For a pattern that the registry does not list. */
+static void miss(struct pattern *pattern)
 {
     struct kw_lease *lease = pattern->lease;
     /* A claim that was answered after this read was sent is not in it yet. */
-    if (!pattern->since && pattern->ripe_ms && pattern->seen_ms >= lease->asked_ms)
-        return true;
+    if (!pattern->since && pattern->ripe_ms && pattern->claimed_ms >= lease->asked_ms)
+        return;
     pattern->since = 0;
     pattern->ripe_ms = 0;
     if (pattern->used_ms && pattern->used_ms + KW_LEASE_MS > lease->asked_ms)
         claim(pattern);
     pattern->used_ms = 0;
-    return pattern->claiming ||
-           (!pattern->closing && kw_now_ms(lease->split->worker) < pattern->seen_ms + LINGER_MS);
+}
+
+static bool is_worth_keeping(const struct pattern *pattern)
+{
+    uint64_t now = kw_now_ms(pattern->lease->split->worker);
+    return pattern->listed || pattern->catalogued || pattern->claiming ||
+           (!pattern->closing && now < pattern->seen_ms + LINGER_MS);
+}
+
+static struct pattern *patterns_of(const struct kw_lease *lease)
+{
+    return lease->coverage ? lease->coverage->patterns : NULL;
+}
+
+static void prune(struct kw_lease *lease)
+{
+    struct pattern *pattern, *next;
+    LL_FOREACH_SAFE (patterns_of(lease), pattern, next) {
+        if (!is_worth_keeping(pattern)) {
+            LL_DELETE(lease->coverage->patterns, pattern);
+            free(pattern);
+        }
+    }
+    if (!patterns_of(lease))
+        kw_coverage_free(lease);
 }
 
 bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields)
 {
-    struct pattern *pattern, *next;
-    LL_FOREACH (lease->coverage ? lease->coverage->patterns : NULL, pattern) {
+    struct pattern *pattern;
+    LL_FOREACH (patterns_of(lease), pattern) {
         if (pattern->listed)
             pattern->seen_ms = kw_now_ms(lease->split->worker);
         pattern->listed = false;
@@ -265,17 +292,30 @@ bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields)
         if (kw_str_starts(field, PREFIX))
             complete &= list(lease, kw_str_skip(field, PREFIX.len), value);
     }
-    if (!lease->coverage)
-        return complete;
-    LL_FOREACH_SAFE (lease->coverage->patterns, pattern, next) {
-        if (!pattern->listed && !miss(pattern)) {
-            LL_DELETE(lease->coverage->patterns, pattern);
-            free(pattern);
-        }
-    }
-    if (!lease->coverage->patterns)
-        kw_coverage_free(lease);
+    LL_FOREACH (patterns_of(lease), pattern)
+        if (!pattern->listed)
+            miss(pattern);
+    prune(lease);
     return complete;
+}
+
+void kw_coverage_take_catalog(struct kw_lease *lease, struct kw_str globs)
+{
+    uint64_t now = kw_now_ms(lease->split->worker);
+    struct pattern *pattern;
+    LL_FOREACH (patterns_of(lease), pattern) {
+        if (pattern->catalogued)
+            pattern->seen_ms = now;
+        pattern->catalogued = false;
+    }
+    while (globs.len)
+        if ((pattern = find_or_add(lease, kw_value_next(&globs).text)))
+            pattern->catalogued = true;
+    /* An older copy of the registry may list what merge --all has removed since. */
+    LL_FOREACH (now < lease->until_ms ? patterns_of(lease) : NULL, pattern)
+        if (pattern->since && !pattern->catalogued)
+            kw_catalog_add(lease, pattern->glob);
+    prune(lease);
 }
 
 void kw_coverage_free(struct kw_lease *lease)

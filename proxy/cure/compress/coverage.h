@@ -1,5 +1,6 @@
 /* The patterns under which a db may hold compressed values. They are entries of the registry of
- * split keys, and are read with it: see proxy/split/lease.h. */
+ * split keys, and are read with it: see proxy/split/lease.h. Those of every other db count too,
+ * since a swap can bring their values at any moment: see catalog.h. */
 #pragma once
 
 #include "proxy/split/lease.h"
@@ -39,4 +40,8 @@ bool kw_coverage_was_seen(void);
 
 /* For the lease: takes in the registry's fields. Returns false if memory ran out. */
 KW_MUST_CHECK bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields);
+
+/* Takes in the catalog's patterns, as bulk strings. */
+void kw_coverage_take_catalog(struct kw_lease *lease, struct kw_str globs);
+
 void kw_coverage_free(struct kw_lease *lease);

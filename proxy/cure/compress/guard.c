@@ -1,8 +1,6 @@
 /* Keeps commands that cannot see through an envelope away from one. */
 #include "proxy/cure/compress/compress.h"
 
-#include "policy/cure/envelope.h"
-#include "policy/cure/handling.h"
 #include "policy/cure/scripts.h"
 #include "proxy/session/transaction.h"
 #include "proxy/split/rights.h"
@@ -80,6 +78,22 @@ static void take_head(struct kw_waiter *waiter, struct kw_str reply)
     settle(probe->all);
 }
 
+void kw_head_fetch(struct kw_client *client, uint32_t db, struct kw_str key,
+                   struct kw_waiter *waiter)
+{
+    KW_SCOPED_BUF(command);
+    kw_head_ask(&command, key);
+    struct kw_lane *chores = kw_lane_for_chores(client->lane->login);
+    kw_split_send(chores ? kw_lane_get(chores->login, db, 2) : NULL, key, &command, waiter);
+}
+
+bool kw_guard_looks_at(const struct kw_client *client, const struct kw_call *call,
+                       struct kw_keys keys, uint32_t index)
+{
+    return kw_role_of(call, index) != 'o' &&
+           kw_coverage_has(kw_coverage_of(client), call->argv[kw_keys_at(keys, index)]);
+}
+
 static void probe_key(struct probes *probes, struct probe *probe, struct kw_str key)
 {
     struct kw_client *client = probes->client;
@@ -88,12 +102,8 @@ static void probe_key(struct probes *probes, struct probe *probe, struct kw_str 
     if (client->transaction &&
         kw_str_contains(kw_transaction_queued(client), (struct kw_str){probe->seal, KW_SEAL_LEN}))
         probes->found = KW_ENVELOPES_FOUND;
-    KW_SCOPED_BUF(command);
-    KW_WRITE_COMMAND(&command, KW_STR("GETRANGE"), key, KW_STR("0"), KW_STR("15"));
-    struct kw_lane *chores = kw_lane_for_chores(client->lane->login);
     probes->pending++;
-    kw_split_send(chores ? kw_lane_get(chores->login, client->db, 2) : NULL, key, &command,
-                  &probe->waiter);
+    kw_head_fetch(client, client->db, key, &probe->waiter);
 }
 
 static void start_probes(struct kw_client *client, const struct kw_call *call)
@@ -104,11 +114,9 @@ static void start_probes(struct kw_client *client, const struct kw_call *call)
         return kw_client_close(client);
     *probes = (struct probes){client, 1, KW_ENVELOPES_NONE};
     kw_client_hold(client);
-    for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
-        struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        if (kw_role_of(call, i) != 'o' && kw_coverage_has(kw_coverage_of(client), key))
-            probe_key(probes, &probes->each[i], key);
-    }
+    for (uint32_t i = 0; i < kw_keys_count(keys); i++)
+        if (kw_guard_looks_at(client, call, keys, i))
+            probe_key(probes, &probes->each[i], call->argv[kw_keys_at(keys, i)]);
     settle(probes);
 }
 
@@ -137,8 +145,9 @@ static bool sort_reaches(const struct kw_client *client, const struct kw_call *c
     return false;
 }
 
-static void send_and_free(struct kw_client *client, struct kw_call *call, struct kw_waiter *to)
+void kw_route_written(struct kw_client *client, const struct kw_buf *command, struct kw_waiter *to)
 {
+    struct kw_call *call = command->failed ? NULL : kw_call_of_raw(kw_buf_str(command));
     if (call)
         kw_route_call(client, call, 0, to);
     else
@@ -146,25 +155,23 @@ static void send_and_free(struct kw_client *client, struct kw_call *call, struct
     free(call);
 }
 
-static void send_guarded(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call)
 {
     struct kw_keys keys = kw_call_keys(call);
     bool writes = call->command->flags & KW_WRITES;
-    KW_SCOPED_BUF(script);
     KW_SCOPED_BUF(roles);
-    kw_script_start(&script, writes ? &kw_script_guard : &kw_script_guard_read, keys.count,
+    kw_script_start(out, writes ? &kw_script_guard : &kw_script_guard_read, keys.count,
                     2 + call->argc);
     for (uint32_t i = 0; i < keys.count; i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        kw_write_bulk(&script, key);
+        kw_write_bulk(out, key);
         kw_buf_printf(&roles, "%c",
                       kw_coverage_has(kw_coverage_of(client), key) ? kw_role_of(call, i) : '-');
     }
-    kw_write_bulk(&script, kw_buf_str(&roles));
-    kw_write_bulk_int(&script, kw_client_resp(client));
-    kw_buf_add(&script, kw_value_of(call->raw).items);
-    send_and_free(client,
-                  script.failed || roles.failed ? NULL : kw_call_of_raw(kw_buf_str(&script)), to);
+    kw_write_bulk(out, kw_buf_str(&roles));
+    kw_write_bulk_int(out, kw_client_resp(client));
+    kw_buf_add(out, kw_value_of(call->raw).items);
+    out->failed |= roles.failed;
 }
 
 static bool refuse(struct kw_client *client, struct kw_waiter *to, struct kw_str error)
@@ -184,16 +191,32 @@ bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, str
     if (by_get && !reads_a_part(call))
         return refuse(client, *to,
                       seen == KW_ENVELOPES_FOUND ? KW_REPLY_COMPRESSED : REPLY_UNCHECKED);
-    if (!handling || (handling == KW_PROBED && !by_get && call->command->id != KW_CMD_SET))
+    if (!handling || (handling == KW_PROBED && !by_get && kw_handling_of(call) != KW_GUARDED))
         return false;
     struct kw_waiter *opener =
         kw_inflate_for(client, call, by_get ? KW_OPEN_FROM_GET : KW_OPEN_COVERED, *to);
     if (!opener)
         return refuse(client, *to, KW_REPLY_NO_MEMORY);
     *to = opener;
+    if (!by_get && handling != KW_GUARDED)
+        return false;
+    KW_SCOPED_BUF(command);
     if (by_get)
-        send_and_free(client, KW_CALL_NEW(KW_STR("GET"), call->argv[1]), opener);
-    else if (handling == KW_GUARDED)
-        send_guarded(client, call, opener);
-    return by_get || handling == KW_GUARDED;
+        KW_WRITE_COMMAND(&command, KW_STR("GET"), call->argv[1]);
+    else
+        kw_guard_write(&command, client, call);
+    kw_route_written(client, &command, opener);
+    return true;
+}
+
+/* A command that keyweir has no row for might block, or be refused, in a transaction. */
+void kw_compress_send(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_waiter *then = to;
+    if (call->command->flags & KW_SCRIPT && !(then = kw_strays_for(client, call, to)))
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    else if (handling_for(client, call) == KW_PROBED && call->command->id != KW_CMD_LEARNED)
+        kw_shield_send(client, call, then);
+    else
+        kw_route(client, call, then);
 }

@@ -1,5 +1,4 @@
 /* Takes the envelopes off the values in a reply. */
-#include "policy/cure/handling.h"
 #include "policy/layout/scripts.h"
 #include "proxy/clients/replies.h"
 #include "proxy/cure/compress/compress.h"
@@ -31,11 +30,8 @@ static bool is_envelope(struct kw_str key, struct kw_value value)
     return key.ptr && value.type == '$' && kw_envelope_is_for(key, value.text);
 }
 
-/* Returns an error, or nothing after writing the value as a bulk string. */
-static struct kw_str write_opened(const struct reading *reading, struct kw_buf *out,
-                                  struct kw_str key, struct kw_str stored)
+struct kw_str kw_inflate_into(struct kw_worker *worker, struct kw_buf *out, struct kw_str stored)
 {
-    struct kw_worker *worker = reading->client->worker;
     int64_t len = kw_envelope_length(stored, stored.len);
     if (len > 0 && kw_buf_len(out) && kw_buf_len(out) + (uint64_t)len > MOST_INFLATED_REPLY)
         return KW_STR("-TOOBIG Reply too large: its values inflate to more than 256mb\r\n");
@@ -44,7 +40,6 @@ static struct kw_str write_opened(const struct reading *reading, struct kw_buf *
         return out->failed ? KW_REPLY_NO_MEMORY : REPLY_DAMAGED;
     kw_buf_add(out, KW_STR("\r\n"));
     KW_METRIC(worker, values_inflated)++;
-    kw_coverage_confirm(worker, reading->db, key);
     return KW_STR("");
 }
 
@@ -58,9 +53,10 @@ static struct kw_str open_each(const struct reading *reading, struct kw_buf *out
             continue;
         kw_buf_add(out, (struct kw_str){copied, (size_t)(value.raw.ptr - copied)});
         copied = values.ptr;
-        struct kw_str error = write_opened(reading, out, reading->keys[i], value.text);
+        struct kw_str error = kw_inflate_into(reading->client->worker, out, value.text);
         if (error.len)
             return error;
+        kw_coverage_confirm(reading->client->worker, reading->db, reading->keys[i]);
     }
     if (copied == reply.ptr)
         return reply;

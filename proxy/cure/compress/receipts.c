@@ -1,5 +1,6 @@
-/* A flush or a swap can leave envelopes where another proxy's copy of the registry shows none. So
- * the reply to whatever may have done that waits until every copy has been read again. */
+/* Where the catalog is lost or out of reach, a flush or a swap can leave envelopes that another
+ * proxy does not know of. So the reply to whatever may have done that waits until every proxy has
+ * read the registry again. */
 #include "protocol/write.h"
 #include "proxy/cure/compress/compress.h"
 

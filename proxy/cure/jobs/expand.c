@@ -5,6 +5,7 @@
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "policy/rules/glob.h"
+#include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/jobs/jobs.h"
 #include "proxy/cure/state.h"
 #include "proxy/jobs/survey.h"
@@ -120,7 +121,7 @@ static void ask_for_heads(struct kw_survey *survey)
     for (size_t i = 0; i < survey->count; i++) {
         if (!is_covered((struct expansion *)survey, survey->names[i]))
             continue;
-        KW_WRITE_COMMAND(out, KW_STR("GETRANGE"), survey->names[i], KW_STR("0"), KW_STR("15"));
+        kw_head_ask(out, survey->names[i]);
         survey->names[covered++] = survey->names[i];
     }
     survey->count = covered;
@@ -154,19 +155,31 @@ static void end_walk(struct kw_job *job, struct kw_str reply)
     kw_job_send(job, KW_REGISTRY, 0, take_rest);
 }
 
-static void take_globs(struct kw_job *job, struct kw_str reply)
+static void take_listed(struct kw_job *job, struct kw_str reply)
 {
     struct expansion *expansion = (struct expansion *)job;
     kw_buf_add(&expansion->globs, kw_value_of(reply).items);
     if (expansion->globs.failed)
         return kw_job_out_of_memory(job);
-    kw_job_sleep(job, expansion->dry ? 0 : 2 * KW_LEASE_MS, walk);
+    if (!kw_buf_len(&expansion->globs))
+        return kw_job_end(job, KW_JOB_DONE, "done");
+    bool closes = kw_value_of(reply).number && !expansion->dry;
+    kw_job_sleep(job, closes ? 2 * KW_LEASE_MS : 0, walk);
+}
+
+/* The db's registry may have been evicted, and its values left. */
+static void take_catalog(struct kw_job *job, struct kw_str reply)
+{
+    struct expansion *expansion = (struct expansion *)job;
+    kw_catalog_read(&expansion->globs, reply);
+    kw_expand_write_step(job, expansion->dry ? "list" : "close");
+    kw_job_send(job, KW_REGISTRY, 0, take_listed);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    kw_expand_write_step(job, ((struct expansion *)job)->dry ? "list" : "close");
-    kw_job_send(job, KW_REGISTRY, 0, take_globs);
+    kw_catalog_write_question(kw_job_request(job));
+    kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_catalog);
 }
 
 static void release(struct kw_job *job)
