@@ -10,7 +10,7 @@ static const char *const record_names[] = {"add",      "front",   "field-ttl", "
                                            "consumer", "pending", "ids"};
 
 /* A record has `fixed` items, and then any number of groups of `width`. In a command, K is the key,
- * a digit is that fixed item, and * is the rest. */
+ * a digit is that fixed item, * is the rest, and = is left off the front of a word. */
 static const struct form {
     enum kw_record_kind kind;
     enum kw_key_type type;
@@ -33,6 +33,7 @@ static const struct form {
 
 enum {
     MOST_FIXED = 5,
+    IDLE_ITEM = 3,       /* of a pending entry; -1 if its consumer has given it back */
     RECORD_ELEMENTS = 64 /* so that a restore can choose the size of its batches */
 };
 
@@ -97,45 +98,93 @@ static const struct form *form_of(struct kw_str name, enum kw_key_type type, int
     return NULL;
 }
 
-static void write_command(struct kw_buf *out, const struct form *form, struct kw_str key,
-                          const struct kw_str *fixed, struct kw_value rest)
+/* A record taken apart. */
+struct record {
+    const struct form *form; /* NULL if it has none */
+    struct kw_str fixed[MOST_FIXED];
+    struct kw_value rest;
+};
+
+static struct record parse(struct kw_value value, enum kw_key_type type)
+{
+    struct record record = {.form =
+                                form_of(kw_value_next(&value.items).text, type, value.number - 1)};
+    size_t fixed = record.form ? record.form->fixed : 0;
+    for (size_t i = 0; i < fixed; i++)
+        record.fixed[i] = kw_value_next(&value.items).text;
+    record.rest =
+        (struct kw_value){.number = value.number - 1 - (int64_t)fixed, .items = value.items};
+    return record;
+}
+
+static void write_command(struct kw_buf *out, const char *command, struct kw_str key,
+                          const struct record *record)
 {
     size_t words = 0;
-    for (struct kw_str left = kw_str_of(form->command); left.len; kw_str_cut(&left, ' '))
-        words += left.ptr[0] == '*' ? (size_t)rest.number : 1;
+    for (struct kw_str left = kw_str_of(command); left.len; kw_str_cut(&left, ' '))
+        words += left.ptr[0] == '*' ? (size_t)record->rest.number : 1;
     kw_write_array(out, words);
-    for (struct kw_str left = kw_str_of(form->command); left.len;) {
+    for (struct kw_str left = kw_str_of(command); left.len;) {
         struct kw_str word = kw_str_cut(&left, ' ');
         if (word.len > 1)
             kw_write_bulk(out, kw_str_skip(word, word.ptr[0] == '='));
         else if (word.ptr[0] == '*')
-            kw_buf_add(out, rest.items);
+            kw_buf_add(out, record->rest.items);
         else
-            kw_write_bulk(out, word.ptr[0] == 'K' ? key : fixed[word.ptr[0] - '0']);
+            kw_write_bulk(out, word.ptr[0] == 'K' ? key : record->fixed[word.ptr[0] - '0']);
     }
 }
 
-int64_t kw_record_apply(struct kw_buf *out, struct kw_value record, enum kw_key_type type,
+static const char *command_of(const struct record *record)
+{
+    if (record->form->kind == KW_RECORD_PENDING && kw_str_is(record->fixed[IDLE_ITEM], "-1"))
+        return "XNACK K 0 FAIL IDS =1 2 RETRYCOUNT 4 FORCE";
+    return record->form->command;
+}
+
+int64_t kw_record_apply(struct kw_buf *out, struct kw_value value, enum kw_key_type type,
                         struct kw_str key)
 {
-    if (!is_all_bulks(record))
+    struct record record = parse(value, type);
+    if (!record.form || !is_all_bulks(value))
         return -1;
-    const struct form *form = form_of(kw_value_next(&record.items).text, type, record.number - 1);
-    if (!form)
-        return -1;
-    struct kw_str fixed[MOST_FIXED] = {0};
-    for (size_t i = 0; i < form->fixed; i++)
-        fixed[i] = kw_value_next(&record.items).text;
-    int64_t rest = record.number - 1 - form->fixed;
-
     if (out)
-        write_command(out, form, key, fixed,
-                      (struct kw_value){.number = rest, .items = record.items});
-    if (form->kind > KW_RECORD_FRONT)
+        write_command(out, command_of(&record), key, &record);
+    if (record.form->kind > KW_RECORD_FRONT)
         return 0;
     if (type == KW_TYPE_STRING)
-        return (int64_t)fixed[0].len;
-    return type == KW_TYPE_STREAM ? 1 : rest / form->width;
+        return (int64_t)record.fixed[0].len;
+    return type == KW_TYPE_STREAM ? 1 : record.rest.number / record.form->width;
+}
+
+bool kw_record_goes_ahead(struct kw_value record, enum kw_record_kind *kind)
+{
+    const struct form *form = parse(record, KW_TYPE_STREAM).form;
+    *kind = form ? form->kind : KW_RECORD_ADD;
+    return (*kind == KW_RECORD_GROUP || *kind == KW_RECORD_PENDING) && is_all_bulks(record);
+}
+
+uint32_t kw_record_apply_ahead(struct kw_buf *out, struct kw_value value, struct kw_str key)
+{
+    struct record record = parse(value, KW_TYPE_STREAM);
+    if (!record.form || record.form->kind != KW_RECORD_PENDING)
+        return kw_record_apply(out, value, KW_TYPE_STREAM, key) >= 0;
+    /* A stand-in for the entry, which leaves no trace but the claim. */
+    const char *const commands[] = {"XADD K 2 =f =v", command_of(&record), "XTRIM K MAXLEN =0",
+                                    "XSETID K 0-0"};
+    for (size_t i = 0; i < KW_COUNT(commands); i++)
+        write_command(out, commands[i], key, &record);
+    return KW_COUNT(commands);
+}
+
+/* Redis 8 has cut a group's count of reads down to the entries that had been added by then. */
+uint32_t kw_record_apply_again(struct kw_buf *out, struct kw_value value, struct kw_str key)
+{
+    struct record record = parse(value, KW_TYPE_STREAM);
+    if (!record.form || record.form->kind != KW_RECORD_GROUP)
+        return 0;
+    write_command(out, "XGROUP SETID K 0 1 ENTRIESREAD 2", key, &record);
+    return 1;
 }
 
 static uint32_t crc_after(uint32_t crc, struct kw_str bytes)
@@ -206,5 +255,5 @@ const char *kw_archive_read(struct kw_archive *archive, struct kw_str record, bo
     *content = true;
     return value.type == '*' && form_of(name, archive->type, value.number - 1)
                ? NULL
-               : "it is damaged: a record is malformed";
+               : KW_MALFORMED_RECORD;
 }

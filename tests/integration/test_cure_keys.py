@@ -124,8 +124,11 @@ def test_every_type_comes_back_with_its_ttl(redis, proxy, file):
     for kind in ADDERS:
         build(redis, kind, kind, 3000)
     redis.call("ZADD", "zset", "-inf", b"\0\xff\r\n", "1e-300", "")
-    redis.call("HSET", "hash", "large", "x" * 600000)
-    for key in ["string", "empty", *ADDERS]:
+    redis.call("HSET", "hash", "large", "x" * 600000, "", "")
+    redis.call("ZADD", "scores", "inf", "a", 0.1, "b", 2 ** 53 - 1, "c", "1.7e308", "d", "-0", "e")
+    redis.call("SADD", "numbers", -2 ** 63, 0, 2 ** 63 - 1)
+    redis.call("SET", "one page", "x" * 262144)
+    for key in ["string", "empty", "one page", "scores", "numbers", *ADDERS]:
         redis.call("PEXPIRE", key, 500000)
         assert cli(proxy, "snapshot", key, file, "--force")["changed"] is False
         cli(proxy, "restore", "copy", file, "--replace")
@@ -136,25 +139,63 @@ def test_every_type_comes_back_with_its_ttl(redis, proxy, file):
     assert file.stat().st_mode & 0o077 == 0
 
 
+LAST_ID = f"{2 ** 64 - 1}-{2 ** 64 - 1}"
+READ = [("XGROUP", "CREATE", "s", "g", 0),
+        ("XREADGROUP", "GROUP", "g", "ann", "COUNT", 200, "STREAMS", "s", ">")]
+STREAM_HISTORIES = {
+    "groups": [*READ, ("XGROUP", "CREATE", "s", "late", "$"), ("XCLAIM", "s", "g", "", 0, "7-0"),
+               ("XGROUP", "CREATECONSUMER", "s", "g", "idle"), ("XDEL", "s", "300-0")],
+    "deleted while pending": [
+        *READ, ("XGROUP", "CREATE", "s", "all", 0),
+        ("XREADGROUP", "GROUP", "all", "bob", "STREAMS", "s", ">"), ("XACK", "s", "g", "9-0"),
+        ("XCLAIM", "s", "g", "bob", 0, "50-0", "RETRYCOUNT", 0),
+        ("XDEL", "s", "1-0", "50-0", "200-0", "300-0")],
+    "trimmed while pending": [*READ, ("XTRIM", "s", "MAXLEN", 250)],
+    "emptied while pending": [*READ, ("XTRIM", "s", "MAXLEN", 0)],
+    "emptied": [("XTRIM", "s", "MAXLEN", 0)],
+    "never filled": [("DEL", "s"), ("XGROUP", "CREATE", "s", "g", 0, "MKSTREAM")],
+    "moved on": [*READ, ("XSETID", "s", "999-9", "ENTRIESADDED", 5000, "MAXDELETEDID", "500-0"),
+                 ("XGROUP", "SETID", "s", "g", "20-0", "ENTRIESREAD", 20),
+                 ("XGROUP", "CREATE", "s", "ahead", "5000-0")],
+    "exhausted": [("XADD", "s", LAST_ID, "f", 1, "f", 2), ("XGROUP", "CREATE", "s", "g", "299-0"),
+                  ("XREADGROUP", "GROUP", "g", "ann", "STREAMS", "s", ">")],
+    "given back": [*READ, ("XNACK", "s", "g", "FAIL", "IDS", 2, "3-0", "4-0"),
+                   ("XDEL", "s", "4-0")],
+}
+
+
+def stream_state(redis, key):
+    """All but the times, and how it is laid out."""
+    stream = as_dict(redis.call("XINFO", "STREAM", key))
+    state = {name: value for name, value in stream.items() if not name.startswith(b"radix")}
+    for group in map(as_dict, redis.call("XINFO", "GROUPS", key)):
+        name = group[b"name"]
+        state[name] = (group, [row[:4] for row in redis.call("XINFO", "CONSUMERS", key, name)],
+                       [(entry, owner, idle < 0, count) for entry, owner, idle, count in
+                        redis.call("XPENDING", key, name, "-", "+", 999)])
+    return state, content(redis, key)
+
+
 @pytest.mark.versions
-def test_a_stream_keeps_its_groups_and_counters(redis, proxy, file):
-    def state(key):
-        stream = as_dict(redis.call("XINFO", "STREAM", key))
-        return ([stream[name] for name in [b"last-generated-id", b"entries-added", b"length"]],
-                redis.call("XINFO", "GROUPS", key),
-                [row[:2] + row[3:] for row in redis.call("XPENDING", key, "g", "-", "+", 999)])
+@pytest.mark.parametrize("history", STREAM_HISTORIES)
+def test_a_stream_keeps_its_groups_and_counters(redis, proxy, file, history):
+    if history == "given back" and not redis.call("COMMAND", "INFO", "XNACK")[0]:
+        pytest.skip("this server has no XNACK")
     build(redis, "s", "stream", 300)
-    redis.call("XGROUP", "CREATE", "s", "g", 0)
-    redis.call("XGROUP", "CREATE", "s", "late", "$")
-    redis.call("XREADGROUP", "GROUP", "g", "ann", "COUNT", 200, "STREAMS", "s", ">")
-    redis.call("XCLAIM", "s", "g", "bob", 0, "7-0")
-    redis.call("XGROUP", "CREATECONSUMER", "s", "g", "idle")
-    redis.call("XDEL", "s", "300-0")
-    redis.call("XGROUP", "CREATE", "bare", "g", 0, "MKSTREAM")
-    for key in ["s", "bare"]:
-        cli(proxy, "snapshot", key, file, "--force")
-        cli(proxy, "restore", "copy", file, "--replace")
-        assert state("copy") == state(key)
+    redis.batch(STREAM_HISTORIES[history])
+    cli(proxy, "snapshot", "s", file)
+    cli(proxy, "restore", "copy", file)
+    assert stream_state(redis, "copy") == stream_state(redis, "s")
+
+
+def test_a_pending_entry_stays_as_idle_as_it_was(redis, proxy, file):
+    build(redis, "s", "stream", 3)
+    redis.batch([*READ, ("XCLAIM", "s", "g", "ann", 0, "2-0", "IDLE", 900000),
+                 ("XDEL", "s", "2-0")])
+    cli(proxy, "snapshot", "s", file)
+    cli(proxy, "restore", "copy", file)
+    idle = redis.call("XPENDING", "copy", "g", "IDLE", 900000, "-", "+", 9)
+    assert [row[0] for row in idle] == [b"2-0"]
 
 
 @pytest.mark.versions

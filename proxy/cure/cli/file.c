@@ -167,8 +167,11 @@ static const char *check_record(struct kw_reader *reader, struct kw_str record)
     if (problem || !content)
         return problem;
     int64_t count = kw_record_apply(NULL, kw_value_of(record), reader->archive.type, KW_STR(""));
+    enum kw_record_kind kind;
+    if (!count && kw_record_goes_ahead(kw_value_of(record), &kind))
+        ++*(kind == KW_RECORD_GROUP ? &reader->groups : &reader->pending);
     reader->elements += (uint64_t)count;
-    return count < 0 ? "it is damaged: a record is malformed" : NULL;
+    return count < 0 ? KW_MALFORMED_RECORD : NULL;
 }
 
 bool kw_reader_next(struct kw_reader *reader, struct kw_str *records)
@@ -203,5 +206,4 @@ void kw_reader_close(struct kw_reader *reader)
     if (reader->file)
         gzclose(reader->file);
     kw_buf_free(&reader->bytes);
-    *reader = (struct kw_reader){.path = reader->path};
 }

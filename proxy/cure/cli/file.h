@@ -37,11 +37,11 @@ struct kw_reader {
     struct kw_buf bytes;
     size_t given;
     uint64_t elements;
+    uint64_t groups, pending; /* of a stream */
 };
 
 /* The next whole records, which are checked and stay valid until the next call. Empty at the end of
  * a sound file. */
 KW_MUST_CHECK bool kw_reader_next(struct kw_reader *reader, struct kw_str *records);
 
-/* Leaves it ready to start again. */
 void kw_reader_close(struct kw_reader *reader);

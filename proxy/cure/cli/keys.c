@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #define SCOPED_WRITER(name) __attribute__((cleanup(kw_writer_close))) struct kw_writer name
+#define SCOPED_READER(name) __attribute__((cleanup(kw_reader_close))) struct kw_reader name
 
 enum {
     PROGRESS_PAGES = 16
@@ -174,22 +175,47 @@ enum kw_exit kw_snapshot_first(struct kw_cli *cli, bool must_be_exact)
     return stops ? KW_EXIT_FAILED : KW_EXIT_DONE;
 }
 
-/* Returns whether the job has taken every page, or has ended. */
-static bool push_all(struct transfer *transfer, struct kw_reader *reader, uint64_t total)
+static struct kw_str records_ahead(struct kw_buf *kept, struct kw_str records)
 {
-    for (struct kw_str page = {0}; !interrupted;) {
-        if (!page.len && !kw_reader_next(reader, &page))
-            return false;
-        if (!page.len)
-            return true;
+    enum kw_record_kind kind;
+    for (struct kw_value record; (record = kw_value_next(&records)).type;)
+        if (kw_record_goes_ahead(record, &kind))
+            kw_buf_add(kept, record.raw);
+    return kw_buf_str(kept);
+}
+
+/* Returns 1 once the job has taken the page, 0 if it has ended, or -1. */
+static int push(struct transfer *transfer, struct kw_str page)
+{
+    while (!interrupted) {
         KW_SCOPED_REPLY(taken) = KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("PUSH"),
                                                 kw_str_of(transfer->digits), page);
         if (!taken || taken->type == REDIS_REPLY_NIL)
-            return taken;
-        page.len = taken->integer ? 0 : page.len;
-        kw_cli_progress("restoring", reader->elements, total);
+            return taken ? 0 : -1;
+        if (taken->integer)
+            return 1;
     }
-    return false;
+    return -1;
+}
+
+/* Returns whether the job has taken every page, or has ended. */
+static bool push_file(struct transfer *transfer, const char *path, uint64_t total, bool ahead)
+{
+    SCOPED_READER(reader) = {.path = path};
+    int status = 1;
+    for (struct kw_str page; status > 0;) {
+        if (!kw_reader_next(&reader, &page))
+            return false;
+        if (!page.len)
+            return true;
+        KW_SCOPED_BUF(kept);
+        page = ahead ? records_ahead(&kept, page) : page;
+        if (kept.failed)
+            return !kw_cli_fail("out of memory");
+        status = push(transfer, page);
+        kw_cli_progress(ahead ? "restoring groups" : "restoring", reader.elements, total);
+    }
+    return !status;
 }
 
 static enum kw_exit run_restore(struct kw_cli *cli)
@@ -197,24 +223,30 @@ static enum kw_exit run_restore(struct kw_cli *cli)
     struct kw_order_words words;
     if (!kw_order_start(&words, cli, "RESTORE", cli->argv[0]))
         return KW_EXIT_USAGE;
-    __attribute__((cleanup(kw_reader_close))) struct kw_reader reader = {.path = cli->argv[1]};
+    SCOPED_READER(checked) = {.path = cli->argv[1]};
     for (struct kw_str page = KW_STR("-"); page.len;
-         kw_cli_progress("checking", reader.elements, 0))
-        if (!kw_reader_next(&reader, &page))
+         kw_cli_progress("checking", checked.elements, 0))
+        if (!kw_reader_next(&checked, &page))
             return KW_EXIT_FAILED;
-    uint64_t total = reader.elements;
-    kw_reader_close(&reader);
 
-    char digits[24];
-    (void)snprintf(digits, sizeof digits, "%" PRIu64, total);
+    char total[24], ahead[24];
+    (void)snprintf(total, sizeof total, "%" PRIu64, checked.elements);
+    (void)snprintf(ahead, sizeof ahead, "%" PRIu64, checked.groups + checked.pending);
     kw_order_add(&words, "SIZE");
-    kw_order_add(&words, digits);
+    kw_order_add(&words, total);
+    if (checked.pending) {
+        kw_order_add(&words, "AHEAD");
+        kw_order_add(&words, ahead);
+    }
     kw_order_pass(&words, cli, "replace", "REPLACE");
     kw_order_pass(&words, cli, "persist", "PERSIST");
     struct transfer transfer;
     if (!begin(&transfer, cli, &words))
         return KW_EXIT_FAILED;
-    KW_SCOPED_REPLY(job) = end(&transfer, push_all(&transfer, &reader, total));
+    bool through =
+        (!checked.pending || push_file(&transfer, checked.path, checked.elements, true)) &&
+        push_file(&transfer, checked.path, checked.elements, false);
+    KW_SCOPED_REPLY(job) = end(&transfer, through);
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 

@@ -20,6 +20,7 @@ static void take_pending(struct kw_job *job, struct kw_str reply)
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     struct kw_buf *page = &snapshot->hatch.page;
     struct kw_value entries = kw_value_of(reply);
+    bool more = false;
     while (entries.items.len) {
         struct kw_str parts = kw_value_next(&entries.items).items;
         struct kw_str id = kw_value_next(&parts).text;
@@ -29,13 +30,13 @@ static void take_pending(struct kw_job *job, struct kw_str reply)
         kw_write_bulk(page, id);
         kw_write_bulk(page, kw_value_next(&parts).text);
         kw_write_bulk(page, kw_value_next(&parts).text);
-        kw_snapshot_go_past(snapshot, id);
+        more = kw_snapshot_go_past(snapshot, id);
     }
-    if (!entries.number) {
+    if (!more) {
         struct kw_str groups = kw_buf_str(&snapshot->held);
         kw_buf_take(&snapshot->held, kw_value_next(&groups).raw.len);
     }
-    kw_hatch_open(job, KW_HATCH_OFFERING, entries.number ? read_pending : next_group);
+    kw_hatch_open(job, KW_HATCH_OFFERING, more ? read_pending : next_group);
 }
 
 static void read_pending(struct kw_job *job, KW_UNUSED struct kw_str reply)

@@ -21,7 +21,8 @@ struct restore {
     struct kw_hatch hatch;
     struct kw_archive archive;
     struct kw_buf aside;
-    bool replace, persist, begun;
+    uint64_t ahead; /* records yet to come before the snapshot */
+    bool replace, persist, begun, went_ahead;
 };
 
 static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -103,7 +104,42 @@ static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, str
     return 1;
 }
 
-/* Takes records off the page, and counts the commands that it writes. Returns what is wrong. */
+/* These three count the commands that they write, and return what is wrong, or NULL. */
+static const char *write_ahead(struct restore *restore, struct kw_buf *out, struct kw_value record,
+                               uint32_t *commands)
+{
+    enum kw_record_kind kind;
+    if (!kw_record_goes_ahead(record, &kind))
+        return KW_MALFORMED_RECORD;
+    restore->ahead--;
+    restore->went_ahead = true;
+    *commands += kw_record_apply_ahead(out, record, kw_buf_str(&restore->aside));
+    return NULL;
+}
+
+static const char *write_record(struct restore *restore, struct kw_buf *out, struct kw_value record,
+                                uint32_t *commands)
+{
+    bool content;
+    const char *problem = kw_archive_read(&restore->archive, record.raw, &content);
+    if (problem || !content)
+        return problem;
+    struct kw_str aside = kw_buf_str(&restore->aside);
+    enum kw_record_kind kind;
+    if (restore->went_ahead && kw_record_goes_ahead(record, &kind)) {
+        *commands += kw_record_apply_again(out, record, aside);
+        return NULL;
+    }
+    if (!*commands && !restore->begun)
+        *commands += write_beginning(restore, out, record);
+    int64_t count = kw_record_apply(out, record, restore->archive.type, aside);
+    if (count < 0)
+        return KW_MALFORMED_RECORD;
+    ++*commands;
+    restore->job.done += (uint64_t)count;
+    return NULL;
+}
+
 static const char *write_records(struct restore *restore, struct kw_buf *out, uint32_t *commands)
 {
     struct kw_job *job = &restore->job;
@@ -112,20 +148,12 @@ static const char *write_records(struct restore *restore, struct kw_buf *out, ui
          left > 0 && kw_buf_len(page) && kw_buf_len(out) < BATCH_BYTES;) {
         struct kw_str rest = kw_buf_str(page);
         struct kw_value record = kw_value_next(&rest);
-        bool content;
-        const char *problem = kw_archive_read(&restore->archive, record.raw, &content);
+        uint64_t done = job->done;
+        const char *problem = restore->ahead ? write_ahead(restore, out, record, commands)
+                                             : write_record(restore, out, record, commands);
         if (problem)
             return problem;
-        if (content && !*commands && !restore->begun)
-            *commands += write_beginning(restore, out, record);
-        int64_t count = content ? kw_record_apply(out, record, restore->archive.type,
-                                                  kw_buf_str(&restore->aside))
-                                : 0;
-        if (count < 0)
-            return "it is damaged: a record is malformed";
-        *commands += content;
-        job->done += (uint64_t)count;
-        left -= KW_MAX(count, 1);
+        left -= (int64_t)KW_MAX(job->done - done, 1);
         kw_buf_take(page, record.raw.len);
     }
     return NULL;
@@ -216,17 +244,19 @@ struct kw_job *kw_restore_make(struct kw_worker *control, struct kw_admin_reques
                                             .start = start,
                                             .ended = clear_up,
                                             .release = release};
-    struct kw_str replace = {0}, persist = {0}, size = {0};
-    uint64_t total = 0;
+    struct kw_str replace = {0}, persist = {0}, size = {0}, ahead = {0};
+    uint64_t total = 0, records_ahead = 0;
     const struct kw_keyword keywords[] = {{.name = "REPLACE", &replace},
                                           {.name = "PERSIST", &persist},
                                           {"SIZE", &size, true, &kw_counts, &total},
+                                          {"AHEAD", &ahead, true, &kw_counts, &records_ahead},
                                           {0}};
     struct restore *restore = kw_job_on_key(control, request, db, user, &kind, keywords);
     if (!restore)
         return NULL;
     restore->replace = replace.ptr;
     restore->persist = persist.ptr;
+    restore->ahead = records_ahead;
     restore->job.total = total;
     return &restore->job;
 }

@@ -7,8 +7,7 @@
 #include <inttypes.h>
 
 enum {
-    PAGE_BYTES = 256 * 1024,
-    FIELD_TTLS_SINCE = 70400
+    PAGE_BYTES = 256 * 1024
 };
 
 static void read_page(struct kw_job *job, struct kw_str reply);
@@ -114,9 +113,9 @@ static void take_range(struct kw_job *job, struct kw_str reply)
     while (snapshot->type == KW_TYPE_STREAM && items.items.len)
         entry = kw_value_next(&items.items);
     struct kw_str id = kw_value_next(&entry.items).text;
-    kw_snapshot_go_past(snapshot, id);
+    bool more = kw_snapshot_go_past(snapshot, id) && count;
     /* Stopping at the length it had keeps a busy producer from drawing the job out for ever. */
-    snapshot->last_page = !count || job->done >= job->total;
+    snapshot->last_page = !more || job->done >= job->total;
     offer(snapshot);
 }
 
@@ -257,8 +256,7 @@ static void take_description(struct kw_job *job, struct kw_str reply)
     job->phase = "reading";
     kw_job_result_text(job, "type", type);
     snapshot->fitting = 1;
-    snapshot->field_ttls =
-        snapshot->type == KW_TYPE_HASH && job->worker->backend.version >= FIELD_TTLS_SINCE;
+    snapshot->field_ttls = snapshot->type == KW_TYPE_HASH;
     kw_buf_add(&snapshot->cursor, KW_STR("0"));
     kw_archive_write_head(&(struct kw_archive){.type = snapshot->type}, &snapshot->hatch.page,
                           job->key);

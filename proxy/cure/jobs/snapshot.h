@@ -19,9 +19,10 @@ struct kw_snapshot {
 void kw_snapshot_read_groups(struct kw_job *job, struct kw_str reply);
 void kw_snapshot_finish(struct kw_job *job, struct kw_str reply);
 
-/* Makes the cursor the start of the range after a stream id. */
-static inline void kw_snapshot_go_past(struct kw_snapshot *snapshot, struct kw_str id)
+/* Makes the cursor the start of the range after a stream id. Returns false if no id can follow. */
+static inline bool kw_snapshot_go_past(struct kw_snapshot *snapshot, struct kw_str id)
 {
     kw_buf_clear(&snapshot->cursor);
     kw_buf_printf(&snapshot->cursor, "(%.*s", (int)id.len, id.ptr);
+    return !kw_str_is(id, "18446744073709551615-18446744073709551615");
 }
