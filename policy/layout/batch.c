@@ -2,12 +2,14 @@
 
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
+#include "protocol/hash.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
+#define RUN_ROOM "00000000"
+
 enum {
-    REPEATS_DIGITS = 6,
     MOST_AT_ONCE = 8192, /* elements of a whole read: some milliseconds */
     DEFAULT_SCAN_COUNT = 10
 };
@@ -22,9 +24,11 @@ struct kw_str kw_batch_key(const struct kw_batch_text *batch, uint32_t index)
 
 static uint32_t key_index(struct kw_batch_text *batch, struct kw_str key)
 {
+    uint32_t hash = (uint32_t)kw_hash(key);
     for (uint32_t index = batch->key_count; index--;)
-        if (kw_str_equal(kw_batch_key(batch, index), key))
+        if (batch->key_hashes[index] == hash && kw_str_equal(kw_batch_key(batch, index), key))
             return index;
+    batch->key_hashes[batch->key_count] = hash;
     size_t start = batch->keys.tail;
     kw_script_add_key(&batch->keys, key);
     const char *header_end = batch->keys.failed ? NULL : strchr(batch->keys.data + start, '\n');
@@ -71,29 +75,40 @@ static uint32_t width_of(const struct kw_batch_item *item)
     }
 }
 
+/* A run's number is written when it ends, in the room that was left for it. */
 static void end_run(struct kw_batch_text *batch)
 {
     if (!batch->run.command || batch->arguments.failed)
         return;
-    char *digits = batch->arguments.data + batch->run.repeats_at;
-    for (uint32_t at = REPEATS_DIGITS, rest = batch->run.repeats; at--; rest /= 10)
+    char *digits = batch->arguments.data + batch->run.number_at;
+    uint32_t rest = batch->run.repeats * 1000 + batch->run.key + 1;
+    for (uint32_t at = sizeof RUN_ROOM - 1; at--; rest /= 10)
         digits[at] = (char)('0' + rest % 10);
+}
+
+static void write_heading(struct kw_batch_text *batch, const struct kw_form *form,
+                          const struct kw_run *run)
+{
+    char heading[128];
+    snprintf(heading, sizeof heading, "%s %s %s %c %u %u", form->name, run->command->name,
+             kw_key_type_name(run->command->type), form->effect, run->buckets, run->width);
+    kw_write_word(&batch->arguments, heading);
+    batch->argument_count++;
 }
 
 static void join_run(struct kw_batch_text *batch, const struct kw_form *form, struct kw_run run)
 {
     struct kw_run *last = &batch->run;
-    if (last->command != run.command || last->key != run.key || last->buckets != run.buckets ||
-        last->width != run.width) {
+    bool alike =
+        last->command == run.command && last->buckets == run.buckets && last->width == run.width;
+    if (!alike || last->key != run.key) {
         end_run(batch);
-        char heading[128];
-        snprintf(heading, sizeof heading, "%s %s %s %c %u %u %u %0*d", form->name,
-                 run.command->name, kw_key_type_name(run.command->type), form->effect, run.key + 1,
-                 run.buckets, run.width, REPEATS_DIGITS, 0);
-        kw_write_word(&batch->arguments, heading);
+        if (!alike)
+            write_heading(batch, form, &run);
+        kw_write_word(&batch->arguments, RUN_ROOM);
         batch->argument_count++;
         *last = run;
-        last->repeats_at = batch->arguments.tail - 2 - REPEATS_DIGITS;
+        last->number_at = batch->arguments.tail - strlen(RUN_ROOM "\r\n");
     }
     last->repeats++;
     batch->argument_count += run.width;
@@ -180,6 +195,18 @@ void kw_batch_write(struct kw_batch_text *batch, uint64_t random, const char *bo
     kw_write_word(out, born);
     kw_buf_add(out, kw_buf_str(&batch->arguments));
     out->failed |= batch->keys.failed || batch->arguments.failed;
+}
+
+bool kw_batch_next_note(struct kw_str *notes, struct kw_marker *marker)
+{
+    struct kw_value note = kw_value_next(notes);
+    enum kw_marker_status status =
+        note.type == ':'
+            ? kw_marker_at_rest((uint64_t)note.number, kw_value_next(notes).text, marker)
+            : kw_marker_parse(note, marker);
+    if (status != KW_MARKER_OK)
+        marker->type = kw_key_type_named(note.text);
+    return status == KW_MARKER_OK;
 }
 
 void kw_batch_clear(struct kw_batch_text *batch)

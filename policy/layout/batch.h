@@ -2,18 +2,20 @@
  *
  * KEYS   each key, and its stem
  * ARGV   the start of the generation of any new key; the registry's `born`, if a new key may be
- *        split only while that stands; then runs of like commands. A run is a heading,
- *          "form command type effect key-index buckets-if-new arguments-each repeats",
- *        and the arguments of each command.
- * reply  a list with each key's marker or else its type; a list of {key, marker} for markers that
- *        ended or got another deadline; then each command's reply.
+ *        split only while that stands; then headings and runs. A heading holds until the next:
+ *          "form command type effect buckets-if-new arguments-each"
+ *        A run is of such commands on one key: repeats * 1000 + the key's index from 1, and then
+ *        the arguments of each.
+ * reply  a list with a note on each key; a list of {key, marker} for markers that ended or got
+ *        another deadline; then each command's reply.
  */
 #pragma once
 
 #include "policy/layout/forms.h"
+#include "policy/layout/marker.h"
 
 enum {
-    KW_BATCH_KEYS = 64
+    KW_BATCH_KEYS = 512
 };
 
 /* One command to add. */
@@ -28,6 +30,7 @@ struct kw_batch_item {
 struct kw_batch_text {
     struct kw_buf keys, arguments;
     uint32_t key_count, argument_count;
+    uint32_t key_hashes[KW_BATCH_KEYS];
     struct {
         size_t offset, len;
     } key_at[KW_BATCH_KEYS];
@@ -35,7 +38,7 @@ struct kw_batch_text {
     struct kw_run {
         const struct kw_command *command;
         uint32_t key, buckets, width, repeats;
-        size_t repeats_at; /* in `arguments` */
+        size_t number_at; /* in `arguments` */
     } run;
 };
 
@@ -47,6 +50,10 @@ struct kw_str kw_batch_key(const struct kw_batch_text *batch, uint32_t index);
 /* Writes the call. `random` must not repeat; `born` may be empty. */
 void kw_batch_write(struct kw_batch_text *batch, uint64_t random, const char *born, bool by_sha1,
                     struct kw_buf *out);
+
+/* Takes the next key's note off the reply's list. Returns whether the key is split; if it is not,
+ * only the marker's type is set. */
+bool kw_batch_next_note(struct kw_str *notes, struct kw_marker *marker);
 
 /* Empties it, but keeps its memory. */
 void kw_batch_clear(struct kw_batch_text *batch);

@@ -145,7 +145,7 @@ struct kw_str kw_shape_apply(enum kw_shape shape, struct kw_str reply, struct kw
     if (shape == KW_SHAPE_OK)
         return KW_REPLY_OK;
     struct kw_value value = kw_value_of(reply);
-    if (shape != KW_SHAPE_INTEGER && value.type != '*')
+    if (value.type != (shape == KW_SHAPE_INTEGER ? '$' : '*'))
         return reply;
     kw_buf_clear(scratch);
     if (shape == KW_SHAPE_INTEGER) {

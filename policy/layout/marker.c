@@ -27,6 +27,26 @@ static struct kw_str next_value(struct kw_str *fields)
     return kw_value_next(fields).text;
 }
 
+static bool parse_identity(struct kw_str text, struct kw_marker *marker)
+{
+    *marker = (struct kw_marker){.identity = text};
+    marker->type = kw_key_type_named(kw_str_cut(&text, ' '));
+    uint64_t tag = 0;
+    bool sound = (marker->type == KW_TYPE_HASH || marker->type == KW_TYPE_SET) &&
+                 take_number(&text, 8191, &tag) && take_number(&text, INT64_MAX, &marker->sizing) &&
+                 parse_layout(text, &marker->layout);
+    marker->tag = (uint32_t)tag;
+    return sound;
+}
+
+enum kw_marker_status kw_marker_at_rest(uint64_t count, struct kw_str identity,
+                                        struct kw_marker *marker)
+{
+    bool sound = parse_identity(identity, marker) && marker->layout.buckets;
+    marker->count = count;
+    return sound ? KW_MARKER_OK : KW_MARKER_UNKNOWN;
+}
+
 enum kw_marker_status kw_marker_parse(struct kw_value fields, struct kw_marker *marker)
 {
     struct kw_str rest = fields.items;
@@ -36,17 +56,11 @@ enum kw_marker_status kw_marker_parse(struct kw_value fields, struct kw_marker *
     if (!kw_str_equal(kw_value_next(&rest).text, KW_STR("1")) || fields.number < 6)
         return KW_MARKER_UNKNOWN;
 
-    struct kw_str count = next_value(&rest), text = next_value(&rest);
-    *marker = (struct kw_marker){.identity = text};
-    marker->type = kw_key_type_named(kw_str_cut(&text, ' '));
-    uint64_t tag = 0;
-    bool sound = (marker->type == KW_TYPE_HASH || marker->type == KW_TYPE_SET) &&
-                 take_number(&count, INT64_MAX, &marker->count) && take_number(&text, 8191, &tag) &&
-                 take_number(&text, INT64_MAX, &marker->sizing) &&
-                 parse_layout(text, &marker->layout) &&
+    struct kw_str count = next_value(&rest);
+    bool sound = parse_identity(next_value(&rest), marker) &&
+                 take_number(&count, INT64_MAX, &marker->count) &&
                  (fields.number < 8 ? marker->layout.buckets > 0
                                     : parse_layout(next_value(&rest), &marker->old));
-    marker->tag = (uint32_t)tag;
     return sound ? KW_MARKER_OK : KW_MARKER_UNKNOWN;
 }
 

@@ -34,6 +34,10 @@ enum kw_marker_status {
 /* The marker borrows from the reply. `fields` is a stream entry's list of names and values. */
 enum kw_marker_status kw_marker_parse(struct kw_value fields, struct kw_marker *marker);
 
+/* The same from the values of `count` and `layout`, for a marker with no move in progress. */
+enum kw_marker_status kw_marker_at_rest(uint64_t count, struct kw_str identity,
+                                        struct kw_marker *marker);
+
 /* Writes the command that asks for a key's marker, and reads its reply. */
 void kw_marker_ask(struct kw_buf *out, struct kw_str key);
 enum kw_marker_status kw_marker_of_reply(struct kw_str reply, struct kw_marker *marker);

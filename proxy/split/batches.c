@@ -11,7 +11,8 @@ enum {
     /* In about microseconds of Redis's time. A client that is in a batch may overfill it. */
     FULL_WORK = 1024,
     OVERFULL_WORK = 3 * FULL_WORK,
-    RARE_FORM_WORK = 64,
+    KEY_WORK = 6,
+    RARE_FORM_WORK = 32,
     LARGEST_SHARED_CALL = 64 * 1024,
     LARGEST_SPARE = 256 * 1024,
     ALONE_MS = 100
@@ -74,8 +75,8 @@ static struct scope scope_of(const struct kw_client *client, const struct kw_req
 
 static bool has_room(const struct kw_batch *batch, size_t most_work)
 {
-    return batch->work < most_work && batch->text.key_count + 2 <= KW_BATCH_KEYS &&
-           !kw_buf_len(&batch->out);
+    return batch->work + (size_t)KEY_WORK * batch->text.key_count < most_work &&
+           batch->text.key_count + 2 <= KW_BATCH_KEYS && !kw_buf_len(&batch->out);
 }
 
 static bool can_join(const struct kw_batch *batch, struct scope scope, const struct kw_call *call)
@@ -144,18 +145,17 @@ static void answer(struct kw_batch *batch, const struct op *op, struct kw_str ra
         kw_detours_advance(client);
 }
 
-static void take_notes(struct kw_batch *batch, struct kw_value notes)
+static void take_notes(struct kw_batch *batch, struct kw_str notes)
 {
     size_t count;
     const struct op *op = ops_of(batch, &count), *last = op + count - 1;
-    for (uint32_t index = 0; index < notes.number; index++) {
-        struct kw_value note = kw_value_next(&notes.items);
+    for (uint32_t index = 0; index < batch->text.key_count; index++) {
         while (op < last && op->key < index)
             op++;
         struct kw_marker marker;
-        bool split = kw_marker_parse(note, &marker) == KW_MARKER_OK;
+        bool split = kw_batch_next_note(&notes, &marker);
         kw_known_learn(op->client->lane, kw_batch_key(&batch->text, index), split ? &marker : NULL,
-                       kw_key_type_named(note.text));
+                       marker.type);
     }
 }
 
@@ -186,7 +186,7 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
     if (ran) {
         struct kw_value notes = kw_value_next(&replies.items);
         if (ops->client->lane->db == batch->db)
-            take_notes(batch, notes);
+            take_notes(batch, notes.items);
         take_ended(batch->scope.lane, batch->db, kw_value_next(&replies.items));
     }
     struct kw_str calls = kw_buf_str(&batch->calls);
@@ -340,6 +340,16 @@ static struct kw_batch *batch_for(struct kw_client *client, const struct kw_requ
     return batch;
 }
 
+static size_t work_of(const struct kw_client *client, const struct kw_request *request)
+{
+    const struct kw_call *call = request->call;
+    size_t work = call->argc + call->raw.len / 256 + (request->form->rare ? RARE_FORM_WORK : 0);
+    if (request->form->syntax != KW_FORM_WHOLE)
+        return work;
+    const struct kw_known *known = kw_known_find(client->worker->split, client->db, call->argv[1]);
+    return work + (known ? (known->count + known->buckets) / 2 : 0);
+}
+
 void kw_batches_add(struct kw_client *client, const struct kw_request *request,
                     struct kw_waiter *to)
 {
@@ -364,7 +374,7 @@ void kw_batches_add(struct kw_client *client, const struct kw_request *request,
     };
     batch->ops.tail += sizeof *op;
     kw_buf_add(&batch->calls, call->raw);
-    batch->work += call->argc + call->raw.len / 256 + (form->rare ? RARE_FORM_WORK : 0);
+    batch->work += work_of(client, request);
 
     struct kw_split_order *order = &client->split;
     if (!order->owed)

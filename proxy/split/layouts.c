@@ -48,6 +48,7 @@ static struct kw_known *new_known(uint32_t db, struct kw_str key, const struct k
     known->identity = (struct kw_str){known->bytes + key.len, identity.len};
     if (marker) {
         known->type = marker->type;
+        known->count = marker->count;
         known->buckets = marker->layout.buckets;
         known->prefix = kw_str_skip(known->identity, identity.len - marker->layout.prefix.len);
     }
@@ -61,6 +62,8 @@ static void remember(struct kw_split *split, uint32_t db, struct kw_str key,
         (!split->layouts && !(split->layouts = calloc(KNOWN_KEYS, sizeof *split->layouts))))
         return;
     struct kw_known **cells = cells_for(split, db, key), **cell = find(cells, db, key);
+    if (cell && marker)
+        (*cell)->count = marker->count;
     if (cell ? (*cell)->state == state &&
                    (!marker || kw_str_equal((*cell)->identity, marker->identity))
              : state == KW_KNOWN_NOTHING)

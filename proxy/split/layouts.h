@@ -15,6 +15,7 @@ struct kw_known {
     enum kw_known_state state;
     enum kw_key_type type;
     uint32_t db, buckets;
+    uint64_t count;
     struct kw_str key, identity, prefix; /* in `bytes`; the first two are end to end */
 
     uint64_t checked_in; /* the batch of a link that has a check of this layout, */

@@ -194,7 +194,8 @@ static void every_hash_and_set_command_is_provided_for(KW_UNUSED void **state)
 static void like_commands_share_a_heading(KW_UNUSED void **state)
 {
     struct kw_batch_text batch = {0};
-    const char *lines[] = {"hset k f v", "hset k g w", "hscan j 5 count 7 match *", "hlen k"};
+    const char *lines[] = {"hset k f v", "hset k g w", "hset j f v", "hscan j 5 count 7 match *",
+                           "hlen k"};
     for (size_t at = 0; at < KW_COUNT(lines); at++) {
         const struct kw_call *call = call_of(lines[at]);
         kw_batch_add(&batch, &(struct kw_batch_item){call, kw_form_of(call), 8, false});
@@ -204,11 +205,12 @@ static void like_commands_share_a_heading(KW_UNUSED void **state)
     KW_SCOPED_BUF(out);
     kw_batch_write(&batch, 0, "", false, &out);
     struct kw_value call = kw_value_of(kw_buf_str(&out));
-    assert_int_equal(call.number, 3 + 4 + 2 + 7 + 5 + 1);
+    assert_int_equal(call.number, 3 + 4 + 2 + 12 + 6 + 2);
     for (int at = 0; at < 9; at++)
         kw_value_next(&call.items);
-    assert_text(kw_value_next(&call.items).text, "set hset hash g 1 8 3 000002");
-    for (int at = 10; at < call.number; at++)
+    assert_text(kw_value_next(&call.items).text, "set hset hash g 8 3");
+    assert_text(kw_value_next(&call.items).text, "00002001");
+    for (int at = 11; at < call.number; at++)
         assert_int_equal(kw_value_next(&call.items).type, '$');
     assert_int_equal(call.items.len, 0);
     kw_batch_free(&batch);

@@ -1,12 +1,12 @@
 -- Runs a batch of commands; policy/layout/batch.h describes the arguments and the reply.
-local call, ARGV = redis.call, ARGV
+local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local states, births, refusal, eviction = {}, 0, nil, nil
 
-function kw.state(index)
-  local state = states[index] or kw.load({key = KEYS[2 * index - 1], stem = KEYS[2 * index]})
-  states[index] = state
-  return state
+-- All are read before anything is written, so that a failure here leaves nothing half done.
+for index = 1, #KEYS / 2 do
+  states[index] = kw.open(KEYS[2 * index - 1], KEYS[2 * index])
 end
+kw.states = states
 
 function kw.check_type(state, kind)
   if state.fault then
@@ -82,11 +82,15 @@ local function set_fields(state, repeats)
   state.count, at = state.count + added, at + 3 * repeats
 end
 
-while ARGV[at] do
-  local form, command, kind, effect, index, buckets, width, repeats =
-    ARGV[at]:match('(%S+) (%S+) (%S+) (%S) (%d+) (%d+) (%d+) (%d+)')
-  local state = kw.state(index + 0)
-  form, buckets, width, at = kw.forms[form], buckets + 0, width + 0, at + 1
+local form, command, kind, effect, buckets, width
+
+local function take_heading(heading)
+  form, command, kind, effect, buckets, width =
+    heading:match('(%S+) (%S+) (%S+) (%S) (%d+) (%d+)')
+  form, buckets, width = kw.forms[form], buckets + 0, width + 0
+end
+
+local function take_run(state, repeats)
   for left = repeats - 1, 0, -1 do
     local ok, reply = pcall(run, state, form, command, kind, effect, buckets, at, at + width - 1)
     if not ok then
@@ -97,20 +101,35 @@ while ARGV[at] do
     end
     count, at = count + 1, at + width
     replies[count] = reply
-    if ok and left > 0 and command == 'hset' and width == 3 and state.new and not state.old then
-      set_fields(state, left)
-      break
+    if left > 0 and ok and command == 'hset' and width == 3 and state.new and not state.old then
+      return set_fields(state, left)
     end
   end
 end
 
-local notes = {}
-for index = 1, #KEYS / 2 do
-  local state = kw.state(index)
+while ARGV[at] do
+  local word = ARGV[at]
+  local number = tonumber(word)
+  at = at + 1
+  if number then
+    local index = number % 1000
+    take_run(states[index], (number - index) / 1000)
+  else
+    take_heading(word)
+  end
+end
+
+-- A table in a reply costs Redis far more than a string, so the usual marker goes without one.
+local notes, noted = {}, 0
+for _, state in ipairs(states) do
   if state.new and state.changed then
     kw.save(state)
   end
-  notes[index] = not state.fault and state.fields or state.type
+  if state.new and not state.old and not state.fault then
+    notes[noted + 1], notes[noted + 2], noted = state.count, state.fields[6], noted + 2
+  else
+    notes[noted + 1], noted = not state.fault and state.fields or state.type, noted + 1
+  end
 end
 replies[1], replies[2] = notes, kw.ended
 return replies

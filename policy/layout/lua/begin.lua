@@ -2,7 +2,7 @@
 -- two generations, what the key was seen to be ('split', 'plain', or 'force' for a plain one whose
 -- long fence does not count), job id, pace.
 -- Reply: 'begun', or 'changed' if the key needs another look.
-local call, state = redis.call, kw.open()
+local call, state = redis.call, kw.subject()
 local buckets, kind = ARGV[1] + 0, kw.kinds[state.type]
 if not kind or state.old or (ARGV[5] == 'split') ~= (state.new ~= nil) then
   return 'changed'

@@ -70,7 +70,7 @@ function forms.toggle(state, command, at, last)
   return total
 end
 
--- HINCRBY's result goes back as text, since Lua would round it.
+-- A result of HINCRBY that Lua would round goes back as text.
 function forms.update(state, command, at)
   local field = ARGV[at + 1]
   local bucket = locate(state, ARGV[at], field)
@@ -79,7 +79,7 @@ function forms.update(state, command, at)
   if command ~= 'hsetnx' or reply == 1 then
     changed(state, added)
   end
-  return command == 'hincrby' and call('HGET', bucket, field) or reply
+  return command == 'hincrby' and math.abs(reply) >= 2 ^ 53 and call('HGET', bucket, field) or reply
 end
 
 function forms.type(state)
@@ -102,20 +102,22 @@ function kw.tend(state, count)
   kw.ended[#kw.ended + 1] = {state.key, fields}
 end
 
--- DEL, EXPIRE and their kin act on the marker.
+-- DEL, EXPIRE and their kin act on the marker. A deadline that is only put off needs no tending:
+-- the look that is due at the old one finds the new one.
 function forms.key(state, command, at, last)
-  local split = state.new and not state.fault
-  if split then
-    if state.changed then
-      kw.save(state)
-    end
-    state.expires = call('PTTL', state.key) >= 0
-  end
-  local reply = call(command, state.key, unpack(ARGV, at, last))
-  if split and reply == 1 then
-    kw.tend(state, state.count)
-  else
+  if not state.new or state.fault then
+    local reply = call(command, state.key, unpack(ARGV, at, last))
     kw.load(state)
+    return reply
+  end
+  if state.changed then
+    kw.save(state)
+  end
+  local ttl = call('PTTL', state.key)
+  local reply = call(command, state.key, unpack(ARGV, at, last))
+  state.expires = ttl >= 0
+  if reply == 1 and not (state.expires and call('PTTL', state.key) >= ttl) then
+    kw.tend(state, state.count)
   end
   return reply
 end

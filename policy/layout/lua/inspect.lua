@@ -1,5 +1,5 @@
 -- Describes a key and changes nothing. The reply is a flat list of names and values.
-local call, state = redis.call, kw.open()
+local call, state = redis.call, kw.subject()
 local kind = kw.kinds[state.type]
 local expires = call('PTTL', state.key) >= 0
 local reply = {'type', state.type, 'fault', state.fault or false, 'marker', state.fields or false,

@@ -2,7 +2,7 @@
 -- ARGV: cursor, count, and 'ttls' to look for field TTLs instead.
 -- Reply: {next cursor, count, a stamp of the last change, {{buckets, index, items}...}}, where for
 -- 'ttls' the last is 1 if a field has one.
-local call, state = redis.call, kw.open()
+local call, state = redis.call, kw.subject()
 local kind = kw.kinds[state.type]
 if state.fault or not kind then
   kw.fail(state.fault or 'WRONGTYPE the key is no longer a hash or a set')

@@ -1,7 +1,7 @@
 -- Readies a key for a command that has no split form.
 -- ARGV: the most elements to merge (0: none), the fence's reason, and its length in ms (0: none).
 -- Reply: {'plain' | 'merged' | 'split' | 'unknown', the marker that was found}.
-local call, state = redis.call, kw.open()
+local call, state = redis.call, kw.subject()
 local outcome, fields = 'plain', state.fields or false
 
 local function merge()

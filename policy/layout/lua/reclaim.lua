@@ -2,7 +2,7 @@
 -- ARGV: the layout's bucket count and prefix, the first bucket to delete, and how many.
 -- Reply: {'live', the deadline or -1, an eviction policy that endangers it}, or
 -- {'dead', the bucket to go on from or 0, how many were deleted}.
-local call, state = redis.call, kw.open()
+local call, state = redis.call, kw.subject()
 local buckets, prefix, first = math.max(ARGV[1], 1), ARGV[2], ARGV[3] + 0
 
 if kw.holds(state.key, prefix) then

@@ -1,7 +1,7 @@
 -- Pauses, resumes, turns round or takes over the move in progress.
 -- ARGV: 'pause', 'resume', 'cancel' or 'take', the job's id, and its name for lua/step.lua.
 -- Reply: 1, or 0 if that job has no move.
-local call, state = redis.call, kw.open()
+local call, state = redis.call, kw.subject()
 local job = kw.job(state)
 if not state.old or job.id and job.id ~= ARGV[2] and ARGV[1] ~= 'take' then
   return 0

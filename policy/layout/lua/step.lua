@@ -4,7 +4,7 @@
 -- a count, followed by that many pairs of a new bucket's index and an element.
 -- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}. After 'done', the last
 -- is how many elements a merged key has fewer than its marker said.
-local call, ARGV, state = redis.call, ARGV, kw.open()
+local call, ARGV, state = redis.call, ARGV, kw.subject()
 local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS = 1500, 2 ^ 20, 2048
 
 if not state.old or state.tag ~= ARGV[1] + 0 then

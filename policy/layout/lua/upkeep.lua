@@ -1,8 +1,8 @@
 -- What the scripts that look after one key have in common. KEYS: the key and its stem.
 local call = redis.call
 
-function kw.open()
-  local state = kw.load({key = KEYS[1], stem = KEYS[2]})
+function kw.subject()
+  local state = kw.open(KEYS[1], KEYS[2])
   state.job = state.stem .. 'job'
   return state
 end

@@ -55,7 +55,7 @@ function forms.move(state, command, at)
   if state.type == 'none' then
     return 0
   end
-  local destination = kw.state(ARGV[at] + 0)
+  local destination = kw.states[ARGV[at] + 0]
   kw.check_type(destination, 'set')
   if destination.key == state.key then
     return forms.get(state, 'sismember', at + 2)
