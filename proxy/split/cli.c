@@ -2,15 +2,10 @@
 #include "proxy/jobs/cli.h"
 
 #include "proxy/cure/cli/keys.h"
-#include "proxy/cure/cli/order.h"
+#include "proxy/jobs/order.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-
-#define PACE_FLAG \
-    { \
-        "pace", "PACE", "adaptive or gentle, in place of the rule's" \
-    }
 
 static enum kw_exit run_on_key(struct kw_cli *cli, const char *command)
 {
@@ -69,7 +64,7 @@ const struct kw_subcommand kw_split_subcommand = {
             {"buckets", "N", "Always this many, in place of a count that follows the key's size"},
             {"force", NULL, "Split a key that scripts use; they will be refused"},
             KW_SNAPSHOT_FLAG,
-            PACE_FLAG,
+            KW_PACE_FLAG,
             {0},
         },
     .run = run_split,
@@ -85,7 +80,7 @@ const struct kw_subcommand kw_merge_subcommand = {
         (const struct kw_cli_flag[]){
             {"all", NULL, "Every split key in every db, and then copies, orphans and the registry"},
             {"dry-run", NULL, "Say what --all would do, and change nothing"},
-            PACE_FLAG,
+            KW_PACE_FLAG,
             {0},
         },
     .run = run_merge,
@@ -98,6 +93,6 @@ const struct kw_subcommand kw_verify_subcommand = {
     .example = "verify user:index",
     .least_arguments = 1,
     .most_arguments = 1,
-    .flags = (const struct kw_cli_flag[]){PACE_FLAG, {0}},
+    .flags = (const struct kw_cli_flag[]){KW_PACE_FLAG, {0}},
     .run = run_verify,
 };

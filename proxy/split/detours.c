@@ -2,6 +2,7 @@
 
 #include "policy/layout/names.h"
 #include "protocol/write.h"
+#include "proxy/cure/compress/compress.h"
 #include "proxy/split/batches.h"
 #include "proxy/split/stage.h"
 
@@ -34,7 +35,7 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
     enum kw_command_id id = call->command->id;
     if ((id != KW_CMD_HSCAN && id != KW_CMD_SSCAN) || call->argc < 3 ||
         !kw_cursor_is_tagged(call->argv[2]))
-        return kw_route(client, call, to);
+        return kw_compress_route(client, call, to);
     KW_SCOPED_BUF(raw);
     kw_write_array(&raw, call->argc);
     for (uint32_t at = 0; at < call->argc; at++)

@@ -1,6 +1,7 @@
 #include "proxy/split/lease.h"
 
 #include "protocol/write.h"
+#include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/compress/coverage.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/claims.h"
@@ -157,6 +158,7 @@ static void start_read(struct kw_lease *lease, struct kw_login *client_login)
     lease->outdated = false;
     bool hurried = worker->backend.clustered && lease->ever_read;
     kw_task_after(worker, &lease->patience, 1000 * (hurried ? CLUSTER_PATIENCE_MS : PATIENCE_MS));
+    kw_catalog_ask(lease);
     /* Unlike other reads, MEMORY USAGE of a missing key does not count as a keyspace miss. */
     if (kw_registry_is_empty(&lease->registry) && !lease->coverage)
         ask(lease, take_usage, KW_STRS(KW_STR("MEMORY"), KW_STR("USAGE"), KW_REGISTRY));

@@ -2,6 +2,7 @@
 
 #include "policy/layout/forms.h"
 #include "protocol/write.h"
+#include "proxy/cure/compress/compress.h"
 #include "proxy/split/background/keeper.h"
 
 /* A command that may end markers, and what they were just before it. */
@@ -87,5 +88,5 @@ void kw_overwrite_run(struct kw_client *client, const struct kw_call *call,
         if (all)
             start_peek(client, all, key);
     }
-    kw_route(client, call, all ? &all->on_reply : to);
+    kw_compress_route(client, call, all ? &all->on_reply : to);
 }

@@ -2,6 +2,7 @@
 
 #include "policy/layout/marker.h"
 #include "policy/layout/scripts.h"
+#include "proxy/cure/compress/compress.h"
 #include "proxy/session/queue.h"
 #include "proxy/session/transaction.h"
 #include "proxy/split/background/keeper.h"
@@ -376,7 +377,7 @@ void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct
     } else if (rights >= KW_RIGHTS_SOME_KEYS && call->command->flags & KW_WRITES) {
         kw_overwrite_run(client, call, lease, to);
     } else {
-        kw_route(client, call, to);
+        kw_compress_route(client, call, to);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
+#include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/jobs/jobs.h"
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/records.h"
@@ -214,11 +215,19 @@ static void report(struct sweep *sweep, const char *failure)
     kw_job_end(job, failure ? KW_JOB_FAILED : KW_JOB_DONE, "%s", kw_text_of(&text));
 }
 
+static void conclude(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    report((struct sweep *)job, job->failed_children ? kw_text_of(&job->message) : NULL);
+}
+
 static void next_db(struct sweep *sweep)
 {
     struct kw_str rest = kw_buf_str(&sweep->dbs);
-    if (!kw_keyspace_next(&rest, &sweep->walk.job.db))
-        return report(sweep, NULL);
+    if (!kw_keyspace_next(&rest, &sweep->walk.job.db)) {
+        if (sweep->mode == KW_SWEEP_MERGE_ALL)
+            spawn(sweep, kw_catalog_removal_new(sweep->walk.job.worker));
+        return kw_job_await(&sweep->walk.job, conclude);
+    }
     kw_buf_take(&sweep->dbs, kw_buf_len(&sweep->dbs) - rest.len);
     sweep->round = 0;
     start_round(&sweep->walk.job, rest);
@@ -303,7 +312,8 @@ static void take_registry(struct kw_job *job, struct kw_str reply)
     if (sweep->registry.unknown_version)
         return report(sweep, "its registry is in a format that this keyweir does not know");
     job->phase = "undoing compression";
-    if (sweep->mode != KW_SWEEP_ORPHANS && kw_str_contains(reply, KW_STR("\nz:")))
+    if (sweep->mode != KW_SWEEP_ORPHANS &&
+        (!sweep->round || kw_str_contains(reply, KW_STR("\nz:"))))
         spawn(sweep, kw_expand_new(job->worker, job->db, sweep->mode == KW_SWEEP_DRY_RUN,
                                    &sweep->expanded));
     kw_job_await(job, look_for_markers);
