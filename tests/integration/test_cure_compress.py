@@ -1,12 +1,14 @@
 """compress = SIZE."""
 import random
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cure_helpers import cli, hidden, refusal
 from split_helpers import REGISTRY
-from support import Error, wait_until
+from support import Error, key_slot, wait_until
 
 RULE = "[rule pages]\nmatch = z:*\ncompress = 1kb\n"
 TEXT = b"".join(b'{"id":%d,"name":"widget"},' % (i % 50) for i in range(4000))
@@ -143,7 +145,150 @@ def test_a_proxy_that_may_not_read_the_registry(redis, client, new_proxy):
     assert other.error("APPEND", "z:1", "x").startswith("UNSUPPORTED")
 
 
-def test_other_proxies_know_of_a_write_after_a_flush_and_of_a_swap(redis, client, new_proxy):
+def libraries(server):
+    return server.call("FUNCTION", "LIST")
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("upheaval, db", [([("SWAPDB", 0, 1)], 1), ([("DEL", REGISTRY)], 0),
+                                          ([("MOVE", "z:a", 1)], 1), ([("FLUSHALL",)], 0)])
+def test_a_proxy_without_the_rule_is_never_caught_out(redis, client, new_proxy, upheaval, db):
+    client.call("SET", "z:a", TEXT)
+    envelope, other = redis.call("GET", "z:a"), new_proxy().client()
+    other.call("SELECT", db)
+    if db:
+        assert other.call("GET", "z:a") is None
+    redis.batch(upheaval)
+    if upheaval == [("FLUSHALL",)]:  # as a proxy that has yet to learn of it would write
+        redis.call("SET", "z:a", envelope)
+    replies = other.pipeline([("GET", "z:a"), ("STRLEN", "z:a"), ("APPEND", "z:a", "x")])
+    assert replies[:2] == [TEXT, len(TEXT)] and replies[2].startswith("UNSUPPORTED")
+
+
+def test_the_catalog_is_put_back_until_merge_all(redis, proxy, client):
+    client.call("SET", "z:a", TEXT)
+    assert client.pipeline([("MULTI",), ("SWAPDB", 0, 1), ("EXEC",), ("SELECT", 1)])[2] == ["OK"]
+    redis.call("FUNCTION", "FLUSH")
+    wait_until(lambda: client.call("GET", "z:a") == TEXT and libraries(redis), "the catalog")
+
+    proxy.reload("")
+    redis.batch([("SWAPDB", 0, 1), ("DEL", REGISTRY)])
+    assert cli(proxy, "merge", "--all")["compressed_values"] == 1
+    assert redis.call("GET", "z:a") == TEXT and not libraries(redis)
+
+
+SCRIPT = "return redis.call('APPEND', KEYS[1], 'x')"
+
+
+class Racer:
+    """Stores an envelope under z:a just before Redis gets the next request with a certain word."""
+
+    def __init__(self, redis, new_relay, new_proxy, policy=""):
+        relay, self.direct, self.armed = new_relay(redis), redis.client(), threading.Event()
+        relay.on_request = self.intercept
+        self.client = new_proxy(RULE + policy, backend=relay).client()
+        self.client.call("SET", "z:a", TEXT)
+        self.envelope = redis.call("GET", "z:a")
+        self.client.call("SET", "z:a", "small")
+
+    def arm(self, word):
+        self.word = word
+        self.armed.set()
+
+    def intercept(self, _, data):
+        if self.armed.is_set() and self.word in data:
+            self.armed.clear()
+            self.direct.call("SET", "z:a", self.envelope)
+        return data
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("policy", ["", "buckets = auto"])
+def test_a_set_just_before_a_command_stops_it(redis, new_relay, new_proxy, policy):
+    redis.call("FUNCTION", "LOAD", "#!lua name=app\nredis.register_function('grow', "
+               f"function(KEYS) {SCRIPT} end)")
+    racer = Racer(redis, new_relay, new_proxy, policy)
+    for word, command in [(SCRIPT, ("EVAL", SCRIPT, 1, "z:a")), ("grow", ("FCALL", "grow", 1, "z:a")),
+                          ("i64", ("BITFIELD", "z:a", "SET", "i64", 0, 1)),
+                          ("DUMP", ("DUMP", "z:a"))]:
+        racer.client.call("SET", "z:a", "small")
+        racer.arm(word.encode())
+        assert "stores this value compressed" in racer.client.error(*command)
+        assert redis.call("GET", "z:a") == racer.envelope
+
+
+def test_a_set_just_before_the_command_of_a_login_without_scripts(redis, new_relay, new_proxy):
+    redis.call("ACL", "SETUSER", "app", "on", ">pw", "~z:*", "+@string", "-setrange")
+    racer = Racer(redis, new_relay, new_proxy)
+    racer.client.call("AUTH", "app", "pw")
+    assert racer.client.error("SETRANGE", "z:a", 0, "x").startswith("NOPERM")
+    racer.arm(b"APPEND")
+    assert "stores this value compressed" in racer.client.error("APPEND", "z:a", "x")
+    racer.client.call("SET", "z:a", "small")
+    racer.arm(b"STRLEN")
+    assert racer.client.call("STRLEN", "z:a") == len(TEXT)
+
+
+def test_a_set_just_before_exec_gives_an_error_and_no_envelope(redis, new_relay, new_proxy):
+    racer = Racer(redis, new_relay, new_proxy)
+    racer.arm(b"EXEC")
+    script = ("EVAL", "return #redis.call('GET', KEYS[1])", 1)
+    results = racer.client.pipeline([("MULTI",), (*script, "z:a"), ("INCR", "n"), ("EXEC",)])[-1]
+    assert results[0].startswith("UNSUPPORTED") and results[1:] == [1]
+
+
+def test_a_script_is_as_ever_around_watch_errors_and_a_full_redis(redis, proxy, client):
+    client.call("SET", "z:big", TEXT)
+    count = ("EVAL", "return redis.call('INCR', KEYS[1])", 1, "z:n")
+    assert client.pipeline([("WATCH", "w"), count, count]) == ["OK", 1, 2]
+    redis.call("SET", "w", 1)
+    assert client.pipeline([("MULTI",), count, ("EXEC",)])[-1] is None
+    assert client.error("EVALSHA", "f" * 40, 1, "z:n").startswith("NOSCRIPT")
+
+    redis.call("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all", "-multi")
+    with proxy.client() as app:
+        assert app.pipeline([("AUTH", "app", "pw"), count, count]) == ["OK", 3, 4]
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    assert client.call("EVAL", "return redis.call('GET', KEYS[1])", 1, "z:n") == b"4"
+
+
+def test_scripts_that_share_a_key_each_run_once(redis, proxy, client):
+    client.call("SET", "z:big", TEXT)
+    count = ("EVAL", "return redis.call('INCR', KEYS[1])", 1, "z:n", "x" * 40000)
+    clients = [proxy.client(), *[proxy.client(protocol=3) for _ in range(3)]]
+    with ThreadPoolExecutor() as pool:
+        counts = pool.map(lambda each: each.pipeline([count] * 50), clients)
+        assert sorted(sum(counts, [])) == list(range(1, 201))
+
+
+def test_a_script_follows_its_slot(cluster, new_proxy):
+    client, source = new_proxy(RULE, backend=cluster).client(), cluster.owner("z:n")
+    client.call("SET", "z:big", TEXT)
+    count = ("EVAL", "return redis.call('INCR', KEYS[1])", 1, "z:n")
+    target = next(node for node in cluster.primaries if node is not source)
+    for expected, (old, new) in enumerate([(source, target), (target, source)], 1):
+        cluster.move_slot(key_slot("z:n"), old, new)
+        assert client.call(*count) == expected
+    assert client.error("EVAL", "return 1", 2, "z:n", "z:m").startswith("CROSSSLOT")
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_a_script_that_returns_an_undeclared_key(redis, proxy, protocol):
+    client = proxy.client(protocol=protocol)
+    client.call("SET", "z:1", TEXT)
+    read = "redis.call('GET', 'z:' .. ARGV[1])"
+    assert client.call("EVAL", f"return {{1, {{{read}}}, {{}}, 'a'}}", 0, 1) == [1, [TEXT], [], b"a"]
+    assert "does not declare" in client.error("EVAL", f"return 'a' .. {read}", 0, 1)
+
+    envelope = redis.call("GET", "z:1")
+    client.call("SET", "mine", envelope)
+    assert client.call("EVAL", "return redis.call('GET', KEYS[1])", 1, "mine") == envelope
+    assert client.call("EVAL", "return ARGV[1]", 0, envelope) == envelope
+
+
+def test_a_flush_and_a_swap_without_the_right_to_functions(redis, new_proxy):
+    redis.call("ACL", "SETUSER", "default", "-function")
+    client = new_proxy(RULE).client()
     others = [new_proxy().client(), new_proxy().client()]
     client.call("SET", "z:a", TEXT)
     redis.call("FLUSHALL")
@@ -199,6 +344,7 @@ def test_snapshot_and_merge_all_give_plain_values(cluster, new_proxy, tmp_path):
     for key in [*keys, "copy"]:
         assert cluster.owner(key).call("GET", key) == (envelope if key == "z:1" else TEXT)
     assert client.call("TTL", "z:0") > 0 and not any(map(hidden, cluster.primaries))
+    assert not any(map(libraries, cluster.primaries))
 
 
 def test_merge_all_keeps_the_pattern_while_a_value_cannot_be_expanded(redis, proxy, client):

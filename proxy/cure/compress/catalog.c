@@ -1,9 +1,9 @@
 #include "proxy/cure/compress/catalog.h"
 
+#include "conf/text.h"
 #include "proxy/cure/compress/coverage.h"
 #include "proxy/cure/state.h"
 
-#include <openssl/crypto.h>
 #include <stdatomic.h>
 
 #define PREFIX "keyweir_z1_"
@@ -42,11 +42,10 @@ static bool read_name(struct kw_buf *glob, struct kw_str name)
         return false;
     struct kw_str digits = kw_str_skip(name, strlen(PREFIX));
     for (; digits.len >= 2; digits = kw_str_skip(digits, 2)) {
-        int high = OPENSSL_hexchar2int((unsigned char)digits.ptr[0]);
-        int low = OPENSSL_hexchar2int((unsigned char)digits.ptr[1]);
-        if (high < 0 || low < 0)
+        int byte = kw_text_hex(digits);
+        if (byte < 0)
             return false;
-        kw_buf_printf(glob, "%c", high << 4 | low);
+        kw_buf_printf(glob, "%c", byte);
     }
     return !digits.len;
 }

@@ -1,5 +1,6 @@
 /* The first stage: puts the values of SET and its kin in envelopes. */
 #include "protocol/write.h"
+#include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/compress/compress.h"
 #include "proxy/cure/stage.h"
 #include "proxy/cure/state.h"
@@ -143,12 +144,12 @@ static void pass_on(struct kw_client *client, const struct kw_call *call, struct
 
 static void pass_swap(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (!kw_coverage_was_seen())
+    if (!kw_coverage_was_seen() || !kw_catalog_is_incomplete())
         kw_ops_run(client, call, to);
     else if (client->transaction)
         kw_client_answer(client, to,
-                         KW_STR("-UNSUPPORTED Where values are compressed, SWAPDB cannot be part "
-                                "of a transaction; send it alone\r\n"));
+                         KW_STR("-UNSUPPORTED Where values are compressed and keyweir may not use "
+                                "FUNCTION, SWAPDB cannot be part of a transaction\r\n"));
     else
         kw_ops_run(client, call, kw_receipt_for(client, NULL, to));
 }

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "proxy/jobs/order.h"
