@@ -139,6 +139,39 @@ def test_every_type_comes_back_with_its_ttl(redis, proxy, file):
     assert file.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.parametrize("cap, appends", [(0, False), ("45mb", True)])
+def test_a_huge_string_is_stored_in_one_piece_if_there_is_room(new_redis, new_proxy, file, cap,
+                                                               appends):
+    redis = new_redis(maxmemory=cap)
+    proxy = new_proxy(backend=redis)
+    redis.batch([("SETRANGE", "k", at, at) for at in range(17000000, 0, -99991)])
+    digest = redis.call("DEBUG", "DIGEST-VALUE", "k")
+    cli(proxy, "snapshot", "k", file)
+    redis.call("DEL", "k")
+    cli(proxy, "restore", "k", file)
+    assert redis.call("DEBUG", "DIGEST-VALUE", "k") == digest and redis.call("TTL", "k") == -1
+    assert bool(redis.calls("append")) == appends
+
+
+@pytest.mark.parametrize("mishap", ["short", "cut", "stop"])
+def test_a_huge_string_that_does_not_arrive_whole_leaves_nothing(redis, proxy, client, file, mishap):
+    redis.call("SET", "k", "x" * 300000)
+    cli(proxy, "snapshot", "k", file)
+    records = gzip.decompress(file.read_bytes())
+    middle = records.rindex(b"*2\r\n")
+    number = client.call("KEYWEIR", "RESTORE", "copy", "SIZE", 20000000)
+    for page in [records[:middle], ""]:
+        wait_until(lambda: client.call("KEYWEIR", "PUSH", number, page), "the job to take a page")
+    if mishap == "stop":
+        proxy.stop()
+    else:
+        if mishap == "cut":
+            redis.call("CLIENT", "KILL", "TYPE", "normal")
+        wait_until(lambda: client.call("KEYWEIR", "PUSH", number, records[middle:]) is None, "the end")
+        assert job(client, number)["state"] == "failed"
+    assert redis.call("KEYS", "*") == [b"k"]
+
+
 LAST_ID = f"{2 ** 64 - 1}-{2 ** 64 - 1}"
 READ = [("XGROUP", "CREATE", "s", "g", 0),
         ("XREADGROUP", "GROUP", "g", "ann", "COUNT", 200, "STREAMS", "s", ">")]

@@ -3,7 +3,7 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from cure_helpers import build, cli, hidden, refusal
+from cure_helpers import ADDERS, build, cli, hidden, refusal
 from split_helpers import run_job
 from support import run_cli
 
@@ -55,6 +55,26 @@ def test_every_offender_is_listed_and_no_other_key(new_redis, new_proxy, scripts
     carts, = [row for row in report["patterns"] if row["pattern"] == "user:*:cart"]
     assert (carts["keys"], carts["elements"]) == (3, 36)
     assert not hidden(redis)
+
+
+@pytest.mark.versions
+def test_large_items_are_found(redis, new_proxy):
+    proxy = new_proxy("[rule any]\nmatch = any:*\nmax-item = off")
+    for kind in ADDERS:
+        for name, count, pad in [("few", 20, 10300), ("at", 20, 10238), ("any", 20, 10300),
+                                 ("outlier", 2000, 900000), ("hidden", 4000, 10300)]:
+            build(redis, f"{name}:{kind}", kind, count)
+            build(redis, f"{name}:{kind}", kind, 1, pad=pad, first=count + 1)
+    redis.call("COPY", "hidden:hash", "split")
+    run_job(proxy.client(), "SPLIT", "split", "BUCKETS", 16)
+
+    found = by_key(cli(proxy, "scan"))
+    evident = {f"{name}:{kind}" for name in ["few", "outlier"] for kind in ADDERS}
+    assert set(found) >= evident
+    assert found["few:zset"].items() >= {"limit": "max-item", "allowed": 10240, "cure": "rewrite",
+                                         "largest_item": 10302}.items()
+    assert set(by_key(cli(proxy, "scan", "--items"))) == {
+        "split", *evident, *[f"hidden:{kind}" for kind in ADDERS]}
 
 
 def test_all_dbs_unless_one_is_named(redis, proxy):

@@ -132,6 +132,7 @@ static json_t *fetch_report(struct kw_cli *cli, long long id)
 static json_t *scan(struct kw_cli *cli, struct kw_order_words *words)
 {
     kw_order_pass(words, cli, "match", "MATCH");
+    kw_order_pass(words, cli, "items", "ITEMS");
     if (kw_cli_flag(cli, "db") || cli->proxies->db)
         kw_order_add(words, "THISDB");
     KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words->argv, words->argc);
@@ -171,6 +172,7 @@ const struct kw_subcommand kw_scan_subcommand = {
     .flags =
         (const struct kw_cli_flag[]){
             {"match", "PATTERN", "Only keys that match this glob"},
+            {"items", NULL, "Read large collections to their end, so as to miss no large item"},
             {"html", "FILE", "Write the report as one page with charts"},
             {"top", "N", "Print at most this many rows of each table"},
             {"job", "ID", "Show the report of that scan, a scheduled one say, and start none"},

@@ -56,6 +56,8 @@ static struct kw_breach breach_of(const struct kw_finding *finding, uint64_t sca
     struct kw_breach breach = {0};
     struct kw_size size = {finding->size.length * scale, finding->size.bytes * scale};
     kw_judge_size(finding->rule, finding->type, size, 0, &breach);
+    if (!breach.mode)
+        kw_breach_check(&breach, finding->rule, KW_LIMIT_max_item, finding->largest_item, 0);
     return breach;
 }
 
@@ -105,11 +107,14 @@ json_t *kw_json_time(int64_t unix_ms)
 }
 
 /* The cure's name, and what to do. */
-static void set_cure(json_t *object, const struct kw_finding *finding)
+static void set_cure(json_t *object, const struct kw_finding *finding, enum kw_limit_id limit)
 {
     const char *cure = "trim",
                *advice = "keyweir trim by length, score or age; or a rule that trims";
-    if (finding->buckets) {
+    if (limit == KW_LIMIT_max_item) {
+        cure = "rewrite";
+        advice = "store its large items under keys of their own, or raise max-item in its rule";
+    } else if (finding->buckets) {
         cure = "none";
         advice = "it is split already";
     } else if (finding->type == KW_TYPE_HASH || finding->type == KW_TYPE_SET) {
@@ -190,11 +195,14 @@ static json_t *json_finding(const struct kw_finding *finding)
         rule->owner ? kw_json_bytes(kw_str_of(rule->owner)) : json_null());
     if (finding->buckets)
         json_object_set_new(object, "buckets", json_integer(finding->buckets));
+    if (finding->largest_item)
+        json_object_set_new(object, "largest_item",
+                            json_integer((json_int_t)finding->largest_item));
     if (finding->offends) {
         struct kw_breach breach = breach_of(finding, 1);
         json_object_set_new(object, "limit", json_string(kw_limit_name(breach.limit)));
         json_object_set_new(object, "allowed", json_integer((json_int_t)breach.allowed));
-        set_cure(object, finding);
+        set_cure(object, finding, breach.limit);
     }
     return object;
 }

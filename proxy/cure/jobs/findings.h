@@ -8,7 +8,8 @@ struct kw_finding {
     struct kw_str key;
     uint32_t db;
     enum kw_key_type type;
-    struct kw_size size; /* a string's length is in `bytes` too */
+    struct kw_size size;   /* a string's length is in `bytes` too */
+    uint64_t largest_item; /* of those that were read */
     int64_t ttl_ms;
     uint32_t buckets; /* 0 unless it is split */
     const char *node;

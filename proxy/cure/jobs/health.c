@@ -1,5 +1,6 @@
 /* What is wrong with each primary and with the proxy's login; and the job that purges memory. */
 #include "conf/text.h"
+#include "policy/heat/fence.h"
 #include "proxy/cli/output.h"
 #include "proxy/cure/jobs/scan.h"
 
@@ -40,20 +41,10 @@ static const char *const needs[][2] = {
     {"MEMORY PURGE", "+memory|purge"}, /* last, as only purge-every needs it */
 };
 
-static struct kw_str info_field(struct kw_str info, const char *name)
-{
-    while (info.len) {
-        struct kw_str line = kw_str_cut(&info, '\n');
-        if (kw_str_is(kw_str_cut(&line, ':'), name))
-            return kw_str_cut(&line, '\r');
-    }
-    return KW_STR("");
-}
-
 /* The text is followed by a CR, so strtod stops there. */
-static double info_number(struct kw_str info, const char *name)
+static double fragmentation_in(struct kw_str info)
 {
-    struct kw_str text = info_field(info, name);
+    struct kw_str text = kw_info_value(info, "mem_fragmentation_ratio");
     return text.len ? strtod(text.ptr, NULL) : 0;
 }
 
@@ -70,8 +61,8 @@ static void flag(struct kw_scan *scan, const char *check, struct kw_buf *problem
 
 static void check_fragmentation(struct kw_scan *scan, struct kw_str info)
 {
-    double ratio = info_number(info, "mem_fragmentation_ratio");
-    double bytes = info_number(info, "mem_fragmentation_bytes");
+    double ratio = fragmentation_in(info);
+    double bytes = (double)kw_info_number(info, "mem_fragmentation_bytes");
     if (ratio <= MOST_FRAGMENTATION)
         return;
     KW_SCOPED_BUF(problem);
@@ -86,9 +77,9 @@ static void check_fragmentation(struct kw_scan *scan, struct kw_str info)
 
 static void check_eviction(struct kw_scan *scan, struct kw_str info)
 {
-    struct kw_str policy = info_field(info, "maxmemory_policy");
+    struct kw_str policy = kw_info_value(info, "maxmemory_policy");
     bool all = kw_str_starts(policy, KW_STR("allkeys"));
-    if (!info_number(info, "maxmemory") || !(all || kw_str_starts(policy, KW_STR("volatile"))))
+    if (!kw_info_number(info, "maxmemory") || !(all || kw_str_starts(policy, KW_STR("volatile"))))
         return;
     KW_SCOPED_BUF(problem);
     KW_SCOPED_BUF(fix);
@@ -235,7 +226,7 @@ static void purge_next(struct kw_job *job, struct kw_str reply);
 static void purge_if_fragmented(struct kw_job *job, struct kw_str reply)
 {
     job->total++;
-    if (info_number(kw_value_of(reply).text, "mem_fragmentation_ratio") <= MOST_FRAGMENTATION)
+    if (fragmentation_in(kw_value_of(reply).text) <= MOST_FRAGMENTATION)
         return purge_next(job, reply);
     job->done++;
     send_to_node(job, "MEMORY", "PURGE", purge_next);

@@ -3,7 +3,6 @@
  *
  *   an estimate of memory -> the type -> the length, TTL and marker -> memory, from many samples */
 #include "policy/cure/scripts.h"
-#include "policy/layout/marker.h"
 #include "proxy/cure/jobs/scan.h"
 
 enum {
@@ -14,12 +13,6 @@ enum {
     MOST_SAMPLES = 10000,
     SAMPLES_A_BATCH = 20000,
     SAMPLED_BUCKETS = 32
-};
-
-struct kw_suspect_key {
-    struct kw_finding finding;
-    bool unknown; /* it has gone, or cannot be read */
-    struct kw_layout layouts[2];
 };
 
 static void write_usage(struct kw_buf *out, struct kw_str key, int64_t samples)
@@ -48,7 +41,7 @@ static void take_weights(struct kw_job *job, struct kw_str replies)
     struct kw_scan *scan = (struct kw_scan *)job;
     if (kw_survey_lost(&scan->survey, replies))
         return;
-    for (; scan->weighed < scan->weighing; scan->weighed++) {
+    for (; scan->weighed < scan->asked; scan->weighed++) {
         struct kw_suspect_key *suspect = &scan->suspects[scan->weighed];
         struct kw_finding *finding = &suspect->finding;
         int64_t bytes = needs_weighing(finding) ? kw_value_next(&replies).number : 0;
@@ -57,8 +50,6 @@ static void take_weights(struct kw_job *job, struct kw_str replies)
                 bytes += kw_value_next(&replies).number * KW_MAX(suspect->layouts[i].buckets, 1U) /
                          sampled;
         finding->size.bytes = bytes ? (uint64_t)bytes : finding->size.bytes;
-        if (!suspect->unknown)
-            kw_findings_offer(&scan->findings, *finding, scan->forecasts);
     }
     weigh_more(scan);
 }
@@ -79,11 +70,11 @@ static void weigh_more(struct kw_scan *scan)
 {
     struct kw_job *job = &scan->survey.job;
     if (scan->weighed == scan->suspect_count)
-        return kw_survey_go_on(job, KW_STR(""));
+        return kw_scan_read_items(scan);
     struct kw_buf *out = kw_job_request(job);
     size_t commands = 0;
-    for (uint64_t samples = 0; scan->weighing < scan->suspect_count && samples < SAMPLES_A_BATCH;) {
-        const struct kw_suspect_key *suspect = &scan->suspects[scan->weighing++];
+    for (uint64_t samples = 0; scan->asked < scan->suspect_count && samples < SAMPLES_A_BATCH;) {
+        const struct kw_suspect_key *suspect = &scan->suspects[scan->asked++];
         if (needs_weighing(&suspect->finding)) {
             write_usage(out, suspect->finding.key, MOST_SAMPLES);
             samples += KW_MIN(suspect->finding.size.length, MOST_SAMPLES);
@@ -134,7 +125,7 @@ static void take_lengths(struct kw_job *job, struct kw_str replies)
             take_marker(suspect, kw_value_next(&replies).raw);
     }
     scan->measured += scan->suspect_count;
-    scan->weighed = scan->weighing = 0;
+    scan->weighed = scan->asked = 0;
     weigh_more(scan);
 }
 
@@ -176,7 +167,8 @@ static uint64_t small_size(const struct kw_scan *scan, const struct kw_rule *rul
 {
     uint64_t bytes = KW_MIN(rule->max_value.value, rule->max_bytes.value);
     uint64_t by_length = KW_MIN(rule->max_elements.value, UINT32_MAX) * LEAST_ELEMENT_BYTES;
-    return KW_MIN(scaled(scan, KW_MIN(bytes, by_length)), LEAST_SUSPECT_BYTES);
+    uint64_t small = KW_MIN(scaled(scan, KW_MIN(bytes, by_length)), rule->max_item.value);
+    return KW_MIN(small, LEAST_SUSPECT_BYTES);
 }
 
 static void lower(struct kw_limit *least, struct kw_limit limit)
@@ -194,12 +186,14 @@ void kw_scan_set_sieve(struct kw_scan *scan)
                                          ? &policy->rules[i]
                                          : &policy->overrides[i - policy->rule_count].change;
         lower(&least.max_value, rule->max_value);
+        lower(&least.max_item, rule->max_item);
         lower(&least.max_bytes, rule->max_bytes);
         lower(&least.max_elements, rule->max_elements);
     }
-    const uint64_t arguments[] = {
-        FIRST_SAMPLES, small_size(scan, &least), scaled(scan, least.max_value.value),
-        scaled(scan, least.max_bytes.value), scaled(scan, least.max_elements.value)};
+    const uint64_t arguments[] = {FIRST_SAMPLES, small_size(scan, &least),
+                                  scaled(scan, least.max_value.value),
+                                  KW_MIN(scaled(scan, least.max_bytes.value), least.max_item.value),
+                                  scaled(scan, least.max_elements.value)};
     scan->survey.sieve = &kw_script_sieve;
     scan->survey.sieve_argument_count = KW_COUNT(arguments);
     for (size_t i = 0; i < KW_COUNT(arguments); i++)

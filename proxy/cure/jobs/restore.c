@@ -3,8 +3,10 @@
 #include "policy/cure/archive.h"
 #include "policy/cure/envelope.h"
 #include "policy/cure/scripts.h"
+#include "policy/heat/fence.h"
 #include "policy/layout/names.h"
 #include "proxy/cure/jobs/hatch.h"
+#include "proxy/cure/jobs/pour.h"
 #include "proxy/split/stage.h"
 
 #include <inttypes.h>
@@ -13,7 +15,8 @@
 #define ASIDE_TTL KW_STR("3600000")
 
 enum {
-    BATCH_BYTES = 1024 * 1024
+    BATCH_BYTES = 1024 * 1024,
+    LEAST_POURED = 16 * 1024 * 1024
 };
 
 struct restore {
@@ -21,6 +24,7 @@ struct restore {
     struct kw_hatch hatch;
     struct kw_archive archive;
     struct kw_buf aside;
+    struct kw_pour pour;
     uint64_t ahead; /* records yet to come before the snapshot */
     bool replace, persist, begun, went_ahead;
 };
@@ -40,13 +44,12 @@ static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void take_swap(struct kw_job *job, struct kw_str reply)
 {
-    ((struct restore *)job)->begun = false;
     kw_job_reclaim(job, kw_value_of(reply), finish);
 }
 
-static void swap(struct restore *restore)
+static void swap(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct kw_job *job = &restore->job;
+    struct restore *restore = (struct restore *)job;
     struct kw_buf *out = kw_job_request(job);
     kw_script_start(out, &kw_script_swap, 3, 2);
     kw_script_add_key(out, job->key);
@@ -58,22 +61,14 @@ static void swap(struct restore *restore)
 
 static void send_batch(struct kw_job *job, struct kw_str reply);
 
-static struct kw_str first_error(struct kw_str replies)
-{
-    for (struct kw_value reply; (reply = kw_value_next(&replies)).type;)
-        if (kw_reply_is_error(reply.raw))
-            return reply.raw;
-    return KW_STR("");
-}
-
 static void take_batch(struct kw_job *job, struct kw_str replies)
 {
     struct restore *restore = (struct restore *)job;
-    struct kw_str error = first_error(replies), results = KW_STR("");
+    struct kw_str error = kw_first_error(replies), results = KW_STR("");
     while (replies.len)
         results = kw_value_next(&replies).items;
     if (!error.len)
-        error = first_error(results);
+        error = kw_first_error(results);
     bool lost = restore->begun && kw_value_next(&results).number != 1;
     restore->begun = true;
     if (error.len)
@@ -82,6 +77,12 @@ static void take_batch(struct kw_job *job, struct kw_str replies)
         kw_job_end(job, KW_JOB_FAILED, "Redis dropped the part built so far; nothing was restored");
     else
         send_batch(job, replies);
+}
+
+static struct kw_str piece_in(struct kw_value record)
+{
+    kw_value_next(&record.items);
+    return kw_value_next(&record.items).text;
 }
 
 /* Returns how many commands it wrote. */
@@ -94,9 +95,8 @@ static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, str
         KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("DESTROY"), aside, aside);
         return 2;
     }
-    kw_value_next(&record.items);
     if (restore->archive.type != KW_TYPE_STRING ||
-        !kw_envelope_is_for(restore->job.key, kw_value_next(&record.items).text))
+        !kw_envelope_is_for(restore->job.key, piece_in(record)))
         return 0;
     KW_SCOPED_BUF(header);
     kw_envelope_start_plain(&header, restore->job.key);
@@ -130,12 +130,16 @@ static const char *write_record(struct restore *restore, struct kw_buf *out, str
         *commands += kw_record_apply_again(out, record, aside);
         return NULL;
     }
-    if (!*commands && !restore->begun)
+    if (!*commands && !restore->begun && !restore->pour.added)
         *commands += write_beginning(restore, out, record);
-    int64_t count = kw_record_apply(out, record, restore->archive.type, aside);
+    bool pours = restore->pour.added || (restore->archive.type == KW_TYPE_STRING &&
+                                         restore->pour.link && !*commands && !restore->begun);
+    int64_t count = kw_record_apply(pours ? NULL : out, record, restore->archive.type, aside);
     if (count < 0)
         return KW_MALFORMED_RECORD;
-    ++*commands;
+    if (pours && !kw_pour_add(&restore->pour, aside, piece_in(record)))
+        return "it is longer than its SIZE";
+    *commands += !pours;
     restore->job.done += (uint64_t)count;
     return NULL;
 }
@@ -160,7 +164,7 @@ static const char *write_records(struct restore *restore, struct kw_buf *out, ui
 }
 
 /* The first PEXPIRE tells whether the earlier batches are still there. */
-static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
+static void send_batch(struct kw_job *job, struct kw_str reply)
 {
     struct restore *restore = (struct restore *)job;
     struct kw_str aside = kw_buf_str(&restore->aside);
@@ -168,7 +172,8 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
     uint32_t commands = 0;
     KW_WRITE_COMMAND(out, KW_STR("MULTI"));
     KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, ASIDE_TTL);
-    const char *problem = write_records(restore, out, &commands);
+    const char *problem =
+        kw_buf_len(&restore->pour.bytes) ? NULL : write_records(restore, out, &commands);
     KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, ASIDE_TTL);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
     struct kw_parcel parcel = kw_job_key_parcel(job);
@@ -178,10 +183,14 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
         kw_job_end(job, KW_JOB_FAILED, "the snapshot cannot be used: %s", problem);
     else if (commands)
         kw_job_batch(job, parcel, take_batch);
+    else if (kw_buf_len(&restore->pour.bytes) || restore->pour.bytes.failed)
+        kw_pour_flush(&restore->pour, send_batch);
     else if (kw_buf_len(&restore->hatch.page))
         kw_job_sleep(job, 0, send_batch);
+    else if (restore->archive.ended && restore->pour.added)
+        kw_pour_finish(&restore->pour, ASIDE_TTL, swap);
     else if (restore->archive.ended)
-        swap(restore);
+        swap(job, reply);
     else
         kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
 }
@@ -190,8 +199,8 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void take_existence(struct kw_job *job, struct kw_str replies)
 {
     struct restore *restore = (struct restore *)job;
-    if (first_error(replies).len)
-        return kw_job_fail_with(job, first_error(replies));
+    if (kw_first_error(replies).len)
+        return kw_job_fail_with(job, kw_first_error(replies));
     kw_value_next(&replies);
     kw_value_next(&replies);
     if (kw_str_equal(replies, KW_STR("*1\r\n:1\r\n")) && !restore->replace)
@@ -204,7 +213,10 @@ static void take_existence(struct kw_job *job, struct kw_str replies)
     kw_buf_printf(&restore->aside, "restore:1:%" PRIx64, kw_split_random(job->worker->split));
     restore->hatch.page.failed |= restore->aside.failed;
     job->phase = "writing";
-    kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
+    if (job->total >= LEAST_POURED)
+        kw_pour_open(&restore->pour, job, job->total, send_batch);
+    else
+        kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -221,6 +233,7 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void release(struct kw_job *job)
 {
     kw_hatch_close(job);
+    kw_pour_close(&((struct restore *)job)->pour);
     kw_buf_free(&((struct restore *)job)->aside);
 }
 

@@ -167,9 +167,11 @@ struct kw_job *kw_routine_scan_new(struct kw_worker *control)
 struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *request,
                             uint32_t db, KW_UNUSED struct kw_str user)
 {
-    struct kw_str match = {0}, one_db = {0};
-    const struct kw_keyword keywords[] = {
-        {.name = "MATCH", &match, true}, {.name = "THISDB", &one_db}, {0}};
+    struct kw_str match = {0}, one_db = {0}, items = {0};
+    const struct kw_keyword keywords[] = {{.name = "MATCH", &match, true},
+                                          {.name = "THISDB", &one_db},
+                                          {.name = "ITEMS", &items},
+                                          {0}};
     enum kw_pace pace = control->config->policy->rules->pace;
     struct kw_scan *scan =
         kw_keywords_read(request, 0, keywords, &pace) ? new_scan(control, db) : NULL;
@@ -177,6 +179,7 @@ struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *
         return NULL;
     scan->survey.job.pace = pace;
     scan->survey.one_db = one_db.ptr;
+    scan->every_item = items.ptr;
     kw_buf_add(&scan->survey.match, match);
     return &scan->survey.job;
 }
