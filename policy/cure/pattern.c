@@ -2,7 +2,6 @@
 
 #include "protocol/hash.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 enum {
@@ -13,95 +12,126 @@ enum {
 };
 
 /* A key is segments, and a segment is words. */
-static const char segment_ends[] = ":/|{}#=,; ";
-static const char word_ends[] = "-_.";
+enum {
+    ENDS_SEGMENT = 1 << 0,
+    ENDS_WORD = 1 << 1,
+    DIGIT = 1 << 2,
+    HEX = 1 << 3,
+    NO_TEXT = 1 << 4,
+    WILD = 1 << 5 /* in a glob */
+};
 
-static size_t span_until(struct kw_str text, const char *ends)
+/* clang-format off */
+static const uint8_t classes[256] = {
+    [':'] = ENDS_SEGMENT, ['/'] = ENDS_SEGMENT, ['|'] = ENDS_SEGMENT, ['{'] = ENDS_SEGMENT,
+    ['}'] = ENDS_SEGMENT, ['#'] = ENDS_SEGMENT, ['='] = ENDS_SEGMENT, [','] = ENDS_SEGMENT,
+    [';'] = ENDS_SEGMENT, [' '] = ENDS_SEGMENT,
+    ['-'] = ENDS_WORD, ['_'] = ENDS_WORD, ['.'] = ENDS_WORD,
+    ['0' ... '9'] = DIGIT | HEX, ['a' ... 'f'] = HEX, ['A' ... 'F'] = HEX,
+    [0 ... ' ' - 1] = NO_TEXT, ['@'] = NO_TEXT, [0x7f] = NO_TEXT,
+    ['*'] = WILD, ['?'] = WILD, ['['] = WILD, [']'] = WILD, ['\\'] = WILD,
+};
+/* clang-format on */
+
+static unsigned class_of(char byte)
+{
+    return classes[(unsigned char)byte];
+}
+
+static size_t span_until(struct kw_str text, unsigned ends)
 {
     size_t len = 0;
-    while (len < text.len && !(text.ptr[len] && strchr(ends, text.ptr[len])))
+    while (len < text.len && !(class_of(text.ptr[len]) & ends))
         len++;
     return len;
 }
 
-static size_t span_of(struct kw_str text, int (*accepts)(int))
-{
-    size_t len = 0;
-    while (len < text.len && accepts((unsigned char)text.ptr[len]))
-        len++;
-    return len;
-}
+struct word {
+    size_t len, letters;    /* those before the first digit */
+    unsigned any, all, end; /* classes: of any byte, of all, and of all after the letters */
+};
 
-static int is_no_digit(int byte)
+static struct word word_at(struct kw_str text)
 {
-    return !isdigit(byte);
-}
-
-static int is_text(int byte)
-{
-    return byte > ' ' && byte != '@' && byte != 0x7f;
+    struct word word = {.all = HEX, .end = DIGIT};
+    unsigned class;
+    for (; word.len < text.len &&
+           !((class = class_of(text.ptr[word.len])) & (ENDS_SEGMENT | ENDS_WORD | DIGIT));
+         word.len++) {
+        word.any |= class;
+        word.all &= class;
+    }
+    for (word.letters = word.len; word.len < text.len && !((class = class_of(text.ptr[word.len])) &
+                                                           (ENDS_SEGMENT | ENDS_WORD));
+         word.len++) {
+        word.any |= class;
+        word.end &= class;
+        word.all &= class;
+    }
+    return word;
 }
 
 /* Where the id in a word starts, or the word's length if it has none. */
-static size_t id_start(struct kw_str word)
+static size_t id_start(struct word word)
 {
-    size_t letters = span_of(word, is_no_digit);
-    bool hex = span_of(word, isxdigit) == word.len;
-    if (word.len > LONGEST_WORD || (hex && word.len >= (letters < word.len ? 4U : 8U)))
+    if (word.len > LONGEST_WORD || (word.all & HEX && word.len >= (word.any & DIGIT ? 4U : 8U)))
         return 0;
-    if (letters == word.len)
+    if (!(word.any & DIGIT))
         return word.len;
-    if (letters + span_of(kw_str_skip(word, letters), isdigit) == word.len)
-        return word.len == 2 && letters ? word.len : letters; /* v2 and s3 are names */
-    return word.len <= 4 && letters ? word.len : 0;           /* and so is i18n */
-}
-
-static void add_literal(struct kw_buf *out, struct kw_str text)
-{
-    for (size_t i = 0; i < text.len; i++) {
-        if (strchr("*?[]\\", text.ptr[i]))
-            kw_buf_add(out, KW_STR("\\"));
-        kw_buf_add(out, (struct kw_str){text.ptr + i, 1});
-    }
+    if (word.end & DIGIT)
+        return word.len == 2 && word.letters ? word.len : word.letters; /* v2 and s3 are names */
+    return word.len <= 4 && word.letters ? word.len : 0;                /* and so is i18n */
 }
 
 /* One star stands for everything from the segment's first id to its last. */
-static void add_segment(struct kw_buf *out, struct kw_str segment)
+struct segment {
+    size_t len, from, to; /* `to` is 0 if it has no id */
+};
+
+static struct segment segment_at(struct kw_str text)
 {
-    size_t from = segment.len;
-    size_t to = 0;
-    for (size_t at = 0; at < segment.len;) {
-        struct kw_str word = {segment.ptr + at, span_until(kw_str_skip(segment, at), word_ends)};
+    struct segment segment = {.from = SIZE_MAX};
+    unsigned any = 0;
+    for (;; segment.len++) {
+        struct word word = word_at(kw_str_skip(text, segment.len));
         size_t start = id_start(word);
         if (start < word.len) {
-            from = KW_MIN(from, at + start);
-            to = at + word.len;
+            segment.from = KW_MIN(segment.from, segment.len + start);
+            segment.to = segment.len + word.len;
         }
-        at += word.len + 1;
+        any |= word.any;
+        segment.len += word.len;
+        if (segment.len == text.len || class_of(text.ptr[segment.len]) & ENDS_SEGMENT)
+            break;
     }
-    if (span_of(segment, is_text) < segment.len) {
-        from = 0;
-        to = segment.len;
-    }
-    add_literal(out, (struct kw_str){segment.ptr, from});
-    if (to) {
-        kw_buf_add(out, KW_STR("*"));
-        add_literal(out, kw_str_skip(segment, to));
-    }
+    return any & NO_TEXT ? (struct segment){segment.len, 0, segment.len} : segment;
+}
+
+static char *put_literal(char *to, const char *from, const char *end)
+{
+    for (; from < end; *to++ = *from++)
+        if (class_of(*from) & WILD)
+            *to++ = '\\';
+    return to;
 }
 
 void kw_pattern_add(struct kw_buf *out, struct kw_str key)
 {
-    for (size_t at = 0; at < key.len; at++) {
-        struct kw_str segment = {key.ptr + at, span_until(kw_str_skip(key, at), segment_ends)};
-        at += segment.len;
-        if (at > LONGEST_KEY) {
-            kw_buf_add(out, KW_STR("*"));
-            return;
+    char *start = kw_buf_reserve(out, 2 * KW_MIN(key.len, (size_t)LONGEST_KEY) + 2), *to = start;
+    for (size_t at = 0; start && at < key.len; at++) {
+        const char *text = key.ptr + at;
+        struct segment segment = segment_at(kw_str_skip(key, at));
+        if ((at += segment.len) > LONGEST_KEY) {
+            *to++ = '*';
+            break;
         }
-        add_segment(out, segment);
-        kw_buf_add(out, (struct kw_str){key.ptr + at, at < key.len});
+        if (segment.to) {
+            to = put_literal(to, text, text + segment.from);
+            *to++ = '*';
+        }
+        to = put_literal(to, text + segment.to, key.ptr + at + (at < key.len));
     }
+    out->tail += (size_t)(to - start);
 }
 
 /* Adds the glob with a star for one segment, or nothing if it has no such segment. */
@@ -109,8 +139,8 @@ static void add_widened(struct kw_buf *out, struct kw_str glob, unsigned segment
 {
     size_t at = 0;
     for (; segment && at <= glob.len; segment--)
-        at += span_until(kw_str_skip(glob, at), segment_ends) + 1;
-    size_t len = at < glob.len ? span_until(kw_str_skip(glob, at), segment_ends) : 0;
+        at += span_until(kw_str_skip(glob, at), ENDS_SEGMENT) + 1;
+    size_t len = at < glob.len ? span_until(kw_str_skip(glob, at), ENDS_SEGMENT) : 0;
     if (!len)
         return;
     kw_buf_add(out, (struct kw_str){glob.ptr, at});

@@ -182,6 +182,7 @@ static bool fold(struct kw_traffic *traffic)
                                  size_t) = {fold_names, fold_prefixes, fold_harmless, fold_rest};
     struct kw_traffic_row **minor = calloc(HASH_COUNT(traffic->rows) + 1, sizeof *minor);
     size_t step = 0;
+    traffic->last_row = NULL;
     while (minor && step < KW_COUNT(steps) &&
            (!step || HASH_COUNT(traffic->rows) > KW_MOST_PATTERNS / 2)) {
         size_t count = list_minor(traffic, minor);
@@ -209,6 +210,9 @@ static struct kw_traffic_row *new_row(struct kw_traffic *traffic, struct kw_str 
 struct kw_figures *kw_traffic_of_key(struct kw_traffic *traffic, struct kw_str key, uint64_t now_ms)
 {
     key.len = KW_MIN(key.len, (size_t)KW_PATTERN_KEY_BYTES);
+    if (traffic->last_row &&
+        kw_str_equal(key, (struct kw_str){traffic->last_key, traffic->last_key_len}))
+        return &traffic->last_row->figures;
     kw_buf_clear(&traffic->scratch);
     kw_pattern_add(&traffic->scratch, key);
     struct kw_str pattern = kw_buf_str(&traffic->scratch);
@@ -217,6 +221,10 @@ struct kw_figures *kw_traffic_of_key(struct kw_traffic *traffic, struct kw_str k
         row = wide_row(traffic, EVERYTHING);
     else if (!row && !(row = find_wide(traffic, key)))
         row = new_row(traffic, pattern, key, now_ms);
+    traffic->last_row = key.len ? row : NULL;
+    traffic->last_key_len = key.len;
+    if (key.len)
+        memcpy(traffic->last_key, key.ptr, key.len);
     return row ? &row->figures : NULL;
 }
 

@@ -39,6 +39,11 @@ struct kw_traffic {
     unsigned wide_count;
     uint64_t next_fold_ms;
     struct kw_buf scratch;
+
+    /* One command asks for its key several times. */
+    struct kw_traffic_row *last_row; /* NULL once rows have been folded */
+    size_t last_key_len;
+    char last_key[KW_PATTERN_KEY_BYTES];
 };
 
 void kw_figures_merge(struct kw_figures *into, const struct kw_figures *from);
