@@ -28,6 +28,13 @@ void kw_script_add_key(struct kw_buf *out, struct kw_str key)
     out->failed |= stem.failed;
 }
 
+bool kw_script_is_ours(struct kw_str text_or_sha1)
+{
+    return kw_str_starts(text_or_sha1, KW_STR("--" KW_HIDDEN_MARK)) ||
+           kw_str_is(text_or_sha1, kw_script_elements.sha1) ||
+           kw_str_is(text_or_sha1, kw_script_any_form.sha1);
+}
+
 bool kw_script_was_put_off(struct kw_str reply)
 {
     return kw_reply_has_code(reply, "MOVED") || kw_reply_has_code(reply, "ASK") ||

@@ -28,6 +28,10 @@ void kw_script_on_key(struct kw_buf *out, const struct kw_script *script, struct
  * TRYAGAIN for as long as the key's buckets may be on two nodes. */
 void kw_script_add_key(struct kw_buf *out, struct kw_str key);
 
+/* Whether this is the text of any of keyweir's scripts, or the SHA1 of one that carries commands.
+ */
+bool kw_script_is_ours(struct kw_str text_or_sha1);
+
 /* Whether an error says that the script did not run, but may elsewhere or later. */
 bool kw_script_was_put_off(struct kw_str reply);
 

@@ -175,7 +175,7 @@ static void transmit(struct kw_batch *batch);
 static void answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_batch *batch = KW_CONTAINER(waiter, struct kw_batch, waiter);
-    if (batch->by_sha1 && kw_reply_has_code(reply, "NOSCRIPT")) {
+    if (batch->by_sha1 && batch->line && kw_reply_has_code(reply, "NOSCRIPT")) {
         batch->by_sha1 = false;
         return transmit(batch);
     }
@@ -234,6 +234,16 @@ static void transmit(struct kw_batch *batch)
         kw_route_parcel(client, &parcel, &batch->waiter);
 }
 
+/* A script that a transaction has sent in full is there for the rest of it. Returns whether it has.
+ */
+static bool load_once(struct kw_client *client, const struct kw_batch *batch)
+{
+    uint8_t bit = batch->text.rare ? 2 : 1;
+    bool loaded = client->split.loaded_scripts & bit;
+    client->split.loaded_scripts |= bit;
+    return loaded;
+}
+
 static void send_batch(struct kw_task *task)
 {
     struct kw_batch *batch = KW_CONTAINER(task, struct kw_batch, send);
@@ -243,12 +253,11 @@ static void send_batch(struct kw_task *task)
     for (size_t at = 0; at < count; at++)
         if (ops[at].client->split.batch == batch)
             ops[at].client->split.batch = NULL;
+    if (!count)
+        return retire(batch);
     /* Nothing of its clients' can overtake a shared batch, so it can safely be sent again. */
-    batch->by_sha1 = batch->line;
-    if (count)
-        transmit(batch);
-    else
-        retire(batch);
+    batch->by_sha1 = batch->line || (batch->queued && load_once(ops->client, batch));
+    transmit(batch);
 }
 
 bool kw_batches_leave(struct kw_client *client)

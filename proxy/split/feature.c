@@ -209,7 +209,7 @@ static void explain(struct kw_report *report)
         return kw_report_next(report);
     *explanation = (struct explanation){{inspected}, report};
     KW_SCOPED_BUF(command);
-    kw_script_on_key(&command, &kw_script_inspect, report->key, 0);
+    kw_inspection_write(&command, report->client->db, report->key);
     kw_split_send(kw_lane_get(report->client->lane->login, report->client->db, 2), report->key,
                   &command, &explanation->waiter);
 }

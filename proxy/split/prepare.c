@@ -341,7 +341,7 @@ bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, stru
 static bool is_the_proxys(const struct kw_call *call)
 {
     return call->command->id == KW_CMD_XREVRANGE ||
-           (call->command->flags & KW_SCRIPT && call->argc > 1 && kw_name_is_hidden(call->argv[1]));
+           (call->command->flags & KW_SCRIPT && call->argc > 1 && kw_script_is_ours(call->argv[1]));
 }
 
 bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease)

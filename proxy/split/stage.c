@@ -11,11 +11,12 @@
 #include "proxy/split/prepare.h"
 
 const bool kw_split_watches[KW_CMD_COUNT] = {
-    [KW_CMD_SCAN] = true,    [KW_CMD_KEYS] = true,       [KW_CMD_RANDOMKEY] = true,
-    [KW_CMD_HSCAN] = true,   [KW_CMD_SSCAN] = true,      [KW_CMD_FLUSHDB] = true,
-    [KW_CMD_SWAPDB] = true,  [KW_CMD_FLUSHALL] = true,   [KW_CMD_MULTI] = true,
-    [KW_CMD_EVAL] = true,    [KW_CMD_EVAL_RO] = true,    [KW_CMD_FCALL] = true,
-    [KW_CMD_EVALSHA] = true, [KW_CMD_EVALSHA_RO] = true, [KW_CMD_FCALL_RO] = true,
+    [KW_CMD_SCAN] = true,         [KW_CMD_KEYS] = true,       [KW_CMD_RANDOMKEY] = true,
+    [KW_CMD_HSCAN] = true,        [KW_CMD_SSCAN] = true,      [KW_CMD_FLUSHDB] = true,
+    [KW_CMD_SWAPDB] = true,       [KW_CMD_FLUSHALL] = true,   [KW_CMD_MULTI] = true,
+    [KW_CMD_EVAL] = true,         [KW_CMD_EVAL_RO] = true,    [KW_CMD_FCALL] = true,
+    [KW_CMD_EVALSHA] = true,      [KW_CMD_EVALSHA_RO] = true, [KW_CMD_FCALL_RO] = true,
+    [KW_CMD_SCRIPT_FLUSH] = true,
 };
 
 enum way {
@@ -123,7 +124,17 @@ static bool keeps_order(struct kw_client *client, const struct kw_call *call,
 static bool needs_lease(const struct kw_call *call)
 {
     enum kw_command_id id = call->command->id;
-    return kw_keys_count(kw_call_keys(call)) || id == KW_CMD_SCAN || id == KW_CMD_EXEC;
+    return kw_keys_count(kw_call_keys(call)) || id == KW_CMD_SCAN || id == KW_CMD_EXEC ||
+           call->command->flags & KW_SCRIPT;
+}
+
+/* Whether a transaction is using a key that its rule will split once it is large. */
+static bool may_be_split_later(struct kw_client *client, const struct kw_call *call,
+                               const struct plan *plan)
+{
+    return client->transaction && plan->way == UNCOVERED && call->command->type != KW_TYPE_ANY &&
+           kw_form_of(call) &&
+           kw_client_rule(client, kw_form_key(call))->buckets == KW_BUCKETS_AUTO;
 }
 
 bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
@@ -132,7 +143,8 @@ bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
                                kw_compress_ready(client, call)))
         return false;
     struct plan plan = plan_for(client, call);
-    if (plan.way != UNCOVERED && plan.request.rights == KW_RIGHTS_UNKNOWN) {
+    if ((plan.way != UNCOVERED || may_be_split_later(client, call, &plan)) &&
+        kw_rights_of(client) == KW_RIGHTS_UNKNOWN) {
         kw_rights_ask(client, call);
         return false;
     }
@@ -143,11 +155,12 @@ bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
     return plan.way != PREPARED || kw_prepare_ready(client, call, plan.lease, plan.request.rights);
 }
 
-static void note_scripted(const struct kw_client *client, const struct kw_call *call)
+static void note_plain_use(const struct kw_client *client, const struct kw_call *call,
+                           enum kw_plain_use use)
 {
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++)
-        kw_scripted_note(client->db, call->argv[kw_keys_at(keys, at)]);
+        kw_plain_use_note(use, client->db, call->argv[kw_keys_at(keys, at)]);
 }
 
 static void run_uncovered(struct kw_client *client, const struct kw_call *call,
@@ -175,7 +188,12 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
 {
     struct plan plan = plan_for(client, call);
     if (call->command->flags & KW_SCRIPT)
-        note_scripted(client, call);
+        note_plain_use(client, call, KW_PLAIN_FOR_SCRIPT);
+    if (may_be_split_later(client, call, &plan) && kw_rights_of(client) == KW_RIGHTS_NO_SCRIPTS)
+        note_plain_use(client, call, KW_PLAIN_FOR_LOGIN);
+    if (call->command->flags & KW_SCRIPT || call->command->id == KW_CMD_SCRIPT_FLUSH ||
+        call->command->id == KW_CMD_MULTI)
+        client->split.loaded_scripts = 0;
     if (plan.way != IN_SCRIPT && client->split.batch)
         kw_batches_leave(client);
     if (kw_prepare_refuses_sort(client, call, plan.lease, to) ||

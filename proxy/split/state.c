@@ -9,10 +9,10 @@
 #include <stdio.h>
 
 enum {
-    SCRIPTED_SIZE = 1 << 16
+    PLAIN_USES = 1 << 16
 };
 
-static atomic_uint_least32_t scripted[SCRIPTED_SIZE];
+static atomic_uint_least32_t plain_uses[PLAIN_USES];
 
 static uint64_t hash_of(uint32_t salt, uint32_t db, struct kw_str key)
 {
@@ -60,17 +60,17 @@ void kw_split_write_random(struct kw_split *split, struct kw_buf *out)
     kw_write_word(out, digits);
 }
 
-bool kw_scripted_has(uint32_t db, struct kw_str key)
+bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key)
 {
-    uint64_t hash = hash_of(0, db, key);
-    return atomic_load_explicit(&scripted[hash % SCRIPTED_SIZE], memory_order_relaxed) ==
+    uint64_t hash = hash_of(use, db, key);
+    return atomic_load_explicit(&plain_uses[hash % PLAIN_USES], memory_order_relaxed) ==
            (hash >> 32 | 1);
 }
 
-void kw_scripted_note(uint32_t db, struct kw_str key)
+void kw_plain_use_note(enum kw_plain_use use, uint32_t db, struct kw_str key)
 {
-    uint64_t hash = hash_of(0, db, key);
-    atomic_uint_least32_t *cell = &scripted[hash % SCRIPTED_SIZE];
+    uint64_t hash = hash_of(use, db, key);
+    atomic_uint_least32_t *cell = &plain_uses[hash % PLAIN_USES];
     if (atomic_load_explicit(cell, memory_order_relaxed) != (hash >> 32 | 1))
         atomic_store_explicit(cell, hash >> 32 | 1, memory_order_relaxed);
 }

@@ -56,9 +56,15 @@ uint64_t kw_split_random(struct kw_split *split);
 /* Writes KW_GENERATION_LEN random hex digits as a bulk string. */
 void kw_split_write_random(struct kw_split *split, struct kw_buf *out);
 
-/* Which keys clients' scripts have named, shared by all workers. Old ones may be forgotten. */
-void kw_scripted_note(uint32_t db, struct kw_str key);
-bool kw_scripted_has(uint32_t db, struct kw_str key);
+/* Uses of a key that a split would break. All workers share the notes; old ones may be forgotten.
+ */
+enum kw_plain_use {
+    KW_PLAIN_FOR_SCRIPT,
+    KW_PLAIN_FOR_LOGIN /* in a transaction, by a login that may not run scripts */
+};
+
+void kw_plain_use_note(enum kw_plain_use use, uint32_t db, struct kw_str key);
+bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key);
 
 /* A call made from a RESP array of bulk strings: free() it. NULL if memory has run out. */
 struct kw_call *kw_call_of_raw(struct kw_str raw);

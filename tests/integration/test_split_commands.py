@@ -1,6 +1,6 @@
 """Commands on split keys, as applications send them."""
 import collections
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -63,6 +63,14 @@ def test_buckets_are_reclaimed(redis, new_proxy, ending):
     redis.call("HSET", REGISTRY, "sweep", 2 ** 50)
     client.call(*ending)
     wait_until(lambda: not buckets(redis) and not redis.call("EXISTS", MARK + b"agenda"), "reclaim")
+
+
+def test_a_deadline_that_is_put_off_is_still_kept(redis, client):
+    fill(client, "s:h", fields(100))
+    redis.call("HSET", REGISTRY, "sweep", 2 ** 50)
+    client.pipeline([["PEXPIRE", "s:h", 200], ["HSET", "s:h", "f", "v"], ["PEXPIRE", "s:h", 600]])
+    wait_until(lambda: not buckets(redis), "reclaim")
+    assert not redis.call("EXISTS", "s:h")
 
 
 @pytest.mark.versions
@@ -152,6 +160,31 @@ def test_commands_with_no_split_form(redis, client):
     assert marker(redis, "scripted")
 
 
+@pytest.mark.versions
+def test_a_transaction_sends_its_script_once(redis, proxy, client):
+    client.call("HSET", "s:h", "n", 0)
+    redis.call("HSET", "other", "f", "v")
+    redis.call("SCRIPT", "FLUSH")
+    before, add = redis.calls("evalsha"), ["HINCRBY", "s:h", "n", 1]
+    client.pipeline([["MULTI"], add, add, ["SCRIPT", "FLUSH"], add, add, ["HKEYS", "s:h"]])
+    # A first split waits out a lease, which is long enough for EXEC to look through the queue again.
+    run_job(proxy.client(), "SPLIT", "other")
+    assert client.call("EXEC") == [1, 2, "OK", 3, 4, [b"n"]]
+    assert redis.calls("evalsha") - before == 2
+
+
+def test_auto_spares_a_key_that_a_login_without_scripts_uses_in_transactions(redis, new_proxy):
+    redis.call("ACL", "SETUSER", "app", "on", ">p", "+@all", "-@scripting", "~*")
+    proxy = new_proxy("[defaults]\nbuckets = auto\nmax-elements = 1500\n")
+    app, admin = proxy.client(), proxy.client()
+    app.call("AUTH", "app", "p")
+    transaction = [["MULTI"], ["HSET", "h", "f1", "v1"], ["HLEN", "h"], ["EXEC"]]
+    assert app.pipeline(transaction)[3] == [1, 1]
+    fill(app, "h", fields(2000))
+    assert "transactions" in run_job(admin, "SPLIT", "h", state="failed")["message"]
+    assert app.pipeline(transaction)[3] == [0, 2000]
+
+
 def test_a_key_split_while_a_transaction_is_open(proxy, client):
     fill(client, "small", fields(10))
     fill(client, "large", fields(2000))
@@ -174,14 +207,18 @@ def test_clients_keep_their_order_in_shared_batches(redis, proxy):
             step = 3 if base % 20 else 2
             expected = [*range(base + 1, base + 11)]
             assert replies[::step] == list(map(int, replies[1::step])) == expected
-        finished.append(name)
 
-    finished = []
-    threads = [threading.Thread(target=count, args=[f"c{i}"]) for i in range(6)]
-    for thread in threads:
-        thread.start()
-    wait_until(lambda: redis.call("SCRIPT", "FLUSH") and not any(t.is_alive() for t in threads))
-    assert len(finished) == 6 and proxy.client().call("HLEN", "s:h") == 6
+    with ThreadPoolExecutor(6) as pool:
+        counters = [pool.submit(count, f"c{i}") for i in range(6)]
+        wait_until(lambda: redis.call("SCRIPT", "FLUSH") and all(each.done() for each in counters))
+    assert [each.result() for each in counters] == [None] * proxy.client().call("HLEN", "s:h")
+
+
+def test_one_pipeline_over_many_keys(client):
+    keys = [f"s:{i}" for i in range(1200)]
+    assert client.pipeline(["HSET", key, "f", key] for key in keys) == [1] * 1200
+    replies = client.pipeline(["HMGET", key, "f", "g"] for key in keys + keys[::-1])
+    assert replies == [[key.encode(), None] for key in keys + keys[::-1]]
 
 
 @pytest.mark.versions
@@ -260,10 +297,14 @@ def test_eviction_keeps_keys_whole(redis, client):
     assert "allkeys-lru" in str(client.call("KEYWEIR", "EXPLAIN", "s:new"))
 
 
+def skip_without_field_ttls(redis):
+    if redis.call("COMMAND", "INFO", "HEXPIRE") == [None]:
+        pytest.skip("this server has no field TTLs")
+
+
 @pytest.mark.versions
 def test_field_ttls_exclude_splitting(redis, client):
-    if redis.version < (7, 4) and "valkey_version" not in redis.info("server"):
-        pytest.skip("this server has no field TTLs")
+    skip_without_field_ttls(redis)
     fill(client, "s:small", fields(5))
     fill(client, "s:large", fields(2000))
     assert client.call("HEXPIRE", "s:small", 100, "FIELDS", 1, "f1") == [1]
@@ -271,6 +312,21 @@ def test_field_ttls_exclude_splitting(redis, client):
     fill(redis, "direct", fields(2000))
     redis.call("HEXPIRE", "direct", 100, "FIELDS", 1, "f1999")
     assert "TTL" in run_job(client, "SPLIT", "direct", "FORCE", state="failed")["message"]
+
+
+@pytest.mark.versions
+def test_a_field_ttl_that_a_split_meets_late_turns_it_round(redis, client):
+    skip_without_field_ttls(redis)
+    fill(redis, "h", fields(3000))
+    number = start_slow_move(client, "SPLIT", "h")
+    aside = marker(redis, "h")[b"old"].split(b" ", 1)[1] + b"0"
+    client.call("KEYWEIR", "JOB", number, "PAUSE")
+    left = redis.call("HKEYS", aside)[:2500]
+    redis.call("HEXPIRE", aside, 1000, "FIELDS", len(left), *left)
+    client.call("KEYWEIR", "JOB", number, "RESUME")
+    assert "have a TTL" in wait_for_job(client, number)["message"]
+    assert as_dict(redis.call("HGETALL", "h")) == fields(3000)
+    assert sum(ttl > 0 for ttl in redis.call("HTTL", "h", "FIELDS", len(left), *left)) > 2490
 
 
 def test_markers_that_were_tampered_with(redis, client):
@@ -290,17 +346,3 @@ def test_markers_that_were_tampered_with(redis, client):
     assert "format" in client.error("HGET", "s:future", "f")
     assert "format" in run_job(client, "MERGEALL", state="failed")["message"]
     assert redis.call("EXISTS", REGISTRY, "s:future") == 2
-
-
-def test_version_1_opens(redis, new_proxy):
-    """Stored as docs/stored-format.md says: a hash half way through its split."""
-    old, new = b"h:~keyweir~:{AAAA}00000000000000aa:", b"h:~keyweir~:{AAAA}00000000000000bb:"
-    redis.call("HSET", REGISTRY, "version", 1, "stamp", "a", "born", "a", "sweep", 0, "k:h", 1)
-    redis.call("XADD", "h", "*", MARK, 1, "count", 2, "layout", b"hash 5 1 7 " + new,
-               "old", b"0 " + old)
-    redis.call("HSET", old + b"0", "waiting", "w")
-    redis.call("HSET", new + b"%d" % (0xcbf43926 % 7), "123456789", "m")
-    client = new_proxy().client()
-    assert client.call("HMGET", "h", "waiting", "123456789") == [b"w", b"m"]
-    wait_until(lambda: bucket_count(redis, "h") == 7, "the move")
-    assert run_job(client, "VERIFY", "h")["elements"] == 2

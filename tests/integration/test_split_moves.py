@@ -5,14 +5,16 @@ import json
 import re
 import struct
 import threading
+import time
 import zlib
-from contextlib import contextmanager
+from contextlib import ExitStack
 
 import pytest
 
-from split_helpers import (REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill, job,
+from split_helpers import (MARK, REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill, job,
                            marker, run_job, start_slow_move, wait_for_job)
 from support import key_slot, wait_until
+from workload import running
 
 
 def checksum(content):
@@ -20,31 +22,21 @@ def checksum(content):
                          for field, value in content.items()) % 2 ** 32)
 
 
-@contextmanager
 def writing(client, key, content):
     """Keeps changing a hash, checks each answer, and keeps `content` up to date."""
-    def write():
-        for i in itertools.count():
-            if stop.is_set():
-                return finished.append(True)
-            field, gone = b"w%d" % (i % 50), b"f%d" % i
-            expected = [int(field not in content), int(gone in content)]
-            content[field] = b"%d" % i
-            content.pop(gone, None)
-            replies = client.pipeline([["HSET", key, field, i], ["HDEL", key, gone]])
-            replies += client.pipeline([["HGET", key, field], ["HLEN", key]])
-            assert replies == [*expected, content[field], len(content)]
-            stop.wait(0.002)
+    numbers = itertools.count()
 
-    stop, finished = threading.Event(), []
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    assert finished
+    def write():
+        i = next(numbers)
+        field, gone = b"w%d" % (i % 50), b"f%d" % i
+        expected = [int(field not in content), int(gone in content)]
+        content[field] = b"%d" % i
+        content.pop(gone, None)
+        replies = client.pipeline([["HSET", key, field, i], ["HDEL", key, gone]])
+        replies += client.pipeline([["HGET", key, field], ["HLEN", key]])
+        assert replies == [*expected, content[field], len(content)]
+        time.sleep(0.002)
+    return running(write)
 
 
 def test_split_verify_and_merge_from_the_command_line(redis, proxy):
@@ -165,15 +157,18 @@ def test_a_proxy_lost_at_each_step_of_a_move(redis, new_proxy, new_relay, fault)
         stop_after(relay, key, script, count, reached)
         victims.append((new_proxy("", relay), reached))
     with (writing(survivor.client(), "h3", contents["h3"]), writing(client, "h7", contents["h7"])):
-        for key, (goal, *_), (victim, reached) in zip(contents, cases, victims):
-            victim.client().send("KEYWEIR", goal, key)
-            # On a slow machine the others may finish a move before its victim gets that far.
-            wait_until(lambda: reached.is_set() or f" {key}): " in victim.log, "the step")
-            if fault == "kill":
-                victim.kill()
-        assert sum(reached.is_set() for _, reached in victims) > len(victims) / 2
-        wait_until(at_rest, "the survivor")
-        resume.set()
+        with ExitStack() as pauses:
+            for key, (goal, *_), (victim, reached) in zip(contents, cases, victims):
+                victim.client().send("KEYWEIR", goal, key)
+                # On a slow machine the others may finish a move before its victim gets that far.
+                wait_until(lambda: reached.is_set() or f" {key}): " in victim.log, "the step")
+                if fault == "kill":
+                    victim.kill()
+                else:
+                    pauses.enter_context(victim.paused())
+            assert sum(reached.is_set() for _, reached in victims) > len(victims) / 2
+            resume.set()
+            wait_until(at_rest, "the survivor")
         for key, (victim, _) in zip(contents, victims if fault == "pause" else []):
             victim.wait_for_log(f" {key}): ")
         wait_until(at_rest, "the late jobs")
@@ -183,6 +178,52 @@ def test_a_proxy_lost_at_each_step_of_a_move(redis, new_proxy, new_relay, fault)
     prefixes = tuple(found[b"layout"].split(b" ", 4)[4]
                      for key in contents if (found := marker(redis, key)))
     assert prefixes and all(name.startswith(prefixes) for name in buckets(redis))
+
+
+def test_a_proxy_that_was_stopped_during_a_split(redis, proxy, new_proxy):
+    sleeper = new_proxy()
+    client = sleeper.client()
+    fill(client, "h", fields(100))
+    with sleeper.paused():
+        run_job(proxy.client(), "SPLIT", "h")
+        client.send("HSET", "h", "late", 1)
+    assert client.read() == 1 and proxy.client().call("HLEN", "h") == 101
+
+
+def test_a_late_step_leaves_a_newer_key_alone(redis, new_proxy):
+    """The key that replaces it is in a move with the same tag, but has other buckets."""
+    fill(redis, "h", fields(3000))
+    proxy, prefix = new_proxy(), b"h:~keyweir~:{AAAA}00000000000000ab:"
+    number = start_slow_move(proxy.client(), "SPLIT", "h", "BUCKETS", 7)
+    with proxy.paused():
+        found = marker(redis, "h")
+        left = as_dict(redis.call("HGETALL", found[b"old"].split(b" ", 1)[1] + b"0"))
+        redis.call("XADD", "h", "MAXLEN", 1, "*", MARK, 1, "count", len(left), "layout",
+                   b"hash %s 1 5 %s" % (found[b"layout"].split()[1], prefix), "old", found[b"old"])
+    client = proxy.client()
+    wait_until(lambda: redis.call("KEYS", prefix + b"*"), "a step")
+    client.call("KEYWEIR", "JOB", number, "PAUSE")
+    for name in redis.call("KEYS", prefix + b"*"):
+        assert {zlib.crc32(field) % 5 for field in redis.call("HKEYS", name)} == {int(name[-1:])}
+
+
+@pytest.mark.versions
+def test_buckets_follow_a_marker_to_another_db(redis, new_proxy):
+    proxy = new_proxy(RULE)
+    client, there, content = proxy.client(), proxy.client(), fields(100)
+    there.call("SELECT", 2)
+    there.call("HSET", "s:first", "f", "v")
+    for key in ("s:swept", "s:merged"):
+        fill(client, key, content)
+        redis.call("MOVE", key, 2)
+    run_job(there, "MERGE", "s:merged")
+    there.call("HSET", "s:swept", "f1", "newer", "added", "too")
+    redis.call("HSET", REGISTRY, "sweep", 0)
+    wait_until(lambda: not buckets(redis), "the sweep")
+    assert as_dict(there.call("HGETALL", "s:merged")) == content
+    content |= {b"f1": b"newer", b"added": b"too"}
+    assert as_dict(there.call("HGETALL", "s:swept")) == content
+    assert there.call("HLEN", "s:swept") == 101
 
 
 def test_the_sweep_finds_what_direct_clients_leave(redis, new_proxy):

@@ -1,4 +1,5 @@
--- Describes a key and changes nothing. The reply is a flat list of names and values.
+-- Describes a key and changes nothing. ARGV: its db.
+-- Reply: a flat list of names and values.
 local call, state = redis.call, kw.subject()
 local kind = kw.kinds[state.type]
 local expires = call('PTTL', state.key) >= 0
@@ -16,14 +17,16 @@ kw.scan(state, 0, 16, {}, function(items)
   end
 end)
 
--- A server with field TTLs counts the hashes that have any.
-local function field_ttls_exist()
-  if state.type ~= 'hash' or not pcall(redis.acl_check_cmd, 'HPTTL', '', 'FIELDS', '1', '') then
-    return false
-  end
-  local keyspace = redis.acl_check_cmd('INFO') and call('INFO', 'keyspace') or ''
-  local counts = keyspace:find('subexpiry=') or keyspace:find('volatile_items=')
-  return not counts or keyspace:find('subexpiry=[1-9]') or keyspace:find('volatile_items=[1-9]')
+-- The db where a direct client's MOVE has left the buckets, if there is one.
+local function stranded_in()
+  return kw.other_db(ARGV[1], function()
+    for _, layout in ipairs(kw.layouts(state)) do
+      local names = kw.bucket_names(layout.prefix, 0, math.min(layout.n, 1024))
+      if kw.spread('EXISTS', state.stem, names) > 0 and not kw.holds(state.key, layout.prefix) then
+        return true
+      end
+    end
+  end)
 end
 
 local job = kw.job(state)
@@ -32,7 +35,8 @@ return kw.append(reply, {
   'element-size', math.ceil(bytes / math.max(sampled, 1)),
   'busy', call('EXISTS', state.stem .. 'busy'),
   'expires', expires and 1 or 0,
-  'field-ttls', not state.new and field_ttls_exist() and 1 or 0,
+  'field-ttls', not state.new and kw.field_ttls_exist(state) and 1 or 0,
+  'stranded', state.new and tonumber(stranded_in() or '') or false,
   'job', job.id or false, 'pace', job.pace or false, 'moved', tonumber(job.moved) or 0,
   'cancelled', job.cancelled and 1 or 0,
 })

@@ -13,17 +13,12 @@ local cursor = kw.scan(state, ARGV[1] + 0, ARGV[2] + 0, {}, function(items, buck
   found[#found + 1] = {buckets, index, items}
 end)
 
-local function has_ttl(items)
-  for i = 1, #items, 2 do
-    if call('HPTTL', state.key, 'FIELDS', '1', items[i])[1] >= 0 then
-      return 1
-    end
-  end
-  return 0
-end
-
 if ARGV[3] == 'ttls' then
-  found = not state.new and has_ttl(found[1][3]) or 0
+  local names = {}
+  for i = 1, state.new and 0 or #found[1][3], 2 do
+    names[#names + 1] = found[1][3][i]
+  end
+  found = kw.any_field_ttl(state.key, names) and 1 or 0
 end
 local stamp = state.new and state.stamp .. (kw.job(state).moved or '') or ''
 return {cursor, state.new and state.count or call(kind.len, state.key), stamp, found}

@@ -6,21 +6,16 @@ local job = kw.job(state)
 if not state.old or job.id and job.id ~= ARGV[2] and ARGV[1] ~= 'take' then
   return 0
 end
-local cancels = ARGV[1] == 'cancel' and not job.cancelled
-if cancels then
+if ARGV[1] == 'cancel' and not job.cancelled then
   kw.insist(state)
-  -- Two new tags, because a cursor from before would miss what moves back behind it.
-  kw.lay_out(state, kw.next_tag(kw.next_tag(state.tag)), job['old-sizing'] or 0, state.old,
-    state.new)
-  kw.save(state)
+  kw.turn_round(state, job, ARGV[2])
+  return 1
 end
-if cancels or not job.tag then
+if not job.tag then
   call('UNLINK', state.job)
-  call('HSET', state.job, 'tag', state.tag, 'id', ARGV[2], 'total', job.moved or state.count)
+  call('HSET', state.job, 'tag', state.tag, 'id', ARGV[2], 'total', state.count)
 end
-if cancels then
-  call('HSET', state.job, 'cancelled', '1')
-elseif ARGV[1] == 'take' then
+if ARGV[1] == 'take' then
   call('HSET', state.job, 'id', ARGV[2], 'owner', ARGV[3], 'beat', kw.now())
   call('HDEL', state.job, 'cancelled', 'pace')
 end

@@ -1,13 +1,13 @@
 -- One step of a move: moves the elements that the step before named, and names the next ones. The
 -- proxy works out their CRCs in between. Any number of proxies may do this to one move at once.
--- ARGV: the move's tag, this proxy's name, how many to name, then for each old bucket its index and
--- a count, followed by that many pairs of a new bucket's index and an element.
+-- ARGV: the marker's `layout`, this proxy's name, how many to name, then for each old bucket its
+-- index and a count, followed by that many pairs of a new bucket's index and an element.
 -- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}. After 'done', the last
 -- is how many elements a merged key has fewer than its marker said.
 local call, ARGV, state = redis.call, ARGV, kw.subject()
 local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS = 1500, 2 ^ 20, 2048
 
-if not state.old or state.tag ~= ARGV[1] + 0 then
+if not state.old or state.fields[6] ~= ARGV[1] then
   if not state.old then
     call('UNLINK', state.job)
   end
@@ -63,16 +63,24 @@ local function copy_in_groups(first, names, values)
   end
 end
 
--- Reads the elements again, since they may have changed or gone.
+-- A field may have got a TTL since the plain key was searched for one.
+local ttls_possible = state.old.buckets == 0 and kw.field_ttls_exist(state)
+
+-- Reads the elements again, since they may have changed or gone. Returns false, and moves nothing,
+-- if one has a TTL.
 local function move(source, first, count)
   local names = {}
   for i = 1, count do
     names[i] = ARGV[first + 2 * i - 1]
   end
+  if ttls_possible and kw.any_field_ttl(source, names) then
+    return false
+  end
   local values = call(kind.width == 2 and 'HMGET' or 'SMISMEMBER', source, unpack(names))
   local copy = state.new.n / state.old.n > count / 2 and copy_each or copy_in_groups
   copy(first, names, values)
   moved = moved + call(kind.del, source, unpack(names))
+  return true
 end
 
 -- Nothing is ever added to the old layout, so a bucket that is once empty stays so.
@@ -128,7 +136,10 @@ end
 
 local at = 4
 while ARGV[at] do
-  move(state.old.prefix .. ARGV[at], at + 2, ARGV[at + 1] + 0)
+  if not move(state.old.prefix .. ARGV[at], at + 2, ARGV[at + 1] + 0) then
+    kw.turn_round(state, job, job.id or '')
+    return {'field-ttl', moved, total, {}}
+  end
   at = at + 2 + 2 * ARGV[at + 1]
 end
 

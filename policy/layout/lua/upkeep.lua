@@ -43,3 +43,52 @@ function kw.job(state)
   end
   return tonumber(job.tag) == state.tag and job or {}
 end
+
+-- Makes the move in progress go back the way it came.
+function kw.turn_round(state, job, id)
+  -- Two new tags, because a cursor from before would miss what moves back behind it.
+  kw.lay_out(state, kw.next_tag(kw.next_tag(state.tag)), job['old-sizing'] or 0, state.old,
+    state.new)
+  kw.save(state)
+  call('UNLINK', state.job)
+  call('HSET', state.job, 'tag', state.tag, 'id', id, 'total', job.moved or state.count,
+    'cancelled', '1', 'paused', '0')
+end
+
+-- A server with field TTLs counts the hashes that have any.
+function kw.field_ttls_exist(state)
+  if state.type ~= 'hash' or not pcall(redis.acl_check_cmd, 'HPTTL', '', 'FIELDS', '1', '') then
+    return false
+  end
+  local keyspace = redis.acl_check_cmd('INFO') and call('INFO', 'keyspace') or ''
+  local counts = keyspace:find('subexpiry=') or keyspace:find('volatile_items=')
+  return not counts or keyspace:find('subexpiry=[1-9]') or keyspace:find('volatile_items=[1-9]')
+end
+
+function kw.any_field_ttl(key, names)
+  for first = 1, #names, 4000 do
+    local last = math.min(first + 3999, #names)
+    local ttls = call('HPTTL', key, 'FIELDS', last - first + 1, unpack(names, first, last))
+    for _, ttl in ipairs(ttls) do
+      if ttl >= 0 then
+        return true
+      end
+    end
+  end
+  return false
+end
+
+-- The first db besides `home` in which the test passes, as far as this login can see.
+function kw.other_db(home, test)
+  local may = redis.acl_check_cmd
+  for db in (may('INFO') and call('INFO', 'keyspace') or ''):gmatch('\ndb(%d+):') do
+    if db ~= home and may('SELECT', db) then
+      call('SELECT', db)
+      local passed = test()
+      call('SELECT', home)
+      if passed then
+        return db
+      end
+    end
+  end
+end

@@ -27,13 +27,17 @@ function kw.spread(command, key, items)
   return total
 end
 
--- Deletes the buckets from `first` up to, but not including, `stop`.
-function kw.unlink(prefix, first, stop)
+-- From `first` up to, but not including, `stop`.
+function kw.bucket_names(prefix, first, stop)
   local names = {}
   for index = first, stop - 1 do
     names[#names + 1] = prefix .. ('%d'):format(index)
   end
-  return kw.spread('UNLINK', KEYS[2], names)
+  return names
+end
+
+function kw.unlink(prefix, first, stop)
+  return kw.spread('UNLINK', KEYS[2], kw.bucket_names(prefix, first, stop))
 end
 
 -- Joins a command's replies for every bucket. `width` is the number of items an element gives.

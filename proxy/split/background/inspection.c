@@ -4,6 +4,12 @@
 #include "policy/layout/scripts.h"
 #include "proxy/split/state.h"
 
+void kw_inspection_write(struct kw_buf *out, uint32_t db, struct kw_str key)
+{
+    kw_script_on_key(out, &kw_script_inspect, key, 1);
+    kw_write_bulk_int(out, db);
+}
+
 struct kw_inspection kw_inspection_of(struct kw_str reply)
 {
     struct kw_value fields = kw_value_of(reply);
@@ -22,6 +28,8 @@ struct kw_inspection kw_inspection_of(struct kw_str reply)
         .busy = kw_value_field(fields, "busy").number == 1,
         .expires = kw_value_field(fields, "expires").number == 1,
         .field_ttls_possible = kw_value_field(fields, "field-ttls").number == 1,
+        .stranded = kw_value_field(fields, "stranded").type == ':',
+        .bucket_db = (uint32_t)kw_value_field(fields, "stranded").number,
     };
     key.split = kw_marker_parse(kw_value_field(fields, "marker"), &key.marker) == KW_MARKER_OK;
     int64_t id;
@@ -37,7 +45,7 @@ void kw_inspection_ask(struct kw_job *job, kw_job_step *next)
         return kw_job_end(job, KW_JOB_FAILED, "that is a key of keyweir's own");
     if (!kw_key_can_split(job->key, job->worker->backend.clustered))
         return kw_job_end(job, KW_JOB_FAILED, "it is never split: " KW_UNFIT_NAME);
-    kw_script_on_key(kw_job_request(job), &kw_script_inspect, job->key, 0);
+    kw_inspection_write(kw_job_request(job), job->db, job->key);
     kw_job_send(job, job->key, 0, next);
 }
 
@@ -59,9 +67,9 @@ bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct
         kw_buf_printf(why, "it is a key of keyweir's own");
     else if (inspection->split || force)
         return false;
-    else if (kw_str_is(fence, "script") || kw_scripted_has(db, key))
+    else if (kw_str_is(fence, "script") || kw_plain_use_seen(KW_PLAIN_FOR_SCRIPT, db, key))
         kw_buf_printf(why, "scripts use it, and would be refused; --force splits it anyway");
-    else if (kw_str_is(fence, "login"))
+    else if (kw_str_is(fence, "login") || kw_plain_use_seen(KW_PLAIN_FOR_LOGIN, db, key))
         kw_buf_printf(why, "a login that may not run scripts uses it in transactions, which "
                            "would be refused; --force splits it anyway");
     else if (kw_str_is(fence, "field-ttl"))

@@ -17,8 +17,11 @@ struct kw_inspection {
     uint64_t job, moved; /* of its move: the id, and the elements so far */
     bool cancelled;
     enum kw_pace pace;
+    bool stranded; /* its marker was moved here, and its buckets are still in: */
+    uint32_t bucket_db;
 };
 
+void kw_inspection_write(struct kw_buf *out, uint32_t db, struct kw_str key);
 struct kw_inspection kw_inspection_of(struct kw_str reply);
 
 /* Has a job inspect its key, or ends it if the key's name rules that out. */

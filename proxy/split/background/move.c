@@ -8,6 +8,8 @@
 
 #include <inttypes.h>
 
+#define HAS_FIELD_TTLS "some of its fields have a TTL"
+
 enum {
     FENCE_POLL_MS = 250,
     CLOCK_SLACK_MS = 10,
@@ -78,13 +80,16 @@ static void refuse(struct kw_move *move, uint64_t respected_ms, const char *why)
     kw_job_end(&move->job, KW_JOB_FAILED, "not split: %s", why);
 }
 
+static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor);
+
+/* Field TTLs are looked for last, when any proxy that is asked for one puts up a fence. */
 static void take_registration(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     struct kw_str items = kw_value_of(reply).items;
     int64_t age_ms = kw_value_next(&items).number;
     if (age_ms >= KW_LEASE_MS)
-        return begin(job, reply);
+        return move->ttls_unchecked ? look_for_field_ttls(job, KW_STR("0")) : begin(job, reply);
     if (++move->listings > (job->asked_for ? 3U : 1U))
         return refuse(move, REFUSAL_RESPECTED_MS,
                       "its entry keeps going from the registry, as during merge --all");
@@ -94,8 +99,6 @@ static void take_registration(struct kw_job *job, struct kw_str reply)
                  kw_move_inspect);
 }
 
-static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor);
-
 static void take_field_ttls(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
@@ -103,10 +106,11 @@ static void take_field_ttls(struct kw_job *job, struct kw_str reply)
     kw_value_next(&items);
     kw_value_next(&items);
     if (kw_value_next(&items).number)
-        return refuse(move, FIELD_TTLS_RESPECTED_MS, "some of its fields have a TTL");
+        return refuse(move, FIELD_TTLS_RESPECTED_MS, HAS_FIELD_TTLS);
     if (!kw_str_is(cursor, "0"))
         return look_for_field_ttls(job, cursor);
     move->ttls_checked = true;
+    move->listings = 0; /* a sweep may have dropped the entry during a long search */
     kw_move_inspect(job, reply);
 }
 
@@ -114,6 +118,7 @@ static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor)
 {
     struct kw_buf *out = kw_job_request(job);
     job->phase = "looking for field TTLs";
+    kw_job_set_idle(job, false);
     kw_script_on_key(out, &kw_script_page, job->key, 3);
     kw_write_bulk(out, cursor);
     kw_write_bulk_int(out, kw_job_batch_size(job));
@@ -148,6 +153,8 @@ static void conclude(struct kw_move *move, const struct kw_inspection *key)
     const struct kw_rule *rule = rule_of(move);
     if (move->followed || move->begun || move->order.goal == KW_GOAL_RESUME)
         kw_agenda_post(job, (struct kw_chore){.key = job->key}, -1);
+    if (move->met_field_ttl)
+        return refuse(move, FIELD_TTLS_RESPECTED_MS, HAS_FIELD_TTLS);
     KW_SCOPED_BUF(text);
     kw_job_result_int(job, "elements", key->count);
     kw_job_result_int(job, "buckets", key->split ? key->marker.layout.buckets : 0);
@@ -209,8 +216,7 @@ static void plan_split(struct kw_move *move, const struct kw_inspection *key)
         kw_job_set_idle(job, true);
         return kw_job_sleep(job, FENCE_POLL_MS, kw_move_inspect);
     }
-    if (key->field_ttls_possible && !move->ttls_checked)
-        return look_for_field_ttls(job, KW_STR("0"));
+    move->ttls_unchecked = key->field_ttls_possible && !move->ttls_checked;
     send_register(move, true, take_registration);
 }
 
@@ -240,7 +246,7 @@ static void plan(struct kw_move *move, const struct kw_inspection *key)
     enum kw_goal goal = move->order.goal;
     bool own_idea = goal == KW_GOAL_BY_RULE || goal == KW_GOAL_RESUME;
     bool endangered = key->split && key->eviction.len && !kw_str_is(key->eviction, "unknown");
-    if (move->cancelled || (move->begun && !own_idea))
+    if (move->cancelled || move->met_field_ttl || (move->begun && !own_idea))
         conclude(move, key);
     else if (++move->attempts > MOST_ATTEMPTS)
         refuse(move, REFUSAL_RESPECTED_MS, "commands that need it in one piece keep coming");
@@ -254,11 +260,38 @@ static void plan(struct kw_move *move, const struct kw_inspection *key)
         conclude(move, key);
 }
 
+static void take_buckets(struct kw_job *job, struct kw_str reply)
+{
+    if (job->failed_children)
+        kw_job_end(job, KW_JOB_FAILED, "its buckets are in another db: %s",
+                   kw_text_of(&job->message));
+    else
+        kw_move_inspect(job, reply);
+}
+
+/* Reclaiming them there sends them after their marker. */
+static void fetch_buckets(struct kw_move *move, const struct kw_inspection *key)
+{
+    struct kw_job *job = &move->job;
+    const struct kw_layout layouts[] = {key->marker.layout, key->marker.old};
+    move->buckets_fetched = true;
+    for (int at = 0; at < 1 + kw_marker_is_moving(&key->marker); at++) {
+        struct kw_job *part = kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at], 0);
+        if (part)
+            kw_job_spawn(part, job);
+        else
+            job->failed_children++;
+    }
+    kw_job_await(job, take_buckets);
+}
+
 static void take_inspection(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     struct kw_inspection key = kw_inspection_of(reply);
     job->element_size = key.element_size;
+    if (key.stranded && !move->buckets_fetched)
+        return fetch_buckets(move, &key);
     bool unlisted = move->order.unlisted;
     move->order.unlisted = false;
     if (key.fault.len)
@@ -280,6 +313,7 @@ static void release(struct kw_job *job)
 {
     struct kw_move *move = (struct kw_move *)job;
     kw_buf_free(&move->user);
+    kw_buf_free(&move->identity);
     kw_buf_free(&move->layouts[0]);
     kw_buf_free(&move->layouts[1]);
 }

@@ -10,6 +10,9 @@
 #include <inttypes.h>
 
 enum {
+    /* Each time that a merged key doubles, Redis gives it a new table. Until that is paged in, an
+     * element costs ten times what the pacer has learnt. */
+    MOST_MERGED = 500,
     WAIT_POLL_MS = 100,
     CANCEL_RESPECTED_MS = 600000
 };
@@ -47,9 +50,11 @@ static void send_step(struct kw_move *move, struct kw_value groups)
     struct kw_job *job = &move->job;
     struct kw_buf *out = kw_job_request(job);
     kw_script_on_key(out, &kw_script_step, job->key, 3 + count_arguments(groups));
-    kw_write_bulk_int(out, move->tag);
+    kw_write_bulk(out, kw_buf_str(&move->identity));
     kw_write_bulk_int(out, move->name);
-    kw_write_bulk_int(out, kw_job_batch_size(job));
+    kw_write_bulk_int(out,
+                      KW_MIN(kw_job_batch_size(job), move->buckets ? UINT32_MAX : MOST_MERGED));
+    out->failed |= move->identity.failed;
     write_groups(out, groups, move->buckets);
     if (groups.type)
         kw_job_batch(job, kw_job_key_parcel(job), take_step);
@@ -89,7 +94,8 @@ static void take_step(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     struct kw_str items = kw_value_of(reply).items, status = kw_value_next(&items).text;
-    if (kw_str_is(status, "changed"))
+    move->met_field_ttl |= kw_str_is(status, "field-ttl");
+    if (kw_str_is(status, "changed") || kw_str_is(status, "field-ttl"))
         return kw_move_inspect(job, reply);
     uint64_t moved = (uint64_t)kw_value_next(&items).number;
     bool paused = kw_str_is(status, "paused"), waits = paused || kw_str_is(status, "taken");
@@ -141,7 +147,8 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     if (move->cancelled)
         kw_memo_set(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key, CANCEL_RESPECTED_MS);
     move->followed = true;
-    move->tag = marker->tag;
+    kw_buf_clear(&move->identity);
+    kw_buf_add(&move->identity, marker->identity);
     move->buckets = marker->layout.buckets;
     const struct kw_layout layouts[] = {marker->layout, marker->old};
     for (int at = 0; at < 2; at++) {

@@ -12,14 +12,15 @@ struct kw_move {
     struct kw_buf user;
 
     /* What is settled on the way to a move. */
-    bool from_plain, ttls_checked, server_asked, begun, cancelled;
+    bool buckets_fetched, from_plain, ttls_unchecked, ttls_checked, server_asked, begun, cancelled;
     uint64_t compact_entries;
     struct kw_bucket_count size;
     unsigned attempts, listings;
 
     /* The move in progress. */
-    uint32_t tag, buckets;
-    bool followed;
+    uint32_t buckets;
+    struct kw_buf identity;
+    bool followed, met_field_ttl;
     int64_t missing; /* elements that a merge found to be lost */
     int64_t name;    /* by which this job is told from others at the same move */
     struct kw_buf layouts[2];

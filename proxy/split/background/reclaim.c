@@ -21,11 +21,12 @@ static void write_step(struct reclaim *reclaim)
     struct kw_job *job = &reclaim->job;
     struct kw_buf *out = kw_job_request(job);
     job->again = false;
-    kw_script_on_key(out, &kw_script_reclaim, job->key, 4);
+    kw_script_on_key(out, &kw_script_reclaim, job->key, 5);
     kw_write_bulk_int(out, reclaim->buckets);
     kw_write_bulk(out, kw_buf_str(&reclaim->prefix));
     kw_write_bulk_int(out, (int64_t)job->done);
     kw_write_bulk_int(out, KW_MAX(kw_job_batch_size(job), 256U));
+    kw_write_bulk_int(out, job->db);
     out->failed |= reclaim->prefix.failed;
 }
 
