@@ -1,6 +1,6 @@
 proxy_sources += files(
   'feature.c',
-  'cli/file.c', 'cli/html.c', 'cli/keys.c', 'cli/scan.c', 'cli/tables.c',
+  'cli/file.c', 'cli/html.c', 'cli/keys.c', 'cli/scan.c', 'cli/tables.c', 'cli/transfer.c',
   'compress/catalog.c', 'compress/coverage.c', 'compress/deflate.c', 'compress/guard.c',
   'compress/inflate.c', 'compress/receipts.c', 'compress/shield.c', 'compress/strays.c',
   'jobs/common.c', 'jobs/delete.c', 'jobs/expand.c', 'jobs/findings.c', 'jobs/groups.c',

@@ -1,6 +1,6 @@
 #include "proxy/http/history.h"
 
-/* A field of the snapshot, a field of that, or the sum of one over a list. */
+/* A field of the status, a field of that, or the sum of one over a list. */
 static const struct {
     const char *name, *field, *part;
 } series[] = {
@@ -28,11 +28,11 @@ static double value_of(const json_t *field, const char *part)
     return sum;
 }
 
-void kw_recent_past_add(struct kw_recent_past *past, const json_t *snapshot)
+void kw_recent_past_add(struct kw_recent_past *past, const json_t *status)
 {
     uint64_t *point = past->points[past->count++ % KW_HISTORY_POINTS];
     for (size_t i = 0; i < KW_COUNT(series); i++)
-        point[i] = (uint64_t)value_of(json_object_get(snapshot, series[i].field), series[i].part);
+        point[i] = (uint64_t)value_of(json_object_get(status, series[i].field), series[i].part);
 }
 
 json_t *kw_recent_past_json(const struct kw_recent_past *past)

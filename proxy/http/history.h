@@ -1,7 +1,7 @@
 /* The last minutes, a point a second, so that the status page opens with its charts drawn. */
 #pragma once
 
-#include "proxy/ops/snapshot.h"
+#include "proxy/ops/status.h"
 
 enum {
     KW_HISTORY_POINTS = 300,
@@ -14,7 +14,7 @@ struct kw_recent_past {
     uint64_t points[KW_HISTORY_POINTS][KW_HISTORY_SERIES];
 };
 
-void kw_recent_past_add(struct kw_recent_past *past, const json_t *snapshot);
+void kw_recent_past_add(struct kw_recent_past *past, const json_t *status);
 
 /* An array for each series, oldest first. */
 json_t *kw_recent_past_json(const struct kw_recent_past *past);

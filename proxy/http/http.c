@@ -3,6 +3,7 @@
 
 #include "proxy/core/server.h"
 #include "proxy/http/pages.h"
+#include "proxy/net/address.h"
 #include "proxy/net/listener.h"
 #include "proxy/ops/state.h"
 
@@ -75,6 +76,14 @@ static enum MHD_Result respond(struct MHD_Connection *connection, const struct k
     return queued;
 }
 
+static bool is_local(struct MHD_Connection *connection)
+{
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    struct sockaddr_storage peer;
+    return !getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) &&
+           kw_address_is_local(&peer);
+}
+
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
                                   const char *path, const char *method,
                                   KW_UNUSED const char *version, KW_UNUSED const char *upload,
@@ -94,8 +103,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return respond(connection, &exchange->page);
     *exchange = (struct exchange){{.site = &http->site, .written = on_page_written}, connection};
     MHD_suspend_connection(connection);
-    kw_page_write(&exchange->page, method, path,
-                  MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST));
+    const char *host =
+        MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST);
+    kw_page_write(&exchange->page, &(struct kw_visit){method, path, host, is_local(connection)});
     return MHD_YES;
 }
 

@@ -47,7 +47,7 @@ static void on_status_info(void *context, struct kw_str info)
 {
     struct kw_page *page = context;
     const char *trouble = why_not_ready(page->site->control);
-    KW_SCOPED_JSON(status) = kw_snapshot_parse(info);
+    KW_SCOPED_JSON(status) = kw_status_parse(info);
     json_object_set_new(status, "readiness", json_string(trouble ? trouble : "ready"));
     json_object_set_new(status, "history", kw_recent_past_json(&page->site->past));
     if (json_dump_callback(status, add_json, &page->body, JSON_COMPACT | JSON_REAL_PRECISION(12)))
@@ -73,9 +73,9 @@ static void on_timings(void *context, const struct kw_timings *timings)
 static void on_metrics_info(void *context, struct kw_str info)
 {
     struct kw_page *page = context;
-    KW_SCOPED_JSON(snapshot) = kw_snapshot_parse(info);
-    json_object_set_new(snapshot, "ready", json_integer(!why_not_ready(page->site->control)));
-    kw_prometheus_add_snapshot(&page->body, snapshot);
+    KW_SCOPED_JSON(status) = kw_status_parse(info);
+    json_object_set_new(status, "ready", json_integer(!why_not_ready(page->site->control)));
+    kw_prometheus_add_status(&page->body, status);
     page->body.failed |= !info.ptr;
     kw_timings_gather(page->site->control, on_timings, page);
 }
@@ -135,18 +135,23 @@ static const struct route {
     {"/readyz", PLAIN_TEXT, write_readiness, false},
 };
 
-void kw_page_write(struct kw_page *page, const char *method, const char *path, const char *host)
+void kw_page_write(struct kw_page *page, const struct kw_visit *visit)
 {
+    const struct kw_proxy_config *config = &page->site->control->config->proxy;
     const struct route *route = NULL;
     for (size_t i = 0; i < KW_COUNT(routes); i++)
-        if (!strcmp(path, routes[i].path))
+        if (!strcmp(visit->path, routes[i].path))
             route = &routes[i];
     page->type = PLAIN_TEXT;
-    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+    if (strcmp(visit->method, "GET") != 0 && strcmp(visit->method, "HEAD") != 0) {
         finish(page, MHD_HTTP_METHOD_NOT_ALLOWED, "This port is read-only.\n");
     } else if (!route) {
         finish(page, MHD_HTTP_NOT_FOUND, "Try /, /status.json, /metrics, /healthz or /readyz.\n");
-    } else if (route->names_keys && is_foreign(&page->site->control->config->proxy.metrics, host)) {
+    } else if (route->names_keys && !visit->local && config->protected_mode) {
+        finish(page, MHD_HTTP_FORBIDDEN,
+               "This page names keys and clients and has no login, so only loopback gets it. Use a "
+               "tunnel, or set protected-mode = no under [proxy].\n");
+    } else if (route->names_keys && is_foreign(&config->metrics, visit->host)) {
         finish(page, MHD_HTTP_FORBIDDEN,
                "On a loopback address, ask for this page by IP address or as localhost.\n");
     } else {
@@ -159,8 +164,8 @@ void kw_page_write(struct kw_page *page, const char *method, const char *path, c
 static void record(void *context, struct kw_str info)
 {
     struct kw_site *site = context;
-    KW_SCOPED_JSON(snapshot) = kw_snapshot_parse(info);
-    kw_recent_past_add(&site->past, snapshot);
+    KW_SCOPED_JSON(status) = kw_status_parse(info);
+    kw_recent_past_add(&site->past, status);
     site->recording = false;
 }
 

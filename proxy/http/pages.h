@@ -18,7 +18,13 @@ struct kw_page {
     struct kw_buf body;
 };
 
-/* Fills in the page and calls `written`, now or later. `host` may be NULL. */
-void kw_page_write(struct kw_page *page, const char *method, const char *path, const char *host);
+struct kw_visit {
+    const char *method, *path;
+    const char *host; /* may be NULL */
+    bool local;       /* it comes from loopback or a unix socket */
+};
+
+/* Fills in the page and calls `written`, now or later. */
+void kw_page_write(struct kw_page *page, const struct kw_visit *visit);
 
 void kw_site_tick(struct kw_site *site);

@@ -65,16 +65,16 @@ static void add_series(struct kw_buf *out, const struct reading *reading, const 
     kw_buf_printf(out, " %" JSON_INTEGER_FORMAT "\n", value);
 }
 
-static void add_reading(struct kw_buf *out, const struct reading *reading, const json_t *snapshot)
+static void add_reading(struct kw_buf *out, const struct reading *reading, const json_t *status)
 {
     struct kw_str name = kw_str_of(reading->name);
     add_heading(out, reading->name, kw_text_take_suffix(&name, "_total") ? "counter" : "gauge",
                 reading->help);
-    const json_t *rows = reading->list ? json_object_get(snapshot, reading->list) : NULL;
+    const json_t *rows = reading->list ? json_object_get(status, reading->list) : NULL;
     for (size_t i = 0; i < json_array_size(rows); i++)
         add_series(out, reading, json_array_get(rows, i));
     if (!reading->list)
-        add_series(out, reading, snapshot);
+        add_series(out, reading, status);
 }
 
 /* Hot keys are listed hottest first, so the first of a rule is the one to tell of. */
@@ -93,17 +93,17 @@ static void add_hottest(struct kw_buf *out, const json_t *keys)
     }
 }
 
-void kw_prometheus_add_snapshot(struct kw_buf *out, const json_t *snapshot)
+void kw_prometheus_add_status(struct kw_buf *out, const json_t *status)
 {
     for (size_t i = 0; i < KW_COUNT(readings); i++)
-        add_reading(out, &readings[i], snapshot);
-    add_hottest(out, json_object_get(snapshot, "hotkey"));
+        add_reading(out, &readings[i], status);
+    add_hottest(out, json_object_get(status, "hotkey"));
     for (const struct kw_metric_info *metric = kw_metrics; metric < kw_metrics + KW_METRIC_COUNT;
          metric++) {
         KW_SCOPED_BUF(name);
         kw_buf_printf(&name, "%s%s", metric->name, metric->kind == KW_COUNTER ? "_total" : "");
         add_reading(out, &(struct reading){kw_text_of(&name), metric->help, .field = metric->name},
-                    snapshot);
+                    status);
     }
 }
 

@@ -64,21 +64,21 @@ void kw_advise(struct kw_str list, json_t *row)
         json_object_set_new(row, "advice", json_string(kw_text_of(&advice)));
 }
 
-json_t *kw_notices(const json_t *snapshot)
+json_t *kw_notices(const json_t *status)
 {
     json_t *notices = json_array(), *row;
     size_t i;
-    json_array_foreach (json_object_get(snapshot, "node"), i, row)
+    json_array_foreach (json_object_get(status, "node"), i, row)
         if (has(row, "state", "down"))
             json_array_append_new(notices, json_sprintf("Redis at %s cannot be reached.",
                                                         kw_json_text(row, "address")));
-    if (has(snapshot, "last_reload_status", "failed"))
+    if (has(status, "last_reload_status", "failed"))
         json_array_append_new(notices, json_sprintf("The old policy is still in force: %s",
-                                                    kw_json_text(snapshot, "last_reload_error")));
-    if (!has(snapshot, "restart_needed", ""))
+                                                    kw_json_text(status, "last_reload_error")));
+    if (!has(status, "restart_needed", ""))
         json_array_append_new(notices, json_sprintf("A restart is needed to change %s.",
-                                                    kw_json_text(snapshot, "restart_needed")));
-    json_array_foreach (json_object_get(snapshot, "override"), i, row)
+                                                    kw_json_text(status, "restart_needed")));
+    json_array_foreach (json_object_get(status, "override"), i, row)
         json_array_append_new(notices,
                               json_sprintf("Override: %s=%s for %s, another %.0f min.",
                                            kw_json_text(row, "option"), kw_json_text(row, "value"),

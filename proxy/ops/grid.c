@@ -1,33 +1,50 @@
 #include "proxy/ops/grid.h"
 
+#include <math.h>
 #include <wchar.h>
 
-static void add_scaled(struct kw_buf *out, double value, double step, const char *const *units)
+struct unit {
+    const char *name;
+    double next; /* how many make the next unit; 0 for the last */
+};
+
+static void add_scaled(struct kw_buf *out, double value, const struct unit *units)
 {
-    const char *const *unit = units;
-    for (; value >= step && unit[1]; unit++)
-        value /= step;
-    kw_buf_printf(out, "%.*f%s", unit != units && value < 100, value, *unit);
+    const struct unit *unit = units;
+    for (; unit->next && fabs(value) >= unit->next; unit++)
+        value /= unit->next;
+    kw_buf_printf(out, "%.*f%s", unit != units && fabs(value) < 100, value, unit->name);
 }
 
 void kw_add_count(struct kw_buf *out, double count)
 {
-    add_scaled(out, count, 1000, (const char *const[]){"", "k", "M", "G", NULL});
+    static const struct unit units[] = {{"", 1000}, {"k", 1000}, {"M", 1000}, {"G", 0}};
+    add_scaled(out, count, units);
 }
 
 void kw_add_bytes(struct kw_buf *out, double bytes)
 {
-    add_scaled(out, bytes, 1024, (const char *const[]){"b", "kb", "mb", "gb", "tb", NULL});
+    static const struct unit units[] = {
+        {"b", 1024}, {"kb", 1024}, {"mb", 1024}, {"gb", 1024}, {"tb", 0}};
+    add_scaled(out, bytes, units);
 }
+
+static const struct unit times[] = {{"us", 1000}, {"ms", 1000}, {"s", 60},
+                                    {"m", 60},    {"h", 24},    {"d", 0}};
 
 void kw_add_micros(struct kw_buf *out, double micros)
 {
-    add_scaled(out, micros, 1000, (const char *const[]){"us", "ms", "s", NULL});
+    add_scaled(out, micros, times);
+}
+
+void kw_add_millis(struct kw_buf *out, double millis)
+{
+    add_scaled(out, millis, times + 1);
 }
 
 void kw_add_seconds(struct kw_buf *out, double seconds)
 {
-    add_scaled(out, seconds, 60, (const char *const[]){"s", "m", "h", NULL});
+    add_scaled(out, seconds, times + 2);
 }
 
 /* Adds as much as fits, if there is an `out`, and returns its width. */

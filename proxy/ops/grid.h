@@ -7,6 +7,7 @@
 void kw_add_count(struct kw_buf *out, double count);
 void kw_add_bytes(struct kw_buf *out, double bytes);
 void kw_add_micros(struct kw_buf *out, double micros);
+void kw_add_millis(struct kw_buf *out, double millis);
 void kw_add_seconds(struct kw_buf *out, double seconds);
 
 /* A character that the locale lacks is written, and measured, as \xHH for each byte. */

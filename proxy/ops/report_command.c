@@ -2,7 +2,7 @@
 #include "conf/text.h"
 #include "proxy/cli/remote.h"
 #include "proxy/ops/grid.h"
-#include "proxy/ops/snapshot.h"
+#include "proxy/ops/status.h"
 #include "proxy/ops/suggest.h"
 
 #include <inttypes.h>

@@ -2,6 +2,7 @@
 import http.client
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from support import free_port
@@ -57,10 +58,10 @@ def reading(proxy, keys, name="shop", db=0):
         while not stop.wait(0.02):
             client.pipeline([("GET", key) for key in keys] * 20)
 
-    thread = threading.Thread(target=read)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    with ThreadPoolExecutor() as pool:
+        reader = pool.submit(read)
+        try:
+            yield
+        finally:
+            stop.set()
+    reader.result()

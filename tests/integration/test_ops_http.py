@@ -3,6 +3,8 @@ import json
 import os
 import re
 import socket
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -134,6 +136,26 @@ def test_keys_are_not_shown_to_a_name_that_was_pointed_at_loopback(new_proxy):
     assert web.get("/metrics", headers={"Host": "proxy.example:9380"})[0] == 200
     for host in "localhost:9380", "[::1]:9380":
         assert web.get("/status.json", headers={"Host": host})[0] == 200
+
+
+STATUSES = """import http.client
+for path in "/", "/status.json", "/metrics", "/readyz":
+    (connection := http.client.HTTPConnection("192.0.2.1", 9380)).request("GET", path)
+    print(connection.getresponse().status == 403)"""
+
+
+@pytest.mark.parametrize("protected", ["yes", "no"])
+def test_keys_are_shown_beyond_loopback_only_if_asked(new_proxy, protected):
+    isolate = ["unshare", "-rn", "sh", "-c",
+               'ip link set lo up && ip address add 192.0.2.1 dev lo && exec "$@"', "sh"]
+    if subprocess.run([*isolate, "true"], capture_output=True).returncode:
+        pytest.skip("needs a network namespace")
+    proxy = new_proxy(f"[proxy]\nmetrics = 0.0.0.0:9380\nprotected-mode = {protected}",
+                      prefix=isolate)
+    forbidden = subprocess.check_output(
+        ["nsenter", "--preserve-credentials", "-U", "-n", "-t", str(proxy.process.pid),
+         sys.executable, "-c", STATUSES], text=True, timeout=30).split()
+    assert forbidden == [str(protected == "yes")] * 2 + ["False"] * 2
 
 
 def test_a_taken_port_stops_the_start(redis):

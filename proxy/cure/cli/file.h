@@ -45,3 +45,6 @@ struct kw_reader {
 KW_MUST_CHECK bool kw_reader_next(struct kw_reader *reader, struct kw_str *records);
 
 void kw_reader_close(struct kw_reader *reader);
+
+#define KW_SCOPED_WRITER(name) __attribute__((cleanup(kw_writer_close))) struct kw_writer name
+#define KW_SCOPED_READER(name) __attribute__((cleanup(kw_reader_close))) struct kw_reader name

@@ -1,5 +1,6 @@
 #include "conf/text.h"
 #include "proxy/cure/cli/tables.h"
+#include "proxy/ops/grid.h"
 
 #include <math.h>
 
@@ -99,10 +100,10 @@ static void add_chart(struct kw_buf *out, const char *title, const struct chart 
         kw_buf_printf(out, "<text y=\"%zu\">", y);
         add_label(out, bar.label);
         kw_buf_printf(out, "</text><text x=\"100%%\" y=\"%zu\" text-anchor=\"end\">", y);
-        kw_bytes_add(out, bar.bytes);
+        kw_add_bytes(out, bar.bytes);
         if (bar.later) {
             kw_buf_add(out, KW_STR(" &#8594; "));
-            kw_bytes_add(out, bar.later);
+            kw_add_bytes(out, bar.later);
         }
         kw_buf_printf(
             out,

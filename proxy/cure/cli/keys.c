@@ -1,91 +1,10 @@
 /* keyweir snapshot, restore, delete and trim. Files are opened here, and never by the proxy. */
 #include "proxy/cure/cli/keys.h"
 
-#include "conf/text.h"
-#include "proxy/cure/cli/file.h"
-#include "proxy/jobs/order.h"
+#include "proxy/cure/cli/transfer.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
-
-#define SCOPED_WRITER(name) __attribute__((cleanup(kw_writer_close))) struct kw_writer name
-#define SCOPED_READER(name) __attribute__((cleanup(kw_reader_close))) struct kw_reader name
-
-enum {
-    PROGRESS_PAGES = 16
-};
-
-static volatile sig_atomic_t interrupted;
-
-static void note_interrupt(KW_UNUSED int signal)
-{
-    interrupted = true;
-}
-
-struct transfer {
-    struct kw_remote *proxy;
-    long long id;
-    char digits[24];
-};
-
-/* An interrupt is put off until the page in hand is through, so that no file is left half made. */
-static bool begin(struct transfer *transfer, struct kw_cli *cli, const struct kw_order_words *words)
-{
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words->argv, words->argc);
-    *transfer = (struct transfer){.proxy = cli->proxies, .id = id ? id->integer : 0};
-    (void)snprintf(transfer->digits, sizeof transfer->digits, "%lld", transfer->id);
-    return id;
-}
-
-/* Returns the job as it ended, or NULL if the transfer did not go through. */
-static redisReply *end(struct transfer *transfer, bool through)
-{
-    (void)signal(SIGINT, SIG_DFL);
-    (void)signal(SIGTERM, SIG_DFL);
-    if (through)
-        return kw_cli_wait_for_job(transfer->proxy, transfer->id);
-    if (interrupted)
-        kw_cli_fail("interrupted");
-    if (transfer->proxy->context) {
-        kw_remote_send(transfer->proxy, KW_STRS(KW_STR("KEYWEIR"), KW_STR("JOB"),
-                                                kw_str_of(transfer->digits), KW_STR("CANCEL")));
-        freeReplyObject(kw_remote_read(transfer->proxy));
-    }
-    return NULL;
-}
-
-static bool show_progress(struct transfer *transfer, const char *label)
-{
-    KW_SCOPED_REPLY(job) = KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("JOB"),
-                                          kw_str_of(transfer->digits));
-    if (job)
-        kw_cli_progress(label, (uint64_t)kw_remote_field(job, "done")->integer,
-                        (uint64_t)kw_remote_field(job, "total")->integer);
-    return job;
-}
-
-static redisReply *pull_into(struct kw_writer *writer, struct kw_cli *cli,
-                             const struct kw_order_words *words)
-{
-    struct transfer transfer;
-    if (!kw_writer_may_start(writer) || !begin(&transfer, cli, words))
-        return NULL;
-    for (unsigned pages = 1; !interrupted; pages++) {
-        KW_SCOPED_REPLY(page) = KW_REMOTE_CALL(transfer.proxy, KW_STR("KEYWEIR"), KW_STR("PULL"),
-                                               kw_str_of(transfer.digits));
-        if (page && page->type == REDIS_REPLY_NIL)
-            return end(&transfer, true);
-        if (!page || (page->len && !kw_writer_add(writer, kw_remote_str(page))))
-            break;
-        if (pages % PROGRESS_PAGES == 0 && !show_progress(&transfer, "saving"))
-            break;
-    }
-    return end(&transfer, false);
-}
 
 static int reply_type(struct kw_remote *remote)
 {
@@ -113,7 +32,7 @@ static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
         kw_remote_twin(cli->proxies);
     kw_remote_send(&watcher, KW_STRS(KW_STR("WATCH"), words->argv[2]));
     bool watched = reply_type(&watcher) == REDIS_REPLY_STATUS;
-    redisReply *job = watcher.context ? pull_into(writer, cli, words) : NULL;
+    redisReply *job = watcher.context ? kw_transfer_into(writer, cli, words) : NULL;
     if (job && kw_cli_job_is_done(job)) {
         writer->archive.ttl_ms = kw_remote_field(job, "ttl_ms")->integer;
         writer->archive.steadiness = watched ? steadiness_of(&watcher) : KW_UNWATCHED;
@@ -136,7 +55,7 @@ static enum kw_exit run_snapshot(struct kw_cli *cli)
     struct kw_order_words words;
     if (!kw_order_start(&words, cli, "SNAPSHOT", cli->argv[0]))
         return KW_EXIT_USAGE;
-    SCOPED_WRITER(writer) = {.path = cli->argv[1], .overwrites = kw_cli_flag(cli, "force")};
+    KW_SCOPED_WRITER(writer) = {.path = cli->argv[1], .overwrites = kw_cli_flag(cli, "force")};
     KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
     if (!job)
         return KW_EXIT_FAILED;
@@ -158,7 +77,7 @@ static enum kw_exit run_snapshot(struct kw_cli *cli)
 enum kw_exit kw_snapshot_first(struct kw_cli *cli, bool must_be_exact)
 {
     struct kw_order_words words;
-    SCOPED_WRITER(writer) = {.path = kw_cli_flag(cli, "snapshot")};
+    KW_SCOPED_WRITER(writer) = {.path = kw_cli_flag(cli, "snapshot")};
     if (!writer.path)
         return KW_EXIT_DONE;
     if (!kw_order_start(&words, cli, "SNAPSHOT", cli->argv[0]))
@@ -175,55 +94,12 @@ enum kw_exit kw_snapshot_first(struct kw_cli *cli, bool must_be_exact)
     return stops ? KW_EXIT_FAILED : KW_EXIT_DONE;
 }
 
-static struct kw_str records_ahead(struct kw_buf *kept, struct kw_str records)
-{
-    enum kw_record_kind kind;
-    for (struct kw_value record; (record = kw_value_next(&records)).type;)
-        if (kw_record_goes_ahead(record, &kind))
-            kw_buf_add(kept, record.raw);
-    return kw_buf_str(kept);
-}
-
-/* Returns 1 once the job has taken the page, 0 if it has ended, or -1. */
-static int push(struct transfer *transfer, struct kw_str page)
-{
-    while (!interrupted) {
-        KW_SCOPED_REPLY(taken) = KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("PUSH"),
-                                                kw_str_of(transfer->digits), page);
-        if (!taken || taken->type == REDIS_REPLY_NIL)
-            return taken ? 0 : -1;
-        if (taken->integer)
-            return 1;
-    }
-    return -1;
-}
-
-/* Returns whether the job has taken every page, or has ended. */
-static bool push_file(struct transfer *transfer, const char *path, uint64_t total, bool ahead)
-{
-    SCOPED_READER(reader) = {.path = path};
-    int status = 1;
-    for (struct kw_str page; status > 0;) {
-        if (!kw_reader_next(&reader, &page))
-            return false;
-        if (!page.len)
-            return true;
-        KW_SCOPED_BUF(kept);
-        page = ahead ? records_ahead(&kept, page) : page;
-        if (kept.failed)
-            return !kw_cli_fail("out of memory");
-        status = push(transfer, page);
-        kw_cli_progress(ahead ? "restoring groups" : "restoring", reader.elements, total);
-    }
-    return !status;
-}
-
 static enum kw_exit run_restore(struct kw_cli *cli)
 {
     struct kw_order_words words;
     if (!kw_order_start(&words, cli, "RESTORE", cli->argv[0]))
         return KW_EXIT_USAGE;
-    SCOPED_READER(checked) = {.path = cli->argv[1]};
+    KW_SCOPED_READER(checked) = {.path = cli->argv[1]};
     for (struct kw_str page = KW_STR("-"); page.len;
          kw_cli_progress("checking", checked.elements, 0))
         if (!kw_reader_next(&checked, &page))
@@ -240,13 +116,7 @@ static enum kw_exit run_restore(struct kw_cli *cli)
     }
     kw_order_pass(&words, cli, "replace", "REPLACE");
     kw_order_pass(&words, cli, "persist", "PERSIST");
-    struct transfer transfer;
-    if (!begin(&transfer, cli, &words))
-        return KW_EXIT_FAILED;
-    bool through =
-        (!checked.pending || push_file(&transfer, checked.path, checked.elements, true)) &&
-        push_file(&transfer, checked.path, checked.elements, false);
-    KW_SCOPED_REPLY(job) = end(&transfer, through);
+    KW_SCOPED_REPLY(job) = kw_transfer_from(&checked, cli, &words);
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 
@@ -287,12 +157,12 @@ static enum kw_exit run_trim(struct kw_cli *cli)
     kw_order_pass(&words, cli, "dry-run", "DRYRUN");
     bool dry = kw_cli_flag(cli, "dry-run");
     enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, false);
-    SCOPED_WRITER(writer) = {
+    KW_SCOPED_WRITER(writer) = {
         .path = kw_cli_flag(cli, "save"), .durable = true, .archive.ttl_ms = -1};
     if (status || dry || !writer.path)
         return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
     kw_order_add(&words, "SAVE");
-    KW_SCOPED_REPLY(job) = pull_into(&writer, cli, &words);
+    KW_SCOPED_REPLY(job) = kw_transfer_into(&writer, cli, &words);
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 

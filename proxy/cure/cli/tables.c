@@ -1,6 +1,6 @@
 #include "proxy/cure/cli/tables.h"
 
-#include <math.h>
+#include "proxy/ops/grid.h"
 
 #define TEXT(heading, field) \
     { \
@@ -73,32 +73,6 @@ json_t *kw_table_rows(const struct kw_table *table, const json_t *report)
     return rows;
 }
 
-struct step {
-    const char *unit;
-    double next; /* how many make the next unit */
-};
-
-static void add_scaled(struct kw_buf *out, double number, const struct step *steps)
-{
-    const struct step *step = steps;
-    for (; step->next && fabs(number) >= step->next; step++)
-        number /= step->next;
-    kw_buf_printf(out, "%.*f%s", step > steps && fabs(number) < 100, number, step->unit);
-}
-
-void kw_bytes_add(struct kw_buf *out, double bytes)
-{
-    static const struct step sizes[] = {
-        {"b", 1024}, {"kb", 1024}, {"mb", 1024}, {"gb", 1024}, {"tb", 0}};
-    add_scaled(out, bytes, sizes);
-}
-
-static void add_duration(struct kw_buf *out, double ms)
-{
-    static const struct step times[] = {{"ms", 1000}, {"s", 60}, {"m", 60}, {"h", 24}, {"d", 0}};
-    add_scaled(out, ms, times);
-}
-
 void kw_cell_add(struct kw_buf *out, const struct kw_column *column, const json_t *row)
 {
     const json_t *value = kw_field_of(row, column->field);
@@ -108,9 +82,9 @@ void kw_cell_add(struct kw_buf *out, const struct kw_column *column, const json_
     else if (!json_is_integer(value))
         kw_buf_add(out, KW_STR("-"));
     else if (column->format == KW_SHOW_BYTES)
-        kw_bytes_add(out, json_number_value(value));
+        kw_add_bytes(out, json_number_value(value));
     else if (column->format == KW_SHOW_TTL)
-        add_duration(out, json_number_value(value));
+        kw_add_millis(out, json_number_value(value));
     else
         kw_buf_printf(out, "%lld", json_integer_value(value));
 }
@@ -122,7 +96,7 @@ void kw_summary_add(struct kw_buf *out, const json_t *report)
     kw_buf_printf(out, "%lld of %lld keys are over their limits. The scan took ",
                   (json_int_t)json_array_size(kw_field_of(report, "offenders")) + omitted,
                   json_integer_value(kw_field_of(report, "scanned")));
-    add_duration(out, json_number_value(kw_field_of(report, "elapsed_ms")));
+    kw_add_millis(out, json_number_value(kw_field_of(report, "elapsed_ms")));
     kw_buf_add(out, KW_STR("."));
     if (omitted)
         kw_buf_printf(out, " The smallest %lld are not listed.", omitted);

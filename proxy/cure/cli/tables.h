@@ -31,7 +31,6 @@ const json_t *kw_field_of(const json_t *row, const char *field);
 json_t *kw_table_rows(const struct kw_table *table, const json_t *report);
 
 void kw_cell_add(struct kw_buf *out, const struct kw_column *column, const json_t *row);
-void kw_bytes_add(struct kw_buf *out, double bytes);
 void kw_summary_add(struct kw_buf *out, const json_t *report);
 
 /* One page, which refers to nothing outside itself. */

@@ -74,36 +74,36 @@ static void add_notice(json_t *fleet, const char *proxy, const char *text)
     json_array_append_new(list_of(fleet, "notices"), json_sprintf("%s: %s", proxy, text));
 }
 
-static void add_policy(json_t *fleet, const char *proxy, const json_t *snapshot)
+static void add_policy(json_t *fleet, const char *proxy, const json_t *status)
 {
     if (!json_object_get(fleet, "policy_hash")) {
-        json_object_set(fleet, "policy_hash", json_object_get(snapshot, "policy_hash"));
-        json_object_set(fleet, "policy_mode", json_object_get(snapshot, "policy_mode"));
+        json_object_set(fleet, "policy_hash", json_object_get(status, "policy_hash"));
+        json_object_set(fleet, "policy_mode", json_object_get(status, "policy_mode"));
     }
-    if (strcmp(kw_json_text(fleet, "policy_hash"), kw_json_text(snapshot, "policy_hash")) != 0)
+    if (strcmp(kw_json_text(fleet, "policy_hash"), kw_json_text(status, "policy_hash")) != 0)
         add_notice(fleet, proxy, "Its policy is not that of the first proxy.");
 }
 
-void kw_fleet_add(json_t *fleet, const char *proxy, json_t *snapshot)
+void kw_fleet_add(json_t *fleet, const char *proxy, json_t *status)
 {
     size_t i;
     json_t *item;
     json_array_append_new(list_of(fleet, "proxies"), json_string(proxy));
-    if (!snapshot)
+    if (!status)
         add_notice(fleet, proxy, "No answer; it is left out.");
     else
-        add_policy(fleet, proxy, snapshot);
-    json_array_foreach (json_object_get(snapshot, "notices"), i, item)
+        add_policy(fleet, proxy, status);
+    json_array_foreach (json_object_get(status, "notices"), i, item)
         add_notice(fleet, proxy, json_string_value(item));
-    add_up(fleet, snapshot, sums);
-    const json_t *latency = json_object_get(snapshot, "recent_latency_usec");
+    add_up(fleet, status, sums);
+    const json_t *latency = json_object_get(status, "recent_latency_usec");
     set_count(fleet, "p50_usec",
               KW_MAX(kw_json_number(fleet, "p50_usec"), kw_json_number(latency, "p50")));
     set_count(fleet, "p99_usec",
               KW_MAX(kw_json_number(fleet, "p99_usec"), kw_json_number(latency, "p99")));
     for (const struct list *list = lists; list < lists + KW_COUNT(lists); list++) {
         json_t *rows = list_of(fleet, list->name);
-        json_array_foreach (json_object_get(snapshot, list->name), i, item) {
+        json_array_foreach (json_object_get(status, list->name), i, item) {
             json_object_set_new(item, "proxy", json_string(proxy));
             add_row(rows, list, item);
         }

@@ -10,7 +10,7 @@ enum {
 json_t *kw_poll_once(struct kw_remote *proxy)
 {
     KW_SCOPED_REPLY(info) = KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("INFO"));
-    return info ? kw_snapshot_parse(kw_remote_str(info)) : NULL;
+    return info ? kw_status_parse(kw_remote_str(info)) : NULL;
 }
 
 static json_t *explain(const struct kw_remote *proxy, const json_t *row)
@@ -18,7 +18,7 @@ static json_t *explain(const struct kw_remote *proxy, const json_t *row)
     struct kw_remote twin = kw_remote_twin(proxy);
     twin.db = (uint64_t)kw_json_number(row, "db");
     KW_SCOPED_BUF(key);
-    kw_snapshot_unescape(&key, kw_str_of(kw_json_text(row, "key_id")));
+    kw_status_unescape(&key, kw_str_of(kw_json_text(row, "key_id")));
     KW_SCOPED_REPLY(reply) =
         KW_REMOTE_CALL(&twin, KW_STR("KEYWEIR"), KW_STR("EXPLAIN"), kw_buf_str(&key));
     kw_remote_close(&twin);
@@ -42,10 +42,10 @@ static void ask_proxy(struct kw_poller *poller)
     poller->question = NULL;
     pthread_mutex_unlock(&poller->lock);
     KW_SCOPED_JSON(explanation) = question ? explain(poller->proxy, question) : NULL;
-    json_t *snapshot = kw_poll_once(poller->proxy);
+    json_t *status = kw_poll_once(poller->proxy);
     pthread_mutex_lock(&poller->lock);
-    json_decref(poller->snapshot);
-    poller->snapshot = snapshot;
+    json_decref(poller->status);
+    poller->status = status;
     poller->answered_ms = kw_clock_us() / 1000;
     if (question && !poller->question)
         poller->explanation = json_incref(explanation);
@@ -66,20 +66,20 @@ static void *keep_asking(void *context)
     return NULL;
 }
 
-int kw_poller_start(struct kw_poller *poller, json_t *snapshot)
+int kw_poller_start(struct kw_poller *poller, json_t *status)
 {
-    poller->snapshot = snapshot;
+    poller->status = status;
     poller->answered_ms = kw_clock_us() / 1000;
     pthread_mutex_init(&poller->lock, NULL);
     pthread_cond_init(&poller->wake, NULL);
     return pthread_create(&poller->thread, NULL, keep_asking, poller);
 }
 
-json_t *kw_poller_snapshot(struct kw_poller *poller)
+json_t *kw_poller_status(struct kw_poller *poller)
 {
     pthread_mutex_lock(&poller->lock);
     bool fresh = kw_clock_us() / 1000 <= poller->answered_ms + poller->interval_ms + PATIENCE_MS;
-    json_t *copy = fresh ? json_deep_copy(poller->snapshot) : NULL;
+    json_t *copy = fresh ? json_deep_copy(poller->status) : NULL;
     pthread_mutex_unlock(&poller->lock);
     return copy;
 }
@@ -113,7 +113,7 @@ bool kw_poller_stop(struct kw_poller *poller)
     struct timespec due = after(STOP_MS);
     if (pthread_timedjoin_np(poller->thread, NULL, &due))
         return false;
-    json_decref(poller->snapshot);
+    json_decref(poller->status);
     json_decref(poller->question);
     json_decref(poller->explanation);
     return true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/cli/remote.h"
-#include "proxy/ops/snapshot.h"
+#include "proxy/ops/status.h"
 
 #include <pthread.h>
 
@@ -13,7 +13,7 @@ struct kw_poller {
 
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    json_t *snapshot; /* NULL after a failure */
+    json_t *status; /* NULL after a failure */
     uint64_t answered_ms;
     json_t *question; /* the row of a key to explain */
     json_t *explanation;
@@ -23,11 +23,11 @@ struct kw_poller {
 /* Asks once, on the caller's thread. Returns NULL after saying why. */
 json_t *kw_poll_once(struct kw_remote *proxy);
 
-/* Takes over `snapshot`, the first one. Returns 0 or an errno. */
-KW_MUST_CHECK int kw_poller_start(struct kw_poller *poller, json_t *snapshot);
+/* Takes over `status`, the first one. Returns 0 or an errno. */
+KW_MUST_CHECK int kw_poller_start(struct kw_poller *poller, json_t *status);
 
 /* A copy of the latest, or NULL if the proxy has fallen silent. */
-json_t *kw_poller_snapshot(struct kw_poller *poller);
+json_t *kw_poller_status(struct kw_poller *poller);
 
 void kw_poller_ask(struct kw_poller *poller, const json_t *row);
 

@@ -63,8 +63,8 @@ static void collect(struct screen *screen)
     json_decref(screen->fleet);
     screen->fleet = json_object();
     for (size_t i = 0; i < screen->poller_count; i++) {
-        KW_SCOPED_JSON(snapshot) = kw_poller_snapshot(&screen->pollers[i]);
-        kw_fleet_add(screen->fleet, screen->pollers[i].proxy->name, snapshot);
+        KW_SCOPED_JSON(status) = kw_poller_status(&screen->pollers[i]);
+        kw_fleet_add(screen->fleet, screen->pollers[i].proxy->name, status);
     }
     extend_trails(screen);
     screen->refresh_ms = kw_clock_us() / 1000 + screen->pollers->interval_ms;

@@ -55,9 +55,9 @@ static enum kw_exit show_once(struct kw_cli *cli)
     KW_SCOPED_JSON(fleet) = json_object();
     size_t answers = 0;
     for (size_t i = 0; i < cli->proxy_count; i++) {
-        KW_SCOPED_JSON(snapshot) = kw_poll_once(&cli->proxies[i]);
-        answers += snapshot != NULL;
-        kw_fleet_add(fleet, cli->proxies[i].name, snapshot);
+        KW_SCOPED_JSON(status) = kw_poll_once(&cli->proxies[i]);
+        answers += status != NULL;
+        kw_fleet_add(fleet, cli->proxies[i].name, status);
     }
     if (answers)
         print_snapshot(fleet, cli->json);

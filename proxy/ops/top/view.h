@@ -1,7 +1,7 @@
 /* The tables of `top`, as lines of text. */
 #pragma once
 
-#include "proxy/ops/snapshot.h"
+#include "proxy/ops/status.h"
 
 enum {
     KW_PANES = 5,

@@ -1,4 +1,4 @@
-#include "proxy/ops/snapshot.h"
+#include "proxy/ops/status.h"
 
 #include "conf/text.h"
 #include "proxy/cli/output.h"
@@ -10,7 +10,7 @@ enum {
     LONGEST_SHOWN_KEY = 256
 };
 
-void kw_snapshot_unescape(struct kw_buf *out, struct kw_str text)
+void kw_status_unescape(struct kw_buf *out, struct kw_str text)
 {
     while (text.len) {
         int byte = kw_str_starts(text, KW_STR("\\x")) ? kw_text_hex(kw_str_skip(text, 2)) : -1;
@@ -38,7 +38,7 @@ static json_t *scalar_of(struct kw_str name, struct kw_str text)
     if (number)
         return number;
     KW_SCOPED_BUF(bytes);
-    kw_snapshot_unescape(&bytes, text);
+    kw_status_unescape(&bytes, text);
     return kw_json_bytes(kw_buf_str(&bytes));
 }
 
@@ -46,7 +46,7 @@ static void set_key(json_t *row, struct kw_str escaped)
 {
     KW_SCOPED_BUF(key);
     KW_SCOPED_BUF(shown);
-    kw_snapshot_unescape(&key, escaped);
+    kw_status_unescape(&key, escaped);
     size_t len = KW_MIN(kw_buf_len(&key), (size_t)LONGEST_SHOWN_KEY);
     kw_text_add_word(&shown, (struct kw_str){kw_buf_str(&key).ptr, len});
     kw_buf_add(&shown, len < kw_buf_len(&key) ? KW_STR("...") : KW_STR(""));
@@ -67,7 +67,7 @@ static json_t *fields_of(struct kw_str text)
     return row;
 }
 
-static void add_line(json_t *snapshot, struct kw_str line)
+static void add_line(json_t *status, struct kw_str line)
 {
     struct kw_str name = kw_str_cut(&line, ':'), list = name;
     while (list.len && isdigit((unsigned char)list.ptr[list.len - 1]))
@@ -75,31 +75,31 @@ static void add_line(json_t *snapshot, struct kw_str line)
     bool has_fields = memchr(line.ptr, '=', line.len);
     json_t *value = has_fields ? fields_of(line) : scalar_of(name, line);
     if (!has_fields || list.len == name.len) {
-        json_object_setn_new(snapshot, name.ptr, name.len, value);
+        json_object_setn_new(status, name.ptr, name.len, value);
         return;
     }
     if (kw_str_is(list, "origin")) { /* the rest of the hot key before it */
-        const json_t *keys = json_object_get(snapshot, "hotkey");
+        const json_t *keys = json_object_get(status, "hotkey");
         json_t *key = json_array_get(keys, json_array_size(keys) - 1);
         json_object_update_new(key, value);
         kw_advise(KW_STR("hotkey"), key);
         return;
     }
-    if (!json_object_getn(snapshot, list.ptr, list.len))
-        json_object_setn_new(snapshot, list.ptr, list.len, json_array());
+    if (!json_object_getn(status, list.ptr, list.len))
+        json_object_setn_new(status, list.ptr, list.len, json_array());
     kw_advise(list, value);
-    json_array_append_new(json_object_getn(snapshot, list.ptr, list.len), value);
+    json_array_append_new(json_object_getn(status, list.ptr, list.len), value);
 }
 
-json_t *kw_snapshot_parse(struct kw_str info)
+json_t *kw_status_parse(struct kw_str info)
 {
-    json_t *snapshot = json_object();
+    json_t *status = json_object();
     while (info.len) {
         struct kw_str line = kw_str_cut(&info, '\n');
         line = kw_str_cut(&line, '\r');
         if (line.len && *line.ptr != '#')
-            add_line(snapshot, line);
+            add_line(status, line);
     }
-    json_object_set_new(snapshot, "notices", kw_notices(snapshot));
-    return snapshot;
+    json_object_set_new(status, "notices", kw_notices(status));
+    return status;
 }
