@@ -12,6 +12,7 @@ from support import Keyweir, Redis
 from support.keyweir import BINARY
 
 KEYS = 1_000_000
+JOB_FIGURES = ["s", "longest command ms", "worst PING ms", "proxy MB", "subcommand MB"]
 ADDERS = {"hash": "'HSET', KEYS[1], 'field:' .. i, i", "set": "'SADD', KEYS[1], 'member:' .. i",
           "zset": "'ZADD', KEYS[1], i, 'member:' .. i", "list": "'RPUSH', KEYS[1], 'item:' .. i",
           "stream": "'XADD', KEYS[1], '*', 'field', i"}
@@ -76,17 +77,21 @@ def scan(rig: Rig) -> None:
 
 
 def run_job(redis: Redis, proxy: Keyweir, *words: object) -> list[str]:
-    """The seconds, Redis's longest command, and the peak memory of the proxy and the subcommand."""
+    """The seconds, Redis's longest command, the longest wait of a direct client's PING, and the
+    peak memory of the proxy and the subcommand."""
     watch(redis)
-    start, peak = time.monotonic(), 0
+    start, peak, wait = time.monotonic(), 0, 0.0
     child = subprocess.Popen([BINARY, *map(str, words), "--proxy", proxy.url],
                              stdout=subprocess.DEVNULL)
     while child.poll() is None:
         status = Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2].split()
         peak = int(status[0]) if status else peak
+        sent = time.monotonic()
+        redis.call("PING")
+        wait = max(wait, time.monotonic() - sent)
         time.sleep(0.005)
     assert child.returncode == 0, words
-    return [f"{time.monotonic() - start:.2f}", longest_ms(redis),
+    return [f"{time.monotonic() - start:.2f}", longest_ms(redis), f"{wait * 1000:.0f}",
             f"{proxy.memory('VmHWM') / 2 ** 20:.1f}", f"{peak / 1024:.1f}"]
 
 
@@ -110,7 +115,18 @@ def jobs(rig: Rig, kind: str, counts: list[int]) -> None:
             steps.append(["delete", "k"])
             rows += [[f"{count:,}", str(words[0]), *run_job(redis, proxy, *words)]
                      for words in steps]
-    table(title, ["size", "job", "s", "longest command ms", "proxy MB", "subcommand MB"], rows)
+    table(title, ["size", "job", *JOB_FIGURES], rows)
+
+
+def expansion(rig: Rig) -> None:
+    title = "merge --all with one compressed value of 60 MB"
+    if not rig.wants(title):
+        return
+    redis = rig.redis()
+    proxy = rig.keyweir(redis, "[defaults]\nmax-value = off\ncompress = 1kb")
+    proxy.client().call("SET", "k", "".join(f'{{"id":{i % 5000:7}}},' for i in range(4_000_000)))
+    proxy.reload("")
+    table(title, JOB_FIGURES, [run_job(redis, proxy, "merge", "--all")])
 
 
 def compression(rig: Rig) -> None:
@@ -121,7 +137,9 @@ def compression(rig: Rig) -> None:
                rig.target("compress = 1kb", redis, rig.keyweir(redis, rule))]
     for load in [Repeat("compress: SET 8 KB", "SET page:__rand_int__", value=8192, keys=1000),
                  Repeat("compress: GET 8 KB", "GET page:__rand_int__", keys=1000),
-                 Repeat("compress: GET of other keys", "GET key:__rand_int__", depth=16)]:
+                 Repeat("compress: GET of other keys", "GET key:__rand_int__", depth=16),
+                 Repeat("compress: a script on a small key under the pattern",
+                        "EVAL return(redis.call([[GET]],KEYS[1])) 1 page:n:__rand_int__")]:
         rig.compare(load, targets)
 
 
@@ -130,4 +148,5 @@ def run(rig: Rig) -> None:
     for kind in ADDERS:
         jobs(rig, kind, [100_000, 1_000_000])
     jobs(rig, "string", [10_000_000, 100_000_000])
+    expansion(rig)
     compression(rig)

@@ -12,6 +12,7 @@ from support import Error, key_slot, wait_until
 
 RULE = "[rule pages]\nmatch = z:*\ncompress = 1kb\n"
 TEXT = b"".join(b'{"id":%d,"name":"widget"},' % (i % 50) for i in range(4000))
+HUGE = b"a" * 5000000
 NOISE = random.Random(1).randbytes(20000)
 
 
@@ -21,12 +22,11 @@ def proxy(new_proxy):
 
 
 def test_max_value_judges_the_stored_size(redis, client):
-    huge = b"a" * 3000000
-    client.call("MSET", "z:text", TEXT, "z:small", "x" * 1024, "z:huge", huge, "z:n", NOISE[:9000])
+    client.call("MSET", "z:text", TEXT, "z:small", "x" * 1024, "z:huge", HUGE, "z:n", NOISE[:9000])
     assert redis.call("STRLEN", "z:text") < 1000
     assert redis.call("MGET", "z:small", "z:n") == [b"x" * 1024, NOISE[:9000]]
     assert client.call("MGET", "z:huge", "no", "z:text", "z:small") == [
-        huge, None, TEXT, b"x" * 1024]
+        HUGE, None, TEXT, b"x" * 1024]
     assert "20000 bytes" in client.error("SET", "z:text", NOISE)
     assert client.error("SET", "other", TEXT).startswith("TOOBIG")
     assert client.error("MSET", "z:a", TEXT, "other", TEXT).startswith("TOOBIG")
@@ -330,7 +330,8 @@ def test_snapshot_and_merge_all_give_plain_values(cluster, new_proxy, tmp_path):
     proxy = new_proxy(RULE, backend=cluster)
     client, keys = proxy.client(), [f"z:{i}" for i in range(20)]
     client.call("MSET", *[part for key in keys for part in (key, TEXT)])
-    client.call("EXPIRE", "z:0", 1000)
+    client.pipeline([("EXPIRE", "z:0", 1000), ("SET", "z:huge", HUGE), ("SET", "z:brief", HUGE),
+                     ("EXPIREAT", "z:brief", 4000000000)])
     assert client.call("MGET", *keys) == [TEXT] * 20
     envelope = cluster.owner("z:1").call("GET", "z:1")
     client.call("SET", "z:1", envelope)
@@ -338,12 +339,14 @@ def test_snapshot_and_merge_all_give_plain_values(cluster, new_proxy, tmp_path):
     cli(proxy, "restore", "copy", tmp_path / "f")
 
     plan = cli(proxy, "merge", "--all", "--dry-run")
-    assert plan["compressed_values"] == 20 and "compress values again: pages" in plan["message"]
+    assert plan["compressed_values"] == 22 and "compress values again: pages" in plan["message"]
     proxy.reload("")
-    assert cli(proxy, "merge", "--all")["compressed_values"] == 20
+    assert cli(proxy, "merge", "--all")["compressed_values"] == 22
     for key in [*keys, "copy"]:
         assert cluster.owner(key).call("GET", key) == (envelope if key == "z:1" else TEXT)
     assert client.call("TTL", "z:0") > 0 and not any(map(hidden, cluster.primaries))
+    for key, deadline in [("z:huge", -1), ("z:brief", 4000000000)]:
+        assert cluster.owner(key).batch([("GET", key), ("EXPIRETIME", key)]) == [HUGE, deadline]
     assert not any(map(libraries, cluster.primaries))
 
 

@@ -1,7 +1,11 @@
 #include "conf/text.h"
+#include "policy/layout/names.h"
 #include "proxy/cure/jobs/jobs.h"
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/keeper.h"
+#include "proxy/split/state.h"
+
+#include <inttypes.h>
 
 enum {
     SECOND_TRY_MS = 3000
@@ -88,4 +92,10 @@ void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *nex
             kw_job_spawn(part, job);
     }
     kw_job_await(job, next);
+}
+
+void kw_aside_name(struct kw_buf *name, const struct kw_job *job, struct kw_str key)
+{
+    kw_stem_of(name, key);
+    kw_buf_printf(name, "restore:1:%" PRIx64, kw_split_random(job->worker->split));
 }

@@ -1,5 +1,6 @@
 /* The part of merge --all that undoes compression in one db. The patterns are closed first, and go
  * only after a walk that finds no envelope, and if no proxy has opened them again. */
+#include "conf/text.h"
 #include "policy/cure/envelope.h"
 #include "policy/cure/scripts.h"
 #include "policy/layout/names.h"
@@ -13,7 +14,9 @@
 #include <openssl/sha.h>
 
 enum {
-    MOST_WALKS = 4
+    MOST_WALKS = 4,
+    BATCH_BYTES = 1024 * 1024, /* of values */
+    LEAST_SET_ASIDE = 4 * BATCH_BYTES
 };
 
 #define KEEPS_COMPRESSING "a proxy keeps compressing values; take compress out of its rules first"
@@ -22,6 +25,8 @@ struct expansion {
     struct kw_survey survey;
     struct kw_buf globs;      /* as bulk strings */
     struct kw_buf lookalikes; /* likewise: keys whose own value would pass for an envelope */
+    uint32_t *lengths;        /* of the values under the page's names */
+    size_t batch;             /* the names in hand, which follow the survey's count */
     bool dry;
     uint64_t *count, found;
     unsigned walks;
@@ -39,63 +44,139 @@ void kw_expand_write_step(struct kw_job *job, const char *step)
     kw_write_word(out, step);
 }
 
-static void take_expanded(struct kw_job *job, struct kw_str reply)
+static bool has_moved(struct kw_str reply)
 {
-    *((struct expansion *)job)->count += (uint64_t)kw_value_of(reply).number;
-    expand_next(job, reply);
+    return kw_reply_has_code(reply, "MOVED") || kw_reply_has_code(reply, "ASK");
 }
 
-static void take_stored(struct kw_job *job, struct kw_str reply)
+/* A key that has moved, or is no string any more, is left to the next walk. */
+static bool fails_on(struct kw_job *job, struct kw_str replies)
 {
-    struct kw_survey *survey = (struct kw_survey *)job;
-    struct kw_str key = survey->names[survey->count], stored = kw_value_of(reply).text;
-    if (kw_reply_is_error(reply) && !kw_reply_has_code(reply, "WRONGTYPE"))
-        return kw_job_fail_with(job, reply);
-    if (!kw_envelope_is_for(key, stored))
-        return expand_next(job, reply);
-    KW_SCOPED_BUF(value);
-    KW_SCOPED_BUF(text);
-    if (!kw_envelope_open(&job->worker->cure->codec, &value, stored)) {
-        kw_buf_add_escaped(&text, key);
-        return kw_job_end(job, KW_JOB_FAILED, "the compressed value of %.*s cannot be read",
-                          (int)kw_buf_len(&text), kw_buf_str(&text).ptr);
+    for (struct kw_value reply; (reply = kw_value_next(&replies)).type;) {
+        if (kw_reply_is_error(reply.raw) && !has_moved(reply.raw) &&
+            !kw_reply_has_code(reply.raw, "WRONGTYPE")) {
+            kw_job_fail_with(job, reply.raw);
+            return true;
+        }
     }
-    if (kw_envelope_is_for(key, kw_buf_str(&value)))
-        kw_write_bulk(&((struct expansion *)job)->lookalikes, key);
+    return false;
+}
+
+/* A key on its own follows its slot. */
+static void send_batch(struct expansion *expansion, uint32_t commands, uint32_t flags,
+                       kw_job_step *next)
+{
+    struct kw_survey *survey = &expansion->survey;
+    if (expansion->batch > 1 || !commands)
+        return kw_survey_ask(survey, commands, flags, next);
+    struct kw_parcel parcel = {
+        .replies = commands,
+        .slot = kw_backend_slot(survey->job.worker, survey->names[survey->count])};
+    kw_job_send_parcel(&survey->job, parcel, flags | KW_JOB_SEES_ERRORS, next);
+}
+
+static void take_expanded(struct kw_job *job, struct kw_str replies)
+{
+    if (fails_on(job, replies))
+        return;
+    while (replies.len)
+        *((struct expansion *)job)->count += (uint64_t)kw_value_next(&replies).number;
+    expand_next(job, replies);
+}
+
+static void write_digest(struct kw_buf *out, struct kw_str bytes)
+{
     unsigned char digest[SHA_DIGEST_LENGTH];
-    SHA1((const unsigned char *)stored.ptr, stored.len, digest);
+    KW_SCOPED_BUF(text);
+    SHA1((const unsigned char *)bytes.ptr, bytes.len, digest);
     for (size_t i = 0; i < sizeof digest; i++)
         kw_buf_printf(&text, "%02x", digest[i]);
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_start(out, &kw_script_expand, 1, 2);
-    kw_write_bulk(out, key);
     kw_write_bulk(out, kw_buf_str(&text));
-    kw_write_bulk(out, kw_buf_str(&value));
-    kw_job_batch(job, (struct kw_parcel){.slot = kw_backend_slot(job->worker, key)}, take_expanded);
+    out->failed |= text.failed;
+}
+
+/* Returns how many commands it wrote. A script would copy a large value, which SET does not. */
+static uint32_t write_expansion(struct kw_job *job, struct kw_str key, struct kw_str stored,
+                                struct kw_str value)
+{
+    struct kw_buf *out = &job->request;
+    bool large =
+        value.len >= LEAST_SET_ASIDE && kw_key_can_split(key, job->worker->backend.clustered);
+    KW_SCOPED_BUF(aside);
+    if (large) {
+        kw_aside_name(&aside, job, key);
+        KW_WRITE_COMMAND(out, KW_STR("SET"), kw_buf_str(&aside), value, KW_STR("PX"), KW_ASIDE_TTL);
+    }
+    kw_script_start(out, &kw_script_expand, 1 + large, 2);
+    kw_write_bulk(out, key);
+    if (large)
+        kw_write_bulk(out, kw_buf_str(&aside));
+    write_digest(out, stored);
+    kw_write_bulk(out, large ? KW_STR("") : value);
+    out->failed |= aside.failed;
+    return 1 + large;
+}
+
+static void take_stored(struct kw_job *job, struct kw_str replies)
+{
+    struct expansion *expansion = (struct expansion *)job;
+    if (fails_on(job, replies))
+        return;
+    uint32_t commands = 0;
+    kw_job_request(job);
+    for (size_t i = 0; i < expansion->batch; i++) {
+        struct kw_str key = expansion->survey.names[expansion->survey.count + i];
+        struct kw_str stored = kw_value_next(&replies).text;
+        if (!kw_envelope_is_for(key, stored))
+            continue;
+        KW_SCOPED_BUF(value);
+        if (!kw_envelope_open(&job->worker->cure->codec, &value, stored)) {
+            KW_SCOPED_BUF(shown);
+            kw_buf_add_escaped(&shown, key);
+            return kw_job_end(job, KW_JOB_FAILED, "the compressed value of %s cannot be read",
+                              kw_text_of(&shown));
+        }
+        if (kw_envelope_is_for(key, kw_buf_str(&value)))
+            kw_write_bulk(&expansion->lookalikes, key);
+        commands += write_expansion(job, key, stored, kw_buf_str(&value));
+    }
+    send_batch(expansion, commands, KW_JOB_PACED, take_expanded);
 }
 
 static void expand_next(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_survey *survey = (struct kw_survey *)job;
+    struct expansion *expansion = (struct expansion *)job;
+    struct kw_survey *survey = &expansion->survey;
     if (!survey->count)
         return kw_survey_go_on(job, reply);
-    struct kw_str key = survey->names[--survey->count];
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("GET"), key);
-    kw_job_send(job, key, KW_JOB_SEES_ERRORS, take_stored);
+    uint64_t bytes = expansion->lengths[--survey->count];
+    for (expansion->batch = 1; survey->count && expansion->batch < kw_job_batch_size(job) &&
+                               (bytes += expansion->lengths[survey->count - 1]) <= BATCH_BYTES;
+         expansion->batch++)
+        survey->count--;
+    struct kw_buf *out = kw_job_request(job);
+    for (size_t i = 0; i < expansion->batch; i++)
+        KW_WRITE_COMMAND(out, KW_STR("GET"), survey->names[survey->count + i]);
+    send_batch(expansion, (uint32_t)expansion->batch, 0, take_stored);
 }
 
 static void take_heads(struct kw_job *job, struct kw_str replies)
 {
     struct expansion *expansion = (struct expansion *)job;
     struct kw_survey *survey = &expansion->survey;
+    if (fails_on(job, replies))
+        return;
+    free(expansion->lengths);
+    if (!(expansion->lengths = calloc(survey->count + 1, sizeof *expansion->lengths)))
+        return kw_job_out_of_memory(job);
     size_t sealed = 0;
     for (size_t i = 0; i < survey->count; i++) {
         struct kw_value head = kw_value_next(&replies);
-        bool moved = kw_reply_has_code(head.raw, "MOVED") || kw_reply_has_code(head.raw, "ASK");
-        if (kw_reply_is_error(head.raw) && !moved && !kw_reply_has_code(head.raw, "WRONGTYPE"))
-            return kw_job_fail_with(job, head.raw);
-        if (moved || kw_envelope_is_for(survey->names[i], head.text))
-            survey->names[sealed++] = survey->names[i];
+        if (!has_moved(head.raw) && !kw_envelope_is_for(survey->names[i], head.text))
+            continue;
+        /* Where the head does not tell the length, this is so large that the key goes alone. */
+        expansion->lengths[sealed] = (uint32_t)kw_envelope_length(head.text, KW_MOST_DEFLATED);
+        survey->names[sealed++] = survey->names[i];
     }
     expansion->found += sealed;
     *expansion->count += expansion->dry ? sealed : 0;
@@ -121,7 +202,7 @@ static void ask_for_heads(struct kw_survey *survey)
     for (size_t i = 0; i < survey->count; i++) {
         if (!is_covered((struct expansion *)survey, survey->names[i]))
             continue;
-        kw_head_ask(out, survey->names[i]);
+        KW_WRITE_COMMAND(out, KW_STR("GETRANGE"), survey->names[i], KW_STR("0"), KW_STR("21"));
         survey->names[covered++] = survey->names[i];
     }
     survey->count = covered;
@@ -187,6 +268,7 @@ static void release(struct kw_job *job)
     kw_survey_free((struct kw_survey *)job);
     kw_buf_free(&((struct expansion *)job)->globs);
     kw_buf_free(&((struct expansion *)job)->lookalikes);
+    free(((struct expansion *)job)->lengths);
 }
 
 struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, uint64_t *count)

@@ -44,3 +44,8 @@ const char *kw_unit_of(enum kw_key_type type);
 
 /* Has the buckets of a marker that has just gone deleted, and then goes on. `fields` may be nil. */
 void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *next);
+
+/* A hidden name in the key's slot, under which its next value is built. If the proxy dies, Redis
+ * deletes that after KW_ASIDE_TTL milliseconds. */
+void kw_aside_name(struct kw_buf *name, const struct kw_job *job, struct kw_str key);
+#define KW_ASIDE_TTL KW_STR("3600000")

@@ -11,9 +11,6 @@
 
 #include <inttypes.h>
 
-/* If the proxy dies, Redis deletes the key aside after this many milliseconds. */
-#define ASIDE_TTL KW_STR("3600000")
-
 enum {
     BATCH_BYTES = 1024 * 1024,
     LEAST_POURED = 16 * 1024 * 1024
@@ -171,10 +168,10 @@ static void send_batch(struct kw_job *job, struct kw_str reply)
     struct kw_buf *out = kw_job_request(job);
     uint32_t commands = 0;
     KW_WRITE_COMMAND(out, KW_STR("MULTI"));
-    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, ASIDE_TTL);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_ASIDE_TTL);
     const char *problem =
         kw_buf_len(&restore->pour.bytes) ? NULL : write_records(restore, out, &commands);
-    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, ASIDE_TTL);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_ASIDE_TTL);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
     struct kw_parcel parcel = kw_job_key_parcel(job);
     parcel.replies = commands + 4;
@@ -188,7 +185,7 @@ static void send_batch(struct kw_job *job, struct kw_str reply)
     else if (kw_buf_len(&restore->hatch.page))
         kw_job_sleep(job, 0, send_batch);
     else if (restore->archive.ended && restore->pour.added)
-        kw_pour_finish(&restore->pour, ASIDE_TTL, swap);
+        kw_pour_finish(&restore->pour, KW_ASIDE_TTL, swap);
     else if (restore->archive.ended)
         swap(job, reply);
     else
@@ -209,8 +206,7 @@ static void take_existence(struct kw_job *job, struct kw_str replies)
         return kw_job_end(job, KW_JOB_FAILED,
                           "on a Cluster, nothing can be built aside for a name that starts its "
                           "braces with {}; restore it under another name");
-    kw_stem_of(&restore->aside, job->key);
-    kw_buf_printf(&restore->aside, "restore:1:%" PRIx64, kw_split_random(job->worker->split));
+    kw_aside_name(&restore->aside, job, job->key);
     restore->hatch.page.failed |= restore->aside.failed;
     job->phase = "writing";
     if (job->total >= LEAST_POURED)
