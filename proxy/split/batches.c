@@ -198,16 +198,6 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
     retire(batch);
 }
 
-static void enqueue(struct kw_client *client, struct kw_batch *batch)
-{
-    struct kw_call *call = kw_call_of_raw(kw_buf_str(&batch->out));
-    if (call)
-        kw_route(client, call, &batch->waiter);
-    else
-        kw_waiter_done(&batch->waiter, KW_REPLY_NO_MEMORY);
-    free(call);
-}
-
 static void transmit(struct kw_batch *batch)
 {
     struct kw_worker *worker = batch->scope.lane->worker;
@@ -229,7 +219,7 @@ static void transmit(struct kw_batch *batch)
     else if (batch->line)
         kw_route_as(batch->scope.lane, &parcel, &batch->waiter);
     else if (batch->queued)
-        enqueue(client, batch);
+        kw_route_made(client, kw_call_of_raw(parcel.bytes), &batch->waiter);
     else
         kw_route_parcel(client, &parcel, &batch->waiter);
 }

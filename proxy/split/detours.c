@@ -40,12 +40,7 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
     kw_write_array(&raw, call->argc);
     for (uint32_t at = 0; at < call->argc; at++)
         kw_write_bulk(&raw, at == 2 ? KW_STR("0") : call->argv[at]);
-    struct kw_call *afresh = kw_call_of_raw(kw_written(&raw));
-    if (afresh)
-        kw_route(client, afresh, to);
-    else
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    free(afresh);
+    kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
 }
 
 void kw_detours_advance(struct kw_client *client)

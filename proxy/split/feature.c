@@ -1,17 +1,14 @@
-/* The split feature's state, its KEYWEIR commands and its lines in EXPLAIN. */
+/* The split feature's state and its KEYWEIR commands. */
 #include "proxy/core/feature.h"
 
-#include "policy/layout/scripts.h"
 #include "proxy/jobs/admin.h"
-#include "proxy/split/background/inspection.h"
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/batches.h"
-#include "proxy/split/guesses.h"
+#include "proxy/split/explain.h"
 #include "proxy/split/lease.h"
+#include "proxy/split/rounds.h"
 #include "proxy/split/stage.h"
-
-#include <inttypes.h>
 
 static int start(struct kw_worker *worker)
 {
@@ -45,7 +42,7 @@ static void stop(struct kw_worker *worker)
     kw_rights_sweep(split, true);
     kw_known_free(split);
     kw_batches_free(split);
-    kw_guesses_free(split);
+    kw_rounds_free(split);
     free(split->memos);
     free(split);
 }
@@ -121,7 +118,7 @@ static struct kw_job *make_merge_all(struct kw_worker *control, struct kw_admin_
                                      KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
 {
     if (!request->argc || kw_str_is(request->argv[0], "dryrun"))
-        return kw_sweep_new(control, 0, request->argc ? KW_SWEEP_DRY_RUN : KW_SWEEP_MERGE_ALL);
+        return kw_backout_new(control, request->argc > 0);
     kw_write_error(&request->reply, "ERR expected DRYRUN or nothing");
     return NULL;
 }
@@ -146,74 +143,6 @@ static void run_merge_all(struct kw_admin_request *request)
     kw_admin_start_job(request, make_merge_all);
 }
 
-struct explanation {
-    struct kw_waiter waiter;
-    struct kw_report *report;
-};
-
-static void write_why_plain(struct kw_buf *out, const struct kw_report *report,
-                            const struct kw_inspection *key)
-{
-    const struct kw_client *client = report->client;
-    const struct kw_rule *rule = kw_client_rule(client, report->key);
-    const struct kw_lease *lease = kw_lease_find(report->worker->split, client->db);
-    if (rule->buckets == KW_BUCKETS_OFF)
-        kw_buf_printf(out, "no rule or operator asks for it");
-    else if (kw_inspection_obstacle(key, report->worker, client->db, report->key, false, out))
-        return;
-    else if (lease && lease->own_login_denied)
-        kw_buf_printf(out, "the proxy's own login may not use the registry");
-    else if (rule->buckets == KW_BUCKETS_AUTO && key->count < rule->max_elements.value)
-        kw_buf_printf(out, "it is below max-elements");
-    else
-        kw_buf_printf(out, "it has yet to be met");
-}
-
-static void write_layout(struct kw_report *report, const struct kw_inspection *key)
-{
-    const struct kw_marker *marker = &key->marker;
-    if (key->split) {
-        kw_report_line(report, "layout:%s", kw_marker_is_moving(marker) ? "moving" : "split");
-        kw_report_line(report, "layout_type:%s", kw_key_type_name(marker->type));
-        kw_report_line(report, "layout_buckets:%u", marker->layout.buckets);
-        kw_report_line(report, "layout_elements:%" PRIu64, marker->count);
-        if (kw_marker_is_moving(marker))
-            kw_report_line(report, "layout_old_buckets:%u", marker->old.buckets);
-        return;
-    }
-    KW_SCOPED_BUF(why);
-    write_why_plain(&why, report, key);
-    kw_report_line(report, "layout:%s", kw_str_is(key->type_name, "none") ? "none" : "plain");
-    kw_report_line(report, "not_split_because:%.*s", (int)kw_buf_len(&why), kw_buf_str(&why).ptr);
-}
-
-static void inspected(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct kw_report *report = KW_CONTAINER(waiter, struct explanation, waiter)->report;
-    free(waiter);
-    struct kw_inspection key = kw_inspection_of(reply);
-    if (kw_reply_has_code(reply, "CROSSSLOT"))
-        kw_report_line(report, "layout:plain\r\nnot_split_because:" KW_UNFIT_NAME);
-    else if (key.fault.len)
-        kw_report_line(report, "layout:unknown\r\nlayout_error:%.*s", (int)key.fault.len,
-                       key.fault.ptr);
-    else
-        write_layout(report, &key);
-    kw_report_next(report);
-}
-
-static void explain(struct kw_report *report)
-{
-    struct explanation *explanation = malloc(sizeof *explanation);
-    if (!explanation)
-        return kw_report_next(report);
-    *explanation = (struct explanation){{inspected}, report};
-    KW_SCOPED_BUF(command);
-    kw_inspection_write(&command, report->client->db, report->key);
-    kw_split_send(kw_lane_get(report->client->lane->login, report->client->db, 2), report->key,
-                  &command, &explanation->waiter);
-}
-
 const struct kw_feature kw_split_feature = {
     .start = start,
     .tick = tick,
@@ -232,5 +161,5 @@ const struct kw_feature kw_split_feature = {
             {0},
         },
     .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", NULL}, {0}},
-    .explain = explain,
+    .explain = kw_split_explain,
 };

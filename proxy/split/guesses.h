@@ -4,13 +4,23 @@
 #include "proxy/split/layouts.h"
 #include "proxy/split/rights.h"
 
-/* Sends the read to its bucket. One check of the marker follows all such reads of the key in the
- * link's batch. */
-void kw_guess_bucket(struct kw_client *client, const struct kw_request *request,
-                     struct kw_known *known, struct kw_waiter *to);
-
 /* Sends the read as it is. */
 void kw_guess_plain(struct kw_client *client, const struct kw_request *request,
                     struct kw_waiter *to);
 
-void kw_guesses_free(struct kw_split *split);
+/* Reads the bucket and then the marker, each on whichever node has it. Unlike a script, that works
+ * while the slot migrates. A NULL call gets an out-of-memory error, here and below. */
+void kw_guess_bucket(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
+/* The parts of a guess, for rounds.h. The client's later writes wait between these two. */
+void kw_guess_begin(struct kw_client *client);
+void kw_guess_end(struct kw_client *client);
+
+/* Writes the read for its bucket, with `name` as scratch. HLEN and SCARD go to one too, so that
+ * Redis checks the right to them. Returns false if memory has run out. */
+bool kw_guess_write_read(struct kw_buf *out, struct kw_buf *name, const struct kw_call *call,
+                         const struct kw_known *known);
+
+bool kw_guess_was_right(const struct kw_marker *marker, struct kw_str identity);
+void kw_guess_ask_again(struct kw_client *client, const struct kw_call *call, enum kw_rights rights,
+                        struct kw_waiter *to);

@@ -4,18 +4,11 @@
 #include "protocol/write.h"
 #include "proxy/split/lease.h"
 
-enum {
-    RANDOM_TRIES = 16
-};
-
 struct listing {
     struct kw_waiter waiter;
     struct kw_client *client;
     struct kw_waiter *to;
-    bool held;
 
-    unsigned tries;         /* of RANDOMKEY */
-    struct kw_buf owner;    /* of a hidden name that it gave */
     enum kw_key_type type;  /* that SCAN is to pick, if the proxy does the picking */
     struct kw_buf page;     /* its reply */
     struct candidate *keys; /* the names in it */
@@ -33,9 +26,8 @@ struct candidate {
 static void finish(struct listing *listing, struct kw_str reply)
 {
     kw_waiter_done(listing->to, reply);
-    if (listing->held)
+    if (listing->type)
         kw_client_release(listing->client);
-    kw_buf_free(&listing->owner);
     kw_buf_free(&listing->page);
     kw_buf_free(&listing->error);
     free(listing->keys);
@@ -188,17 +180,6 @@ static void take_untyped_page(struct kw_waiter *waiter, struct kw_str reply)
     end_candidate(listing);
 }
 
-static void send_next(struct listing *listing, struct kw_call *call,
-                      void (*done)(struct kw_waiter *, struct kw_str))
-{
-    listing->waiter.done = done;
-    if (call)
-        kw_route(listing->client, call, &listing->waiter);
-    else
-        finish(listing, KW_REPLY_NO_MEMORY);
-    free(call);
-}
-
 /* The type that a SCAN asks for, if Redis would get it wrong for a split key. */
 static enum kw_key_type type_to_pick(struct kw_client *client, const struct kw_call *call)
 {
@@ -230,76 +211,6 @@ static struct kw_call *without_type(const struct kw_call *call)
     return untyped;
 }
 
-static void finish_with_name(struct listing *listing, struct kw_str name)
-{
-    KW_SCOPED_BUF(reply);
-    if (name.ptr)
-        kw_write_bulk(&reply, name);
-    else
-        kw_write_nil(&reply, kw_client_resp(listing->client));
-    finish(listing, kw_written(&reply));
-}
-
-static void search_from(struct listing *listing, struct kw_str cursor);
-
-static void take_search_page(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
-    if (kw_reply_is_error(reply))
-        return finish(listing, reply);
-    struct kw_str items = kw_value_of(reply).items, cursor = kw_value_next(&items).text;
-    struct kw_value names = kw_value_of(items);
-    struct kw_str picked = {0};
-    for (uint64_t visible = 0; names.number--;) {
-        struct kw_str name = kw_value_next(&names.items).text;
-        if (!kw_name_is_hidden(name) &&
-            kw_split_random(listing->client->worker->split) % ++visible == 0)
-            picked = name;
-    }
-    if (picked.ptr || kw_str_is(cursor, "0"))
-        finish_with_name(listing, picked);
-    else
-        search_from(listing, cursor);
-}
-
-static void search_from(struct listing *listing, struct kw_str cursor)
-{
-    send_next(listing, KW_CALL_NEW(KW_STR("SCAN"), cursor, KW_STR("COUNT"), KW_STR("1000")),
-              take_search_page);
-}
-
-static void take_existence(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
-    if (kw_value_of(reply).number == 1)
-        finish_with_name(listing, kw_buf_str(&listing->owner));
-    else
-        search_from(listing, KW_STR("0"));
-}
-
-/* Where buckets outnumber keys, trying again is hopeless, and a bucket's key will do. */
-static void take_random(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
-    struct kw_value name = kw_value_of(reply);
-    if (name.type != '$' || !kw_name_is_hidden(name.text))
-        return finish(listing, reply);
-    struct kw_str owner = kw_hidden_owner(name.text), prefix;
-    uint32_t index;
-    bool is_bucket = kw_bucket_parse(name.text, &prefix, &index);
-    if (!listing->held)
-        return finish_with_name(listing, is_bucket ? owner : (struct kw_str){0});
-    if (is_bucket) {
-        kw_buf_clear(&listing->owner);
-        kw_buf_add(&listing->owner, owner);
-    }
-    if (++listing->tries < RANDOM_TRIES)
-        send_next(listing, KW_CALL_NEW(KW_STR("RANDOMKEY")), take_random);
-    else
-        send_next(listing, KW_CALL_NEW(KW_STR("EXISTS"), kw_buf_str(&listing->owner)),
-                  take_existence);
-}
-
 void kw_listing_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     enum kw_command_id id = call->command->id;
@@ -312,13 +223,9 @@ void kw_listing_run(struct kw_client *client, const struct kw_call *call, struct
     if (!listing)
         return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
     *listing = (struct listing){.client = client, .to = kw_client_place(client, to), .type = type};
-    listing->held = !client->transaction && (type || id == KW_CMD_RANDOMKEY);
-    if (listing->held)
-        kw_client_hold(client);
-    if (type)
-        return send_next(listing, without_type(call), take_untyped_page);
-    listing->waiter.done = id == KW_CMD_SCAN   ? take_page
-                           : id == KW_CMD_KEYS ? take_keys
-                                               : take_random;
-    kw_route(client, call, &listing->waiter);
+    listing->waiter.done = type ? take_untyped_page : id == KW_CMD_SCAN ? take_page : take_keys;
+    if (!type)
+        return kw_route(client, call, &listing->waiter);
+    kw_client_hold(client);
+    kw_route_made(client, without_type(call), &listing->waiter);
 }

@@ -1,4 +1,4 @@
-/* SCAN, KEYS and RANDOMKEY, without the proxy's own keys and with split keys' real types. */
+/* SCAN and KEYS, without the proxy's own keys and with split keys' real types. */
 #pragma once
 
 #include "proxy/split/state.h"

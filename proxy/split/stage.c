@@ -9,6 +9,8 @@
 #include "proxy/split/guesses.h"
 #include "proxy/split/listing.h"
 #include "proxy/split/prepare.h"
+#include "proxy/split/random_key.h"
+#include "proxy/split/rounds.h"
 
 const bool kw_split_watches[KW_CMD_COUNT] = {
     [KW_CMD_SCAN] = true,         [KW_CMD_KEYS] = true,       [KW_CMD_RANDOMKEY] = true,
@@ -169,8 +171,9 @@ static void run_uncovered(struct kw_client *client, const struct kw_call *call,
     switch (call->command->id) {
     case KW_CMD_SCAN:
     case KW_CMD_KEYS:
-    case KW_CMD_RANDOMKEY:
         return kw_listing_run(client, call, to);
+    case KW_CMD_RANDOMKEY:
+        return kw_random_key_run(client, call, to);
     case KW_CMD_FLUSHDB:
     case KW_CMD_FLUSHALL:
     case KW_CMD_SWAPDB:
@@ -206,7 +209,7 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
     case PREPARED:
         return kw_prepare_run(client, call, plan.lease, plan.request.rights, to);
     case IN_BUCKET:
-        return kw_guess_bucket(client, &plan.request, plan.known, to);
+        return kw_round_add(client, &plan.request, plan.known, to);
     case AS_PLAIN:
         return kw_guess_plain(client, &plan.request, to);
     case IN_SCRIPT:

@@ -1,11 +1,11 @@
 /* The split stage of the chain in proxy/clients/stages.h.
  *
  *   a key outside the registry (lease.h) ----------------------------------> routing
- *   a command with a split form --+- a read, on a guess (guesses.h) --wrong-+
+ *   a command with a split form --+- a read, on a guess (rounds.h) ---wrong-+
  *                                 +- a script (batches.h) <-----------------+
  *                                 +- a login that may not run it (detours.h)
  *   any other command -------------- its keys are prepared (prepare.h) ----> routing
- *   SCAN, KEYS, RANDOMKEY ---------- hidden names are taken out (listing.h)
+ *   SCAN, KEYS, RANDOMKEY ---------- hidden names are taken out (listing.h, random_key.h)
  */
 #pragma once
 

@@ -88,6 +88,15 @@ struct kw_call *kw_call_of_raw(struct kw_str raw)
     return call;
 }
 
+void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to)
+{
+    if (call)
+        kw_route(client, call, to);
+    else
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    free(call);
+}
+
 void kw_split_send(struct kw_lane *lane, struct kw_str key, const struct kw_buf *command,
                    struct kw_waiter *waiter)
 {

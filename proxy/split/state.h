@@ -69,6 +69,9 @@ bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key);
 /* A call made from a RESP array of bulk strings: free() it. NULL if memory has run out. */
 struct kw_call *kw_call_of_raw(struct kw_str raw);
 
+/* Routes a call that the stage has made, and frees it. NULL gets an out-of-memory error. */
+void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to);
+
 /* Sends one command about a key on a lane's shared link, for no client. */
 void kw_split_send(struct kw_lane *lane, struct kw_str key, const struct kw_buf *command,
                    struct kw_waiter *waiter);

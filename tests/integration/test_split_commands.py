@@ -167,7 +167,7 @@ def test_a_transaction_sends_its_script_once(redis, proxy, client):
     redis.call("SCRIPT", "FLUSH")
     before, add = redis.calls("evalsha"), ["HINCRBY", "s:h", "n", 1]
     client.pipeline([["MULTI"], add, add, ["SCRIPT", "FLUSH"], add, add, ["HKEYS", "s:h"]])
-    # A first split waits out a lease, which is long enough for EXEC to look through the queue again.
+    # A first split waits out a lease, after which EXEC looks through the queue again.
     run_job(proxy.client(), "SPLIT", "other")
     assert client.call("EXEC") == [1, 2, "OK", 3, 4, [b"n"]]
     assert redis.calls("evalsha") - before == 2

@@ -37,10 +37,7 @@ struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_s
 struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                               struct kw_layout layout, uint64_t delay_ms);
 
-enum kw_sweep_mode {
-    KW_SWEEP_ORPHANS, /* of one db; the others cover every db */
-    KW_SWEEP_MERGE_ALL,
-    KW_SWEEP_DRY_RUN,
-};
+struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db);
 
-struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db, enum kw_sweep_mode mode);
+/* Takes everything of keyweir's out of every db. */
+struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run);

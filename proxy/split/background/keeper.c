@@ -2,6 +2,7 @@
 
 #include "policy/layout/names.h"
 #include "proxy/core/server.h"
+#include "proxy/jobs/survey.h"
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/records.h"
 #include "proxy/split/lease.h"
@@ -141,7 +142,7 @@ static void take_turn(struct kw_job *job, struct kw_str reply)
     due |= eviction.len && !kw_str_equal(eviction, kw_str_of(watch->eviction));
     snprintf(watch->eviction, sizeof watch->eviction, "%.*s", (int)eviction.len,
              eviction.len ? eviction.ptr : "");
-    struct kw_job *sweep = due ? kw_sweep_new(job->worker, job->db, KW_SWEEP_ORPHANS) : NULL;
+    struct kw_job *sweep = due ? kw_sweep_new(job->worker, job->db) : NULL;
     if (sweep)
         kw_job_offer(sweep, KW_STR(""));
 
@@ -201,7 +202,8 @@ void kw_keeper_watch(struct kw_worker *worker, uint32_t db)
 static void take_keyspace(struct kw_job *job, struct kw_str reply)
 {
     struct kw_str info = kw_value_of(reply).text;
-    for (uint32_t db; kw_keyspace_next(&info, &db);)
+    uint64_t keys;
+    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
         offer(job->worker, &watch_kind, db);
     kw_job_end(job, KW_JOB_DONE, "the dbs are known");
 }

@@ -4,8 +4,6 @@
 #include "policy/layout/scripts.h"
 #include "proxy/split/state.h"
 
-#include <time.h>
-
 void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless)
 {
     kw_script_start(out, &kw_script_turn, 1, 2);
@@ -52,17 +50,4 @@ bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
     *chore = (struct kw_chore){{member.ptr, (size_t)len},
                                {(uint32_t)buckets, kw_str_skip(member, (size_t)len)}};
     return !chore->layout.prefix.len || kw_name_is_hidden(chore->layout.prefix);
-}
-
-bool kw_keyspace_next(struct kw_str *info, uint32_t *db)
-{
-    while (info->len) {
-        struct kw_str line = kw_str_cut(info, '\n'), name = kw_str_cut(&line, ':');
-        int64_t number;
-        if (kw_str_starts(name, KW_STR("db")) && kw_str_to_int(kw_str_skip(name, 2), &number)) {
-            *db = (uint32_t)number;
-            return true;
-        }
-    }
-    return false;
 }

@@ -22,9 +22,6 @@ KW_MUST_CHECK bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
 /* Puts a chore on the agenda, or for a negative time takes it off, and does not wait for that. */
 void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms);
 
-/* Takes the next db that has keys off a reply to INFO keyspace. */
-KW_MUST_CHECK bool kw_keyspace_next(struct kw_str *info, uint32_t *db);
-
 enum {
     KW_CHORE_RETRY_MS = 1000 /* after which another proxy looks at what one has begun */
 };

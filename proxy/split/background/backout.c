@@ -1,0 +1,257 @@
+/* merge --all: takes everything of keyweir's out of Redis, one db after another. Each round of a db
+ * merges, deletes and unregisters what it finds, and only one that finds nothing ends the work. */
+#include "conf/text.h"
+#include "policy/layout/names.h"
+#include "policy/layout/registry.h"
+#include "proxy/cure/compress/catalog.h"
+#include "proxy/cure/jobs/jobs.h"
+#include "proxy/split/background/census.h"
+#include "proxy/split/background/jobs.h"
+#include "proxy/split/state.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_ROUNDS = 8,
+    NAMED_KEYS = 10,
+    LONGEST_NAME = 100
+};
+
+struct backout {
+    struct kw_census census;
+    struct kw_node *node; /* being asked for its dbs */
+    struct kw_buf dbs;    /* yet to clear, each a uint32_t */
+    unsigned round;
+
+    /* For the report. */
+    struct kw_tally all;
+    uint64_t expanded; /* compressed values */
+    struct kw_buf names;
+    struct kw_buf last; /* what to say if the latest name that was found never goes */
+};
+
+static void write_rules(struct kw_buf *out, const struct kw_policy *policy)
+{
+    const char *lead = "; these rules would split keys again:";
+    for (uint32_t at = 0; at < policy->rule_count; at++) {
+        if (policy->rules[at].buckets) {
+            kw_buf_printf(out, "%s %s", lead, policy->rules[at].name);
+            lead = ",";
+        }
+    }
+    for (uint32_t at = 0; at < policy->override_count; at++) {
+        if (policy->overrides[at].change.buckets) {
+            kw_buf_printf(out, "%s the override of ", lead);
+            kw_buf_add_escaped(out, policy->overrides[at].pattern);
+            lead = ",";
+        }
+    }
+    lead = "; these rules would compress values again:";
+    for (uint32_t at = 0; at < policy->rule_count; at++) {
+        if (policy->rules[at].compress != KW_UNLIMITED) {
+            kw_buf_printf(out, "%s %s", lead, policy->rules[at].name);
+            lead = ",";
+        }
+    }
+}
+
+static void report(struct backout *backout, const char *failure)
+{
+    struct kw_job *job = &backout->census.survey.job;
+    const struct kw_tally *all = &backout->all;
+    bool dry = backout->census.only_counts;
+    KW_SCOPED_BUF(text);
+    if (failure) {
+        kw_buf_printf(&text, "db %u is not clear: %s", job->db, failure);
+    } else {
+        kw_buf_printf(&text, "%s %" PRIu64 " split keys", dry ? "would merge" : "merged",
+                      all->markers);
+        if (all->markers)
+            kw_buf_printf(&text, " (%s%s)", kw_text_of(&backout->names) + !backout->names.failed,
+                          all->markers > NAMED_KEYS ? " ..." : "");
+        kw_buf_printf(&text, " and %s %" PRIu64 " orphaned buckets and %" PRIu64 " other keys",
+                      dry ? "delete" : "deleted", all->orphans, all->others);
+    }
+    if (backout->expanded)
+        kw_buf_printf(&text, "; %s %" PRIu64 " compressed values",
+                      dry ? "would expand" : "expanded", backout->expanded);
+    write_rules(&text, job->worker->config->policy);
+    kw_job_result_int(job, "compressed_values", backout->expanded);
+    kw_job_result_int(job, "split_keys", all->markers);
+    kw_job_result_int(job, "orphans", all->orphans);
+    kw_job_result_int(job, "other_keys", all->others);
+    kw_job_end(job, failure ? KW_JOB_FAILED : KW_JOB_DONE, "%s", kw_text_of(&text));
+}
+
+static void add_name(struct kw_buf *out, const char *lead, struct kw_str name)
+{
+    kw_buf_add(out, kw_str_of(lead));
+    kw_buf_add_escaped(out, (struct kw_str){name.ptr, KW_MIN(name.len, (size_t)LONGEST_NAME)});
+}
+
+static void note_last(struct backout *backout, struct kw_str name)
+{
+    kw_buf_clear(&backout->last);
+    add_name(&backout->last, "a proxy keeps making keys, such as ", name);
+}
+
+static bool merge(struct kw_census *census, struct kw_str key, const struct kw_marker *marker)
+{
+    struct backout *backout = (struct backout *)census;
+    const struct kw_job *job = &census->survey.job;
+    note_last(backout, key);
+    if (backout->all.markers + census->found.markers < NAMED_KEYS)
+        add_name(&backout->names, " ", key);
+    if (census->only_counts || !marker)
+        return true;
+    struct kw_move_order order = {.goal = KW_GOAL_MERGE, .user = KW_STR("")};
+    order.pace = kw_policy_match(job->worker->config->policy, key, job->db, order.user)->pace;
+    kw_census_spawn(census, kw_move_new(job->worker, job->db, key, &order));
+    return false;
+}
+
+static void unlink_name(struct kw_job *job, struct kw_str name)
+{
+    KW_SCOPED_BUF(command);
+    KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), name);
+    kw_split_send(kw_job_lane(job, 0), name, &command, &kw_ignore);
+}
+
+/* The registry and the agenda stay until no key needs them. */
+static void drop_hidden(struct kw_census *census, struct kw_str name, bool is_bucket)
+{
+    note_last((struct backout *)census, name);
+    if (!is_bucket && !census->only_counts && !census->found.unknown &&
+        !kw_str_equal(name, KW_REGISTRY) && !kw_str_equal(name, KW_AGENDA))
+        unlink_name(&census->survey.job, name);
+}
+
+static void start_round(struct kw_job *job, struct kw_str reply);
+
+static void conclude(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    report((struct backout *)job, job->failed_children ? kw_text_of(&job->message) : NULL);
+}
+
+static void next_db(struct backout *backout)
+{
+    struct kw_job *job = &backout->census.survey.job;
+    if (!kw_buf_len(&backout->dbs)) {
+        if (!backout->census.only_counts)
+            kw_census_spawn(&backout->census, kw_catalog_removal_new(job->worker));
+        return kw_job_await(job, conclude);
+    }
+    memcpy(&job->db, kw_buf_str(&backout->dbs).ptr, sizeof job->db);
+    kw_buf_take(&backout->dbs, sizeof job->db);
+    backout->round = 0;
+    start_round(job, KW_STR(""));
+}
+
+static void wait_out_leases(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    job->phase = "waiting for every proxy to know";
+    kw_job_sleep(job, KW_LEASE_MS, start_round);
+}
+
+static void end_round(struct kw_job *job, struct kw_str reply)
+{
+    struct backout *backout = (struct backout *)job;
+    const struct kw_tally *found = &backout->census.found;
+    backout->all.markers += found->markers;
+    backout->all.orphans += found->orphans;
+    backout->all.others += found->others;
+    if (found->unknown)
+        return report(backout, "it has data in a format that this keyweir does not know");
+    if (job->failed_children)
+        return conclude(job, reply);
+    if (backout->census.only_counts || !(found->markers + found->orphans + found->others))
+        return next_db(backout);
+    if (++backout->round == MOST_ROUNDS)
+        return report(backout, kw_text_of(&backout->last));
+    if (backout->census.any_in_use)
+        return start_round(job, reply);
+    unlink_name(job, KW_AGENDA);
+    kw_expand_write_step(job, "unlink");
+    kw_job_send(job, KW_REGISTRY, 0, wait_out_leases);
+}
+
+static void start_census(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_census *census = (struct kw_census *)job;
+    job->phase = census->only_counts ? "looking for split keys" : "merging";
+    kw_census_start(census, end_round);
+}
+
+static void take_registry(struct kw_job *job, struct kw_str reply)
+{
+    struct backout *backout = (struct backout *)job;
+    struct kw_value version = kw_value_field(kw_value_of(reply), "version");
+    if (version.text.len && !kw_str_is(version.text, "1"))
+        return report(backout, "its registry is in a format that this keyweir does not know");
+    job->phase = "undoing compression";
+    if (!backout->round || kw_str_contains(reply, KW_STR("\nz:")))
+        kw_census_spawn(
+            &backout->census,
+            kw_expand_new(job->worker, job->db, backout->census.only_counts, &backout->expanded));
+    kw_job_await(job, start_census);
+}
+
+static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("HGETALL"), KW_REGISTRY);
+    kw_job_send(job, KW_REGISTRY, 0, take_registry);
+}
+
+static void add_db(struct kw_buf *dbs, uint32_t db)
+{
+    for (size_t at = 0; at < kw_buf_len(dbs); at += sizeof db)
+        if (!memcmp(dbs->data + at, &db, sizeof db))
+            return;
+    kw_buf_add(dbs, (struct kw_str){(const char *)&db, sizeof db});
+}
+
+/* On a Cluster, the node that was asked may have no key in a db that others have some in. */
+static void take_keyspace(struct kw_job *job, struct kw_str reply)
+{
+    struct backout *backout = (struct backout *)job;
+    struct kw_str info = kw_value_of(reply).text;
+    uint64_t keys;
+    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
+        add_db(&backout->dbs, db);
+    if (backout->dbs.failed)
+        return kw_job_out_of_memory(job);
+    if (!(backout->node = kw_backend_next_primary(job->worker, backout->node)))
+        return next_db(backout);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send_parcel(job, (struct kw_parcel){.slot = KW_NO_SLOT, .node = backout->node}, 0,
+                       take_keyspace);
+}
+
+/* This answer also means that a Cluster's nodes are known. */
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send(job, KW_REGISTRY, 0, take_keyspace);
+}
+
+static void release(struct kw_job *job)
+{
+    struct backout *backout = (struct backout *)job;
+    kw_census_free(&backout->census);
+    kw_buf_free(&backout->dbs);
+    kw_buf_free(&backout->names);
+    kw_buf_free(&backout->last);
+}
+
+struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run)
+{
+    static const struct kw_job_kind kind = {"merge-all", sizeof(struct backout), .patient = true,
+                                            .start = start, .release = release};
+    struct kw_census *census = kw_job_new(control, &kind, 0, KW_STR(""));
+    if (!census)
+        return NULL;
+    census->only_counts = dry_run;
+    census->on_marker = merge;
+    census->on_hidden = drop_hidden;
+    return &census->survey.job;
+}

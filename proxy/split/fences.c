@@ -1,0 +1,172 @@
+#include "proxy/split/fences.h"
+
+#include "policy/layout/marker.h"
+#include "policy/layout/scripts.h"
+#include "protocol/slot.h"
+#include "proxy/split/background/keeper.h"
+
+enum {
+    MERGED_AT_ONCE = 1024, /* elements */
+    FENCE_MS = 1000,
+    LASTING_FENCE_MS = 3600 * 1000,
+    TEND_DELAY_MS = 300
+};
+
+const struct kw_need kw_only_look = {0};
+
+struct key_step {
+    struct kw_waiter waiter;
+    struct kw_fencing *all;
+    const struct kw_need *need;
+    enum kw_key_type suits; /* for another type, Redis's own WRONGTYPE is the right answer */
+    struct kw_lane *lane;
+    struct kw_str key;
+    char bytes[];
+};
+
+static enum kw_memo_kind memo_of(const struct kw_need *need)
+{
+    return need->lasting ? KW_MEMO_FENCED_LONG : KW_MEMO_FENCED;
+}
+
+bool kw_fence_stands(const struct kw_client *client, struct kw_str key, const struct kw_need *need)
+{
+    return need->fence && kw_memo_has(client->worker->split, memo_of(need), client->db, key);
+}
+
+void kw_fencing_end(struct kw_fencing *all)
+{
+    if (--all->waiting)
+        return;
+    struct kw_client *client = all->client;
+    client->split.prepared_call = all->call;
+    client->split.prepared_until_ms = kw_now_ms(client->worker) + KW_FENCE_TRUSTED_MS;
+    client->split.refusal = all->refusal;
+    kw_client_release(client);
+    free(all);
+}
+
+static const char *refusal_for_error(struct kw_str error)
+{
+    if (kw_reply_is_loss(error))
+        return KW_REPLY_UNREACHABLE.ptr;
+    if (kw_reply_has_code(error, "OOM"))
+        return "-OOM command not allowed when used memory > 'maxmemory'.\r\n";
+    /* Whatever keeps Redis from running a script keeps it from running the command too. */
+    if (kw_reply_has_code(error, "BUSY") || kw_reply_has_code(error, "LOADING") ||
+        kw_reply_has_code(error, "CLUSTERDOWN") || kw_reply_has_code(error, "MASTERDOWN"))
+        return NULL;
+    return "-UNSUPPORTED This key may be split, and keyweir was not allowed to check or merge it; "
+           "give its login that right, or " KW_WAY_OUT;
+}
+
+static const char *judge(const struct key_step *step, struct kw_str reply)
+{
+    struct kw_client *client = step->all->client;
+    struct kw_value result = kw_value_of(reply);
+    if (result.type != '*')
+        return step->need->refusal ? refusal_for_error(reply) : NULL;
+    struct kw_str outcome = kw_value_next(&result.items).text;
+    struct kw_marker marker;
+    bool found = kw_marker_parse(kw_value_next(&result.items), &marker) == KW_MARKER_OK;
+    bool merged = kw_str_is(outcome, "merged");
+    KW_METRIC(client->worker, split_keys_merged_for_a_command) += merged;
+    if (found && (merged || !step->need->refusal))
+        kw_keeper_tend(client->worker, client->db, step->key, &marker, merged ? 0 : TEND_DELAY_MS);
+    if (!merged && !kw_str_is(outcome, "plain"))
+        return found && step->suits && step->suits != marker.type ? NULL : step->need->refusal;
+    if (step->need->fence)
+        kw_memo_set(client->worker->split, memo_of(step->need), client->db, step->key,
+                    KW_FENCE_TRUSTED_MS);
+    return NULL;
+}
+
+static void prepared(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
+    const char *refusal = judge(step, reply);
+    if (refusal)
+        step->all->refusal = refusal;
+    kw_fencing_end(step->all);
+    kw_lane_unref(step->lane);
+    free(step);
+}
+
+/* With a node, it follows no redirect. */
+static void send_script(struct key_step *step, struct kw_node *node,
+                        void (*done)(struct kw_waiter *, struct kw_str))
+{
+    const struct kw_need *need = step->need;
+    KW_SCOPED_BUF(command);
+    kw_script_on_key(&command, &kw_script_prepare, step->key, 3);
+    kw_write_bulk_int(&command, need->merges ? MERGED_AT_ONCE : 0);
+    kw_write_word(&command, need->fence ? need->fence : "");
+    kw_write_bulk_int(&command, need->lasting ? LASTING_FENCE_MS : need->fence ? FENCE_MS : 0);
+    struct kw_parcel parcel = {
+        kw_buf_str(&command), .slot = kw_backend_slot(step->lane->worker, step->key), .node = node};
+    step->waiter.done = done;
+    kw_route_as(command.failed ? NULL : step->lane, &parcel, &step->waiter);
+}
+
+/* No key is split while its slot migrates, so one that has no marker needs no fence. */
+static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
+    struct kw_marker marker;
+    if (kw_marker_of_reply(reply, &marker) != KW_NO_MARKER ||
+        (kw_reply_is_error(reply) && !kw_reply_has_code(reply, "WRONGTYPE")))
+        return send_script(step, NULL, prepared);
+    step->need = &kw_only_look;
+    prepared(waiter, KW_STR("*0\r\n"));
+}
+
+static void take_first_try(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
+    if (!kw_script_was_put_off(reply))
+        return prepared(waiter, reply);
+    if (!kw_reply_has_code(reply, "ASK") && !kw_reply_has_code(reply, "TRYAGAIN"))
+        return send_script(step, NULL, prepared);
+    KW_SCOPED_BUF(command);
+    kw_marker_ask(&command, step->key);
+    waiter->done = take_marker;
+    kw_split_send(step->lane, step->key, &command, waiter);
+}
+
+static enum kw_key_type type_wanted(const struct kw_command *command)
+{
+    if (command->type == KW_TYPE_ZSET || command->returns == KW_RETURNS_SORTED)
+        return KW_TYPE_SET;
+    return command->type == KW_TYPE_STREAM ? KW_TYPE_ANY : command->type;
+}
+
+void kw_fencing_add(struct kw_fencing *all, struct kw_lane *lane, const struct kw_call *call,
+                    struct kw_str key, const struct kw_need *need)
+{
+    struct key_step *step = lane ? malloc(sizeof *step + key.len) : NULL;
+    if (!step) {
+        all->refusal = KW_REPLY_NO_MEMORY.ptr;
+        return;
+    }
+    *step = (struct key_step){
+        .all = all, .need = need, .suits = type_wanted(call->command), .lane = kw_lane_ref(lane)};
+    step->key = (struct kw_str){memcpy(step->bytes, key.ptr, key.len), key.len};
+    all->waiting++;
+    struct kw_worker *worker = lane->worker;
+    if (worker->backend.clustered)
+        send_script(step, kw_backend_node(worker, kw_key_slot(key)), take_first_try);
+    else
+        send_script(step, NULL, prepared);
+}
+
+struct kw_fencing *kw_fencing_new(struct kw_client *client)
+{
+    struct kw_fencing *all = malloc(sizeof *all);
+    if (!all) {
+        kw_client_close(client);
+        return NULL;
+    }
+    *all = (struct kw_fencing){.client = client, .waiting = 1};
+    kw_client_hold(client);
+    return all;
+}
