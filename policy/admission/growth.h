@@ -2,18 +2,12 @@
 #pragma once
 
 #include "policy/admission/breach.h"
-#include "protocol/hash.h"
+#include "policy/rules/key_id.h"
 
 /* A string's length is its bytes; its `bytes` is unused. */
 struct kw_size {
     uint64_t length, bytes;
 };
-
-/* Names a key in the tables of estimates, suspects and rates, which keep no names. */
-static inline uint64_t kw_key_id(uint32_t db, struct kw_str key)
-{
-    return kw_hash(key) + db * 0x9E3779B97F4A7C15ULL;
-}
 
 /* Whether the call's arguments tell how far it can grow argv[1]. */
 static inline bool kw_command_grows(const struct kw_command *command)

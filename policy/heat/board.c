@@ -45,10 +45,10 @@ void kw_board_free(struct kw_board *board)
     free(board);
 }
 
-struct kw_heat *kw_board_find(const struct kw_board *board, uint64_t hash)
+struct kw_heat *kw_board_find(const struct kw_board *board, uint64_t id)
 {
     struct kw_heat *heat;
-    HASH_FIND(hh, board->keys, &hash, sizeof hash, heat);
+    HASH_FIND(hh, board->keys, &id, sizeof id, heat);
     return heat;
 }
 
@@ -102,7 +102,7 @@ static struct kw_heat *enter(struct kw_board *board, const struct kw_heat_subjec
     heat->threshold = subject->thresholds.qps;
     heat->hits[0] = heat->hits[1] = kw_window_make(subject->thresholds.window_ms);
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as above */
-    HASH_ADD(hh, board->keys, subject.hash, sizeof subject->hash, heat);
+    HASH_ADD(hh, board->keys, subject.id, sizeof subject->id, heat);
     if (heat->hh.tbl)
         return heat;
     free(heat);
@@ -139,7 +139,7 @@ static void take_tally(struct kw_board *board, const struct kw_tally *tally, uin
     struct kw_recent_hits before = key->before;
     key->before.hits = 0;
     double hits = (double)tally->hits[0] + tally->hits[1] + before.hits;
-    struct kw_heat *heat = hits > 0 ? kw_board_find(board, tally->hash) : NULL;
+    struct kw_heat *heat = hits > 0 ? kw_board_find(board, tally->id) : NULL;
     if (hits == 0 || (!heat && !(heat = enter(board, &key->subject, hits))))
         return;
     if (key->sampled) {
@@ -220,9 +220,8 @@ static void hand_back_verdicts(const struct kw_board *board, struct kw_meter *me
         bool warm = heat->hot || heat->qps >= heat->threshold * WARM_FROM;
         if (!warm && board->judged_ms > heat->entered_ms + 2 * KW_HEAT_TICK_MS)
             continue;
-        struct kw_tally *tally = kw_meter_find(meter, heat->subject.hash);
-        struct kw_tracked *key = tally ? tally->key : kw_meter_track(meter, &heat->subject, now_ms);
-        if (key) {
+        struct kw_tracked *key = kw_meter_find(meter, heat->subject.id);
+        if (key || (key = kw_meter_track(meter, &heat->subject, now_ms))) {
             key->hot = heat->hot;
             key->reply_wanted |=
                 (warm && heat->reply_bytes.weight == 0) || (heat->hot && measuring);
@@ -234,6 +233,7 @@ static void hand_back_verdicts(const struct kw_board *board, struct kw_meter *me
 bool kw_board_merge(struct kw_board *board, uint32_t worker, struct kw_meter *meter,
                     const struct kw_policy_summary *policy, uint64_t now_ms)
 {
+    kw_meter_catch_up(meter, now_ms);
     for (uint32_t node = 0; node < meter->node_count; node++)
         if (meter->node_hits[node])
             add_node_traffic(board, meter, node, now_ms);

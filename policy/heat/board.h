@@ -64,7 +64,7 @@ bool kw_board_merge(struct kw_board *board, uint32_t worker, struct kw_meter *me
                     const struct kw_policy_summary *policy, uint64_t now_ms);
 
 /* NULL for a key that is far from hot. Valid until the next merge. */
-struct kw_heat *kw_board_find(const struct kw_board *board, uint64_t hash);
+struct kw_heat *kw_board_find(const struct kw_board *board, uint64_t id);
 
 /* Fills `keys` with the hot keys, the fastest first, and returns how many there are. */
 uint32_t kw_board_hottest(const struct kw_board *board, const struct kw_heat *keys[KW_BOARD_KEYS]);

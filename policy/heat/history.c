@@ -9,11 +9,11 @@ enum {
 
 #define HOUR_MS 3600e3
 
-static struct kw_spell *open_spell(struct kw_history *history, uint64_t hash, uint64_t judged_ms)
+static struct kw_spell *open_spell(struct kw_history *history, uint64_t id, uint64_t judged_ms)
 {
     for (uint32_t i = history->count; i-- > 0;) {
         struct kw_spell *spell = &history->spells[i];
-        if (spell->judged_ms + SAME_SPELL_MS >= judged_ms && spell->peak->subject.hash == hash)
+        if (spell->judged_ms + SAME_SPELL_MS >= judged_ms && spell->peak->subject.id == id)
             return spell;
     }
     return NULL;
@@ -81,7 +81,7 @@ uint32_t kw_history_record(struct kw_history *history, const struct kw_board *bo
     uint32_t count = kw_board_hottest(board, hot), fresh = 0, begun = 0;
     /* Half of the history is enough for the present. */
     for (uint32_t i = 0; i < KW_MIN(count, KW_HISTORY_SPELLS / 2); i++) {
-        struct kw_spell *spell = open_spell(history, hot[i]->subject.hash, board->judged_ms);
+        struct kw_spell *spell = open_spell(history, hot[i]->subject.id, board->judged_ms);
         if (spell)
             extend(spell, hot[i], board->judged_ms, unix_ms);
         else if (fresh < MOST_NEW_A_TICK)

@@ -6,8 +6,9 @@
 enum {
     SAMPLES_A_SECOND = 4096,   /* enough, however fast the traffic */
     SAMPLES_A_THRESHOLD = 100, /* the fewest that a key at its threshold yields in a window */
-    LONGEST_STRIDE = 128,
-    TRACK_FROM_PART = 8, /* of a threshold */
+    BUSY_STRIDE = 32,          /* from here on a sample does as little as it can */
+    DESCRIBED_WHEN_BUSY = 4,   /* one sample in so many names its sender */
+    TRACK_FROM_PART = 8,       /* of a threshold */
     TRACK_FROM_SAMPLES = 4,
     SMALLEST_INDEX = 256,
     QUIET_MS = 1000
@@ -39,21 +40,40 @@ void kw_meter_stop(struct kw_meter *meter)
         free(meter->tallies[i].key);
 }
 
-struct kw_tally *kw_meter_find(struct kw_meter *meter, uint64_t hash)
+/* The link that leads to the key's tally, or the 0 that ends its chain. */
+static uint16_t *link_to(struct kw_meter *meter, uint64_t id)
 {
-    uint16_t at = meter->index[hash & meter->index_mask];
-    while (at && meter->tallies[at].hash != hash)
-        at = meter->tallies[at].next;
-    return at ? &meter->tallies[at] : NULL;
+    uint16_t *link = &meter->index[id & meter->index_mask];
+    while (*link && meter->tallies[*link].id != id)
+        link = &meter->tallies[*link].next;
+    return link;
 }
 
-struct kw_tracked *kw_meter_count_slowly(struct kw_meter *meter, uint64_t hash, bool writes)
+struct kw_tracked *kw_meter_find(struct kw_meter *meter, uint64_t id)
 {
-    struct kw_tally *tally = kw_meter_find(meter, hash);
-    if (!tally)
-        return NULL;
-    tally->hits[writes]++;
-    return tally->key->hot ? tally->key : NULL;
+    return meter->tallies[*link_to(meter, id)].key;
+}
+
+struct kw_tracked *kw_meter_find_hot(struct kw_meter *meter, uint64_t id)
+{
+    const struct kw_tally *tally = &meter->tallies[*link_to(meter, id)];
+    return tally->hot ? tally->key : NULL;
+}
+
+/* Whether a key is tracked cannot be predicted, so only the rare chain takes a branch. The lookups
+ * have a loop to themselves, as loads may have to wait for the address of an earlier store. */
+static void tally_hits(struct kw_meter *meter)
+{
+    struct kw_hit *end = meter->hits + meter->noted;
+    for (struct kw_hit *hit = meter->hits; hit < end; hit++) {
+        uint32_t at = meter->index[hit->id & meter->index_mask];
+        while (KW_UNLIKELY(meter->tallies[at].next & -(meter->tallies[at].id != hit->id)))
+            at = meter->tallies[at].next;
+        hit->tally = (uint16_t)(at * (meter->tallies[at].id == hit->id));
+    }
+    for (const struct kw_hit *hit = meter->hits; hit < end; hit++)
+        meter->tallies[hit->tally].hits[hit->writes]++;
+    meter->noted = 0;
 }
 
 void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size)
@@ -68,12 +88,12 @@ void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size)
     return clone;
 }
 
+/* At the end of its chain, since the keys that were found first tend to be the fastest. */
 static void add_tally(struct kw_meter *meter, struct kw_tracked *key)
 {
-    uint16_t *head = &meter->index[key->subject.hash & meter->index_mask];
-    meter->tallies[++meter->tracked] = (struct kw_tally){
-        .hash = key->subject.hash, .next = *head, .stops = *head || key->hot, .key = key};
-    *head = (uint16_t)meter->tracked;
+    meter->tallies[++meter->tracked] =
+        (struct kw_tally){.id = key->subject.id, .hot = key->hot, .key = key};
+    *link_to(meter, key->subject.id) = (uint16_t)meter->tracked;
 }
 
 struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_subject *subject,
@@ -86,7 +106,7 @@ struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_s
     struct kw_tracked *key = kw_subject_clone(subject, sizeof *key);
     if (!key)
         return NULL;
-    key->before = kw_sketch_take(&meter->sketch, subject->hash, now_ms);
+    key->before = kw_sketch_take(&meter->sketch, subject->id, now_ms);
     key->keep_until_ms = now_ms + QUIET_MS;
     key->reply_wanted = meter->stride == 1;
     add_tally(meter, key);
@@ -120,14 +140,64 @@ static double tracking_pace(const struct kw_meter *meter, const struct kw_heat_s
            (TRACK_FROM_PART * meter->workers);
 }
 
-static struct kw_tracked *consider(struct kw_meter *meter, const struct kw_heat_subject *subject,
-                                   uint32_t weight, uint64_t now_ms)
+/* Returns the candidate's key if it is tracked from now on. */
+static struct kw_tracked *consider_candidate(struct kw_meter *meter, uint64_t now_ms)
 {
-    uint32_t hits = kw_sketch_add(&meter->sketch, subject->hash, weight, now_ms);
+    struct kw_candidate *candidate = &meter->candidate;
+    const struct kw_heat_subject *subject = &candidate->subject;
+    if (!candidate->weight)
+        return NULL;
+    uint32_t hits = kw_sketch_add(&meter->sketch, subject->id, candidate->weight, now_ms);
+    candidate->weight = 0;
     if (hits < TRACK_FROM_SAMPLES * (meter->stride - 1) ||
         hits < hits_in_sketch_span(tracking_pace(meter, subject), subject->thresholds.window_ms))
         return NULL;
-    return kw_meter_track(meter, subject, now_ms);
+    struct kw_tracked *key = kw_meter_track(meter, subject, now_ms);
+    if (key)
+        key->before_wrote = candidate->writes;
+    return key;
+}
+
+void kw_meter_catch_up(struct kw_meter *meter, uint64_t now_ms)
+{
+    tally_hits(meter);
+    consider_candidate(meter, now_ms);
+}
+
+static struct kw_thresholds thresholds_of(const struct kw_rule *rule)
+{
+    return (struct kw_thresholds){(double)rule->hot_qps, rule->hot_share, (double)rule->hot_floor,
+                                  rule->hot_window};
+}
+
+static void nominate(struct kw_meter *meter, const struct kw_heat_sample *sample, uint64_t id,
+                     uint32_t weight)
+{
+    struct kw_candidate *candidate = &meter->candidate;
+    size_t len = KW_MIN(sample->key.len, sizeof candidate->name);
+    kw_sketch_prefetch(&meter->sketch, id);
+    candidate->weight = weight;
+    candidate->writes = sample->writes;
+    candidate->subject = (struct kw_heat_subject){
+        .id = id,
+        .name = {memmove(candidate->name, sample->key.ptr, len), len},
+        .truncated = len < sample->key.len,
+        .db = sample->db,
+        .node = sample->node,
+        .thresholds = thresholds_of(sample->rule),
+    };
+}
+
+static void describe(struct kw_tracked *key, const struct kw_heat_sample *sample, uint32_t weight)
+{
+    /* Logins may have different rules for one key. The strictest counts. */
+    if (!key->sampled || (double)sample->rule->hot_qps < key->subject.thresholds.qps)
+        key->subject.thresholds = thresholds_of(sample->rule);
+    key->subject.node = sample->node;
+    key->sampled = true;
+    key->request_bytes.sum += (double)sample->request_bytes;
+    key->request_bytes.weight++;
+    kw_sources_add(&key->sources, &sample->sender, weight);
 }
 
 struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_sample *sample,
@@ -137,30 +207,18 @@ struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_
     draw_gap(meter);
     meter->node_hits[sample->node] += weight;
     meter->node_count = KW_MAX(meter->node_count, sample->node + 1U);
+    kw_meter_catch_up(meter, now_ms);
 
-    const struct kw_rule *rule = sample->rule;
-    struct kw_heat_subject subject = {
-        .hash = kw_heat_hash(sample->key, sample->db),
-        .name = sample->key,
-        .db = sample->db,
-        .node = sample->node,
-        .thresholds = {(double)rule->hot_qps, rule->hot_share, (double)rule->hot_floor,
-                       rule->hot_window},
-    };
-    struct kw_tally *tally = kw_meter_find(meter, subject.hash);
-    struct kw_tracked *key = tally ? tally->key : consider(meter, &subject, weight, now_ms);
+    uint64_t id = kw_key_id(sample->db, sample->key);
+    struct kw_tracked *key = kw_meter_find(meter, id);
     if (!key)
+        nominate(meter, sample, id, weight);
+    if (!key && meter->stride < BUSY_STRIDE)
+        key = consider_candidate(meter, now_ms);
+    uint32_t one_in = meter->stride < BUSY_STRIDE ? 1 : DESCRIBED_WHEN_BUSY;
+    if (!key || (meter->random >> 16) % one_in)
         return NULL;
-    if (!tally)
-        key->before_wrote = sample->writes;
-    /* Logins may have different rules for one key. The strictest counts. */
-    if (!key->sampled || subject.thresholds.qps < key->subject.thresholds.qps)
-        key->subject.thresholds = subject.thresholds;
-    key->subject.node = sample->node;
-    key->sampled = true;
-    key->request_bytes.sum += (double)sample->request_bytes;
-    key->request_bytes.weight++;
-    kw_sources_add(&key->sources, &sample->sender, weight);
+    describe(key, sample, weight * one_in);
     return key;
 }
 
@@ -177,7 +235,7 @@ static void adapt_stride(struct kw_meter *meter, const struct kw_policy_summary 
                                    (double)policy->least_hot_floor, policy->least_hot_window};
     double least_hits = hits_in_sketch_span(local_threshold(meter, &lowest, qps), lowest.window_ms);
     double stride = fmin(qps / SAMPLES_A_SECOND, least_hits / SAMPLES_A_THRESHOLD);
-    meter->stride = (uint32_t)fmax(1, fmin(stride, LONGEST_STRIDE));
+    meter->stride = (uint32_t)fmax(1, fmin(stride, KW_METER_LONGEST_STRIDE));
     if (meter->countdown > 2 * meter->stride - 1)
         draw_gap(meter);
 }
@@ -208,7 +266,7 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
 
     uint32_t count = meter->tracked;
     for (uint32_t i = 1; i <= count; i++) {
-        meter->index[meter->tallies[i].hash & meter->index_mask] = 0;
+        meter->index[meter->tallies[i].id & meter->index_mask] = 0;
         update_pace(meter, &meter->tallies[i], seconds, now_ms);
     }
     uint32_t room = KW_METER_KEYS;

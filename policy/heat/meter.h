@@ -4,17 +4,20 @@
  *   one hit in N -> sketch -- near a threshold --> becomes tracked
  *
  * Samples only find keys and name their senders; rates come from the exact tallies. N is 1 while
- * traffic or thresholds are low. While no key is tracked, a hit costs a countdown. */
+ * traffic or thresholds are low. While no key is tracked, a hit costs a countdown. Otherwise its id
+ * is noted, and the hits between two samples are tallied in one loop, where their lookups overlap.
+ */
 #pragma once
 
 #include "policy/heat/sketch.h"
 #include "policy/heat/sources.h"
+#include "policy/rules/key_id.h"
 #include "policy/rules/rule.h"
-#include "protocol/hash.h"
 
 enum {
     KW_METER_KEYS = 1024,
     KW_METER_INDEX = 8 * KW_METER_KEYS,
+    KW_METER_LONGEST_STRIDE = 128,
     KW_HEAT_NODES = 1024,
     KW_HEAT_NAME_MAX = 1024 /* a longer key is counted all the same, under its first bytes */
 };
@@ -26,7 +29,7 @@ struct kw_thresholds {
 
 /* What the meter and the board both know of a key. */
 struct kw_heat_subject {
-    uint64_t hash;
+    uint64_t id;
     struct kw_str name; /* stored behind the struct that holds this one */
     bool truncated;
     uint32_t db;
@@ -53,15 +56,30 @@ struct kw_tracked {
 };
 
 struct kw_tally {
-    uint64_t hash;
+    uint64_t id;
     uint32_t hits[2]; /* reads, writes */
     uint16_t next;    /* with the same place in the index, or 0 */
-    bool stops;       /* it is hot or has a next, so the fast path cannot settle it */
+    bool hot;         /* as in the key, which is seldom in the CPU's cache */
     struct kw_tracked *key;
+};
+
+struct kw_hit {
+    uint64_t id;
+    bool writes;
+    uint16_t tally; /* once it has been looked up: the key's, or 0 */
+};
+
+/* The latest sample of an untracked key. It waits while its part of the sketch is fetched. */
+struct kw_candidate {
+    uint32_t weight; /* 0 if there is none */
+    bool writes;
+    struct kw_heat_subject subject;
+    char name[KW_HEAT_NAME_MAX];
 };
 
 struct kw_meter {
     uint32_t countdown;  /* hits until the next sample */
+    uint32_t noted;      /* in `hits` */
     uint32_t tracked;    /* they are tallies[1] to tallies[tracked] */
     uint32_t index_mask; /* few keys use little of the index, which then stays in the CPU's cache */
     uint32_t stride, gap;
@@ -70,6 +88,8 @@ struct kw_meter {
     bool crowded;
     uint64_t merged_ms;
     uint32_t node_count;
+    struct kw_hit hits[2 * KW_METER_LONGEST_STRIDE]; /* more than a gap */
+    struct kw_candidate candidate;
     uint16_t index[KW_METER_INDEX];
     struct kw_tally tallies[KW_METER_KEYS + 1];
     struct kw_sketch sketch;
@@ -81,35 +101,25 @@ struct kw_meter {
 void kw_meter_start(struct kw_meter *meter, uint32_t workers, uint64_t seed, uint64_t now_ms);
 void kw_meter_stop(struct kw_meter *meter);
 
-static inline uint64_t kw_heat_hash(struct kw_str key, uint32_t db)
+/* NULL unless the key is tracked, or hot. Valid until the next merge. */
+struct kw_tracked *kw_meter_find(struct kw_meter *meter, uint64_t id);
+struct kw_tracked *kw_meter_find_hot(struct kw_meter *meter, uint64_t id);
+
+/* Counts so many hits and returns true, if their keys do not matter. */
+static inline bool kw_meter_skips(struct kw_meter *meter, uint32_t hits)
 {
-    return kw_hash(key) + db;
+    if (meter->tracked || meter->countdown <= hits)
+        return false;
+    meter->countdown -= hits;
+    return true;
 }
 
-/* NULL unless the key is tracked. Tallies move at each merge. */
-struct kw_tally *kw_meter_find(struct kw_meter *meter, uint64_t hash);
-
-struct kw_tracked *kw_meter_count_slowly(struct kw_meter *meter, uint64_t hash, bool writes);
-
-/* Call for every hit. Returns the key if it is hot, valid until the next merge. */
-static inline struct kw_tracked *kw_meter_count(struct kw_meter *meter, struct kw_str key,
-                                                uint32_t db, bool writes)
+/* Counts any hit. If it returns true, the hit must go on to kw_meter_sample. */
+static inline bool kw_meter_count(struct kw_meter *meter, uint64_t id, bool writes)
 {
-    if (!meter->tracked)
-        return NULL;
-    uint64_t hash = kw_heat_hash(key, db);
-    struct kw_tally *tally = &meter->tallies[meter->index[hash & meter->index_mask]];
-    if (KW_UNLIKELY(tally->stops))
-        return kw_meter_count_slowly(meter, hash, writes);
-    /* No branch: whether a key is tracked cannot be predicted. */
-    tally->hits[writes] += tally->hash == hash;
-    return NULL;
-}
-
-/* Call after kw_meter_count. If true, the hit must go to kw_meter_sample. */
-static inline bool kw_meter_wants_sample(struct kw_meter *meter)
-{
-    return KW_UNLIKELY(--meter->countdown == 0);
+    bool is_sample = --meter->countdown == 0;
+    meter->hits[meter->noted++] = (struct kw_hit){.id = id, .writes = writes};
+    return is_sample;
 }
 
 struct kw_heat_sample {
@@ -122,11 +132,14 @@ struct kw_heat_sample {
     struct kw_heat_sender sender;
 };
 
-/* Returns the key if it is tracked, valid until the next merge. */
+/* Returns the key, or NULL if it is not tracked or the sample was not spent on it. */
 struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_sample *sample,
                                    uint64_t now_ms);
 
 /* The rest is for the board. */
+
+/* Begins a merge: brings the tallies up to date. */
+void kw_meter_catch_up(struct kw_meter *meter, uint64_t now_ms);
 
 /* Starts an exact count. NULL if there is no room. */
 struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_subject *subject,

@@ -11,7 +11,7 @@ enum {
 };
 
 struct kw_sketch_cell {
-    uint64_t hash;
+    uint64_t id;
     uint32_t hits;
     uint32_t since_ms; /* the low bits of the time */
 };
@@ -26,8 +26,11 @@ struct kw_recent_hits {
     uint64_t since_ms, until_ms;
 };
 
+/* Starts to bring the key's places into the CPU's cache. */
+void kw_sketch_prefetch(struct kw_sketch *sketch, uint64_t id);
+
 /* Returns the key's count so far. */
-uint32_t kw_sketch_add(struct kw_sketch *sketch, uint64_t hash, uint32_t hits, uint64_t now_ms);
+uint32_t kw_sketch_add(struct kw_sketch *sketch, uint64_t id, uint32_t hits, uint64_t now_ms);
 
 /* Removes the key. */
-struct kw_recent_hits kw_sketch_take(struct kw_sketch *sketch, uint64_t hash, uint64_t now_ms);
+struct kw_recent_hits kw_sketch_take(struct kw_sketch *sketch, uint64_t id, uint64_t now_ms);

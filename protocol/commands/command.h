@@ -120,6 +120,29 @@ struct kw_command {
 const struct kw_command *kw_command_find(const struct kw_str *argv, uint32_t argc);
 const struct kw_command *kw_command_get(enum kw_command_id id);
 
+/* The command that was found last. Zero it first. */
+struct kw_command_memo {
+    const struct kw_command *command;
+    size_t len;
+    uint64_t ending; /* the eight bytes that its name ended */
+};
+
+/* kw_command_find for a call from the framer, where headers precede the name. A pipeline mostly
+ * repeats one command, and the CPU can then go on with it before the name has even been read. */
+static inline const struct kw_command *kw_command_recall(struct kw_command_memo *memo,
+                                                         const struct kw_call *call)
+{
+    struct kw_str name = call->argv[0];
+    uint64_t ending;
+    memcpy(&ending, name.ptr + name.len - sizeof ending, sizeof ending);
+    if (KW_LIKELY(name.len == memo->len && ending == memo->ending))
+        return memo->command;
+    const struct kw_command *command = kw_command_find(call->argv, call->argc);
+    if (name.len <= sizeof ending && command->first_key == 1) /* so not a subcommand */
+        *memo = (struct kw_command_memo){command, name.len, ending};
+    return command;
+}
+
 /* As TYPE gives it. KW_TYPE_ANY is "none", and so is a name that is not known. */
 const char *kw_key_type_name(enum kw_key_type type);
 enum kw_key_type kw_key_type_named(struct kw_str name);

@@ -29,12 +29,12 @@ static void choose_slots(const struct kw_standin *standin, struct kw_copy_claim 
 }
 
 /* Under the lock. */
-static struct kw_copy_claim *find_claim(struct kw_hot_shared *shared, uint64_t hash)
+static struct kw_copy_claim *find_claim(struct kw_hot_shared *shared, uint64_t id)
 {
     struct kw_copy_claim *unused = NULL;
     for (struct kw_copy_claim *claim = shared->claims; claim < shared->claims + KW_MOST_STANDINS;
          claim++) {
-        if (claim->generation && claim->hash == hash)
+        if (claim->generation && claim->id == id)
             return claim;
         unused = claim->generation ? unused : claim;
     }
@@ -47,11 +47,11 @@ static struct kw_copy_claim consult(struct kw_standin *standin, uint64_t generat
 {
     struct kw_hot_shared *shared = standin->worker->hot->shared;
     const struct kw_copies *copies = &standin->copies;
-    uint64_t hash = standin->relief->subject.hash;
+    uint64_t id = standin->relief->subject.id;
     uv_mutex_lock(&shared->lock);
-    struct kw_copy_claim *claim = find_claim(shared, hash), seen = {0};
+    struct kw_copy_claim *claim = find_claim(shared, id), seen = {0};
     if (claim && !claim->generation && generation) {
-        *claim = (struct kw_copy_claim){.hash = hash, .generation = generation};
+        *claim = (struct kw_copy_claim){.id = id, .generation = generation};
         choose_slots(standin, claim);
     }
     if (claim && copies->owned && copies->made_us && standin->fenced_us > copies->made_us)
@@ -143,7 +143,7 @@ static void release(struct kw_standin *standin)
 {
     struct kw_hot_shared *shared = standin->worker->hot->shared;
     uv_mutex_lock(&shared->lock);
-    *find_claim(shared, standin->relief->subject.hash) = (struct kw_copy_claim){0};
+    *find_claim(shared, standin->relief->subject.id) = (struct kw_copy_claim){0};
     uv_mutex_unlock(&shared->lock);
     KW_METRIC(standin->worker, copies) -= standin->copies.count;
 }

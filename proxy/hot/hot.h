@@ -18,7 +18,7 @@ enum {
 
 /* One worker makes a key's copies, and all may read them. */
 struct kw_copy_claim {
-    uint64_t hash;
+    uint64_t id;
     uint64_t generation; /* 0 while the claim is free */
     uint64_t true_us;    /* the key held what they hold at some time after this; 0 until made */
     uint32_t count;
@@ -39,16 +39,17 @@ struct kw_hot_shared {
 };
 
 struct kw_hot {
-    struct kw_meter meter;
     struct kw_worker *worker;
     struct kw_hot_shared *shared;
     struct kw_relief *reliefs;
     uint32_t standins;
     uint64_t generation; /* moves when a key becomes hot */
     uint64_t last_read;  /* the count of commands at the latest hot read */
+    uint64_t last_id;    /* of the latest key that was counted */
     struct kw_task tick;
     struct kw_gather gathers[KW_GATHERS]; /* for shared links, by a hash of lane and node */
     uint16_t node_ids[KW_HEAT_NODES];     /* by a node's index: 1 + its place in node_names, or 0 */
+    struct kw_meter meter;
 };
 
 /* Only a client that has read from a stand-in has one. */

@@ -181,8 +181,7 @@ void kw_reliefs_meet_board(struct kw_hot *hot)
 {
     for (uint32_t i = 1; i <= hot->meter.tracked; i++) {
         struct kw_tracked *key = hot->meter.tallies[i].key;
-        struct kw_heat *heat =
-            key->hot ? kw_board_find(hot->shared->board, key->subject.hash) : NULL;
+        struct kw_heat *heat = key->hot ? kw_board_find(hot->shared->board, key->subject.id) : NULL;
         if (!heat) {
             key->relief = NULL;
             continue;
@@ -220,8 +219,8 @@ void kw_reliefs_tick(struct kw_hot *hot)
 {
     struct kw_relief *relief, *next;
     DL_FOREACH_SAFE (hot->reliefs, relief, next) {
-        const struct kw_tally *tally = kw_meter_find(&hot->meter, relief->subject.hash);
-        if (tally && tally->key->relief == relief)
+        const struct kw_tracked *key = kw_meter_find(&hot->meter, relief->subject.id);
+        if (key && key->relief == relief)
             steer(relief);
         else
             relief_free(hot, relief);

@@ -209,7 +209,7 @@ void kw_hotkeys_explain(struct kw_report *report)
     struct kw_hot_shared *shared = report->worker->hot->shared;
     uv_mutex_lock(&shared->lock);
     const struct kw_heat *heat =
-        kw_board_find(shared->board, kw_heat_hash(report->key, report->client->db));
+        kw_board_find(shared->board, kw_key_id(report->client->db, report->key));
     kw_report_line(report, "hot:%s", heat && heat->hot ? "yes" : "no");
     if (heat)
         explain_heat(report, shared, heat);

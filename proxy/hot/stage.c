@@ -8,7 +8,7 @@ struct gauge {
     struct kw_waiter waiter;
     struct kw_waiter *to;
     struct kw_hot *hot;
-    uint64_t hash;
+    uint64_t id;
 };
 
 static uint16_t enlist_node(struct kw_hot_shared *shared, const char *name)
@@ -54,9 +54,8 @@ static void on_gauged_reply(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct gauge gauge = *KW_CONTAINER(waiter, struct gauge, waiter);
     free(waiter);
-    struct kw_tally *tally = kw_meter_find(&gauge.hot->meter, gauge.hash);
-    if (tally) {
-        struct kw_tracked *key = tally->key;
+    struct kw_tracked *key = kw_meter_find(&gauge.hot->meter, gauge.id);
+    if (key) {
         key->reply_bytes.sum += (double)reply.len;
         key->reply_bytes.weight++;
         struct kw_value value = kw_value_of(reply);
@@ -75,11 +74,11 @@ static struct kw_waiter *gauge_reply(struct kw_client *client, struct kw_tracked
         return to;
     key->reply_wanted = false;
     *gauge = (struct gauge){
-        {on_gauged_reply}, kw_client_place(client, to), client->worker->hot, key->subject.hash};
+        {on_gauged_reply}, kw_client_place(client, to), client->worker->hot, key->subject.id};
     return &gauge->waiter;
 }
 
-static void note_write(struct kw_client *client, struct kw_tracked *hot)
+static void note_write(struct kw_client *client, const struct kw_tracked *hot)
 {
     if (client->hot)
         client->hot->generation = 0;
@@ -87,12 +86,14 @@ static void note_write(struct kw_client *client, struct kw_tracked *hot)
         kw_standin_distrust(hot->relief->standin);
 }
 
-void kw_hot_attend(struct kw_client *client, const struct kw_call *call, struct kw_tracked *hot,
-                   struct kw_waiter *to)
+__attribute__((noinline)) static void attend(struct kw_client *client, const struct kw_call *call,
+                                             uint64_t id, struct kw_waiter *to)
 {
+    struct kw_meter *meter = &client->worker->hot->meter;
+    struct kw_tracked *hot = kw_meter_find_hot(meter, id);
+    struct kw_tracked *sampled = meter->countdown ? NULL : sample(client, call, call->argv[1], 1);
+    struct kw_tracked *key = hot ? hot : sampled;
     uint32_t flags = call->command->flags;
-    struct kw_tracked *key =
-        client->worker->hot->meter.countdown ? hot : sample(client, call, call->argv[1], 1);
     bool plain_read = (flags & (KW_READS | KW_MAY_BLOCK)) == KW_READS &&
                       kw_client_is_plain(client) && client->reply_mode == KW_REPLY_ON;
     if (key && key->reply_wanted && plain_read)
@@ -110,24 +111,54 @@ void kw_hot_attend(struct kw_client *client, const struct kw_call *call, struct 
         kw_split_run(client, call, to);
 }
 
-void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call)
+/* Whether a key is hot is a branch that the CPU cannot predict, so it is asked only where something
+ * may follow. Among other commands in a pipeline, a read can be neither shared nor stood in for. */
+static bool heat_matters(const struct kw_client *client, uint64_t id, bool writes)
+{
+    const struct kw_hot *hot = client->worker->hot;
+    return !client->order.in_flight || client->hot || id == hot->last_id ||
+           KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->standins && writes);
+}
+
+static void count_key(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_hot *hot = client->worker->hot;
+    bool writes = call->command->flags & KW_WRITES;
+    uint64_t id = kw_key_id(client->db, call->argv[1]);
+    bool matters = heat_matters(client, id, writes);
+    hot->last_id = id;
+    if (KW_UNLIKELY(kw_meter_count(&hot->meter, id, writes) || matters))
+        attend(client, call, id, to);
+    else
+        kw_split_run(client, call, to);
+}
+
+__attribute__((noinline)) static void count_keys(struct kw_client *client,
+                                                 const struct kw_call *call, struct kw_waiter *to)
 {
     uint32_t flags = call->command->flags;
     if (client->hot && flags & (KW_WRITES | KW_SESSION))
         note_write(client, NULL);
-    struct kw_meter *meter = &client->worker->hot->meter;
+    struct kw_hot *hot = client->worker->hot;
     struct kw_keys keys = kw_call_keys(call);
     uint32_t count = KW_MIN(kw_keys_count(keys), flags & KW_SCRIPT ? 1 : UINT32_MAX);
-    if (!meter->tracked && meter->countdown > count) {
-        meter->countdown -= count;
-        return;
-    }
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint32_t i = 0; i < count && !kw_meter_skips(&hot->meter, count - i); i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        struct kw_tracked *hot = kw_meter_count(meter, key, client->db, flags & KW_WRITES);
-        if (hot && flags & KW_WRITES)
-            note_write(client, hot);
-        if (kw_meter_wants_sample(meter))
+        if (kw_meter_skips(&hot->meter, 1))
+            continue;
+        uint64_t id = kw_key_id(client->db, key);
+        if (hot->standins && flags & KW_WRITES)
+            note_write(client, kw_meter_find_hot(&hot->meter, id));
+        if (kw_meter_count(&hot->meter, id, flags & KW_WRITES))
             sample(client, call, key, count);
     }
+    kw_split_run(client, call, to);
+}
+
+void kw_hot_see(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    if (KW_LIKELY(kw_hot_has_one_key(call)))
+        count_key(client, call, to);
+    else
+        count_keys(client, call, to);
 }

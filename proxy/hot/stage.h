@@ -7,12 +7,8 @@
 
 bool kw_round_admits(const struct kw_round *round, const struct kw_call *call);
 
-/* For a call on one key, argv[1], that is counted already. `hot` may be NULL. */
-void kw_hot_attend(struct kw_client *client, const struct kw_call *call, struct kw_tracked *hot,
-                   struct kw_waiter *to);
-
-/* For any other call. */
-void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call);
+/* Counts the call's keys, and passes it on or relieves it. */
+void kw_hot_see(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
 /* Commands wait behind a client's reads of a stand-in, which may yet have to go to the key. */
 static inline bool kw_hot_ready(struct kw_client *client, const struct kw_call *call)
@@ -21,21 +17,19 @@ static inline bool kw_hot_ready(struct kw_client *client, const struct kw_call *
            kw_round_admits(client->hot->round, call);
 }
 
+static inline bool kw_hot_has_one_key(const struct kw_call *call)
+{
+    const struct kw_command *command = call->command;
+    return command->last_key == 1 && !command->syntax && call->argc > 1 &&
+           !(command->flags & (KW_SESSION | KW_ROUTE_ONLY));
+}
+
 static inline void kw_hot_run(struct kw_client *client, const struct kw_call *call,
                               struct kw_waiter *to)
 {
-    const struct kw_command *command = call->command;
-    if (KW_LIKELY(command->last_key == 1 && !command->syntax && call->argc > 1 &&
-                  !(command->flags & (KW_SESSION | KW_ROUTE_ONLY)))) {
-        struct kw_meter *meter = &client->worker->hot->meter;
-        struct kw_tracked *hot =
-            kw_meter_count(meter, call->argv[1], client->db, command->flags & KW_WRITES);
-        if (KW_UNLIKELY(kw_meter_wants_sample(meter) || hot || client->hot)) {
-            kw_hot_attend(client, call, hot, to);
-            return;
-        }
-    } else {
-        kw_hot_count_keys(client, call);
-    }
-    kw_split_run(client, call, to);
+    if (KW_LIKELY(kw_hot_has_one_key(call) && !client->hot &&
+                  kw_meter_skips(&client->worker->hot->meter, 1)))
+        kw_split_run(client, call, to);
+    else
+        kw_hot_see(client, call, to);
 }

@@ -92,6 +92,16 @@ def test_identical_reads_go_to_redis_once(redis, new_proxy):
     assert redis.calls("get") - before < 20
 
 
+def test_reads_behind_other_commands_are_shared_when_most_are_not_sampled(redis, new_proxy):
+    client = new_proxy("[defaults]\nhot-qps = 1000\n").client()
+    pipeline = ([("INCR", "k")] + [("GET", "k")] * 50) * 20
+    wait_until(lambda: client.pipeline(pipeline) and counter(client, "shared_reads"), "sharing")
+    before, first = redis.calls("get"), int(redis.call("GET", "k")) + 1
+    replies = client.pipeline(pipeline)
+    assert [int(reply) for reply in replies] == [first + i // 51 for i in range(len(pipeline))]
+    assert redis.calls("get") - before < 200
+
+
 def test_shared_reads_keep_a_clients_order(new_proxy):
     proxy = new_proxy(hot_policy())
     clients = [proxy.client() for _ in range(4)]

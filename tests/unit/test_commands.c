@@ -168,9 +168,28 @@ static void positions_stay_within_any_call(KW_UNUSED void **state)
     }
 }
 
+static void a_memo_recalls_only_the_same_command(void **state KW_UNUSED)
+{
+    static const char *const lines[] = {
+        "GET k",     "GET k",         "SET k v",           "get k",         "HGET k f",
+        "GE k",      "OBJECT FREQ k", "OBJECT REFCOUNT k", "ZRANGEBYLEX k", "XXXNGEBYLEX k",
+        "HINCRBY k", "ZINCRBY k",     "BITCOUNT k",        "BITCOUNT k",    "XBITCOUNT k"};
+    struct kw_command_memo memo = {0};
+    for (size_t i = 0; i < KW_COUNT(lines); i++) {
+        struct kw_str words[3];
+        uint32_t count = 0;
+        for (struct kw_str rest = kw_str_of(lines[i]); rest.len;)
+            words[count++] = kw_str_cut(&rest, ' ');
+        struct kw_call *call = kw_call_new(words, count);
+        assert_ptr_equal(kw_command_recall(&memo, call), call->command);
+        free(call);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_memo_recalls_only_the_same_command),
         cmocka_unit_test(every_row_is_found_in_any_case),
         cmocka_unit_test(near_misses_are_unknown),
         cmocka_unit_test(keys_are_found),

@@ -50,8 +50,7 @@ static void start(uint32_t workers, uint64_t hot_qps, double hot_share)
 static void hit_name(struct kw_str key, uint32_t db, bool writes)
 {
     struct kw_meter *meter = &sim.meters[(uint32_t)nrand48(sim.random) % sim.workers];
-    kw_meter_count(meter, key, db, writes);
-    if (!kw_meter_wants_sample(meter))
+    if (kw_meter_skips(meter, 1) || !kw_meter_count(meter, kw_key_id(db, key), writes))
         return;
     struct kw_heat_sample sample = {.key = key, .db = db, .node = sim.node, .writes = writes};
     sample.request_bytes = 30;
@@ -89,8 +88,7 @@ static void steady(uint32_t key, uint32_t hits_a_ms, uint64_t ms)
 
 static const struct kw_heat *heat_of(uint32_t key)
 {
-    return kw_board_find(sim.board,
-                         kw_heat_hash((struct kw_str){(const char *)&key, sizeof key}, 0));
+    return kw_board_find(sim.board, kw_key_id(0, (struct kw_str){(const char *)&key, sizeof key}));
 }
 
 static bool is_hot(uint32_t key)
