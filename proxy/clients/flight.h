@@ -8,7 +8,8 @@
 
 enum {
     KW_COMMON_WINDOW = 64,
-    KW_ROUND_BYTES = 1024 * 1024
+    KW_ROUND_BYTES = 1024 * 1024,
+    KW_ROUND_PROMISED_BYTES = 16 * KW_ROUND_BYTES
 };
 
 #define KW_FIRST_FLIGHT ((struct kw_flight){.window = KW_COMMON_WINDOW, .limit = KW_COMMON_WINDOW})
@@ -16,6 +17,12 @@ enum {
 static inline bool kw_flight_is_full(const struct kw_flight *flight)
 {
     return flight->commands >= flight->limit || flight->bytes >= KW_ROUND_BYTES;
+}
+
+/* Counts a reply that no paused link can hold back, such as one from a cache, against the round. */
+static inline void kw_flight_promise(struct kw_flight *flight, size_t reply_bytes)
+{
+    flight->bytes += reply_bytes / (KW_ROUND_PROMISED_BYTES / KW_ROUND_BYTES);
 }
 
 /* Starts a round. The client is idle, and has `waiting` bytes of input, which may have `waited` for

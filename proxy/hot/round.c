@@ -1,6 +1,7 @@
 #include "proxy/hot/round.h"
 
 #include "protocol/write.h"
+#include "proxy/clients/flight.h"
 #include "proxy/hot/relief.h"
 #include "proxy/hot/stage.h"
 
@@ -8,6 +9,8 @@ enum {
     AMPLE_READS = 256, /* a round with this many different ones goes at once, so that sources work
                           side by side */
     MOST_READS = 4096,
+    /* A source's replies come all at once and may be of any size, so a client gets few a round. */
+    LEAST_SOURCE_REPLY = KW_ROUND_PROMISED_BYTES / 32,
     DENIED_MS = 1000,
     /* A node's work, in reads: */
     WAKING_WORK = 12,
@@ -156,8 +159,10 @@ static void on_fetched(struct kw_waiter *waiter, struct kw_str replies)
 {
     struct kw_round *round = KW_CONTAINER(waiter, struct kw_round, fetched);
     struct kw_standin *standin = round->standin;
+    standin->reply_bytes /= 2;
     for (struct kw_answer *answer = round->answers.table; answer; answer = answer->hh.next) {
         struct kw_value reply = kw_value_next(&replies);
+        standin->reply_bytes = KW_MAX(standin->reply_bytes, reply.raw.len);
         if (reply.type && !kw_reply_is_error(reply.raw))
             kw_answers_fill(&round->answers, answer, reply.raw);
     }
@@ -387,6 +392,8 @@ static bool take(struct kw_standin *standin, struct kw_client *client, const str
         return true;
     }
     struct kw_answer *answer = cached ? cached : ask_source(round, call);
+    kw_flight_promise(&client->flight, cached ? cached->reply.len
+                                              : KW_MAX(standin->reply_bytes, LEAST_SOURCE_REPLY));
     join(round, client, answer ? kw_answer_ref(answer) : NULL, grant, to);
     round->unconfirmed |= trusted ? 0 : grant;
     return true;
@@ -411,6 +418,7 @@ bool kw_round_offer(struct kw_standin *standin, struct kw_client *client,
     bool trusted = staleness_ms && is_trusted(standin, grant, client, staleness_ms, to);
     if (trusted && cached && !client->hot->round) {
         KW_METRIC(standin->worker, cached_reads)++;
+        kw_flight_promise(&client->flight, cached->reply.len);
         kw_client_answer(client, to, cached->reply);
         return true;
     }

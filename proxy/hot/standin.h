@@ -94,6 +94,7 @@ struct kw_standin {
     uint32_t grant_count, source_count;
     struct kw_grant grants[KW_MOST_GRANTS];
     struct kw_hot_source sources[KW_MOST_SOURCES];
+    size_t reply_bytes; /* the largest that a source gave lately */
     uint64_t home_work; /* of the key's own node, in the units of a source's */
     union {
         struct kw_cache cache;

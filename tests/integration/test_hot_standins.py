@@ -344,20 +344,24 @@ def test_clients_may_leave_while_they_wait_for_a_fence(redis, new_relay, new_pro
     assert [stays.read() for _ in range(6)] == [b"v"] * 5 + ["PONG"]
 
 
-@pytest.mark.parametrize("policy", [hot_policy("cache"), hot_policy("cache", "max-staleness = 9s"),
-                                    hot_policy("copies", "hot-copies = 1")],
-                         ids=["cache", "stale cache", "copies"])
-def test_a_client_that_does_not_read_its_replies_costs_little(redis, new_proxy, policy):
-    proxy = new_proxy(policy)
+@pytest.mark.parametrize("action, staleness, different", [
+    ("auto", 0, 1), ("cache", "9s", 1), ("cache", 0, 2000), ("copies", 0, 1),
+    ("copies", "9s", 2000), ("replicas", "9s", 1), ("replicas", 0, 2000)])
+def test_a_client_that_does_not_read_its_replies_costs_little(backend, new_proxy, action,
+                                                              staleness, different):
+    proxy = new_proxy(hot_policy(action, f"hot-copies = 1\nmax-staleness = {staleness}"))
     client, deaf = proxy.client(), proxy.client()
-    redis.call("SET", "k", "x" * 1000000)
-    relieve(client, "copies" if "copies" in policy else "cache", "STRLEN", "k")
-    client.call("GET", "k")
-    deaf.write(encode("GET", "k") * 2000)
+    backend.call("SET", "k", "x" * 1000000)
+    reads = [("GETRANGE", "k", i % different, -1) for i in range(2000)]
+    relieve(client, "cache" if action == "auto" else action, *reads[0])
+    for _ in range(3):  # so that it may have all the reads in flight
+        deaf.pipeline([("STRLEN", "k")] * 2500)
+    deaf.write(b"".join(encode(*read) for read in reads))
     deaf.read()
     for _ in range(100):
         assert client.call("STRLEN", "k") == 1000000
     assert proxy.sanitized or proxy.memory("VmHWM") < 128 << 20
+    assert [len(deaf.read()) for _ in range(150)] == [1000000 - read[2] for read in reads[1:151]]
 
 
 @pytest.mark.parametrize("action", ["auto", "copies"])
