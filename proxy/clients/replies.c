@@ -160,6 +160,11 @@ struct kw_waiter *kw_client_place(struct kw_client *client, struct kw_waiter *to
     return to ? to : open_place(client, client->reply_mode != KW_REPLY_ON);
 }
 
+bool kw_waiter_is_place(const struct kw_waiter *waiter)
+{
+    return waiter->done == on_place_answered;
+}
+
 bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter)
 {
     return !client->direct && client->places && &client->places->waiter == waiter &&
@@ -182,8 +187,7 @@ void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_
 
 static void count_direct(struct kw_client *client, uint32_t count)
 {
-    client->direct -= count;
-    client->pending -= count;
+    kw_client_expect_fewer(client, count);
     if (KW_UNLIKELY(client->places))
         emit_kept(client);
 }

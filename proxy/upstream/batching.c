@@ -9,6 +9,7 @@
 enum {
     /* A batch this large gains nothing by waiting, and Redis can start on it meanwhile. */
     FULL_BATCH = 32 * 1024,
+    BULKY_REPLIES = 256 * 1024,
     CROWD = 12, /* exchanges on a link */
     CROWD_LINGERS_US = 2000,
     MOMENT_US = 200,
@@ -26,10 +27,13 @@ static bool is_crowded(struct kw_link *link, uint64_t now_us)
 }
 
 /* Whether it goes behind commands that await replies. It never does once Redis is late: that is
- * busy, paused or gone, and what has not left can still go another way. */
+ * busy, paused or gone, and what has not left can still go another way. Nor behind bulky replies,
+ * whose link may have to be paused. */
 static bool may_follow(struct kw_link *link)
 {
     const struct kw_link_pace *pace = &link->pace;
+    if (pace->heard_bytes >= BULKY_REPLIES)
+        return false;
     uint64_t now_us = kw_clock_us();
     bool gathers = link->gap_us || is_crowded(link, now_us);
     if (!link->gap_us && now_us - pace->heard_us < ROUND_TRIPS_TO_DOUBT * pace->quickest_us &&
@@ -57,13 +61,14 @@ void kw_batch_left(struct kw_link *link)
 {
     struct kw_link_pace *pace = &link->pace;
     pace->sent_us = kw_clock_us();
+    pace->heard_bytes = 0;
     if (!kw_link_awaits(link)) {
         pace->heard_us = pace->sent_us;
         pace->timing = true;
     }
 }
 
-void kw_batch_heard(struct kw_link *link)
+void kw_batch_heard(struct kw_link *link, size_t bytes)
 {
     struct kw_link_pace *pace = &link->pace;
     uint64_t now_us = kw_clock_us(), waited_us = now_us - pace->heard_us;
@@ -71,6 +76,7 @@ void kw_batch_heard(struct kw_link *link)
         pace->quickest_us = waited_us;
     pace->timing = false;
     pace->heard_us = now_us;
+    pace->heard_bytes += bytes;
 }
 
 void kw_batch_doze(struct kw_worker *worker)

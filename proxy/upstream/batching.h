@@ -9,7 +9,7 @@ bool kw_batch_may_go(struct kw_link *link);
 
 /* Call when a batch is about to leave, and when the link has read. */
 void kw_batch_left(struct kw_link *link);
-void kw_batch_heard(struct kw_link *link);
+void kw_batch_heard(struct kw_link *link, size_t bytes);
 
 /* Call just before the loop sleeps. While a link holds commands back, more of them could only wait
  * too, so waking for each is wasted: sleep on that link alone, for a moment at most. */

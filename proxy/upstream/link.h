@@ -52,7 +52,8 @@ struct kw_link_pace {
     uint64_t heard_us;    /* when it last read, or began to wait */
     uint64_t quickest_us; /* of its round trips; 0 before the first */
     uint64_t crowded_until_us;
-    bool timing; /* the next read ends a round trip */
+    size_t heard_bytes; /* since the last batch left */
+    bool timing;        /* the next read ends a round trip */
 };
 
 struct kw_link {

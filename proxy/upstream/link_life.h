@@ -31,6 +31,10 @@ void kw_link_retire(struct kw_link *link);
 void kw_link_greeted(struct kw_link *link, struct kw_str reply);
 void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from);
 
+/* The command of the link's first run that `owed` replies are still to come from. Those before it
+ * are forgotten. */
+struct kw_str kw_link_next_in_run(struct kw_link *link, uint32_t owed);
+
 void kw_link_read(struct kw_link *link);
 void kw_link_write(struct kw_task *task);
 
@@ -56,6 +60,9 @@ static inline bool kw_link_is_stalled(const struct kw_link *link)
 /* Leaves a congested client's replies with Redis, where that holds up no one else. */
 void kw_link_pause(struct kw_link *link, struct kw_client *client);
 void kw_links_unpause(struct kw_client *client);
+
+/* Moves the reads of the link's first client, but for the one being answered, to its own link. */
+void kw_link_put_off_reads(struct kw_link *link);
 
 /* Has new links opened to a node, so that its name is resolved again. */
 void kw_links_renew(struct kw_worker *worker, struct kw_node *node);

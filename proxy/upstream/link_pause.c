@@ -1,7 +1,13 @@
 /* Stops reading a link for a client that does not read. */
+#include "proxy/clients/replies.h"
 #include "proxy/net/socket.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
+
+enum {
+    /* Redis does those reads twice, so a client that is only a little behind is spared it. */
+    PUT_OFF_FROM = 2 * KW_OUTPUT_PAUSE
+};
 
 /* What the proxy sends on a borrowed track, it sends for the borrower. */
 static bool serves_only(const struct kw_link *link, const struct kw_client *client,
@@ -27,8 +33,13 @@ void kw_link_pause(struct kw_link *link, struct kw_client *client)
     if (link->state != KW_LINK_READY)
         return;
     kw_link_schedule(link);
-    if (link->use == KW_LINK_SHARED || !kw_link_awaits(link) || !serves_only(link, client, NULL))
+    if (!kw_link_awaits(link))
         return;
+    if (link->use == KW_LINK_SHARED || !serves_only(link, client, NULL)) {
+        if (kw_buf_len(&client->out) >= PUT_OFF_FROM)
+            kw_link_put_off_reads(link);
+        return;
+    }
     link->paused_for = client;
     client->pauses_links = true;
     kw_socket_want(link->socket, false, link->socket->wants_write);

@@ -49,22 +49,25 @@ static bool is_notable(struct kw_str head, size_t size)
     return size >= KW_NOTABLE_SIZE || head.ptr[0] == '-';
 }
 
-static size_t first_command_size(const struct kw_link *link)
+static struct kw_str first_command(const struct kw_link *link)
 {
     struct kw_str commands = kw_buf_str(&link->out);
-    return kw_value_next(&commands).raw.len;
+    return kw_value_next(&commands).raw;
 }
 
-/* `owed` counts this reply and those after it in the run. */
-static void notice_in_run(struct kw_link *link, struct kw_exchange *run, uint32_t owed,
-                          struct kw_str head, size_t size)
+struct kw_str kw_link_next_in_run(struct kw_link *link, uint32_t owed)
 {
-    for (; run->commands > owed; run->commands--) {
-        size_t answered = first_command_size(link);
+    for (struct kw_exchange *run = link->first; run->commands > owed; run->commands--) {
+        size_t answered = first_command(link).len;
         run->bytes -= answered;
         drop_bytes(link, answered);
     }
-    notice(link, run->client, first_command_size(link), head, size);
+    return first_command(link);
+}
+
+static void notice_in_run(struct kw_link *link, uint32_t owed, struct kw_str head, size_t size)
+{
+    notice(link, link->first->client, kw_link_next_in_run(link, owed).len, head, size);
 }
 
 static void complete(struct kw_link *link, struct kw_str reply)
@@ -113,10 +116,9 @@ static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
             size_t size = link->scanned + piece.len;
             link->scanned = 0;
             if (size >= KW_NOTABLE_SIZE)
-                notice_in_run(link, run, owed, (struct kw_str){link->head, sizeof link->head},
-                              size);
+                notice_in_run(link, owed, (struct kw_str){link->head, sizeof link->head}, size);
         } else if (KW_UNLIKELY(is_notable(piece, piece.len))) {
-            notice_in_run(link, run, owed, piece, piece.len);
+            notice_in_run(link, owed, piece, piece.len);
         }
     } while (--owed && at < end && *at != '>');
 
@@ -136,7 +138,7 @@ static void take_reply(struct kw_link *link, struct kw_str reply)
     struct kw_exchange *exchange = link->first;
     if (!exchange->waiter && exchange->client) {
         if (is_notable(reply, reply.len))
-            notice_in_run(link, exchange, exchange->replies, reply, reply.len);
+            notice_in_run(link, exchange->replies, reply, reply.len);
         exchange->replies--;
         kw_client_relay(exchange->client, reply, 1);
         if (link->first == exchange && !exchange->replies)
@@ -160,14 +162,17 @@ static bool can_pass(const struct kw_exchange *exchange, struct kw_str start)
            !kw_reply_is_error(start) && kw_own_is_quiet(exchange->client);
 }
 
-/* A reply is kept whole for its waiter, unless that can be spared or the client could not take it.
- */
+/* A reply is kept whole for its waiter, unless it need not be or the client could not take it. */
 static void choose_fate(struct kw_link *link, struct kw_str start)
 {
-    struct kw_client *client = kw_link_awaits(link) ? link->first->client : NULL;
-    if (!client)
+    if (!kw_link_awaits(link) || link->state == KW_LINK_GREETING)
         return;
-    if (can_pass(link->first, start)) {
+    struct kw_client *client = link->first->client;
+    if (!client) {
+        if (link->first->waiter == &kw_ignore && link->first->flags & KW_EXCHANGE_PINNED &&
+            start.ptr[0] != '>' && !link->owner)
+            link->fate = KW_REPLY_DROPPED;
+    } else if (can_pass(link->first, start)) {
         link->fate = KW_REPLY_PASSED;
         memcpy(link->head, start.ptr, sizeof link->head);
     } else if (start.len + kw_buf_len(&link->gathered) >
@@ -255,7 +260,7 @@ void kw_link_read(struct kw_link *link)
         return;
     }
     link->progress_ms = kw_now_ms(link->worker);
-    kw_batch_heard(link);
+    kw_batch_heard(link, (size_t)got);
     if (KW_UNLIKELY(link->node->down) && link->established)
         kw_backend_reached(link->worker, link->node);
     enum kw_scan_status status = KW_SCAN_DONE;

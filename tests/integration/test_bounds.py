@@ -42,7 +42,7 @@ def deepen(client):
 
 HOGS = {
     "plain": ("hot-action = report", [], []),
-    "shared reads": ("hot-qps = 10\nhot-action = replicas", [], []),
+    "shared reads": ("hot-qps = 10", [], []),
     "watching": ("", [["WATCH", "big"]], []),
     "transaction": ("", [["MULTI"]], [["EXEC"]]),
 }
@@ -71,6 +71,34 @@ def test_a_deep_pipeline_that_is_not_read_stays_in_redis(kind, backend, new_prox
     assert_peak_below(proxy, 80)
     *replies, end = [hog.read() for _ in commands]
     assert end == b"end" and (replies[-1] if after else replies[len(before):]) == [value] * count
+
+
+@pytest.mark.parametrize("backend", ["redis", "cluster"])
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_client_behind_huge_replies_does_not_make_them_pile_up(writes, backend, new_proxy,
+                                                                 request):
+    servers = request.getfixturevalue(backend)
+    redis = servers.owner("big") if backend == "cluster" else servers
+    proxy = new_proxy(backend=servers, args=["--observe"])
+    hog, other = proxy.client(), proxy.client()
+    size, count = 4 * MB, 40
+    redis.call("SET", "big", "x" * size)
+    hog.call("EXISTS", "big"), other.call("EXISTS", "big")
+    commands = [["GETRANGE", "big", i, -1] for i in range(count)]
+    expected = [size - i for i in range(count)]
+    if writes:  # the reads before it must not see it
+        commands.insert(20, ["APPEND", "big", "x"])
+        expected[20:] = [size + 1, *(length + 1 for length in expected[20:])]
+    with proxy.paused():
+        hog.write(b"".join(encode(*command) for command in commands))
+        other.send("INCR", "{big}n")
+    assert other.read() == 1
+    wait_for_redis_to_settle(redis, other)
+    assert_peak_below(proxy, 128)
+    hog.send("DEL", "big")
+    replies = [hog.read() for _ in commands]
+    assert [reply if isinstance(reply, int) else len(reply) for reply in replies] == expected
+    assert hog.read() == 1
 
 
 @pytest.mark.parametrize("setting", [["maxclients", 1], ["requirepass", "new"]], ids=str)
