@@ -273,9 +273,9 @@ def test_a_script_follows_its_slot(cluster, new_proxy):
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
-def test_a_script_that_returns_an_undeclared_key(redis, proxy, protocol):
-    client = proxy.client(protocol=protocol)
-    client.call("SET", "z:1", TEXT)
+def test_a_script_that_returns_an_undeclared_key(redis, proxy, new_proxy, protocol):
+    proxy.client().call("SET", "z:1", TEXT)
+    client = new_proxy().client(protocol=protocol)
     read = "redis.call('GET', 'z:' .. ARGV[1])"
     assert client.call("EVAL", f"return {{1, {{{read}}}, {{}}, 'a'}}", 0, 1) == [1, [TEXT], [], b"a"]
     assert "does not declare" in client.error("EVAL", f"return 'a' .. {read}", 0, 1)
