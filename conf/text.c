@@ -95,6 +95,34 @@ void kw_text_add_printable(struct kw_buf *out, struct kw_str bytes)
     add_escaping(out, bytes, "");
 }
 
+/* The byte that the text starts by spelling as \xHH, or -1. */
+static int escaped_byte(struct kw_str text)
+{
+    return kw_str_starts(text, KW_STR("\\x")) ? kw_text_hex(kw_str_skip(text, 2)) : -1;
+}
+
+void kw_text_escape(struct kw_buf *out, struct kw_str bytes)
+{
+    size_t from = 0;
+    for (size_t at = 0; at < bytes.len; at++) {
+        if (escaped_byte(kw_str_skip(bytes, at)) >= 0) {
+            kw_text_add_printable(out, (struct kw_str){bytes.ptr + from, at - from});
+            kw_buf_add(out, KW_STR("\\x5c"));
+            from = at + 1;
+        }
+    }
+    kw_text_add_printable(out, kw_str_skip(bytes, from));
+}
+
+void kw_text_unescape(struct kw_buf *out, struct kw_str text)
+{
+    while (text.len) {
+        int byte = escaped_byte(text);
+        kw_buf_add(out, (struct kw_str){byte < 0 ? text.ptr : &(char){(char)byte}, 1});
+        text = kw_str_skip(text, byte < 0 ? 1 : 4);
+    }
+}
+
 static bool is_plain(struct kw_str bytes)
 {
     for (struct kw_str rest = bytes; rest.len;) {

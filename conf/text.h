@@ -19,6 +19,10 @@ size_t kw_text_printable(struct kw_str text);
 /* Adds the bytes with each that is not printable as \xHH. */
 void kw_text_add_printable(struct kw_buf *out, struct kw_str bytes);
 
+/* The same, and so that no two keys look alike: the second function gives the bytes back. */
+void kw_text_escape(struct kw_buf *out, struct kw_str bytes);
+void kw_text_unescape(struct kw_buf *out, struct kw_str text);
+
 /* Adds the bytes as a policy file and redis-cli read them: bare if plain, otherwise in quotes. */
 void kw_text_add_word(struct kw_buf *out, struct kw_str bytes);
 

@@ -6,6 +6,7 @@
 #include "protocol/write.h"
 
 #define KW_MALFORMED_RECORD "it is damaged: a record is malformed"
+#define KW_CHANGED_SINCE_SAVED "the key changed after it was saved; nothing was removed"
 
 enum kw_record_kind {
     KW_RECORD_ADD,

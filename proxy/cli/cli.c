@@ -104,6 +104,15 @@ static enum kw_exit run(struct kw_cli *cli)
         return kw_cli_misuse(cli, "too many arguments; quote any that has a space or a *");
     if (subcommand->local)
         return subcommand->run(cli);
+    KW_SCOPED_BUF(key);
+    if (cli->argc)
+        cli->key = kw_str_of(cli->argv[0]);
+    if (cli->key.len && kw_cli_flag(cli, "escaped")) {
+        kw_text_unescape(&key, cli->key);
+        cli->key = kw_buf_str(&key);
+    }
+    if (key.failed)
+        return kw_cli_fail("out of memory");
     signal(SIGPIPE, SIG_IGN);
     enum kw_exit status = kw_remotes_prepare(cli);
     return status ? status : subcommand->run(cli);

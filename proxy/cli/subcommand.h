@@ -11,6 +11,11 @@ struct kw_cli_flag {
     const char *help;
 };
 
+#define KW_ESCAPED_FLAG \
+    { \
+        "escaped", NULL, "In KEY, \\xHH is a byte, as scan shows it" \
+    }
+
 struct kw_cli;
 
 struct kw_subcommand {
@@ -26,6 +31,7 @@ struct kw_cli {
     const struct kw_subcommand *subcommand;
     char **argv; /* what is not a flag */
     size_t argc;
+    struct kw_str key; /* the first of those, after --escaped; with no ptr if there is none */
     bool json;
     struct kw_remote *proxies; /* at least one, unless the subcommand is local */
     size_t proxy_count;

@@ -48,7 +48,7 @@ STARTER(restore)
 static const struct kw_admin_command commands[] = {
     {"SCAN", "[MATCH pattern] [THISDB] [ITEMS] [PACE pace]",
      "Start a job that finds big keys; PULL gives its report as JSON.", 0, 6, run_scan},
-    {"DELETE", "key", "Start a job that deletes a key without a stall.", 1, 3, run_delete},
+    {"DELETE", "key [WATCH]", "Start a job that deletes a key without a stall.", 1, 4, run_delete},
     {"TRIM", "key [KEEP n] [BELOW score|id] [AGE time] [OLDEST head|tail] [DRYRUN] [SAVE]",
      "Start a job that removes old entries.", 1, 13, run_trim},
     {"SNAPSHOT", "key [PACE pace]", "Start a job that reads a key, for PULL.", 1, 3, run_snapshot},

@@ -258,7 +258,7 @@ static void print(const json_t *result)
 static enum kw_exit drill_one(struct kw_cli *cli, struct kw_remote *proxy)
 {
     struct drill drill = {.proxy = proxy, .rate = 20000, .duration_ms = 5000, .clients = 20};
-    struct kw_str key = kw_str_of(cli->argv[0]);
+    struct kw_str key = cli->key;
     const char *read = kw_cli_flag(cli, "read");
     if (!kw_cli_number(cli, "rate", &kw_rates, 1, 1000000, &drill.rate) ||
         !kw_cli_number(cli, "for", &kw_durations, 100, 600000, &drill.duration_ms) ||
@@ -303,6 +303,7 @@ const struct kw_subcommand kw_drill_subcommand = {
                                      {"for", "TIME", "How long, up to 10m (5s)"},
                                      {"clients", "N", "Connections, up to 256 (20)"},
                                      {"read", "COMMAND", "The read, without its key (by type)"},
+                                     KW_ESCAPED_FLAG,
                                      {0}},
     .run = run,
 };

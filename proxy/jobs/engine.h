@@ -5,6 +5,7 @@
 
 /* Runs the job's next step at the end of this turn. */
 void kw_job_wake(struct kw_job *job);
+void kw_job_close_link(struct kw_job *job);
 
 /* Listed jobs that are at work. */
 unsigned kw_jobs_working(const struct kw_worker *control);

@@ -38,6 +38,7 @@ static struct queue *queue_of(const struct kw_job *job)
 
 static void free_job(struct kw_job *job)
 {
+    kw_job_close_link(job);
     if (job->kind->release)
         job->kind->release(job);
     if (job->login)
@@ -232,6 +233,7 @@ void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format,
     if (job->hh.tbl)
         HASH_DEL(jobs->offered, job);
     kw_job_set_idle(job, true);
+    kw_job_close_link(job);
     if (job->kind->ended)
         job->kind->ended(job);
     if (job->parent)

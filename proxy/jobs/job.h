@@ -1,8 +1,8 @@
 /* The engine for background work. Jobs live on the control worker.
  *
  * A job is a chain of steps. Each step ends by naming the next, through exactly one of
- * kw_job_send, kw_job_batch, kw_job_sleep and kw_job_await, or by ending the job. Pausing and
- * cancelling take effect between steps. */
+ * the kw_job_send family, kw_job_batch, kw_job_sleep and kw_job_await, or by ending the job.
+ * Pausing and cancelling take effect between steps. */
 #pragma once
 
 #include "policy/layout/pace.h"
@@ -62,6 +62,8 @@ struct kw_job {
     struct kw_buf message, results;
     size_t result_count;
     bool listed;
+
+    struct kw_link *link; /* see kw_job_open_link */
 
     bool again;    /* it was asked for once more while running, and starts over when it ends */
     bool steering; /* see the kind's `steer` */
@@ -125,6 +127,13 @@ static inline struct kw_parcel kw_job_key_parcel(const struct kw_job *job)
 {
     return (struct kw_parcel){.slot = kw_backend_slot(job->worker, job->key)};
 }
+
+/* Gives the job a link of its own to its key's node, until it ends. job->link is NULL if that
+ * fails, and once the link is lost. */
+void kw_job_open_link(struct kw_job *job);
+
+/* Sends the request there at once. It completes this many commands. */
+void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next);
 
 void kw_job_sleep(struct kw_job *job, uint64_t ms, kw_job_step *next);
 

@@ -15,13 +15,12 @@ void kw_order_pass(struct kw_order_words *words, const struct kw_cli *cli, const
         kw_order_add(words, value);
 }
 
-bool kw_order_start(struct kw_order_words *words, const struct kw_cli *cli, const char *command,
-                    const char *key)
+bool kw_order_start(struct kw_order_words *words, const struct kw_cli *cli, const char *command)
 {
     const char *pace = kw_cli_flag(cli, "pace");
     *words = (struct kw_order_words){{KW_STR("KEYWEIR"), kw_str_of(command)}, 2};
-    if (key)
-        kw_order_add(words, key);
+    if (cli->key.ptr)
+        words->argv[words->argc++] = cli->key;
     kw_order_pass(words, cli, "pace", "PACE");
     return !pace || kw_str_is(kw_str_of(pace), "adaptive") ||
            kw_str_is(kw_str_of(pace), "gentle") ||

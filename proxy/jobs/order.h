@@ -8,9 +8,9 @@ struct kw_order_words {
     size_t argc;
 };
 
-/* `key` may be NULL. Passes --pace on. Returns false after saying that it is wrong. */
+/* Passes the key on, if there is one, and --pace. Returns false after saying that it is wrong. */
 KW_MUST_CHECK bool kw_order_start(struct kw_order_words *words, const struct kw_cli *cli,
-                                  const char *command, const char *key);
+                                  const char *command);
 void kw_order_add(struct kw_order_words *words, const char *word);
 
 /* Adds the keyword, and the flag's value if it has one, if the flag was given. */

@@ -90,19 +90,26 @@ void kw_job_fail_with(struct kw_job *job, struct kw_str error)
                text.ptr);
 }
 
-static void answered(struct kw_waiter *waiter, struct kw_str reply)
+static void hand_on(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
     if (job->worker->stopping)
         return;
-    if (retries(job, reply))
-        return schedule(job, 1000 * RETRY_MS, transmit);
     if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS))
         return kw_job_fail_with(job, reply);
     if (job->send_flags & KW_JOB_PACED)
         kw_pacer_learn(&job->pacer, job->ping_us, kw_clock_us() - job->sent_us,
                        kw_jobs_working(job->worker));
     job->next(job, reply);
+}
+
+static void answered(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
+    if (!job->worker->stopping && retries(job, reply))
+        schedule(job, 1000 * RETRY_MS, transmit);
+    else
+        hand_on(waiter, reply);
 }
 
 static void send_now(struct kw_job *job, struct kw_parcel parcel,
@@ -162,6 +169,37 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next)
 {
     kw_job_send_parcel(job, parcel, KW_JOB_PACED, next);
+}
+
+static void forget_link(struct kw_link *link)
+{
+    ((struct kw_job *)link->context)->link = NULL;
+}
+
+void kw_job_open_link(struct kw_job *job)
+{
+    static const struct kw_link_owner owner = {.lost = forget_link};
+    struct kw_node *node = kw_backend_node(job->worker, kw_job_key_parcel(job).slot);
+    job->link = kw_link_open(kw_job_lane(job, 0), node, &owner, job);
+}
+
+void kw_job_close_link(struct kw_job *job)
+{
+    struct kw_link *link = job->link;
+    job->link = NULL;
+    if (link)
+        kw_link_close(link);
+}
+
+void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next)
+{
+    job->send_flags = flags;
+    job->next = next;
+    job->waiter.done = hand_on;
+    if (job->link && !job->request.failed)
+        kw_link_send(job->link, NULL, kw_buf_str(&job->request), commands, &job->waiter);
+    else
+        hand_on(&job->waiter, job->request.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE);
 }
 
 uint32_t kw_job_batch_size(const struct kw_job *job)

@@ -5,6 +5,10 @@
 #include <ctype.h>
 #include <math.h>
 
+enum {
+    LONGEST_ESCAPED_KEY = 100
+};
+
 /* Commands get pasted into a shell, where only a plain key is sure to mean itself. */
 static const char *pasteable_key(const json_t *row)
 {
@@ -37,7 +41,13 @@ static void advise_on_size(struct kw_buf *out, const json_t *row)
         kw_buf_printf(out, "Store less, or set compress in its rule. To drop it: keyweir delete");
     else
         kw_buf_printf(out, "To drop old entries, add --keep N to: keyweir trim");
-    kw_buf_printf(out, " %s", pasteable_key(row));
+    const char *escaped = kw_json_text(row, "key_id"); /* which has no quote */
+    if (strcmp(pasteable_key(row), "KEY") != 0 || strlen(escaped) > LONGEST_ESCAPED_KEY)
+        kw_buf_printf(out, " %s", pasteable_key(row));
+    else if (*escaped == '-')
+        kw_buf_printf(out, " --escaped '\\x2d%s'", escaped + 1);
+    else
+        kw_buf_printf(out, " --escaped '%s'", escaped);
     if (kw_json_number(row, "db"))
         kw_buf_printf(out, " --db %.0f", kw_json_number(row, "db"));
 }

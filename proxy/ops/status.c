@@ -10,15 +10,6 @@ enum {
     LONGEST_SHOWN_KEY = 256
 };
 
-void kw_status_unescape(struct kw_buf *out, struct kw_str text)
-{
-    while (text.len) {
-        int byte = kw_str_starts(text, KW_STR("\\x")) ? kw_text_hex(kw_str_skip(text, 2)) : -1;
-        kw_buf_add(out, (struct kw_str){byte < 0 ? text.ptr : &(char){(char)byte}, 1});
-        text = kw_str_skip(text, byte < 0 ? 1 : 4);
-    }
-}
-
 /* These stay text even when they look like a number. */
 static bool is_text_field(struct kw_str name)
 {
@@ -38,7 +29,7 @@ static json_t *scalar_of(struct kw_str name, struct kw_str text)
     if (number)
         return number;
     KW_SCOPED_BUF(bytes);
-    kw_status_unescape(&bytes, text);
+    kw_text_unescape(&bytes, text);
     return kw_json_bytes(kw_buf_str(&bytes));
 }
 
@@ -46,7 +37,7 @@ static void set_key(json_t *row, struct kw_str escaped)
 {
     KW_SCOPED_BUF(key);
     KW_SCOPED_BUF(shown);
-    kw_status_unescape(&key, escaped);
+    kw_text_unescape(&key, escaped);
     size_t len = KW_MIN(kw_buf_len(&key), (size_t)LONGEST_SHOWN_KEY);
     kw_text_add_word(&shown, (struct kw_str){kw_buf_str(&key).ptr, len});
     kw_buf_add(&shown, len < kw_buf_len(&key) ? KW_STR("...") : KW_STR(""));

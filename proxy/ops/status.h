@@ -16,9 +16,6 @@
 /* Jansson takes NULL for an empty value everywhere, so running out of memory only loses fields. */
 json_t *kw_status_parse(struct kw_str info);
 
-/* Adds the bytes that kw_buf_add_escaped made a text of. */
-void kw_status_unescape(struct kw_buf *out, struct kw_str text);
-
 /* 0 if it is absent. */
 static inline double kw_json_number(const json_t *object, const char *name)
 {

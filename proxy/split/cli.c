@@ -10,7 +10,7 @@
 static enum kw_exit run_on_key(struct kw_cli *cli, const char *command)
 {
     struct kw_order_words words;
-    if (!kw_order_start(&words, cli, command, cli->argv[0]))
+    if (!kw_order_start(&words, cli, command))
         return KW_EXIT_USAGE;
     return kw_cli_run_job(cli, false, words.argv, words.argc);
 }
@@ -21,7 +21,7 @@ static enum kw_exit run_split(struct kw_cli *cli)
     uint64_t buckets = 0;
     char digits[24];
     if (!kw_cli_number(cli, "buckets", &kw_counts, 1, KW_MOST_BUCKETS, &buckets) ||
-        !kw_order_start(&words, cli, "SPLIT", cli->argv[0]))
+        !kw_order_start(&words, cli, "SPLIT"))
         return KW_EXIT_USAGE;
     if (buckets) {
         snprintf(digits, sizeof digits, "%" PRIu64, buckets);
@@ -29,7 +29,7 @@ static enum kw_exit run_split(struct kw_cli *cli)
         kw_order_add(&words, digits);
     }
     kw_order_pass(&words, cli, "force", "FORCE");
-    enum kw_exit status = kw_snapshot_first(cli, false);
+    enum kw_exit status = kw_snapshot_first(cli, NULL);
     return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
 }
 
@@ -64,6 +64,7 @@ const struct kw_subcommand kw_split_subcommand = {
             {"buckets", "N", "Always this many, in place of a count that follows the key's size"},
             {"force", NULL, "Split a key that scripts use; they will be refused"},
             KW_SNAPSHOT_FLAG,
+            KW_ESCAPED_FLAG,
             KW_PACE_FLAG,
             {0},
         },
@@ -80,6 +81,7 @@ const struct kw_subcommand kw_merge_subcommand = {
         (const struct kw_cli_flag[]){
             {"all", NULL, "Every split key in every db, and then copies, orphans and the registry"},
             {"dry-run", NULL, "Say what --all would do, and change nothing"},
+            KW_ESCAPED_FLAG,
             KW_PACE_FLAG,
             {0},
         },
@@ -93,6 +95,6 @@ const struct kw_subcommand kw_verify_subcommand = {
     .example = "verify user:index",
     .least_arguments = 1,
     .most_arguments = 1,
-    .flags = (const struct kw_cli_flag[]){KW_PACE_FLAG, {0}},
+    .flags = (const struct kw_cli_flag[]){KW_ESCAPED_FLAG, KW_PACE_FLAG, {0}},
     .run = run_verify,
 };

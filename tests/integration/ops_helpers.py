@@ -1,11 +1,10 @@
 """For the tests of monitoring, here and in tests/ops."""
 import http.client
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import time
 
 from support import free_port
+from workload import running
 
 # Each key, and how a view shows it.
 ODD_KEYS = {
@@ -47,21 +46,13 @@ class Web:
         return {name: float(value) for name, value in pairs}
 
 
-@contextmanager
 def reading(proxy, keys, name="shop", db=0):
     """Keeps the keys hot under EASILY_HOT."""
-    client, stop = proxy.client(), threading.Event()
+    client = proxy.client()
     client.call("CLIENT", "SETNAME", name)
     client.call("SELECT", db)
 
     def read():
-        while not stop.wait(0.02):
-            client.pipeline([("GET", key) for key in keys] * 20)
-
-    with ThreadPoolExecutor() as pool:
-        reader = pool.submit(read)
-        try:
-            yield
-        finally:
-            stop.set()
-    reader.result()
+        time.sleep(0.02)
+        client.pipeline([("GET", key) for key in keys] * 20)
+    return running(read)

@@ -139,10 +139,13 @@ def test_every_type_comes_back_with_its_ttl(redis, proxy, file):
     assert file.stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize("cap, appends", [(0, False), ("45mb", True)])
-def test_a_huge_string_is_stored_in_one_piece_if_there_is_room(new_redis, new_proxy, file, cap,
-                                                               appends):
-    redis = new_redis(maxmemory=cap)
+@pytest.mark.parametrize("setting", ["alone", "no room", "a replica", "an append-only file"])
+def test_a_huge_string_goes_in_one_piece_only_where_that_is_gentler(new_redis, new_proxy, file,
+                                                                    setting):
+    redis = new_redis(maxmemory="45mb" if setting == "no room" else 0,
+                      appendonly="yes" if setting == "an append-only file" else "no")
+    if setting == "a replica":
+        new_redis().follow(redis)
     proxy = new_proxy(backend=redis)
     redis.batch([("SETRANGE", "k", at, at) for at in range(17000000, 0, -99991)])
     digest = redis.call("DEBUG", "DIGEST-VALUE", "k")
@@ -150,7 +153,7 @@ def test_a_huge_string_is_stored_in_one_piece_if_there_is_room(new_redis, new_pr
     redis.call("DEL", "k")
     cli(proxy, "restore", "k", file)
     assert redis.call("DEBUG", "DIGEST-VALUE", "k") == digest and redis.call("TTL", "k") == -1
-    assert bool(redis.calls("append")) == appends
+    assert bool(redis.calls("append")) == (setting != "alone")
 
 
 @pytest.mark.parametrize("mishap", ["short", "cut", "stop"])
@@ -272,7 +275,47 @@ def test_a_change_meanwhile_is_told_and_stops_a_delete(redis, new_relay, new_pro
     assert cli(proxy, "snapshot", "k", file)["changed"] is True
     assert "changed while" in cli(proxy, "restore", "copy", file)["message"]
     assert "changed meanwhile" in refusal(proxy, "delete", "k", "--snapshot", f"{file}2")
-    assert redis.call("EXISTS", "k")
+    trim = ["trim", "k", "--keep", 5, "--oldest", "head", "--snapshot"]
+    assert "--save" in refusal(proxy, *trim, f"{file}3")
+    assert redis.call("LLEN", "k") == 10
+    assert cli(proxy, *trim, f"{file}4", "--force")["removed"] == 5
+    assert cli(proxy, "delete", "k", "--snapshot", f"{file}5", "--force")["total"] == 5
+
+
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("word", [b"WATCH\r\n$1\r\nk\r\n*1\r\n$5\r\nMULTI", b"fillers"])
+def test_a_write_between_the_snapshot_and_the_delete_is_kept(redis, new_relay, new_proxy, file,
+                                                             word, split):
+    def write_first(_, data):
+        if word in data:
+            other.call("HSET", "k", "late", 1)
+        return data
+    build(redis, "k", "hash", 10)
+    other, relay = new_proxy().client(), new_relay(redis)
+    if split:
+        run_job(other, "SPLIT", "k")
+    relay.on_request = write_first
+    assert "after it was saved" in refusal(new_proxy(backend=relay), "delete", "k", "--snapshot",
+                                           file)
+    assert other.call("HLEN", "k") == 11
+
+
+def test_any_key_that_a_scan_shows_can_be_named(redis, new_proxy, file):
+    proxy = new_proxy("[defaults]\nmax-elements = 5")
+    keys = [b"", b"-a\0b\xff", b"a\\x41 '\\\"", b"aA '\\\"", "é\n".encode()]
+    for count, key in enumerate(keys, 10):
+        build(redis, key, "set", count)
+    for row in cli(proxy, "scan")["offenders"]:
+        key = keys[row["elements"] - 10]
+        before = content(redis, key)
+        for name, *rest in [["verify"], ["snapshot", file], ["delete"], ["restore", file]]:
+            done = run_cli(name, "--proxy", proxy.url, "--escaped", "--", row["key"], *rest)
+            assert done.returncode == 0, done.stderr
+            assert redis.call("EXISTS", key) == (name != "delete")
+        assert content(redis, key) == before
+        redis.call("DEL", key)
+        file.unlink()
+    assert redis.call("DBSIZE") == 0
 
 
 def test_nothing_is_overwritten_unasked_or_from_a_damaged_file(redis, proxy, file):

@@ -2,40 +2,21 @@
 #include "proxy/cure/cli/keys.h"
 
 #include "proxy/cure/cli/transfer.h"
+#include "proxy/cure/cli/watch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-
-static int reply_type(struct kw_remote *remote)
-{
-    KW_SCOPED_REPLY(reply) = kw_remote_read(remote);
-    return reply ? reply->type : REDIS_REPLY_ERROR;
-}
-
-static enum kw_steadiness steadiness_of(struct kw_remote *watcher)
-{
-    kw_remote_send(watcher, KW_STRS(KW_STR("MULTI")));
-    if (reply_type(watcher) != REDIS_REPLY_STATUS)
-        return KW_UNWATCHED;
-    kw_remote_send(watcher, KW_STRS(KW_STR("EXEC")));
-    int type = reply_type(watcher);
-    return type == REDIS_REPLY_ARRAY ? KW_UNCHANGED
-           : type == REDIS_REPLY_NIL ? KW_CHANGED
-                                     : KW_UNWATCHED;
-}
 
 /* Returns the job, if the file is whole and under its name. */
 static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
                             const struct kw_order_words *words)
 {
-    __attribute__((cleanup(kw_remote_close))) struct kw_remote watcher =
-        kw_remote_twin(cli->proxies);
-    kw_remote_send(&watcher, KW_STRS(KW_STR("WATCH"), words->argv[2]));
-    bool watched = reply_type(&watcher) == REDIS_REPLY_STATUS;
+    KW_SCOPED_WATCHER(watcher) = {0};
+    bool watched = kw_watch_start(&watcher, cli);
     redisReply *job = watcher.context ? kw_transfer_into(writer, cli, words) : NULL;
     if (job && kw_cli_job_is_done(job)) {
         writer->archive.ttl_ms = kw_remote_field(job, "ttl_ms")->integer;
-        writer->archive.steadiness = watched ? steadiness_of(&watcher) : KW_UNWATCHED;
+        writer->archive.steadiness = watched ? kw_watch_end(&watcher) : KW_UNWATCHED;
         if (kw_writer_commit(writer))
             return job;
     } else if (job) {
@@ -53,7 +34,7 @@ static const char *const steadiness_texts[] = {
 static enum kw_exit run_snapshot(struct kw_cli *cli)
 {
     struct kw_order_words words;
-    if (!kw_order_start(&words, cli, "SNAPSHOT", cli->argv[0]))
+    if (!kw_order_start(&words, cli, "SNAPSHOT"))
         return KW_EXIT_USAGE;
     KW_SCOPED_WRITER(writer) = {.path = cli->argv[1], .overwrites = kw_cli_flag(cli, "force")};
     KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
@@ -74,13 +55,13 @@ static enum kw_exit run_snapshot(struct kw_cli *cli)
     return KW_EXIT_DONE;
 }
 
-enum kw_exit kw_snapshot_first(struct kw_cli *cli, bool must_be_exact)
+enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *way_on)
 {
     struct kw_order_words words;
     KW_SCOPED_WRITER(writer) = {.path = kw_cli_flag(cli, "snapshot")};
     if (!writer.path)
         return KW_EXIT_DONE;
-    if (!kw_order_start(&words, cli, "SNAPSHOT", cli->argv[0]))
+    if (!kw_order_start(&words, cli, "SNAPSHOT"))
         return KW_EXIT_USAGE;
     KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
     enum kw_steadiness steadiness = writer.archive.steadiness;
@@ -88,16 +69,15 @@ enum kw_exit kw_snapshot_first(struct kw_cli *cli, bool must_be_exact)
         return KW_EXIT_FAILED;
     if (steadiness == KW_UNCHANGED)
         return KW_EXIT_DONE;
-    bool stops = must_be_exact && !kw_cli_flag(cli, "force");
-    kw_cli_fail("saved %s, but %s%s", writer.path, steadiness_texts[steadiness],
-                stops ? "; nothing was removed, and --force goes on regardless" : "");
-    return stops ? KW_EXIT_FAILED : KW_EXIT_DONE;
+    kw_cli_fail("saved %s, but %s%s%s", writer.path, steadiness_texts[steadiness],
+                way_on ? "; nothing was removed, and " : "", way_on ? way_on : "");
+    return way_on ? KW_EXIT_FAILED : KW_EXIT_DONE;
 }
 
 static enum kw_exit run_restore(struct kw_cli *cli)
 {
     struct kw_order_words words;
-    if (!kw_order_start(&words, cli, "RESTORE", cli->argv[0]))
+    if (!kw_order_start(&words, cli, "RESTORE"))
         return KW_EXIT_USAGE;
     KW_SCOPED_READER(checked) = {.path = cli->argv[1]};
     for (struct kw_str page = KW_STR("-"); page.len;
@@ -122,11 +102,21 @@ static enum kw_exit run_restore(struct kw_cli *cli)
 
 static enum kw_exit run_delete(struct kw_cli *cli)
 {
-    enum kw_exit status = kw_snapshot_first(cli, true);
-    return status ? status
-                  : kw_cli_run_job(
-                        cli, false,
-                        KW_STRS(KW_STR("KEYWEIR"), KW_STR("DELETE"), kw_str_of(cli->argv[0])));
+    struct kw_order_words words;
+    if (!kw_order_start(&words, cli, "DELETE"))
+        return KW_EXIT_USAGE;
+    KW_SCOPED_WATCHER(watcher) = {0};
+    bool careful = kw_cli_flag(cli, "snapshot") && !kw_cli_flag(cli, "force");
+    if (careful && !kw_watch_start(&watcher, cli))
+        return watcher.context
+                   ? kw_cli_fail("the key cannot be watched; --force goes on regardless")
+                   : KW_EXIT_FAILED;
+    enum kw_exit status = kw_snapshot_first(cli, careful ? "--force goes on regardless" : NULL);
+    if (status || !careful)
+        return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
+    kw_order_add(&words, "WATCH");
+    KW_SCOPED_REPLY(job) = kw_transfer_watch(&watcher, cli, &words);
+    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 
 static enum kw_exit check_trim(const struct kw_cli *cli)
@@ -148,7 +138,7 @@ static enum kw_exit check_trim(const struct kw_cli *cli)
 static enum kw_exit run_trim(struct kw_cli *cli)
 {
     struct kw_order_words words;
-    if (check_trim(cli) || !kw_order_start(&words, cli, "TRIM", cli->argv[0]))
+    if (check_trim(cli) || !kw_order_start(&words, cli, "TRIM"))
         return KW_EXIT_USAGE;
     kw_order_pass(&words, cli, "keep", "KEEP");
     kw_order_pass(&words, cli, "below", "BELOW");
@@ -156,7 +146,9 @@ static enum kw_exit run_trim(struct kw_cli *cli)
     kw_order_pass(&words, cli, "oldest", "OLDEST");
     kw_order_pass(&words, cli, "dry-run", "DRYRUN");
     bool dry = kw_cli_flag(cli, "dry-run");
-    enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, false);
+    bool careful = !kw_cli_flag(cli, "save") && !kw_cli_flag(cli, "force");
+    const char *way_on = "--save keeps exactly what goes, while --force goes on regardless";
+    enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, careful ? way_on : NULL);
     KW_SCOPED_WRITER(writer) = {
         .path = kw_cli_flag(cli, "save"), .durable = true, .archive.ttl_ms = -1};
     if (status || dry || !writer.path)
@@ -166,6 +158,11 @@ static enum kw_exit run_trim(struct kw_cli *cli)
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 
+#define FORCE_FLAG \
+    { \
+        "force", NULL, "Go on even if the key changed while it was saved" \
+    }
+
 const struct kw_subcommand kw_snapshot_subcommand = {
     .name = "snapshot",
     .usage = "KEY FILE",
@@ -173,7 +170,9 @@ const struct kw_subcommand kw_snapshot_subcommand = {
     .example = "snapshot user:index index.kws.gz",
     .least_arguments = 2,
     .most_arguments = 2,
-    .flags = (const struct kw_cli_flag[]){{"force", NULL, "Overwrite the file"}, KW_PACE_FLAG, {0}},
+    .flags =
+        (const struct kw_cli_flag[]){
+            {"force", NULL, "Overwrite the file"}, KW_ESCAPED_FLAG, KW_PACE_FLAG, {0}},
     .run = run_snapshot,
 };
 
@@ -186,6 +185,7 @@ const struct kw_subcommand kw_restore_subcommand = {
     .most_arguments = 2,
     .flags = (const struct kw_cli_flag[]){{"replace", NULL, "Overwrite the key"},
                                           {"persist", NULL, "Leave out the saved TTL"},
+                                          KW_ESCAPED_FLAG,
                                           KW_PACE_FLAG,
                                           {0}},
     .run = run_restore,
@@ -198,10 +198,9 @@ const struct kw_subcommand kw_delete_subcommand = {
     .example = "delete old:index --snapshot index.kws.gz",
     .least_arguments = 1,
     .most_arguments = 1,
-    .flags = (const struct kw_cli_flag[]){KW_SNAPSHOT_FLAG,
-                                          {"force", NULL, "Even if it changed while it was saved"},
-                                          KW_PACE_FLAG,
-                                          {0}},
+    .flags =
+        (const struct kw_cli_flag[]){
+            KW_SNAPSHOT_FLAG, FORCE_FLAG, KW_ESCAPED_FLAG, KW_PACE_FLAG, {0}},
     .run = run_delete,
 };
 
@@ -221,6 +220,8 @@ const struct kw_subcommand kw_trim_subcommand = {
             {"dry-run", NULL, "Count, and remove nothing"},
             {"save", "FILE", "Write each batch to this snapshot file before it is removed"},
             KW_SNAPSHOT_FLAG,
+            FORCE_FLAG,
+            KW_ESCAPED_FLAG,
             KW_PACE_FLAG,
             {0}},
     .run = run_trim,

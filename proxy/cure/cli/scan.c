@@ -145,7 +145,7 @@ static enum kw_exit run(struct kw_cli *cli)
     uint64_t most = SIZE_MAX, id = 0;
     if (!kw_cli_number(cli, "top", &kw_counts, 1, INT64_MAX, &most) ||
         !kw_cli_number(cli, "job", &kw_counts, 1, INT64_MAX, &id) ||
-        !kw_order_start(&words, cli, "SCAN", NULL))
+        !kw_order_start(&words, cli, "SCAN"))
         return KW_EXIT_USAGE;
     json_t *report = id ? fetch_report(cli, (long long)id) : scan(cli, &words);
     if (!report)

@@ -1,5 +1,7 @@
 #include "proxy/cure/cli/transfer.h"
 
+#include "proxy/cure/cli/watch.h"
+
 #include <signal.h>
 #include <stdio.h>
 
@@ -59,6 +61,30 @@ static bool show_progress(struct transfer *transfer, const char *label)
     return job;
 }
 
+static redisReply *pull(struct transfer *transfer)
+{
+    return KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("PULL"),
+                          kw_str_of(transfer->digits));
+}
+
+redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
+                              const struct kw_order_words *words)
+{
+    struct transfer transfer;
+    if (!begin(&transfer, cli, words))
+        return NULL;
+    while (!interrupted) {
+        KW_SCOPED_REPLY(page) = pull(&transfer);
+        if (!page || page->type == REDIS_REPLY_NIL)
+            return end(&transfer, page);
+        if (page->len && kw_watch_end(watcher) != KW_UNCHANGED) {
+            kw_cli_fail(KW_CHANGED_SINCE_SAVED);
+            break;
+        }
+    }
+    return end(&transfer, false);
+}
+
 redisReply *kw_transfer_into(struct kw_writer *writer, struct kw_cli *cli,
                              const struct kw_order_words *words)
 {
@@ -66,8 +92,7 @@ redisReply *kw_transfer_into(struct kw_writer *writer, struct kw_cli *cli,
     if (!kw_writer_may_start(writer) || !begin(&transfer, cli, words))
         return NULL;
     for (unsigned pages = 1; !interrupted; pages++) {
-        KW_SCOPED_REPLY(page) = KW_REMOTE_CALL(transfer.proxy, KW_STR("KEYWEIR"), KW_STR("PULL"),
-                                               kw_str_of(transfer.digits));
+        KW_SCOPED_REPLY(page) = pull(&transfer);
         if (page && page->type == REDIS_REPLY_NIL)
             return end(&transfer, true);
         if (!page || (page->len && !kw_writer_add(writer, kw_remote_str(page))))

@@ -8,6 +8,11 @@
 redisReply *kw_transfer_into(struct kw_writer *writer, struct kw_cli *cli,
                              const struct kw_order_words *words);
 
+/* For KEYWEIR DELETE key WATCH: lets it go on if the watcher has seen no change until its own
+ * WATCH. */
+redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
+                              const struct kw_order_words *words);
+
 /* Reads the file again, once `checked` has read it to its end. */
 redisReply *kw_transfer_from(const struct kw_reader *checked, struct kw_cli *cli,
                              const struct kw_order_words *words);

@@ -1,5 +1,6 @@
 #include "proxy/cure/jobs/findings.h"
 
+#include "conf/text.h"
 #include "policy/cure/pattern.h"
 #include "proxy/cli/output.h"
 
@@ -186,11 +187,13 @@ static void set_forecast(json_t *object, const struct kw_finding *finding, struc
 static json_t *json_finding(const struct kw_finding *finding)
 {
     const struct kw_rule *rule = finding->rule;
+    KW_SCOPED_BUF(key);
+    kw_text_escape(&key, finding->key);
     json_t *object = json_pack(
-        "{so sI ss sI sI so so ss so}", "key", kw_json_bytes(finding->key), "db",
-        (json_int_t)finding->db, "type", finding->type ? kw_key_type_name(finding->type) : "other",
-        "elements", (json_int_t)elements_of(finding), "bytes", (json_int_t)finding->size.bytes,
-        "ttl_ms", finding->ttl_ms < 0 ? json_null() : json_integer(finding->ttl_ms), "node",
+        "{ss sI ss sI sI so so ss so}", "key", kw_text_of(&key), "db", (json_int_t)finding->db,
+        "type", finding->type ? kw_key_type_name(finding->type) : "other", "elements",
+        (json_int_t)elements_of(finding), "bytes", (json_int_t)finding->size.bytes, "ttl_ms",
+        finding->ttl_ms < 0 ? json_null() : json_integer(finding->ttl_ms), "node",
         kw_json_bytes(kw_str_of(finding->node)), "rule", rule->name, "owner",
         rule->owner ? kw_json_bytes(kw_str_of(rule->owner)) : json_null());
     if (finding->buckets)

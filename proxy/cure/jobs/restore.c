@@ -130,7 +130,7 @@ static const char *write_record(struct restore *restore, struct kw_buf *out, str
     if (!*commands && !restore->begun && !restore->pour.added)
         *commands += write_beginning(restore, out, record);
     bool pours = restore->pour.added || (restore->archive.type == KW_TYPE_STRING &&
-                                         restore->pour.link && !*commands && !restore->begun);
+                                         restore->pour.size && !*commands && !restore->begun);
     int64_t count = kw_record_apply(pours ? NULL : out, record, restore->archive.type, aside);
     if (count < 0)
         return KW_MALFORMED_RECORD;
@@ -181,15 +181,22 @@ static void send_batch(struct kw_job *job, struct kw_str reply)
     else if (commands)
         kw_job_batch(job, parcel, take_batch);
     else if (kw_buf_len(&restore->pour.bytes) || restore->pour.bytes.failed)
-        kw_pour_flush(&restore->pour, send_batch);
+        kw_pour_flush(&restore->pour, job, send_batch);
     else if (kw_buf_len(&restore->hatch.page))
         kw_job_sleep(job, 0, send_batch);
     else if (restore->archive.ended && restore->pour.added)
-        kw_pour_finish(&restore->pour, KW_ASIDE_TTL, swap);
+        kw_pour_finish(&restore->pour, job, KW_ASIDE_TTL, swap);
     else if (restore->archive.ended)
         swap(job, reply);
     else
         kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
+}
+
+static void take_info(struct kw_job *job, struct kw_str reply)
+{
+    if (kw_pour_suits(kw_value_of(reply).text, job->total))
+        ((struct restore *)job)->pour.size = job->total;
+    kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
 }
 
 /* Were MULTI refused, the commands behind it would run one by one, so it is tried first. */
@@ -209,10 +216,11 @@ static void take_existence(struct kw_job *job, struct kw_str replies)
     kw_aside_name(&restore->aside, job, job->key);
     restore->hatch.page.failed |= restore->aside.failed;
     job->phase = "writing";
-    if (job->total >= LEAST_POURED)
-        kw_pour_open(&restore->pour, job, job->total, send_batch);
-    else
-        kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
+    if (job->total < LEAST_POURED)
+        return kw_hatch_open(job, KW_HATCH_ASKING, send_batch);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"));
+    kw_job_open_link(job);
+    kw_job_send_on_link(job, 1, KW_JOB_SEES_ERRORS, take_info);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -229,7 +237,7 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void release(struct kw_job *job)
 {
     kw_hatch_close(job);
-    kw_pour_close(&((struct restore *)job)->pour);
+    kw_buf_free(&((struct restore *)job)->pour.bytes);
     kw_buf_free(&((struct restore *)job)->aside);
 }
 

@@ -1,5 +1,6 @@
 #include "proxy/ops/top/poller.h"
 
+#include "conf/text.h"
 #include "proxy/core/worker.h"
 
 enum {
@@ -18,7 +19,7 @@ static json_t *explain(const struct kw_remote *proxy, const json_t *row)
     struct kw_remote twin = kw_remote_twin(proxy);
     twin.db = (uint64_t)kw_json_number(row, "db");
     KW_SCOPED_BUF(key);
-    kw_status_unescape(&key, kw_str_of(kw_json_text(row, "key_id")));
+    kw_text_unescape(&key, kw_str_of(kw_json_text(row, "key_id")));
     KW_SCOPED_REPLY(reply) =
         KW_REMOTE_CALL(&twin, KW_STR("KEYWEIR"), KW_STR("EXPLAIN"), kw_buf_str(&key));
     kw_remote_close(&twin);
