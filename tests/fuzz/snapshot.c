@@ -1,8 +1,25 @@
-/* The records of a snapshot, once gzip has unpacked them, and the envelope of a compressed value.
- */
+/* What the cures read: the records of a snapshot, once gzip has unpacked them; the envelope of a
+ * compressed value; the catalog of patterns; the scan history; an escaped key. */
+#include "conf/text.h"
 #include "policy/cure/archive.h"
 #include "policy/cure/envelope.h"
+#include "policy/cure/ledger.h"
+#include "proxy/cure/compress/catalog.h"
 #include "tests/fuzz/fuzz.h"
+
+static void write_ahead(struct kw_value record)
+{
+    KW_SCOPED_BUF(commands);
+    enum kw_record_kind kind;
+    if (!kw_record_goes_ahead(record, &kind))
+        return;
+    uint32_t count = kw_record_apply_ahead(&commands, record, KW_STR("key"));
+    count += kw_record_apply_again(&commands, record, KW_STR("key"));
+    struct kw_str rest = kw_buf_str(&commands);
+    for (; count; count--)
+        assert(is_one_reply(kw_value_next(&rest).raw));
+    assert(!rest.len);
+}
 
 static void read_records(struct kw_str rest)
 {
@@ -14,6 +31,7 @@ static void read_records(struct kw_str rest)
             return;
         if (content && kw_record_apply(&command, record, archive.type, KW_STR("key")) >= 0)
             assert(is_one_reply(kw_buf_str(&command)));
+        write_ahead(record);
     }
 }
 
@@ -23,12 +41,48 @@ static void open_envelope(struct kw_str stored)
     struct kw_codec codec = {0};
     if (kw_envelope_is_for(KW_STR("packed"), stored) && kw_envelope_open(&codec, &value, stored))
         assert((int64_t)kw_buf_len(&value) == kw_envelope_length(stored, stored.len));
+    struct kw_str stray = kw_envelope_find(stored);
+    assert_within(stray, stored);
+    if (stray.len && kw_envelope_open(&codec, &value, stray))
+        assert(kw_envelope_length(stray, stray.len) >= 0);
     kw_codec_free(&codec);
+}
+
+static void read_catalog(struct kw_str answer)
+{
+    KW_SCOPED_BUF(globs);
+    if (is_one_reply(answer))
+        kw_catalog_read(&globs, answer);
+    for (struct kw_str rest = kw_buf_str(&globs); rest.len;)
+        assert(kw_value_next(&rest).type == '$');
+}
+
+static void read_history(struct kw_str stored)
+{
+    struct kw_ledger ledger;
+    struct kw_reading now = {1800000000000, 6000, 100000};
+    if (kw_ledger_open(&ledger, stored)) {
+        struct kw_trend trend = kw_ledger_note(&ledger, 0, KW_STR("list"), now, true);
+        assert(kw_size_after(now.bytes, trend.bytes_a_day, 30) >= 0);
+    }
+    kw_ledger_close(&ledger);
+}
+
+static void escape_and_back(struct kw_str key)
+{
+    KW_SCOPED_BUF(shown);
+    KW_SCOPED_BUF(back);
+    kw_text_escape(&shown, key);
+    kw_text_unescape(&back, kw_buf_str(&shown));
+    assert(kw_str_equal(kw_buf_str(&back), key));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     read_records(fuzz_input(data, size));
     open_envelope(fuzz_input(data, size));
+    read_catalog(fuzz_input(data, size));
+    read_history(fuzz_input(data, size));
+    escape_and_back(fuzz_input(data, size));
     return 0;
 }

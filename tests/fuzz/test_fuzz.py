@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from support import encode
+from support import encode, wait_until
 from support.keyweir import BINARY, ROOT
 
 SECONDS = int(os.environ.get("FUZZ_SECONDS", 0))
@@ -65,6 +65,7 @@ def snapshots(redis, new_proxy):
     client = proxy.client()
     client.call("SET", "packed", "text " * 100)
     yield redis.call("GET", "packed")
+    yield redis.client().raw("FUNCTION", "LIST")
     redis.batch([["SET", "string", "v"], ["RPUSH", "list", 1, 2], ["SADD", "set", 1, 2],
                  ["HSET", "hash", "f", "v"], ["ZADD", "zset", 1, "m"], ["EXPIRE", "zset", 1000],
                  ["XADD", "stream", "*", "f", "v"], ["XGROUP", "CREATE", "stream", "g", 0],
@@ -72,6 +73,8 @@ def snapshots(redis, new_proxy):
     for key in ("string", "list", "set", "hash", "zset", "stream"):
         proxy.cli("snapshot", key, proxy.folder / key).check_returncode()
         yield gzip.decompress((proxy.folder / key).read_bytes())
+    new_proxy("[proxy]\nscan-every = 1d\n[defaults]\nmax-elements = 1")
+    yield wait_until(lambda: redis.call("GET", ":~keyweir~:history"), "the history")
 
 
 def cluster_maps(cluster):
