@@ -239,6 +239,36 @@ def test_the_sweep_finds_what_direct_clients_leave(redis, new_proxy):
     wait_until(lambda: client.pipeline([["HLEN", "elsewhere"], ["HLEN", "s:kept"]]) == [100, 100])
 
 
+@pytest.mark.versions
+def test_keys_carried_to_another_server_one_by_one(redis, new_redis, new_proxy):
+    """Both servers sweep while the marker is on one, and the buckets on the other."""
+    other = new_redis()
+    source, target = new_proxy(RULE), new_proxy(RULE, other)
+    for key in ("s:ahead", "s:behind", "s:lost"):
+        fill(source.client(), key, fields(100))
+    target.client().call("HSET", "s:first", "f", "v")
+
+    def carry(*names):
+        redis.call("MIGRATE", other.host, other.port, "", 0, 30000, "KEYS", *names)
+
+    def buckets_of(*keys):
+        return [name for name in buckets(redis) if name.startswith(keys)]
+    carry("s:ahead", *buckets_of(b"s:behind"))
+    redis.call("DEL", "s:lost")
+    for server, proxy, key in [(redis, source, "s:ahead"), (redis, source, "s:lost"),
+                               (other, target, "s:behind")]:
+        server.call("HSET", REGISTRY, "sweep", 0)
+        proxy.wait_for_log(f"the buckets of {key} in db 0 have no marker")
+    carry("s:behind", *buckets_of(b"s:ahead"))
+    for key in ("s:ahead", "s:behind"):
+        assert as_dict(target.client().call("HGETALL", key)) == fields(100)
+
+    assert len(buckets(redis)) == 8
+    for chore in redis.call("ZRANGE", MARK + b"agenda", 0, -1):
+        redis.call("ZINCRBY", MARK + b"agenda", -24 * 3600 * 1000, chore)
+    wait_until(lambda: not buckets(redis), "the day to be over")
+
+
 def test_merge_all_leaves_nothing(redis, new_proxy):
     proxy = new_proxy(RULE)
     client, other_db = proxy.client(), proxy.client()
@@ -247,7 +277,7 @@ def test_merge_all_leaves_nothing(redis, new_proxy):
         fill(each, key, fields(2000))
     client.call("EXPIRE", "s:a", 1000)
     client.call("EVAL", "return 1", 1, "s:fenced")
-    redis.call("DEL", "s:orphan")
+    redis.batch([["DUMP", "s:orphan"], ["DEL", "s:orphan"]])
 
     dry = proxy.cli("merge", "--all", "--dry-run")
     assert dry.returncode == 0 and "would merge 2 split keys" in dry.stdout and marker(redis, "s:a")

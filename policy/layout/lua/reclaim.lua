@@ -1,7 +1,8 @@
 -- Deletes some buckets of a layout, unless a marker still uses them. If a direct client has moved
 -- the marker to another db, they are sent after it.
--- ARGV: the layout's bucket count and prefix, the first bucket to delete, how many, and this db.
--- Reply: {'live', the deadline or -1, an eviction policy that endangers it}, or
+-- ARGV: the layout's bucket count and prefix, the first bucket to delete, how many, this db, and
+-- 'orphan' if nobody saw the marker end.
+-- Reply: {'live', the deadline or -1, an eviction policy that endangers it}, {'in-transit'}, or
 -- {'dead', the bucket to go on from or 0, how many were deleted}.
 local call, state = redis.call, kw.subject()
 local buckets, prefix, first, home = math.max(ARGV[1], 1), ARGV[2], ARGV[3] + 0, ARGV[5]
@@ -39,10 +40,21 @@ local function send_to(db)
   return 0
 end
 
-if not state.old and not state.fault then
-  call('UNLINK', state.job)
+-- Keys that are carried between servers go one by one, so a marker may have left before its buckets
+-- or be about to follow them. On a Cluster, MIGRATE is how whole slots move.
+local function keys_travel()
+  local info = redis.acl_check_cmd('INFO') and call('INFO', 'commandstats', 'cluster') or ''
+  return info:find('\ncmdstat_restore:') or info:find('\ncmdstat_dump:') or
+    info:find('\ncmdstat_migrate:') and not info:find('\ncluster_enabled:1')
 end
+
 local db = kw.other_db(home, function()
   return kw.holds(state.key, prefix) and not kw.open(state.key, state.stem).fault
 end)
+if not db and ARGV[6] == 'orphan' and first == 0 and keys_travel() then
+  return {'in-transit'}
+end
+if not state.old and not state.fault then
+  call('UNLINK', state.job)
+end
 return {'dead', stop % buckets, db and send_to(db) or kw.unlink(prefix, first, stop)}

@@ -160,8 +160,8 @@ static void reclaim_orphans(struct kw_job *job, KW_UNUSED struct kw_str reply)
     for (struct kw_sighting *each = census->layouts; each && safe; each = each->hh.next) {
         struct kw_layout layout = {each->buckets, each->prefix};
         if (!each->in_use)
-            kw_census_spawn(census, kw_reclaim_new(job->worker, job->db,
-                                                   kw_hidden_owner(each->prefix), layout, 0));
+            kw_census_spawn(census,
+                            kw_reclaim_orphan_new(job->worker, job->db, layout, job->asked_for));
     }
     kw_job_await(job, end);
 }

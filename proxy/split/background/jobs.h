@@ -37,6 +37,11 @@ struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_s
 struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                               struct kw_layout layout, uint64_t delay_ms);
 
+/* The same for buckets that were found with no marker. Unless `at_once`, they are left for a day if
+ * keys are being carried between servers. */
+struct kw_job *kw_reclaim_orphan_new(struct kw_worker *control, uint32_t db,
+                                     struct kw_layout layout, bool at_once);
+
 struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db);
 
 /* Takes everything of keyweir's out of every db. */

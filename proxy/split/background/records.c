@@ -23,21 +23,39 @@ void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms,
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
 }
 
-void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms)
+static void write_member(struct kw_buf *out, struct kw_chore chore)
 {
     KW_SCOPED_BUF(member);
     kw_buf_printf(&member, "1 %u %zu ", chore.layout.buckets, chore.key.len);
     kw_buf_add(&member, chore.key);
     kw_buf_add(&member, chore.layout.prefix);
+    kw_write_bulk(out, kw_buf_str(&member));
+    out->failed |= member.failed;
+}
+
+void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms)
+{
     KW_SCOPED_BUF(command);
     kw_write_array(&command, due_unix_ms < 0 ? 3 : 4);
     kw_write_word(&command, due_unix_ms < 0 ? "ZREM" : "ZADD");
     kw_write_bulk(&command, KW_AGENDA);
     if (due_unix_ms >= 0)
         kw_write_bulk_int(&command, due_unix_ms);
-    kw_write_bulk(&command, kw_buf_str(&member));
-    command.failed |= member.failed;
+    write_member(&command, chore);
     kw_split_send(kw_job_lane(job, KW_JOB_AS_PROXY), KW_AGENDA, &command, &kw_ignore);
+}
+
+void kw_agenda_post_by(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms,
+                       kw_job_step *next)
+{
+    struct kw_buf *out = kw_job_request(job);
+    kw_write_array(out, 5);
+    kw_write_word(out, "ZADD");
+    kw_write_bulk(out, KW_AGENDA);
+    kw_write_word(out, "LT");
+    kw_write_bulk_int(out, due_unix_ms);
+    write_member(out, chore);
+    kw_job_send(job, KW_AGENDA, KW_JOB_AS_PROXY, next);
 }
 
 bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)

@@ -22,6 +22,10 @@ KW_MUST_CHECK bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
 /* Puts a chore on the agenda, or for a negative time takes it off, and does not wait for that. */
 void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms);
 
+/* The same as a step of the job, but an earlier time stands. The reply is 1 if the chore is new. */
+void kw_agenda_post_by(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms,
+                       kw_job_step *next);
+
 enum {
     KW_CHORE_RETRY_MS = 1000 /* after which another proxy looks at what one has begun */
 };
