@@ -5,20 +5,54 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from rig import Repeat, Rig, cpu_ns, table
-from support import Client, Keyweir, Redis
+from rig import Exchange, Load, Repeat, Rig, Target, cpu_ns, table
+from rig.measure import measure
+from support import Client, Cluster, Keyweir, Redis
 
 FILL = """
-for i = ARGV[1] + 0, ARGV[1] + 9999 do
-  redis.call('HSET', KEYS[1], ('f:%012d'):format(i), ('value:%010d'):format(i))
+for i = ARGV[1] + 0, ARGV[2] - 1 do
+  if ARGV[3] == 'set' then
+    redis.call('SADD', KEYS[1], ('f:%012d'):format(i))
+  else
+    redis.call('HSET', KEYS[1], ('f:%012d'):format(i), ('value:%010d'):format(i))
+  end
 end
 """
-NO_RELIEF = "[defaults]\nhot-action = report\n"
+NO_RELIEF = "[defaults]\nhot-action = report\nmax-elements = off\n"
+SMALL_RULE = "[rule small]\nmatch = s:*\nbuckets = 8\n"
+BIG, SMALL_KEYS = 1_000_000, 10_000
+FIELD, SMALL = "f:__rand_int__", "s:__rand_int__"
+
+# The keys that an operator splits: name, type and size.
+KEYS = [("h", "hash", BIG), ("set", "set", BIG), ("h1k", "hash", 1000), ("h50k", "hash", 50_000)]
+COMMON: list[Load] = [
+    *(Repeat(f"{command.split()[0]} of the big hash, depth {depth}", command, depth, keys=BIG)
+      for command in (f"HGET h {FIELD}", f"HSET h {FIELD} value:0123456789") for depth in (1, 16)),
+    *(Repeat(f"{command.split()[0]} of small hashes, depth 16", command, 16, keys=SMALL_KEYS)
+      for command in (f"HGET {SMALL} f1", f"HSET {SMALL} f1 v", f"HGETALL {SMALL}")),
+]
+FURTHER: list[Load] = [
+    Repeat("HSET of the big hash, one client", f"HSET h {FIELD} v", clients=1, keys=BIG),
+    *(Repeat(f"{name}, depth 16", command, 16, keys=BIG) for name, command in [
+        ("HMGET of 10 fields", "HMGET h" + f" {FIELD}" * 10),
+        ("HSET of 10 fields", "HSET h" + f" {FIELD} v" * 10),
+        ("HLEN", "HLEN h"),
+        ("HSCAN of 100", "HSCAN h 0 COUNT 100"),
+        ("SISMEMBER", f"SISMEMBER set {FIELD}"),
+        ("SADD", f"SADD set {FIELD}"),
+        ("SRANDMEMBER", "SRANDMEMBER set")]),
+    Repeat("HINCRBY, depth 16", "HINCRBY h n:__rand_int__ 1", 16),
+    Repeat("HSET of 8 KB values", "HSET h v:__rand_int__", keys=10_000, value=8192),
+    Repeat("HGETALL of 1,000 fields", "HGETALL h1k", clients=4),
+    Repeat("HGETALL of 50,000 fields", "HGETALL h50k", clients=1),
+    Exchange("MULTI of four HSETs",
+             [["MULTI"], *(["HSET", "h", i, i] for i in range(4)), ["EXEC"]]),
+]
 
 
-def fill(redis: Redis, key: str, count: int) -> None:
+def fill(redis: Redis, key: str, count: int, kind: str = "hash") -> None:
     for first in range(0, count, 10_000):
-        redis.call("EVAL", FILL, 1, key, first)
+        redis.call("EVAL", FILL, 1, key, first, min(first + 10_000, count), kind)
 
 
 def run_job(proxy: Keyweir, *command: str) -> None:
@@ -29,29 +63,30 @@ def run_job(proxy: Keyweir, *command: str) -> None:
         assert job[b"state"] == b"done", job
 
 
-def throughput(rig: Rig) -> None:
-    loads = [Repeat(f"{name} of one big hash, depth {depth}", command, depth, keys=1_000_000)
-             for name, command in [("HGET", "HGET h f:__rand_int__"),
-                                   ("HSET", "HSET h f:__rand_int__ value:0123456789")]
-             for depth in (1, 16)]
-    loads += [Repeat("HLEN of one big hash", "HLEN h"),
-              Repeat("HSET of one big hash, one client", "HSET h f:__rand_int__ v", clients=1)]
-    loads += [Repeat(f"{command.split()[0]} of 10,000 small hashes, depth 16", command, 16,
-                     keys=10_000)
-              for command in ("HSET s:__rand_int__ f v", "HGET s:__rand_int__ f")]
-    if not any(rig.wants(load.name) for load in loads):
+def stocked(rig: Rig, backend: Redis | Cluster, name: str) -> Target:
+    proxy = rig.keyweir(backend, NO_RELIEF + (SMALL_RULE if name == "split" else ""))
+    for key, kind, count in KEYS[:1] if isinstance(backend, Cluster) else KEYS:
+        fill(backend.owner(key) if isinstance(backend, Cluster) else backend, key, count, kind)
+        if name == "split":
+            run_job(proxy, "SPLIT", key)
+    content = [word for i in range(10) for word in (f"f{i}", i)]
+    proxy.client().pipeline(["HSET", f"s:{i:012}", *content] for i in range(SMALL_KEYS))
+    return rig.target(name, backend, proxy)
+
+
+def throughput(rig: Rig, title: str, start: Callable[[], Redis | Cluster],
+               loads: list[Load]) -> None:
+    if not (loads := [load for load in loads if rig.wants(f"{title}: {load.name}")]):
         return
-    targets = []
-    for name, rule in [("plain", ""), ("split", "[rule small]\nmatch = s:*\nbuckets = 8\n")]:
-        redis = rig.redis()
-        fill(redis, "h", 1_000_000)
-        proxy = rig.keyweir(redis, NO_RELIEF + rule)
-        if rule:
-            run_job(proxy, "SPLIT", "h")
-            proxy.client().call("HSET", "s:first", "f", "v")
-        targets.append(rig.target(name, redis, proxy))
+    targets = [stocked(rig, start(), name) for name in ("plain", "split")]
+    rows = []
     for load in loads:
-        rig.compare(load, targets)
+        plain, split = measure(load, targets, rig.options.rounds, rig.options.seconds).values()
+        rows.append([load.name, round(split.per_second), split.per_second / plain.per_second,
+                     plain.redis_ns / 1e3, split.redis_ns / 1e3,
+                     plain.proxy_ns / 1e3, split.proxy_ns / 1e3])
+    table(title, ["", "split requests/s", "of plain", "Redis µs plain", "split", "proxy µs plain",
+                  "split"], rows)
 
 
 def under_writes(redis: Redis, client: Client, count: int,
@@ -114,7 +149,8 @@ def deletion(rig: Rig) -> None:
 
 
 def run(rig: Rig) -> None:
-    throughput(rig)
+    throughput(rig, "One Redis", rig.redis, COMMON + FURTHER)
+    throughput(rig, "Cluster", rig.cluster, COMMON)
     deletion(rig)
     moves(rig, 1_000_000)
     moves(rig, 10_000_000)

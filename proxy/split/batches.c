@@ -42,6 +42,7 @@ struct kw_batch {
     int slot;
     size_t work;
     bool guards_creation, queued, by_sha1;
+    bool exclusive; /* its clients send nothing else until it is back */
     struct kw_batch_text text;
     struct kw_buf ops, calls, out;
     struct kw_task send;
@@ -82,7 +83,7 @@ static bool has_room(const struct kw_batch *batch, size_t most_work)
 static bool can_join(const struct kw_batch *batch, struct scope scope, const struct kw_call *call)
 {
     return batch && !memcmp(&batch->scope, &scope, sizeof scope) &&
-           has_room(batch, batch->line ? OVERFULL_WORK : FULL_WORK) &&
+           has_room(batch, batch->exclusive ? OVERFULL_WORK : FULL_WORK) &&
            call->raw.len <= LARGEST_SHARED_CALL;
 }
 
@@ -122,7 +123,7 @@ static void answer(struct kw_batch *batch, const struct op *op, struct kw_str ra
 {
     struct kw_client *client = op->client;
     client->split.owed--;
-    client->split.shared -= batch->line != NULL;
+    client->split.exclusive -= batch->exclusive;
     client->split.wholes -= op->whole;
     bool denied = kw_script_was_denied(reply) && !op->borrowed;
     if (denied)
@@ -175,7 +176,7 @@ static void transmit(struct kw_batch *batch);
 static void answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_batch *batch = KW_CONTAINER(waiter, struct kw_batch, waiter);
-    if (batch->by_sha1 && batch->line && kw_reply_has_code(reply, "NOSCRIPT")) {
+    if (batch->by_sha1 && !batch->queued && kw_reply_has_code(reply, "NOSCRIPT")) {
         batch->by_sha1 = false;
         return transmit(batch);
     }
@@ -245,8 +246,10 @@ static void send_batch(struct kw_task *task)
             ops[at].client->split.batch = NULL;
     if (!count)
         return retire(batch);
-    /* Nothing of its clients' can overtake a shared batch, so it can safely be sent again. */
-    batch->by_sha1 = batch->line || (batch->queued && load_once(ops->client, batch));
+    /* Hashing the text costs Redis far more than running it. But after NOSCRIPT a batch is sent
+     * again, which keeps order only if nothing on its keys can have overtaken it. */
+    batch->by_sha1 =
+        batch->queued ? load_once(ops->client, batch) : batch->exclusive || batch->scope.impatient;
     transmit(batch);
 }
 
@@ -255,13 +258,13 @@ bool kw_batches_leave(struct kw_client *client)
     struct kw_split_order *order = &client->split;
     if (order->batch && !order->batch->line)
         send_batch(&order->batch->send);
-    if (order->shared)
+    if (order->exclusive)
         order->alone_until_ms = kw_now_ms(client->worker) + ALONE_MS;
-    return !order->shared;
+    return !order->exclusive;
 }
 
 static struct kw_batch *new_batch(struct kw_client *client, const struct kw_request *request,
-                                  struct scope scope)
+                                  struct scope scope, bool exclusive)
 {
     struct kw_worker *worker = client->worker;
     struct kw_batch *batch = worker->split->spare_batches;
@@ -282,6 +285,7 @@ static struct kw_batch *new_batch(struct kw_client *client, const struct kw_requ
     batch->work = 0;
     batch->guards_creation = request->rights != KW_RIGHTS_SOME_KEYS && !worker->backend.clustered;
     batch->queued = client->transaction;
+    batch->exclusive = exclusive;
     batch->send.run = send_batch;
     batch->waiter.done = answered;
     return batch;
@@ -295,7 +299,7 @@ static struct kw_batch *shared_batch(struct kw_client *client, const struct kw_r
     HASH_FIND(hh, split->lines, &scope, sizeof scope, line);
     if (line && has_room(line->last, FULL_WORK))
         return line->last;
-    struct kw_batch *batch = new_batch(client, request, scope);
+    struct kw_batch *batch = new_batch(client, request, scope, true);
     if (batch && line) {
         batch->line = line;
         return line->last = line->last->next = batch;
@@ -315,11 +319,16 @@ static struct kw_batch *shared_batch(struct kw_client *client, const struct kw_r
     return NULL;
 }
 
+static bool may_wait(const struct kw_client *client)
+{
+    return !client->split.owed && !client->transaction &&
+           kw_now_ms(client->worker) >= client->split.alone_until_ms;
+}
+
 static bool may_share(const struct kw_client *client, const struct kw_call *call)
 {
-    return !client->split.owed && kw_client_is_plain(client) && !client->order.in_flight &&
-           !client->order.backlog.first && call->raw.len <= LARGEST_SHARED_CALL &&
-           kw_now_ms(client->worker) >= client->split.alone_until_ms;
+    return may_wait(client) && kw_client_is_plain(client) && !client->order.in_flight &&
+           !client->order.backlog.first && call->raw.len <= LARGEST_SHARED_CALL;
 }
 
 static struct kw_batch *batch_for(struct kw_client *client, const struct kw_request *request)
@@ -334,7 +343,7 @@ static struct kw_batch *batch_for(struct kw_client *client, const struct kw_requ
         return NULL;
     if (request->rights < KW_RIGHTS_SOME_KEYS || may_share(client, request->call))
         return shared_batch(client, request, scope);
-    if ((batch = new_batch(client, request, scope)))
+    if ((batch = new_batch(client, request, scope, !scope.impatient && may_wait(client))))
         kw_task_defer(client->worker, &batch->send);
     return batch;
 }
@@ -382,7 +391,7 @@ void kw_batches_add(struct kw_client *client, const struct kw_request *request,
         order->slots |= UINT64_C(1) << batch->slot % 64;
     order->batch = batch;
     order->owed++;
-    order->shared += batch->line != NULL;
+    order->exclusive += batch->exclusive;
     order->wholes += op->whole;
     if (form->effect != 'r' && batch->line)
         client->wrote |= kw_node_bit(kw_backend_node(client->worker, batch->slot));

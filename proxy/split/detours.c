@@ -46,7 +46,7 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
 void kw_detours_advance(struct kw_client *client)
 {
     struct kw_detour *detour = client->split.detours;
-    if (!detour || !detour->start || client->split.shared)
+    if (!detour || !detour->start || client->split.exclusive)
         return;
     void (*start)(struct kw_detour *) = detour->start;
     detour->start = NULL;

@@ -12,12 +12,12 @@ enum kw_envelopes {
 };
 
 struct kw_split_order {
-    uint32_t owed;    /* commands that the stage has taken and not yet answered; among them: */
-    uint32_t shared;  /* those in batches that travel in no client's name */
-    uint32_t wholes;  /* whole reads, which may turn into scans */
-    uint32_t guesses; /* reads sent on a guess at the layout, which may have to be asked again */
-    uint32_t changes; /* the worker's count of wrong guesses when the first of those left */
-    uint64_t slots;   /* of its impatient batches, folded, since it was last owed nothing */
+    uint32_t owed;      /* commands that the stage has taken and not yet answered; among them: */
+    uint32_t exclusive; /* those in batches that the client's later commands wait for */
+    uint32_t wholes;    /* whole reads, which may turn into scans */
+    uint32_t guesses;   /* reads sent on a guess at the layout, which may have to be asked again */
+    uint32_t changes;   /* the worker's count of wrong guesses when the first of those left */
+    uint64_t slots;     /* of its impatient batches, folded, since it was last owed nothing */
     struct kw_batch *batch;     /* the unsent one that has its latest command */
     struct kw_detour *detours;  /* commands that go one at a time, oldest first */
     uint64_t multi_ms;          /* when its transaction began */

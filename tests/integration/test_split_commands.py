@@ -198,9 +198,16 @@ def test_a_key_split_while_a_transaction_is_open(proxy, client):
 
 
 @pytest.mark.threaded
-def test_clients_keep_their_order_in_shared_batches(redis, proxy):
+@pytest.mark.parametrize("backend", ["redis", "cluster"])
+def test_clients_keep_their_order_while_scripts_are_flushed(request, new_proxy, backend):
+    backend = request.getfixturevalue(backend)
+    proxy = new_proxy(RULE, backend)
+    redis = backend.owner("s:h") if hasattr(backend, "owner") else backend
+
     def count(name):
         client = proxy.client()
+        if name == "c0":  # It cannot share a batch.
+            client.call("WATCH", "s:h")
         for base in range(0, 400, 10):
             commands = [["HINCRBY", "s:h", name, 1], ["HGET", "s:h", name], ["INCR", name]]
             replies = client.pipeline((commands if base % 20 else commands[:2]) * 10)
