@@ -35,6 +35,7 @@ void kw_usage_reply(struct kw_usage *usage, size_t bytes, uint64_t elements)
 {
     double cost = (double)bytes / 1024 * KILOBYTE_NS + (double)elements * ELEMENT_NS;
     usage->reply_ns += (cost - usage->reply_ns) / (usage->reply_ns > 0 ? 4 : 1);
+    usage->reply_bytes = KW_MAX(bytes, usage->reply_bytes / 2);
 }
 
 static uint32_t take_bits(uint64_t *words, size_t count)

@@ -26,6 +26,7 @@ struct kw_usage {
     uint32_t readers; /* clients, lately */
     double read_qps;
     double reply_ns;            /* what a reply costs Redis */
+    size_t reply_bytes;         /* the largest, lately */
     uint32_t sampled, distinct; /* reads in the latest sample, and how many of them differed */
     bool split; /* most reads are rewritten, so they can be neither shared nor sent elsewhere */
 

@@ -1,5 +1,6 @@
 #include "proxy/hot/relief.h"
 
+#include "proxy/clients/flight.h"
 #include "proxy/hot/round.h"
 #include "proxy/split/stage.h"
 #include "proxy/upstream/exchange.h"
@@ -81,6 +82,7 @@ void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const st
     if (standin && rule->hot_action == relief->rule->hot_action &&
         kw_round_offer(standin, client, call, rule->max_staleness, to))
         return;
+    kw_flight_promise(&client->flight, relief->usage.reply_bytes);
     if (client->hot && client->hot->round)
         kw_round_follow(client, call, to);
     else if (rule->hot_action == KW_HOT_REPORT)

@@ -364,6 +364,17 @@ def test_a_client_that_does_not_read_its_replies_costs_little(backend, new_proxy
     assert [len(deaf.read()) for _ in range(150)] == [1000000 - read[2] for read in reads[1:151]]
 
 
+def test_a_large_shared_reply_is_not_copied_for_a_whole_pipeline(redis, new_proxy):
+    proxy = new_proxy(hot_policy("replicas"))
+    client, deaf = proxy.client(), proxy.client()
+    redis.call("SET", "k", "x" * 4000000)
+    wait_until(lambda: client.pipeline([("GET", "k")] * 3) and counter(client, "shared_reads"))
+    deaf.write(encode("GET", "k") * 2000)
+    deaf.read()
+    assert client.call("STRLEN", "k") == 4000000
+    assert proxy.sanitized or proxy.memory("VmHWM") < 128 << 20
+
+
 @pytest.mark.parametrize("action", ["auto", "copies"])
 def test_a_split_key_is_cached_and_stays_exact(redis, new_proxy, action):
     policy = hot_policy(action, "[rule wide]\nmatch = k\nbuckets = 4")
