@@ -64,15 +64,17 @@ struct kw_tracked *kw_meter_find_hot(struct kw_meter *meter, uint64_t id)
  * have a loop to themselves, as loads may have to wait for the address of an earlier store. */
 static void tally_hits(struct kw_meter *meter)
 {
-    struct kw_hit *end = meter->hits + meter->noted;
-    for (struct kw_hit *hit = meter->hits; hit < end; hit++) {
-        uint32_t at = meter->index[hit->id & meter->index_mask];
-        while (KW_UNLIKELY(meter->tallies[at].next & -(meter->tallies[at].id != hit->id)))
+    uint16_t found[KW_METER_NOTES];
+    uint32_t count = meter->noted;
+    for (uint32_t i = 0; i < count; i++) {
+        uint64_t id = meter->hit_ids[i];
+        uint32_t at = meter->index[id & meter->index_mask];
+        while (KW_UNLIKELY(meter->tallies[at].next & -(meter->tallies[at].id != id)))
             at = meter->tallies[at].next;
-        hit->tally = (uint16_t)(at * (meter->tallies[at].id == hit->id));
+        found[i] = (uint16_t)(at * (meter->tallies[at].id == id));
     }
-    for (const struct kw_hit *hit = meter->hits; hit < end; hit++)
-        meter->tallies[hit->tally].hits[hit->writes]++;
+    for (uint32_t i = 0; i < count; i++)
+        meter->tallies[found[i]].hits[meter->hit_writes[i]]++;
     meter->noted = 0;
 }
 
@@ -106,6 +108,7 @@ struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_s
     struct kw_tracked *key = kw_subject_clone(subject, sizeof *key);
     if (!key)
         return NULL;
+    tally_hits(meter); /* the sketch has this key's share of them */
     key->before = kw_sketch_take(&meter->sketch, subject->id, now_ms);
     key->keep_until_ms = now_ms + QUIET_MS;
     key->reply_wanted = meter->stride == 1;
@@ -207,7 +210,9 @@ struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_
     draw_gap(meter);
     meter->node_hits[sample->node] += weight;
     meter->node_count = KW_MAX(meter->node_count, sample->node + 1U);
-    kw_meter_catch_up(meter, now_ms);
+    if (meter->noted + meter->gap > KW_METER_NOTES)
+        tally_hits(meter);
+    consider_candidate(meter, now_ms);
 
     uint64_t id = kw_key_id(sample->db, sample->key);
     struct kw_tracked *key = kw_meter_find(meter, id);

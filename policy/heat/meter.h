@@ -5,8 +5,7 @@
  *
  * Samples only find keys and name their senders; rates come from the exact tallies. N is 1 while
  * traffic or thresholds are low. While no key is tracked, a hit costs a countdown. Otherwise its id
- * is noted, and the hits between two samples are tallied in one loop, where their lookups overlap.
- */
+ * is noted, and hundreds of hits are tallied in one loop, where their lookups overlap. */
 #pragma once
 
 #include "policy/heat/sketch.h"
@@ -18,6 +17,7 @@ enum {
     KW_METER_KEYS = 1024,
     KW_METER_INDEX = 8 * KW_METER_KEYS,
     KW_METER_LONGEST_STRIDE = 128,
+    KW_METER_NOTES = 8 * KW_METER_LONGEST_STRIDE,
     KW_HEAT_NODES = 1024,
     KW_HEAT_NAME_MAX = 1024 /* a longer key is counted all the same, under its first bytes */
 };
@@ -63,12 +63,6 @@ struct kw_tally {
     struct kw_tracked *key;
 };
 
-struct kw_hit {
-    uint64_t id;
-    bool writes;
-    uint16_t tally; /* once it has been looked up: the key's, or 0 */
-};
-
 /* The latest sample of an untracked key. It waits while its part of the sketch is fetched. */
 struct kw_candidate {
     uint32_t weight; /* 0 if there is none */
@@ -79,8 +73,8 @@ struct kw_candidate {
 
 struct kw_meter {
     uint32_t countdown;  /* hits until the next sample */
-    uint32_t noted;      /* in `hits` */
     uint32_t tracked;    /* they are tallies[1] to tallies[tracked] */
+    uint32_t noted;      /* hits that are yet to be tallied */
     uint32_t index_mask; /* few keys use little of the index, which then stays in the CPU's cache */
     uint32_t stride, gap;
     uint64_t random;
@@ -88,7 +82,8 @@ struct kw_meter {
     bool crowded;
     uint64_t merged_ms;
     uint32_t node_count;
-    struct kw_hit hits[2 * KW_METER_LONGEST_STRIDE]; /* more than a gap */
+    bool hit_writes[KW_METER_NOTES];
+    uint64_t hit_ids[KW_METER_NOTES];
     struct kw_candidate candidate;
     uint16_t index[KW_METER_INDEX];
     struct kw_tally tallies[KW_METER_KEYS + 1];
@@ -118,7 +113,9 @@ static inline bool kw_meter_skips(struct kw_meter *meter, uint32_t hits)
 static inline bool kw_meter_count(struct kw_meter *meter, uint64_t id, bool writes)
 {
     bool is_sample = --meter->countdown == 0;
-    meter->hits[meter->noted++] = (struct kw_hit){.id = id, .writes = writes};
+    uint32_t at = meter->noted++;
+    meter->hit_ids[at] = id;
+    meter->hit_writes[at] = writes;
     return is_sample;
 }
 

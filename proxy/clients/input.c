@@ -152,7 +152,7 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
                 continue;
             break;
         }
-        frame.call.command = kw_command_find(frame.call.argv, frame.call.argc);
+        frame.call.command = kw_command_recall(&worker->command_memo, &frame.call);
         client->upcoming = input;
         if (KW_UNLIKELY(!offer(client, &frame.call))) {
             client->stalled = true;

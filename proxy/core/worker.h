@@ -3,6 +3,7 @@
 #pragma once
 
 #include "conf/config.h"
+#include "protocol/commands/command.h"
 #include "protocol/frame.h"
 #include "proxy/core/metrics.h"
 #include "proxy/core/pool.h"
@@ -48,6 +49,7 @@ struct kw_worker {
 
     struct kw_pool places, exchanges;
     struct kw_arguments arguments; /* of the command being dispatched */
+    struct kw_command_memo command_memo;
     char *scratch;                 /* KW_READ_SIZE bytes for one read */
     uint64_t metrics[KW_METRIC_COUNT];
     uint64_t ticks;

@@ -86,8 +86,8 @@ static void note_write(struct kw_client *client, const struct kw_tracked *hot)
         kw_standin_distrust(hot->relief->standin);
 }
 
-__attribute__((noinline)) static void attend(struct kw_client *client, const struct kw_call *call,
-                                             uint64_t id, struct kw_waiter *to)
+void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_t id,
+                   struct kw_waiter *to)
 {
     struct kw_meter *meter = &client->worker->hot->meter;
     struct kw_tracked *hot = kw_meter_find_hot(meter, id);
@@ -111,30 +111,7 @@ __attribute__((noinline)) static void attend(struct kw_client *client, const str
         kw_split_run(client, call, to);
 }
 
-/* Whether a key is hot is a branch that the CPU cannot predict, so it is asked only where something
- * may follow. Among other commands in a pipeline, a read can be neither shared nor stood in for. */
-static bool heat_matters(const struct kw_client *client, uint64_t id, bool writes)
-{
-    const struct kw_hot *hot = client->worker->hot;
-    return !client->order.in_flight || client->hot || id == hot->last_id ||
-           KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->standins && writes);
-}
-
-static void count_key(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    struct kw_hot *hot = client->worker->hot;
-    bool writes = call->command->flags & KW_WRITES;
-    uint64_t id = kw_key_id(client->db, call->argv[1]);
-    bool matters = heat_matters(client, id, writes);
-    hot->last_id = id;
-    if (KW_UNLIKELY(kw_meter_count(&hot->meter, id, writes) || matters))
-        attend(client, call, id, to);
-    else
-        kw_split_run(client, call, to);
-}
-
-__attribute__((noinline)) static void count_keys(struct kw_client *client,
-                                                 const struct kw_call *call, struct kw_waiter *to)
+void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     uint32_t flags = call->command->flags;
     if (client->hot && flags & (KW_WRITES | KW_SESSION))
@@ -153,12 +130,4 @@ __attribute__((noinline)) static void count_keys(struct kw_client *client,
             sample(client, call, key, count);
     }
     kw_split_run(client, call, to);
-}
-
-void kw_hot_see(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    if (KW_LIKELY(kw_hot_has_one_key(call)))
-        count_key(client, call, to);
-    else
-        count_keys(client, call, to);
 }

@@ -7,8 +7,12 @@
 
 bool kw_round_admits(const struct kw_round *round, const struct kw_call *call);
 
-/* Counts the call's keys, and passes it on or relieves it. */
-void kw_hot_see(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+/* Samples or relieves a call of one key that has been counted, or else passes it on. */
+void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_t id,
+                   struct kw_waiter *to);
+
+/* Counts any other call's keys, and passes it on. */
+void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
 /* Commands wait behind a client's reads of a stand-in, which may yet have to go to the key. */
 static inline bool kw_hot_ready(struct kw_client *client, const struct kw_call *call)
@@ -24,12 +28,32 @@ static inline bool kw_hot_has_one_key(const struct kw_call *call)
            !(command->flags & (KW_SESSION | KW_ROUTE_ONLY));
 }
 
-static inline void kw_hot_run(struct kw_client *client, const struct kw_call *call,
-                              struct kw_waiter *to)
+/* Whether a key is hot is a branch that the CPU cannot predict, so it is asked only where something
+ * may follow. Among other commands in a pipeline, a read can be neither shared nor stood in for. */
+static inline bool kw_heat_matters(const struct kw_client *client, uint64_t id, bool writes)
 {
-    if (KW_LIKELY(kw_hot_has_one_key(call) && !client->hot &&
-                  kw_meter_skips(&client->worker->hot->meter, 1)))
-        kw_split_run(client, call, to);
-    else
-        kw_hot_see(client, call, to);
+    const struct kw_hot *hot = client->worker->hot;
+    return !client->order.in_flight || client->hot || id == hot->last_id ||
+           KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->standins && writes);
+}
+
+__attribute__((always_inline)) static inline void
+kw_hot_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_hot *hot = client->worker->hot;
+    if (KW_UNLIKELY(!kw_hot_has_one_key(call))) {
+        kw_hot_count_keys(client, call, to);
+        return;
+    }
+    if (client->hot || !kw_meter_skips(&hot->meter, 1)) {
+        bool writes = call->command->flags & KW_WRITES;
+        uint64_t id = kw_key_id(client->db, call->argv[1]);
+        bool matters = kw_heat_matters(client, id, writes);
+        hot->last_id = id;
+        if (KW_UNLIKELY(kw_meter_count(&hot->meter, id, writes) || matters)) {
+            kw_hot_attend(client, call, id, to);
+            return;
+        }
+    }
+    kw_split_run(client, call, to);
 }
