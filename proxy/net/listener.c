@@ -4,11 +4,11 @@
 #include "proxy/core/log.h"
 #include "proxy/core/server.h"
 #include "proxy/net/address.h"
+#include "proxy/net/handover.h"
 #include "proxy/net/socket.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -27,6 +27,7 @@ struct listener {
     bool tls;
     char *path;  /* of a unix socket */
     ino_t inode; /* tells ours from one that a newer process has put there */
+    struct kw_handover handover;
     struct listener *next;
 };
 
@@ -97,7 +98,9 @@ static bool accept_one(struct listener *listener)
 {
     struct sockaddr_storage peer = {0};
     int fd = accept_from(listener, &peer);
-    if (fd >= 0 && listener->all->take) {
+    if (fd >= 0 && kw_handover_takes(&listener->handover, listener->socket->fd, &peer)) {
+        close(fd);
+    } else if (fd >= 0 && listener->all->take) {
         listener->all->take(listener->all->worker, fd);
     } else if (fd >= 0) {
         deal_out(listener, fd, &peer);
@@ -198,6 +201,7 @@ static const char *open_tcp(struct kw_listeners *all, const struct kw_address *a
             continue;
         if ((status = KW_MIN(fd, 0)) || (status = add(all, fd, tls) ? 0 : UV_ENOMEM))
             break;
+        kw_handover_reset(fd);
     }
     freeaddrinfo(found);
     return status ? uv_strerror(status) : NULL;
@@ -227,6 +231,7 @@ static void close_all(struct kw_listeners *all)
         struct stat file;
         if (listener->path && !lstat(listener->path, &file) && file.st_ino == listener->inode)
             unlink(listener->path);
+        kw_handover_end(&listener->handover);
         kw_socket_close(listener->socket);
         free(listener->path);
         free(listener);
@@ -266,16 +271,11 @@ struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
     return open_all(worker, addresses, &(struct kw_addresses){0}, take);
 }
 
-/* Closing a listener resets the connections in its queue, so stop them from getting there. The
- * program picks the second socket of the port's group; the kernel ignores it if there is none. */
 void kw_listeners_hand_over(struct kw_listeners *listeners)
 {
-    struct sock_filter second[] = {BPF_STMT(BPF_RET | BPF_K, 1)};
-    struct sock_fprog program = {KW_COUNT(second), second};
     for (struct listener *listener = listeners->first; listener; listener = listener->next)
         if (!listener->path)
-            setsockopt(listener->socket->fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
-                       sizeof program);
+            kw_handover_begin(&listener->handover, listener->socket->fd);
 }
 
 void kw_listeners_close(struct kw_listeners *listeners)

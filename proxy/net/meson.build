@@ -1,1 +1,1 @@
-proxy_sources += files('address.c', 'dial.c', 'listener.c', 'socket.c', 'tls.c')
+proxy_sources += files('address.c', 'dial.c', 'handover.c', 'listener.c', 'socket.c', 'tls.c')

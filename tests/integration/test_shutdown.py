@@ -1,4 +1,5 @@
 """SIGTERM, and handing the port to a new process."""
+import re
 import signal
 import socket
 from contextlib import suppress
@@ -121,3 +122,15 @@ def test_replacing_the_proxy_under_load_loses_nothing(redis, proxy, new_proxy):
     assert sorted(taken + writers[0].stored(redis)) == writers[0].acknowledged
     assert writers[1].stored(redis) == writers[1].acknowledged
     assert set(writers[0].errors + writers[1].errors) <= {"closed"}
+
+
+@pytest.mark.parametrize("leaving", [0, 1], ids=["older", "newer"])
+def test_either_process_can_leave_a_port_to_the_other(leaving, proxy, new_proxy):
+    def answerer():
+        with Client((proxy.host, proxy.port)) as client:
+            return int(re.search(rb"process_id:(\d+)", client.call("KEYWEIR", "INFO"))[1])
+    both = [proxy, new_proxy(port=proxy.port)]
+    with running(answerer):
+        both.pop(leaving).stop()
+    both.append(new_proxy(port=proxy.port))
+    assert {answerer() for _ in range(60)} == {each.process.pid for each in both}
