@@ -135,7 +135,8 @@ static void on_no_place_answered(struct kw_waiter *waiter, KW_UNUSED struct kw_s
     kw_client_progress(client);
 }
 
-static struct kw_waiter *open_place(struct kw_client *client, bool muted)
+static inline struct kw_waiter *insert_place(struct kw_client *client, struct kw_place *earlier,
+                                             bool muted)
 {
     struct kw_place *place = kw_pool_take(&client->worker->places, sizeof *place);
     if (KW_UNLIKELY(!place)) {
@@ -146,13 +147,19 @@ static struct kw_waiter *open_place(struct kw_client *client, bool muted)
     }
     place->waiter.done = on_place_answered;
     place->client = client;
-    place->next = NULL;
     place->reply = NULL;
     place->muted = muted;
-    *(client->places ? &client->last_place->next : &client->places) = place;
-    client->last_place = place;
+    struct kw_place **link = earlier ? &earlier->next : &client->places;
+    if (!(place->next = *link))
+        client->last_place = place;
+    *link = place;
     client->pending++;
     return &place->waiter;
+}
+
+static struct kw_waiter *open_place(struct kw_client *client, bool muted)
+{
+    return insert_place(client, client->places ? client->last_place : NULL, muted);
 }
 
 struct kw_waiter *kw_client_place(struct kw_client *client, struct kw_waiter *to)
@@ -160,9 +167,13 @@ struct kw_waiter *kw_client_place(struct kw_client *client, struct kw_waiter *to
     return to ? to : open_place(client, client->reply_mode != KW_REPLY_ON);
 }
 
-bool kw_waiter_is_place(const struct kw_waiter *waiter)
+struct kw_waiter *kw_client_place_direct(struct kw_client *client, struct kw_waiter *earlier)
 {
-    return waiter->done == on_place_answered;
+    bool follows = earlier && earlier != &client->no_place;
+    client->direct--;
+    client->pending--;
+    return insert_place(client, follows ? KW_CONTAINER(earlier, struct kw_place, waiter) : NULL,
+                        false);
 }
 
 bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter)
@@ -187,7 +198,8 @@ void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_
 
 static void count_direct(struct kw_client *client, uint32_t count)
 {
-    kw_client_expect_fewer(client, count);
+    client->direct -= count;
+    client->pending -= count;
     if (KW_UNLIKELY(client->places))
         emit_kept(client);
 }

@@ -28,18 +28,11 @@ static inline void kw_client_expect(struct kw_client *client)
     client->pending++;
 }
 
-/* Takes back the last `count` of those. */
-static inline void kw_client_expect_fewer(struct kw_client *client, uint32_t count)
-{
-    client->direct -= count;
-    client->pending -= count;
-}
+/* Gives a place to a reply that was to be direct: the first, or the one after `earlier`. */
+struct kw_waiter *kw_client_place_direct(struct kw_client *client, struct kw_waiter *earlier);
 
 /* Passes on bytes of direct replies, which complete `count` of them. */
 void kw_client_relay(struct kw_client *client, struct kw_str bytes, uint32_t count);
-
-/* Whether it gives a client the reply as it is. */
-bool kw_waiter_is_place(const struct kw_waiter *waiter);
 
 /* Whether the waiter is the very place of the client's next reply. */
 bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter);

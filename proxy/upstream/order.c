@@ -128,9 +128,9 @@ static bool keep_copy(struct kw_worker *worker, struct kw_exchange *exchange, co
 static void add_to_backlog(struct kw_backlog *backlog, struct kw_exchange *exchange)
 {
     struct kw_exchange **place = &backlog->first;
-    if (backlog->first && backlog->last->stamp < exchange->stamp)
+    if (backlog->first && backlog->last->stamp <= exchange->stamp)
         place = &backlog->last->next;
-    while (*place && (*place)->stamp < exchange->stamp)
+    while (*place && (*place)->stamp <= exchange->stamp)
         place = &(*place)->next;
     exchange->next = *place;
     *place = exchange;

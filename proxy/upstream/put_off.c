@@ -18,11 +18,9 @@ static bool only_reads(struct kw_worker *worker, struct kw_str commands)
 
 static bool can_repeat(const struct kw_exchange *exchange, struct kw_str commands)
 {
-    const struct kw_client *client = exchange->client;
-    bool plain = exchange->waiter ? kw_waiter_is_place(exchange->waiter) && !exchange->node &&
-                                        !(exchange->flags & KW_EXCHANGE_PINNED)
-                                  : !client->places;
-    return plain && only_reads(client->worker, commands);
+    return !exchange->node && !(exchange->flags & KW_EXCHANGE_PINNED) &&
+           (!exchange->waiter || exchange->commands == 1) &&
+           only_reads(exchange->client->worker, commands);
 }
 
 static bool can_repeat_all(const struct kw_link *link, const struct kw_client *client)
@@ -51,6 +49,7 @@ static bool cut_first_run(struct kw_link *link)
     if (!rest)
         return false;
     kw_exchange_depart(rest);
+    rest->stamp = run->stamp;
     rest->next = run->next;
     run->next = rest;
     run->bytes = size;
@@ -59,28 +58,31 @@ static bool cut_first_run(struct kw_link *link)
     return true;
 }
 
-static void repeat(struct kw_link *link, const struct kw_exchange *exchange, struct kw_str command)
+static void repeat(struct kw_link *link, const struct kw_exchange *exchange, struct kw_str command,
+                   struct kw_waiter *waiter)
 {
-    struct kw_waiter *waiter = kw_client_place(exchange->client, exchange->waiter);
     struct kw_exchange *again =
         kw_exchange_new(link->worker, exchange->client, waiter, command.len, 1);
     if (!again) {
         kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
         return;
     }
-    again->stamp = exchange->waiter ? exchange->stamp : again->stamp;
+    again->stamp = exchange->stamp;
     again->slot = exchange->slot;
     again->flags = exchange->flags | KW_PARCEL_OWN_LINK;
     kw_exchange_depart(again);
     kw_order_take_back(link, again, command.ptr, 0);
 }
 
-static void put_off(struct kw_link *link, struct kw_exchange *exchange, struct kw_str commands)
+static void put_off(struct kw_link *link, struct kw_exchange *exchange, struct kw_str commands,
+                    struct kw_waiter **latest_place)
 {
-    if (!exchange->waiter)
-        kw_client_expect_fewer(exchange->client, exchange->replies);
-    while (commands.len)
-        repeat(link, exchange, kw_value_next(&commands).raw);
+    while (commands.len) {
+        if (!exchange->waiter)
+            *latest_place = kw_client_place_direct(exchange->client, *latest_place);
+        repeat(link, exchange, kw_value_next(&commands).raw,
+               exchange->waiter ? exchange->waiter : *latest_place);
+    }
     kw_exchange_land(exchange);
     exchange->client = NULL;
     exchange->waiter = &kw_ignore;
@@ -90,15 +92,16 @@ static void put_off(struct kw_link *link, struct kw_exchange *exchange, struct k
 void kw_link_put_off_reads(struct kw_link *link)
 {
     struct kw_client *client = link->first->client;
-    if (!client || !kw_client_is_plain(client) || client->reply_mode != KW_REPLY_ON ||
-        client->lost || client->finishing || client->lane->login->refused ||
-        client->flight.derailed || !cut_first_run(link) || !can_repeat_all(link, client))
+    if (!client || !kw_client_is_plain(client) || client->lost || client->finishing ||
+        client->lane->login->refused || client->flight.derailed || !cut_first_run(link) ||
+        !can_repeat_all(link, client))
         return;
     kw_link_end_run(link);
+    struct kw_waiter *latest_place = NULL;
     struct kw_str rest = kw_str_skip(kw_buf_str(&link->out), link->first->bytes);
     for (struct kw_exchange *each = link->first->next; each; each = each->next) {
         if (each->client == client)
-            put_off(link, each, (struct kw_str){rest.ptr, each->bytes});
+            put_off(link, each, (struct kw_str){rest.ptr, each->bytes}, &latest_place);
         rest = kw_str_skip(rest, each->bytes);
     }
 }
