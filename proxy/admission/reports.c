@@ -28,18 +28,6 @@ static size_t count_senders(const struct kw_offender *offender)
     return count;
 }
 
-static void put_text(struct kw_buf *out, const char *name, const char *text)
-{
-    kw_write_word(out, name);
-    kw_write_word(out, text);
-}
-
-static void put_number(struct kw_buf *out, const char *name, uint64_t number)
-{
-    kw_write_word(out, name);
-    kw_write_int(out, (int64_t)KW_MIN(number, INT64_MAX));
-}
-
 static void put_senders(struct kw_buf *out, int resp, const struct kw_offender *offender)
 {
     size_t count = count_senders(offender);
@@ -47,10 +35,10 @@ static void put_senders(struct kw_buf *out, int resp, const struct kw_offender *
     kw_write_array(out, count);
     for (const struct kw_sender_count *at = offender->senders; count--; at++) {
         kw_write_map(out, resp, 4);
-        put_text(out, "addr", at->sender.address);
-        put_text(out, "user", at->sender.user);
-        put_text(out, "name", at->sender.name);
-        put_number(out, "count", at->count);
+        kw_write_pair_word(out, "addr", at->sender.address);
+        kw_write_pair_word(out, "user", at->sender.user);
+        kw_write_pair_word(out, "name", at->sender.name);
+        kw_write_pair_count(out, "count", at->count);
     }
 }
 
@@ -58,24 +46,24 @@ static void put_offender(struct kw_admin_request *request, const struct kw_offen
 {
     struct kw_buf *out = &request->reply;
     kw_write_map(out, request->resp, 11);
-    kw_write_word(out, "key");
-    kw_write_bulk(out, key_of(offender));
-    put_number(out, "db", offender->db);
+    kw_write_pair(out, "key", key_of(offender));
+    kw_write_pair_count(out, "db", offender->db);
     if (offender->command) {
-        put_number(out, "refused", offender->refused);
-        put_number(out, "observed", offender->observed);
-        put_text(out, "command", offender->command);
-        put_number(out, "size", offender->breach.size);
+        kw_write_pair_count(out, "refused", offender->refused);
+        kw_write_pair_count(out, "observed", offender->observed);
+        kw_write_pair_word(out, "command", offender->command);
+        kw_write_pair_count(out, "size", offender->breach.size);
     } else {
-        put_text(out, "type", kw_key_type_name(offender->type));
-        put_number(out, "elements", offender->type == KW_TYPE_STRING ? 1 : offender->size.length);
-        put_number(out, "bytes", offender->size.bytes);
-        put_text(out, "source", offender->source);
+        kw_write_pair_word(out, "type", kw_key_type_name(offender->type));
+        kw_write_pair_count(out, "elements",
+                            offender->type == KW_TYPE_STRING ? 1 : offender->size.length);
+        kw_write_pair_count(out, "bytes", offender->size.bytes);
+        kw_write_pair_word(out, "source", offender->source);
     }
-    put_text(out, "limit", kw_limit_name(offender->breach.limit));
-    put_number(out, "allowed", offender->breach.allowed);
-    put_text(out, "rule", offender->breach.rule);
-    put_number(out, "seconds_ago", seconds_ago(request->worker, offender));
+    kw_write_pair_word(out, "limit", kw_limit_name(offender->breach.limit));
+    kw_write_pair_count(out, "allowed", offender->breach.allowed);
+    kw_write_pair_word(out, "rule", offender->breach.rule);
+    kw_write_pair_count(out, "seconds_ago", seconds_ago(request->worker, offender));
     put_senders(out, request->resp, offender);
 }
 
@@ -186,12 +174,6 @@ const struct kw_admin_command kw_admission_commands[] = {
     {0},
 };
 
-static void add_pair(struct kw_buf *out, const char *name, struct kw_str value)
-{
-    kw_buf_printf(out, "%s=", name);
-    kw_buf_add_escaped(out, value);
-}
-
 /* The rest of an INFO or EXPLAIN line. */
 static void add_figures(struct kw_report *report, const struct kw_offender *offender)
 {
@@ -208,9 +190,9 @@ static void add_figures(struct kw_report *report, const struct kw_offender *offe
     kw_buf_printf(out, ",limit=%s,rule=%s,seconds_ago=%" PRIu64,
                   kw_limit_name(offender->breach.limit), offender->breach.rule,
                   seconds_ago(report->worker, offender));
-    add_pair(out, ",addr", kw_str_of(sender->address));
-    add_pair(out, ",user", kw_str_of(sender->user));
-    add_pair(out, ",name", kw_str_of(sender->name));
+    kw_buf_add_field(out, ",addr", kw_str_of(sender->address));
+    kw_buf_add_field(out, ",user", kw_str_of(sender->user));
+    kw_buf_add_field(out, ",name", kw_str_of(sender->name));
     kw_buf_add(out, KW_STR("\r\n"));
 }
 
@@ -224,7 +206,7 @@ static void write_section(struct kw_report *report, const char *name,
     kw_report_line(report, "%ss:%zu", name, count);
     for (size_t i = 0; i < KW_MIN(count, INFO_KEYS); i++) {
         kw_buf_printf(&report->text, "%s%zu:", name, i);
-        add_pair(&report->text, "key", key_of(ranked[i]));
+        kw_buf_add_field(&report->text, "key", key_of(ranked[i]));
         kw_buf_printf(&report->text, ",db=%u,", ranked[i]->db);
         add_figures(report, ranked[i]);
     }

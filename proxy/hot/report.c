@@ -24,18 +24,6 @@ static const char *kind_name(const struct kw_heat *heat)
     return kw_heat_is_writes(heat) ? "write" : "read";
 }
 
-static void write_text(struct kw_buf *out, const char *name, const char *text)
-{
-    kw_write_word(out, name);
-    kw_write_word(out, text);
-}
-
-static void write_number(struct kw_buf *out, const char *name, double number)
-{
-    kw_write_word(out, name);
-    kw_write_int(out, llround(number));
-}
-
 static void write_share(struct kw_buf *out, int resp, double share)
 {
     kw_write_word(out, "share");
@@ -59,16 +47,16 @@ static void write_sources(struct kw_buf *out, int resp, const struct kw_sources 
     for (uint32_t i = 0, count = write_top(out, "commands", &sources->commands, places); i < count;
          i++) {
         kw_write_map(out, resp, 2);
-        write_text(out, "command", sources->command_names[places[i]]);
+        kw_write_pair_word(out, "command", sources->command_names[places[i]]);
         write_share(out, resp, kw_top_share(&sources->commands, places[i]));
     }
     for (uint32_t i = 0, count = write_top(out, "clients", &sources->clients, places); i < count;
          i++) {
         const struct kw_heat_client *client = &sources->client_names[places[i]];
         kw_write_map(out, resp, 4);
-        write_text(out, "addr", client->address);
-        write_text(out, "user", client->login);
-        write_text(out, "name", client->name);
+        kw_write_pair_word(out, "addr", client->address);
+        kw_write_pair_word(out, "user", client->login);
+        kw_write_pair_word(out, "name", client->name);
         write_share(out, resp, kw_top_share(&sources->clients, places[i]));
     }
 }
@@ -78,19 +66,18 @@ static void write_heat(struct kw_admin_request *request, const struct kw_heat *h
 {
     struct kw_buf *out = &request->reply;
     kw_write_map(out, request->resp, 14 + more);
-    kw_write_word(out, "key");
-    kw_write_bulk(out, heat->subject.name);
-    write_number(out, "db", heat->subject.db);
-    write_number(out, "qps", heat->qps);
-    write_number(out, "write_qps", heat->write_qps);
+    kw_write_pair(out, "key", heat->subject.name);
+    kw_write_pair_count(out, "db", heat->subject.db);
+    kw_write_pair_count(out, "qps", (uint64_t)llround(heat->qps));
+    kw_write_pair_count(out, "write_qps", (uint64_t)llround(heat->write_qps));
     write_share(out, request->resp, heat->share);
-    write_number(out, "bytes_per_second", kw_heat_bytes_a_second(heat));
-    write_text(out, "kind", kind_name(heat));
-    write_text(out, "node", node_name(request->worker->hot->shared, heat));
-    write_text(out, "rule", heat->note.rule);
-    write_text(out, "owner", heat->note.owner);
-    write_text(out, "action", kw_step_names[heat->note.step]);
-    write_text(out, "reason", heat->note.reason);
+    kw_write_pair_count(out, "bytes_per_second", (uint64_t)llround(kw_heat_bytes_a_second(heat)));
+    kw_write_pair_word(out, "kind", kind_name(heat));
+    kw_write_pair_word(out, "node", node_name(request->worker->hot->shared, heat));
+    kw_write_pair_word(out, "rule", heat->note.rule);
+    kw_write_pair_word(out, "owner", heat->note.owner);
+    kw_write_pair_word(out, "action", kw_step_names[heat->note.step]);
+    kw_write_pair_word(out, "reason", heat->note.reason);
     write_sources(out, request->resp, &heat->sources);
 }
 
@@ -102,7 +89,7 @@ static void write_present(struct kw_admin_request *request, const struct kw_boar
     kw_write_array(&request->reply, count = KW_MIN(count, most));
     for (size_t i = 0; i < count; i++) {
         write_heat(request, keys[i], 1);
-        write_number(&request->reply, "hot_ms", (double)(board->judged_ms - keys[i]->hot_since_ms));
+        kw_write_pair_count(&request->reply, "hot_ms", board->judged_ms - keys[i]->hot_since_ms);
     }
 }
 
@@ -114,9 +101,9 @@ static void write_past(struct kw_admin_request *request, const struct kw_history
     for (size_t i = 1; i <= count; i++) {
         const struct kw_spell *spell = &history->spells[history->count - i];
         write_heat(request, spell->peak, 3);
-        write_number(&request->reply, "first_seen", floor((double)spell->first_ms / 1000));
-        write_number(&request->reply, "last_seen", floor((double)spell->last_ms / 1000));
-        write_number(&request->reply, "hits", spell->hits);
+        kw_write_pair_count(&request->reply, "first_seen", spell->first_ms / 1000);
+        kw_write_pair_count(&request->reply, "last_seen", spell->last_ms / 1000);
+        kw_write_pair_count(&request->reply, "hits", (uint64_t)llround(spell->hits));
     }
 }
 
@@ -141,12 +128,6 @@ void kw_hotkeys_run(struct kw_admin_request *request)
     kw_admin_finish(request);
 }
 
-static void add_field(struct kw_buf *out, const char *name, const char *text)
-{
-    kw_buf_printf(out, ",%s=", name);
-    kw_buf_add_escaped(out, kw_str_of(text));
-}
-
 /* A key's second INFO line: who sends what, and whose key it is. */
 static void add_origin(struct kw_buf *out, const struct kw_hot_shared *shared,
                        const struct kw_heat *heat)
@@ -157,14 +138,15 @@ static void add_origin(struct kw_buf *out, const struct kw_hot_shared *shared,
     const struct kw_heat_client *client = kw_sources_top_client(sources);
     kw_buf_printf(out, "kind=%s,bytes_per_second=%.0f", kind_name(heat),
                   kw_heat_bytes_a_second(heat));
-    add_field(out, "command", sources->commands.used ? sources->command_names[commands[0]] : "");
-    add_field(out, "node", node_name(shared, heat));
-    add_field(out, "rule", heat->note.rule);
-    add_field(out, "owner", heat->note.owner);
-    add_field(out, "addr", client->address);
-    add_field(out, "user", client->login);
-    add_field(out, "name", client->name);
-    add_field(out, "reason", heat->note.reason);
+    kw_buf_add_field(out, ",command",
+                     kw_str_of(sources->commands.used ? sources->command_names[commands[0]] : ""));
+    kw_buf_add_field(out, ",node", kw_str_of(node_name(shared, heat)));
+    kw_buf_add_field(out, ",rule", kw_str_of(heat->note.rule));
+    kw_buf_add_field(out, ",owner", kw_str_of(heat->note.owner));
+    kw_buf_add_field(out, ",addr", kw_str_of(client->address));
+    kw_buf_add_field(out, ",user", kw_str_of(client->login));
+    kw_buf_add_field(out, ",name", kw_str_of(client->name));
+    kw_buf_add_field(out, ",reason", kw_str_of(heat->note.reason));
     kw_buf_add(out, KW_STR("\r\n"));
 }
 

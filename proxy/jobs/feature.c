@@ -86,31 +86,19 @@ static uint64_t elapsed_ms(const struct kw_job *job)
     return (kw_job_has_ended(job) ? job->ended_ms : kw_now_ms(job->worker)) - job->started_ms;
 }
 
-static void write_text_field(struct kw_buf *out, const char *name, struct kw_str value)
-{
-    kw_write_word(out, name);
-    kw_write_bulk(out, value);
-}
-
-static void write_number_field(struct kw_buf *out, const char *name, uint64_t value)
-{
-    kw_write_word(out, name);
-    kw_write_int(out, (int64_t)value);
-}
-
 static void write_job(struct kw_buf *out, int resp, const struct kw_job *job)
 {
     kw_write_map(out, resp, 10 + job->result_count);
-    write_number_field(out, "id", job->id);
-    write_text_field(out, "kind", kw_str_of(job->name));
-    write_text_field(out, "key", job->key);
-    write_number_field(out, "db", job->db);
-    write_text_field(out, "state", kw_str_of(state_names[job->state]));
-    write_text_field(out, "phase", kw_str_of(job->phase));
-    write_number_field(out, "done", job->done);
-    write_number_field(out, "total", job->total);
-    write_number_field(out, "elapsed_ms", elapsed_ms(job));
-    write_text_field(out, "message", kw_buf_str(&job->message));
+    kw_write_pair_count(out, "id", job->id);
+    kw_write_pair(out, "kind", kw_str_of(job->name));
+    kw_write_pair(out, "key", job->key);
+    kw_write_pair_count(out, "db", job->db);
+    kw_write_pair(out, "state", kw_str_of(state_names[job->state]));
+    kw_write_pair(out, "phase", kw_str_of(job->phase));
+    kw_write_pair_count(out, "done", job->done);
+    kw_write_pair_count(out, "total", job->total);
+    kw_write_pair_count(out, "elapsed_ms", elapsed_ms(job));
+    kw_write_pair(out, "message", kw_buf_str(&job->message));
     kw_buf_add(out, kw_buf_str(&job->results));
     out->failed |= job->results.failed;
 }

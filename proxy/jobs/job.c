@@ -148,15 +148,13 @@ void kw_job_set_idle(struct kw_job *job, bool idle)
 
 void kw_job_result_int(struct kw_job *job, const char *name, uint64_t value)
 {
-    kw_write_word(&job->results, name);
-    kw_write_int(&job->results, (int64_t)value);
+    kw_write_pair_count(&job->results, name, value);
     job->result_count++;
 }
 
 void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str value)
 {
-    kw_write_word(&job->results, name);
-    kw_write_bulk(&job->results, value);
+    kw_write_pair(&job->results, name, value);
     job->result_count++;
 }
 

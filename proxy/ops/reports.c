@@ -93,12 +93,6 @@ static void take_census(struct kw_tour *tour, struct kw_worker *worker)
     kw_traffic_tidy(&census->traffic);
 }
 
-static void write_count(struct kw_buf *out, const char *name, uint64_t count)
-{
-    kw_write_word(out, name);
-    kw_write_int(out, (int64_t)KW_MIN(count, (uint64_t)INT64_MAX));
-}
-
 static void write_sizes(struct kw_buf *out, const struct kw_histogram *sizes)
 {
     size_t used = 0;
@@ -125,19 +119,19 @@ static void write_row(struct kw_buf *out, int resp, const struct kw_traffic_row 
         kw_write_bulk(out, row->example);
     else
         kw_write_nil(out, resp);
-    write_count(out, "commands", figures->commands);
-    write_count(out, "writes", figures->writes);
-    write_count(out, "request_bytes", figures->request_bytes);
-    write_count(out, "p99_size", kw_histogram_quantile(&figures->sizes, 0.99));
-    write_count(out, "largest_size", kw_figures_largest(figures));
-    write_count(out, "largest_reply", figures->largest_reply);
+    kw_write_pair_count(out, "commands", figures->commands);
+    kw_write_pair_count(out, "writes", figures->writes);
+    kw_write_pair_count(out, "request_bytes", figures->request_bytes);
+    kw_write_pair_count(out, "p99_size", kw_histogram_quantile(&figures->sizes, 0.99));
+    kw_write_pair_count(out, "largest_size", kw_figures_largest(figures));
+    kw_write_pair_count(out, "largest_reply", figures->largest_reply);
     write_sizes(out, &figures->sizes);
     for (int id = 0; id < KW_LIMIT_COUNT; id++) {
         kw_write_word(out, kw_limit_name(id));
         kw_write_map(out, resp, 3);
-        write_count(out, "largest", figures->limits[id].largest);
-        write_count(out, "refused", figures->limits[id].refused);
-        write_count(out, "observed", figures->limits[id].observed);
+        kw_write_pair_count(out, "largest", figures->limits[id].largest);
+        kw_write_pair_count(out, "refused", figures->limits[id].refused);
+        kw_write_pair_count(out, "observed", figures->limits[id].observed);
     }
 }
 
@@ -151,7 +145,7 @@ static void send_census(struct kw_tour *tour)
         kw_buf_add(out, KW_REPLY_OK);
     } else {
         kw_write_map(out, request->resp, 2);
-        write_count(out, "seconds", (now - KW_MIN(now, census->since_ms)) / 1000);
+        kw_write_pair_count(out, "seconds", (now - KW_MIN(now, census->since_ms)) / 1000);
         kw_write_word(out, "patterns");
         kw_write_array(out, HASH_COUNT(census->traffic.rows));
         for (const struct kw_traffic_row *row = census->traffic.rows; row; row = row->hh.next)
