@@ -272,6 +272,13 @@ static bool is_all_printable(struct kw_str text)
     return true;
 }
 
+/* As in a name that was copied from a file on macOS: U+0300 to U+033F, or the marks of kana. */
+static bool has_loose_accent(struct kw_str text)
+{
+    return kw_str_contains(text, KW_STR("\xcc")) || kw_str_contains(text, KW_STR("\u3099")) ||
+           kw_str_contains(text, KW_STR("\u309a"));
+}
+
 static void warn_of_doubts(const struct file *file, struct kw_place place,
                            const struct kw_option *option, struct kw_str line, const char *value,
                            bool quoted)
@@ -289,6 +296,11 @@ static void warn_of_doubts(const struct file *file, struct kw_place place,
         kw_loader_warn(file->loader, place,
                        "%s has bytes that are invisible or not UTF-8; they are taken as they "
                        "are, so save the file as UTF-8 if it is meant as text",
+                       option->name);
+    else if (is_name && has_loose_accent(line) && has_loose_accent(kw_str_of(value)))
+        kw_loader_warn(file->loader, place,
+                       "%s has an accent as a character of its own, so it does not match the usual "
+                       "spelling; type it again, or write its bytes as \\xHH",
                        option->name);
 }
 

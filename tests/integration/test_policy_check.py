@@ -51,6 +51,11 @@ def test_a_pattern_in_another_encoding_gets_a_warning(check, pattern):
     assert re.fullmatch("warning: .*policy.ini:2: match has bytes .* not UTF-8.*\n", done.stderr)
 
 
+def test_a_pattern_with_a_loose_accent_gets_a_warning(check):
+    assert "accent" in check("[rule a]\nmatch = cafe\u0301:*\n").stderr
+    assert not check('[rule a]\nmatch = café:*\nmatch = "cafe\\xcc\\x81:*"\n').stderr
+
+
 def test_every_mistake_is_listed(check):
     done = check("[defaults]\nmax-valeu = 1kb\nrate = fast\n")
     assert (done.returncode, done.stdout) == (1, "")
