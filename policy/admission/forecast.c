@@ -1,5 +1,6 @@
 #include "policy/admission/forecast.h"
 
+#include "policy/admission/dump.h"
 #include "protocol/reply.h"
 #include "protocol/write.h"
 
@@ -243,9 +244,32 @@ static void apply_overwrite(struct kw_forecast *forecast, struct kw_str key,
             replace(forecast, call->argv[at + command->stores.skip].len);
 }
 
+static void apply_restore(struct kw_forecast *forecast, const struct kw_call *call)
+{
+    struct kw_dump dump = kw_dump_read(call->argv[3]);
+    if (dump.type != forecast->type || (forecast->size.length && !kw_call_find(call, 4, "replace")))
+        return;
+    replace(forecast, dump.type == KW_TYPE_STRING ? dump.bytes : dump.elements);
+    forecast->size.bytes = dump.type == KW_TYPE_STRING ? 0 : dump.bytes;
+}
+
+/* Whether the key is the destination of a STORE, and none of its sources. */
+static bool is_rebuilt(const struct kw_call *call, struct kw_str key)
+{
+    struct kw_keys keys = kw_call_keys(call), destinations = kw_call_destinations(call);
+    uint32_t mentions = 0;
+    for (uint32_t i = 0; i < kw_keys_count(keys); i++)
+        mentions += kw_str_equal(call->argv[kw_keys_at(keys, i)], key);
+    return mentions == 1 && kw_keys_count(destinations) &&
+           kw_str_equal(call->argv[kw_keys_at(destinations, 0)], key);
+}
+
+/* A result cannot be foreseen, and gets the benefit of the doubt. */
 static bool deletes(const struct kw_call *call, struct kw_str key)
 {
     enum kw_command_id id = call->command->id;
+    if (call->command->effect == KW_EFFECT_RESULT)
+        return is_rebuilt(call, key);
     if (id == KW_CMD_RENAME)
         return !kw_str_equal(call->argv[2], key);
     return id == KW_CMD_DEL || id == KW_CMD_UNLINK;
@@ -257,6 +281,8 @@ void kw_forecast_apply(struct kw_forecast *forecast, struct kw_str key, const st
     const struct kw_command *command = call->command;
     if (deletes(call, key) || (command->id == KW_CMD_GETDEL && forecast->type == KW_TYPE_STRING))
         replace(forecast, 0);
+    else if (command->stores.kind == KW_STORES_DUMP)
+        apply_restore(forecast, call);
     else if (command->type != forecast->type)
         return;
     else if (kw_command_grows(command))

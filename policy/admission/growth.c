@@ -92,6 +92,17 @@ struct kw_growth kw_call_growth(const struct kw_call *call)
     }
 }
 
+struct kw_keys kw_call_destinations(const struct kw_call *call)
+{
+    const struct kw_command *command = call->command;
+    struct kw_keys keys = kw_call_keys(call);
+    if (command->effect == KW_EFFECT_RESULT && command->syntax)
+        return (struct kw_keys){.extra = keys.extra};
+    if (command->effect == KW_EFFECT_RESULT && keys.count)
+        return (struct kw_keys){keys.first, 1, 1, 0};
+    return keys.count == 2 && command->last_key == 2 ? (struct kw_keys){2, 1, 1, 0} : keys;
+}
+
 struct kw_size kw_enforced_size(const struct kw_rule *rule, enum kw_key_type type)
 {
     if (type == KW_TYPE_STRING)

@@ -32,6 +32,9 @@ struct kw_growth {
 /* Nothing for a malformed call, or one that only updates. */
 struct kw_growth kw_call_growth(const struct kw_call *call);
 
+/* The keys that a write can make larger. */
+struct kw_keys kw_call_destinations(const struct kw_call *call);
+
 /* The limits that a rule enforces on the growth of a key of this type. */
 struct kw_size kw_enforced_size(const struct kw_rule *rule, enum kw_key_type type);
 

@@ -140,18 +140,6 @@ static void learn_changed(struct aftermath *aftermath, struct kw_str reply)
         learn_length(aftermath, reply);
 }
 
-/* The keys that a write can make larger. */
-static struct kw_keys destinations(const struct kw_call *call)
-{
-    const struct kw_command *command = call->command;
-    struct kw_keys keys = kw_call_keys(call);
-    if (command->effect == KW_EFFECT_RESULT && command->syntax)
-        return (struct kw_keys){.extra = keys.extra};
-    if (command->effect == KW_EFFECT_RESULT && keys.count)
-        return one_key(keys.first);
-    return keys.count == 2 && command->last_key == 2 ? one_key(2) : keys;
-}
-
 /* Returns whether a limit needs to hear when the write has run. */
 static bool forget_estimates(struct kw_client *client, const struct kw_call *call,
                              struct kw_keys keys)
@@ -177,7 +165,7 @@ static bool forget_estimates(struct kw_client *client, const struct kw_call *cal
 struct kw_waiter *kw_aftermath_of_write(struct kw_client *client, const struct kw_call *call,
                                         struct kw_waiter *to)
 {
-    struct kw_keys keys = destinations(call);
+    struct kw_keys keys = kw_call_destinations(call);
     bool matters = forget_estimates(client, call, keys);
     if (call->command->effect == KW_EFFECT_APPENDS && keys.count && call->argv[2].len) {
         /* A piece that is too large by itself has been counted already. */

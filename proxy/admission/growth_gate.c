@@ -16,6 +16,7 @@ struct attempt {
     const struct kw_call *call;
     const struct kw_rule *rule;
     struct kw_plan *plan;
+    struct kw_str origin; /* what is measured: the key, or one that is renamed or copied to it */
     struct kw_bid bid;
     bool update; /* it was shown to be one in place */
 };
@@ -40,11 +41,16 @@ static bool limits_bytes(const struct attempt *attempt)
     return attempt->bid.limit.bytes != KW_UNLIMITED;
 }
 
+static bool is_inherited(const struct attempt *attempt)
+{
+    return !kw_str_equal(attempt->origin, attempt->call->argv[1]);
+}
+
 /* Writes what the plan still needs to know, and returns the number of commands. */
 static uint32_t write_questions(struct attempt *attempt, struct kw_buf *out)
 {
     struct kw_plan *plan = attempt->plan;
-    struct kw_str key = attempt->call->argv[1];
+    struct kw_str key = attempt->origin;
     enum kw_key_type type = attempt->bid.type;
     uint32_t count = plan->measured ? 0 : kw_size_ask(out, type, key, limits_bytes(attempt));
     if (!plan->precise)
@@ -87,7 +93,8 @@ static bool take_measurement(struct attempt *attempt, struct kw_str *answers)
     return true;
 }
 
-/* Returns false, with the inquiry decided, if the key is beyond the limit's reach. */
+/* Returns false if the key is beyond the limit's reach, which decides the inquiry, or if the plan
+ * has started again. */
 static bool catch_up(struct attempt *attempt, struct kw_str *answers)
 {
     struct kw_inquiry *inquiry = attempt->inquiry;
@@ -99,10 +106,18 @@ static bool catch_up(struct attempt *attempt, struct kw_str *answers)
         return false;
     }
     plan->measured = true;
-    for (struct kw_call queued; kw_plan_call(plan, inquiry->client, plan->applied, &queued);
-         plan->applied++)
-        kw_forecast_apply(&plan->forecast, attempt->call->argv[1], &queued,
-                          plan->precise ? answers : NULL);
+    struct kw_call queued;
+    for (const struct kw_planned *planned;
+         (planned = kw_plan_call(plan, inquiry->client, plan->applied, &queued)); plan->applied++) {
+        bool empty = !plan->forecast.size.length && (!other_type || plan->forecast.replaced);
+        if (!planned->forks) {
+            kw_forecast_apply(&plan->forecast, queued.argv[planned->key_at], &queued,
+                              plan->precise ? answers : NULL);
+        } else if (empty && kw_plan_turn(plan, planned)) {
+            attempt->origin = kw_plan_origin(plan, inquiry->client, attempt->call->argv[1]);
+            return false;
+        }
+    }
     /* Redis will refuse the write itself, unless the key is a split one, which has no limit. */
     inquiry->decided = other_type && !plan->forecast.replaced;
     return !inquiry->decided;
@@ -119,7 +134,7 @@ static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
                                  .after = plan->forecast.size,
                                  .grows = plan->forecast.size.length > before.length,
                                  .precise = plan->precise,
-                                 .replaced = plan->forecast.replaced,
+                                 .replaced = plan->forecast.replaced || is_inherited(attempt),
                                  .last_try = attempt->inquiry->waits >= MOST_WAITS};
     enum kw_room room = kw_estimate_decide(attempt->inquiry->estimate, &attempt->bid, &finding);
     attempt->update = !finding.grows;
@@ -136,7 +151,11 @@ static bool act(struct attempt *attempt, enum kw_room room);
 
 static bool conclude(struct attempt *attempt, struct kw_str answers)
 {
-    enum kw_room room = catch_up(attempt, &answers) ? decide(attempt, &answers) : KW_ROOM_NONE;
+    enum kw_room room = KW_ROOM_UNKNOWN;
+    if (catch_up(attempt, &answers))
+        room = decide(attempt, &answers);
+    else if (attempt->inquiry->decided)
+        room = KW_ROOM_NONE;
     if (room != KW_ROOM_RESERVED)
         kw_plan_restart(attempt->plan);
     if (!attempt->inquiry->client->transaction)
@@ -160,7 +179,9 @@ static bool survey(struct attempt *attempt)
         inquiry->probe.count += kw_updates_ask(&inquiry->updates, inquiry->client, attempt->call,
                                                &inquiry->probe.commands);
     inquiry->asked_bytes = limits_bytes(attempt);
-    kw_inquiry_ask(inquiry, attempt->call->argv[1]);
+    /* The verdict must not tell of a key that the client may not read. */
+    inquiry->probe.only_as_client = is_inherited(attempt);
+    kw_inquiry_ask(inquiry, attempt->origin);
     return false;
 }
 
@@ -209,6 +230,7 @@ static bool begin(struct attempt *attempt)
         client->transaction ? kw_plans_get(&inquiry->plans, client, id) : &inquiry->alone;
     if (!inquiry->estimate || !attempt->plan)
         return false;
+    attempt->origin = kw_plan_origin(attempt->plan, client, call->argv[1]);
     attempt->bid = (struct kw_bid){.client = client->id,
                                    .type = call->command->type,
                                    .growth = kw_call_growth(call).most,

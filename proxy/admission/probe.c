@@ -26,10 +26,17 @@ static void transmit(struct kw_probe *probe)
                 &probe->waiter);
 }
 
+static void finish(struct kw_probe *probe, struct kw_str answers)
+{
+    kw_buf_free(&probe->commands);
+    probe->only_as_client = false;
+    probe->done(probe, answers);
+}
+
 static void answered(struct kw_waiter *waiter, struct kw_str answers)
 {
     struct kw_probe *probe = KW_CONTAINER(waiter, struct kw_probe, waiter);
-    bool denied = !probe->retried && holds_denial(answers);
+    bool denied = !probe->retried && !probe->only_as_client && holds_denial(answers);
     if (denied || (!probe->retried && kw_str_equal(answers, KW_REPLY_UNCERTAIN))) {
         kw_buf_add(&probe->first_answers, answers);
         probe->retried = true;
@@ -43,23 +50,21 @@ static void answered(struct kw_waiter *waiter, struct kw_str answers)
     if (probe->retried && kw_reply_is_denial(answers))
         answers = kw_written(&first);
     struct kw_lane *lane = probe->lane;
-    kw_buf_free(&probe->commands);
-    probe->done(probe, answers);
+    finish(probe, answers);
     kw_lane_unref(lane);
 }
 
 void kw_probe_send(struct kw_probe *probe, struct kw_lane *lane, struct kw_str key)
 {
     if (!lane || probe->commands.failed) {
-        kw_buf_free(&probe->commands);
-        probe->done(probe, KW_REPLY_NO_MEMORY);
+        finish(probe, KW_REPLY_NO_MEMORY);
         return;
     }
     probe->waiter.done = answered;
     probe->lane = kw_lane_ref(lane);
     probe->slot = kw_backend_slot(lane->worker, key);
     probe->retried = false;
-    probe->as_proxy = kw_probe_starts_as_proxy(lane);
+    probe->as_proxy = !probe->only_as_client && kw_probe_starts_as_proxy(lane);
     transmit(probe);
 }
 

@@ -10,6 +10,7 @@ struct kw_probe {
     void (*done)(struct kw_probe *probe, struct kw_str answers);
     struct kw_buf commands;
     uint32_t count;
+    bool only_as_client; /* for the next sending alone */
 
     struct kw_waiter waiter;
     struct kw_lane *lane;

@@ -73,6 +73,38 @@ def test_a_transaction_is_judged_with_all_that_it_has_queued(redis, new_proxy):
     assert refused(client.pipeline(transaction(("HDEL", "k", "none"), add("hash", "k", "a")))[2])
 
 
+def test_a_transaction_follows_content_that_is_renamed_copied_or_rebuilt(redis, new_proxy):
+    client = new_proxy(limits(max_elements=5)).client()
+    fill(redis, "set", "full", 5, "")
+    for queued, key, fits in [
+            ([("RENAME", "full", "k")], "k", False),
+            ([("RENAME", "small", "full")], "full", True),
+            ([("RENAME", "none", "full")], "full", False),
+            ([("RENAMENX", "small", "full")], "full", False),
+            ([("COPY", "full", "k")], "k", False),
+            ([("COPY", "full", "small")], "small", True),
+            ([("COPY", "full", "small", "REPLACE")], "small", False),
+            ([("COPY", "full", "k", "DB", 1)], "k", True),
+            ([("SREM", "full", 0), ("RENAME", "full", "j"), ("RENAME", "j", "k")], "k", True),
+            ([("SADD", "j", *range(4)), ("RENAME", "j", "k"), ("SADD", "k", 3, 4)], "k", False),
+            ([("RENAME", "full", "k"), ("SADD", "k", 0), ("SREM", "k", 1)], "k", True),
+            ([("RESTORE", "k", 0, redis.call("DUMP", "full"))], "k", False),
+            ([("SINTERSTORE", "full", "small")], "full", True),
+            ([("SUNIONSTORE", "full", "full", "small")], "full", False)]:
+        client.pipeline([("DEL", "full", "small", "j", "k"), ("SADD", "full", *range(5)),
+                         ("SADD", "small", 0)])
+        *replies, last, _ = client.pipeline(transaction(*queued, ("SADD", key, "new")))
+        assert replies[1:] == ["QUEUED"] * len(queued) and refused(last) != fits, queued
+
+
+def test_a_queued_rename_does_not_tell_the_size_of_a_forbidden_key(redis, new_proxy):
+    fill(redis, "list", "secret", 7)
+    redis.call("ACL", "SETUSER", "app", "on", ">pw", "+@all", "~k")
+    replies = new_proxy(limits(max_elements=5)).client().pipeline([
+        ("AUTH", "app", "pw"), *transaction(("RENAME", "secret", "k"), ("RPUSH", "k", 1))])
+    assert [reply.split()[0] for reply in replies[2:]] == ["NOPERM", "QUEUED", "EXECABORT"]
+
+
 def test_room_held_by_a_transaction_comes_back(redis, new_proxy):
     proxy = new_proxy(limits(max_elements=5))
     holder, other = proxy.client(), proxy.client()
