@@ -63,6 +63,7 @@ static void succeed(struct kw_lease *lease)
     lease->ever_read = lease->readable = true;
     if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
         lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
+    kw_coverage_mend_catalog(lease);
     bool only_compresses = lease->coverage && kw_registry_is_empty(&lease->registry);
     if (lease->registry.stamp[0] && !only_compresses &&
         kw_memo_once(lease->split, KW_MEMO_WATCHED, lease->db, kw_str_of(lease->registry.born),

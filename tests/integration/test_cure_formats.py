@@ -39,11 +39,9 @@ def test_compressed_values(redis, new_proxy):
     for key, (stored, _) in VALUES.items():
         redis.call("SET", key, stored)
     proxy, values = new_proxy(), [value for _, value in VALUES.values()]
-    client = proxy.client()
-    libraries = wait_until(lambda: client.call("MGET", *VALUES) and redis.call("FUNCTION", "LIST"),
-                           "the catalog, which that release lacked")
+    assert proxy.client().call("MGET", *VALUES) == values
+    libraries = wait_until(lambda: redis.call("FUNCTION", "LIST"), "the catalog, which it lacked")
     assert [library[1] for library in libraries] == [b"keyweir_z1_7a3a2a"]
-    assert new_proxy().client().call("MGET", *VALUES) == values
     cli(proxy, "merge", "--all")
     assert redis.call("MGET", *VALUES) == values
 

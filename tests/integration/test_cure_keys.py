@@ -263,6 +263,18 @@ def test_split_keys_on_a_cluster(cluster, new_proxy, file):
     assert content(client, "again") == before and not client.call("EXISTS", "s:h")
 
 
+@pytest.mark.parametrize("kind", ["hash", "list"])
+def test_a_name_with_empty_braces_on_a_cluster(cluster, new_proxy, file, kind):
+    proxy, node = new_proxy(backend=cluster), cluster.owner("a{}b")
+    build(node, "a{}b", kind, 6000)
+    before = content(node, "a{}b")
+    assert [row["key"] for row in cli(proxy, "scan")["offenders"]] == ["a{}b"]
+    cli(proxy, "delete", "a{}b", "--snapshot", file)
+    cli(proxy, "restore", "a{}b", file)
+    assert content(node, "a{}b") == before and not hidden(node)
+    assert kind == "hash" or cli(proxy, "trim", "a{}b", "--keep", 1, "--oldest", "head")["removed"]
+
+
 def test_a_change_meanwhile_is_told_and_stops_a_delete(redis, new_relay, new_proxy, file):
     def write_behind(_, data):
         if b"LRANGE" in data:

@@ -88,6 +88,7 @@ def test_all_dbs_unless_one_is_named(redis, proxy):
     assert places() == [(0, "a"), (0, "b"), (3, "a"), (3, "b")]
     assert places("--db", 3) == [(3, "a"), (3, "b")]
     assert places("--match", "a*") == [(0, "a"), (3, "a")]
+    assert "a pattern" in refusal(proxy, "scan", "--match", "", "--items", status=2)
 
 
 def test_a_cluster_and_a_split_key(cluster, new_proxy):

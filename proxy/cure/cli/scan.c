@@ -147,6 +147,9 @@ static enum kw_exit run(struct kw_cli *cli)
         !kw_cli_number(cli, "job", &kw_counts, 1, INT64_MAX, &id) ||
         !kw_order_start(&words, cli, "SCAN"))
         return KW_EXIT_USAGE;
+    const char *match = kw_cli_flag(cli, "match");
+    if (match && !*match)
+        return kw_cli_misuse(cli, "--match takes a pattern");
     json_t *report = id ? fetch_report(cli, (long long)id) : scan(cli, &words);
     if (!report)
         return KW_EXIT_FAILED;

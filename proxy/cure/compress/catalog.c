@@ -105,11 +105,15 @@ static void take_answer(struct kw_waiter *waiter, struct kw_str reply)
         kw_coverage_take_catalog(lease, kw_buf_str(&globs));
 }
 
+bool kw_catalog_is_read(const struct kw_worker *worker)
+{
+    bool too_old = worker->backend.version && worker->backend.version < FUNCTIONS_SINCE;
+    return !too_old && kw_now_ms(worker) >= worker->cure->ask_catalog_ms;
+}
+
 void kw_catalog_ask(struct kw_lease *lease)
 {
-    struct kw_worker *worker = lease->split->worker;
-    bool too_old = worker->backend.version && worker->backend.version < FUNCTIONS_SINCE;
-    if (too_old || kw_now_ms(worker) < worker->cure->ask_catalog_ms)
+    if (!kw_catalog_is_read(lease->split->worker))
         return;
     KW_SCOPED_BUF(command);
     kw_catalog_write_question(&command);

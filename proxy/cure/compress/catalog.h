@@ -9,6 +9,9 @@
  * that the registry's is. */
 void kw_catalog_ask(struct kw_lease *lease);
 
+/* False while Redis has no functions, or will not list them. */
+bool kw_catalog_is_read(const struct kw_worker *worker);
+
 void kw_catalog_add(struct kw_lease *lease, struct kw_str glob);
 
 /* Whether Redis has refused this process a part of that, so that proxies may not know every db's

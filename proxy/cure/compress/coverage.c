@@ -311,11 +311,15 @@ void kw_coverage_take_catalog(struct kw_lease *lease, struct kw_str globs)
     while (globs.len)
         if ((pattern = find_or_add(lease, kw_value_next(&globs).text)))
             pattern->catalogued = true;
-    /* An older copy of the registry may list what merge --all has removed since. */
-    LL_FOREACH (now < lease->until_ms ? patterns_of(lease) : NULL, pattern)
-        if (pattern->since && !pattern->catalogued)
-            kw_catalog_add(lease, pattern->glob);
     prune(lease);
+}
+
+void kw_coverage_mend_catalog(struct kw_lease *lease)
+{
+    struct pattern *pattern;
+    LL_FOREACH (patterns_of(lease), pattern)
+        if (pattern->since && !pattern->catalogued && kw_catalog_is_read(lease->split->worker))
+            kw_catalog_add(lease, pattern->glob);
 }
 
 void kw_coverage_free(struct kw_lease *lease)

@@ -44,4 +44,9 @@ KW_MUST_CHECK bool kw_coverage_update(struct kw_lease *lease, struct kw_value fi
 /* Takes in the catalog's patterns, as bulk strings. */
 void kw_coverage_take_catalog(struct kw_lease *lease, struct kw_str globs);
 
+/* For the lease, once it has read the registry: adds what that lists and the catalog lacked a
+ * moment before. merge --all empties the catalog last, so nothing that it has removed comes back.
+ */
+void kw_coverage_mend_catalog(struct kw_lease *lease);
+
 void kw_coverage_free(struct kw_lease *lease);

@@ -54,8 +54,7 @@ static void take_outcome(struct kw_job *job, struct kw_str replies)
 
 static void delete_unchanged(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_on_key(out, &kw_script_delete, job->key, 0);
+    struct kw_buf *out = kw_job_script(job, &kw_script_delete, 0, 0);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
     kw_job_send_on_link(job, 2, 0, take_outcome);
 }
@@ -70,11 +69,11 @@ static void take_watch(struct kw_job *job, struct kw_str replies)
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct kw_buf *out = kw_job_request(job);
     if (!((struct deletion *)job)->watches) {
-        kw_script_on_key(out, &kw_script_delete, job->key, 0);
+        kw_job_script(job, &kw_script_delete, 0, 0);
         return kw_job_send(job, job->key, 0, take_remains);
     }
+    struct kw_buf *out = kw_job_request(job);
     KW_WRITE_COMMAND(out, KW_STR("WATCH"), job->key);
     KW_WRITE_COMMAND(out, KW_STR("MULTI"));
     kw_job_open_link(job);

@@ -100,8 +100,7 @@ static uint32_t write_expansion(struct kw_job *job, struct kw_str key, struct kw
                                 struct kw_str value)
 {
     struct kw_buf *out = &job->request;
-    bool large =
-        value.len >= LEAST_SET_ASIDE && kw_key_can_split(key, job->worker->backend.clustered);
+    bool large = value.len >= LEAST_SET_ASIDE;
     KW_SCOPED_BUF(aside);
     if (large) {
         kw_aside_name(&aside, job, key);

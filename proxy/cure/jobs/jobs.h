@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conf/quantity.h"
+#include "policy/layout/scripts.h"
 #include "protocol/commands/command.h"
 #include "protocol/reply.h"
 #include "protocol/slot.h"
@@ -44,6 +45,10 @@ const char *kw_unit_of(enum kw_key_type type);
 
 /* Has the buckets of a marker that has just gone deleted, and then goes on. `fields` may be nil. */
 void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *next);
+
+/* Starts the job's request with a script whose first keys are the job's and its stem. */
+struct kw_buf *kw_job_script(struct kw_job *job, const struct kw_script *script, size_t more_keys,
+                             size_t arguments);
 
 /* A hidden name in the key's slot, under which its next value is built. If the proxy dies, Redis
  * deletes that after KW_ASIDE_TTL milliseconds. */

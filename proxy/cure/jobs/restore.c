@@ -4,7 +4,6 @@
 #include "policy/cure/envelope.h"
 #include "policy/cure/scripts.h"
 #include "policy/heat/fence.h"
-#include "policy/layout/names.h"
 #include "proxy/cure/jobs/hatch.h"
 #include "proxy/cure/jobs/pour.h"
 #include "proxy/split/stage.h"
@@ -47,9 +46,7 @@ static void take_swap(struct kw_job *job, struct kw_str reply)
 static void swap(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct restore *restore = (struct restore *)job;
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_start(out, &kw_script_swap, 3, 2);
-    kw_script_add_key(out, job->key);
+    struct kw_buf *out = kw_job_script(job, &kw_script_swap, 1, 2);
     kw_write_bulk(out, kw_buf_str(&restore->aside));
     kw_write_bulk_int(out, restore->persist ? -1 : restore->archive.ttl_ms);
     kw_write_word(out, restore->replace ? "replace" : "");
@@ -209,10 +206,6 @@ static void take_existence(struct kw_job *job, struct kw_str replies)
     kw_value_next(&replies);
     if (kw_str_equal(replies, KW_STR("*1\r\n:1\r\n")) && !restore->replace)
         return kw_job_end(job, KW_JOB_FAILED, "the key exists; give --replace to overwrite it");
-    if (!kw_key_can_split(job->key, job->worker->backend.clustered))
-        return kw_job_end(job, KW_JOB_FAILED,
-                          "on a Cluster, nothing can be built aside for a name that starts its "
-                          "braces with {}; restore it under another name");
     kw_aside_name(&restore->aside, job, job->key);
     restore->hatch.page.failed |= restore->aside.failed;
     job->phase = "writing";

@@ -227,7 +227,7 @@ static kw_job_step *write_read(struct kw_snapshot *snapshot)
                          count);
         return take_members;
     default:
-        kw_script_on_key(kw_job_request(job), &kw_script_page, job->key, 2);
+        kw_job_script(job, &kw_script_page, 0, 2);
         kw_write_bulk(&job->request, cursor);
         kw_write_bulk(&job->request, count);
         return take_buckets;

@@ -21,6 +21,15 @@ static void add_share(struct kw_buf *out, double share)
     kw_buf_printf(out, "%.0f%%", share * 100);
 }
 
+/* A key that was found by its length has not been weighed. */
+static void add_known_bytes(struct kw_buf *out, double bytes)
+{
+    if (bytes)
+        kw_add_bytes(out, bytes);
+    else
+        kw_buf_printf(out, "-");
+}
+
 static void add_trail(struct kw_buf *out, const json_t *row)
 {
     static const char *const bars[][8] = {{"_", ".", ":", "-", "=", "+", "*", "#"},
@@ -99,7 +108,7 @@ static const struct kind {
       {"DB", "db", 4, .add_number = add_whole},
       {"TYPE", "type", .spare = 1},
       {"ELEMENTS", "elements", .add_number = kw_add_count},
-      {"BYTES", "bytes", .add_number = kw_add_bytes},
+      {"BYTES", "bytes", .add_number = add_known_bytes},
       {"LIMIT", "limit", .spare = 2},
       {"AGO", "seconds_ago", 3, .add_number = kw_add_seconds},
       {"CLIENT", "addr", .add_cell = add_client},
