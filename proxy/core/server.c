@@ -1,6 +1,5 @@
 #include "proxy/core/server.h"
 
-#include "protocol/hash.h"
 #include "proxy/core/log.h"
 #include "proxy/core/publish.h"
 #include "proxy/core/shutdown.h"
@@ -12,7 +11,7 @@ enum {
     MOST_WORKERS = 64 + 1
 };
 
-static bool prepare_process(void)
+static void prepare_process(void)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
@@ -21,13 +20,6 @@ static bool prepare_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    char seed[32];
-    int status = uv_random(NULL, NULL, seed, sizeof seed, 0, NULL);
-    if (status)
-        kw_log(KW_LOG_ERROR, "cannot get random bytes: %s", uv_strerror(status));
-    else
-        kw_hash_seed((struct kw_str){seed, sizeof seed});
-    return !status;
 }
 
 static bool set_up(struct kw_server *server, struct kw_config *config)
@@ -69,7 +61,8 @@ int kw_server_run(struct kw_config *config)
 
     server.threads = config->proxy.threads;
     kw_log_configure(&config->proxy);
-    bool ready = prepare_process() && set_up(&server, config);
+    prepare_process();
+    bool ready = set_up(&server, config);
     kw_config_unref(config);
     if (!ready)
         return EXIT_FAILURE;

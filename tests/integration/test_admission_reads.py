@@ -105,6 +105,16 @@ def test_a_throttled_command_costs_other_keys_and_redis_nothing(redis, new_proxy
     assert throttled(replies[20:40]) > 17 and throttled(replies[40:]) == 0
 
 
+@pytest.mark.parametrize("halves", [("00" * 8, "00" * 8), ("b8fe6c3923a44bbe", "ded46de9839097db")],
+                         ids=["no secret", "the public secret"])
+def test_keys_chosen_to_collide_stay_apart(new_proxy, halves):
+    """XXH3 gives one hash to all 32-byte keys whose halves start as those of its secret do."""
+    first, second = map(bytes.fromhex, halves)
+    client = new_proxy(limits(rate="1/s")).client()
+    reads = [("GET", first + b"%08d" % i + second + b"%08d" % i) for i in range(2000)]
+    assert client.pipeline(reads) == [None] * len(reads)
+
+
 def test_an_observed_rate_only_counts(new_proxy):
     proxy = new_proxy(limits(rate="10/s observe"))
     assert throttled(proxy.client().pipeline([("GET", "k")] * 500)) == 0
