@@ -1,5 +1,6 @@
 """A hash of 3,000,000 fields never stalls its node."""
 import random
+import time
 
 import pytest
 
@@ -33,12 +34,20 @@ def assert_undisturbed(cluster, primaries):
 
 def test_deleting_it(cluster, client):
     owner, primaries = cluster.owner("huge"), cluster.primaries
-    assert client.call("DEL", "huge") == 1
+    pinger = owner.client()
+
+    def ping():
+        began = time.monotonic()
+        pinger.call("PING")
+        assert time.monotonic() - began < 1
+        time.sleep(0.01)
 
     def reclaimed():
         assert client.call("EXISTS", "huge") == 0
         return owner.call("CLUSTER", "COUNTKEYSINSLOT", key_slot("huge")) == 0
-    wait_until(reclaimed, timeout=300)
+    with running(ping):
+        assert client.call("DEL", "huge") == 1
+        wait_until(reclaimed, timeout=300)
     assert_undisturbed(cluster, primaries)
 
 
