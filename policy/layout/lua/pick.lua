@@ -69,10 +69,35 @@ local function allot(state, wanted, repeats)
   return order
 end
 
+-- A bucket for one pick, accepted in proportion to its size. That takes a few looks where a sample
+-- takes many, but only if the buckets are well filled. Returns nil to leave it to a sample.
+local function try_for_one(state)
+  local layout, len = state.new, kw.kinds[state.type].len
+  local mean = state.count / layout.n
+  local most = mean + 5 * mean ^ 0.5 + 4
+  for _ = 1, not state.old and mean >= 4 and 16 or 0 do
+    local name = layout.prefix .. ('%d'):format(random(layout.n) - 1)
+    local size = call(len, name)
+    if size > most then
+      return
+    elseif random() * most < size then
+      return name
+    end
+  end
+end
+
 -- Arguments: the client's count and WITHVALUES, if it gave them.
 function kw.forms.pick(state, command, at, last)
   if not state.new then
     return call(command, state.key, unpack(ARGV, at, last))
+  end
+  local one = at > last and try_for_one(state)
+  if one then
+    local element = call(command, one)
+    if command == 'spop' then
+      kw.changed(state, -1)
+    end
+    return element
   end
   local count, width = at <= last and ARGV[at] + 0 or 1, last > at and 2 or 1
   if count < -1e7 then
