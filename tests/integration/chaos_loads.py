@@ -34,6 +34,10 @@ POLICY = """
     match = hash:growing
     max-elements = 100
     buckets = auto
+    [rule packed]
+    match = packed
+    max-value = 100kb
+    compress = 1kb
     [rule limited]
     match = log*
     max-elements = 100000000
@@ -119,7 +123,8 @@ class Log(Load):
         return ["RPUSH", self.key, number]
 
     def step(self):
-        numbers = list(itertools.islice(self.ledger.numbers, self.random.randint(1, 8)))
+        depth = 300 if self.random.random() < 0.005 else self.random.randint(1, 8)
+        numbers = list(itertools.islice(self.ledger.numbers, depth))
         *replies, refusal = self.run(*map(self.append, numbers), ["SET", self.key, "x" * 2000])
         assert refusal.startswith("TOOBIG") or failed(refusal)
         for number, reply in zip(numbers, replies):
@@ -186,7 +191,8 @@ class HotKey(Load):
             self.ceiling += not failed(value) or value.startswith(MAY_HAVE_RUN)
             self.floor = self.floor if failed(value) else value
             self.written = time.monotonic()
-        for value in self.run(*[["GET", self.key]] * self.random.choice([1, 1, 30])):
+        [depth] = self.random.choices([1, 30, 300], weights=[20, 10, 1])
+        for value in self.run(*[["GET", self.key]] * depth):
             if not failed(value):
                 assert self.floor <= int(value or 0) <= self.ceiling, self.key
                 self.floor = int(value or 0)
@@ -215,11 +221,28 @@ class BigHash(Load):
         assert set(flat[1::2]) == {b"1"} and client.call("HLEN", self.key) == len(flat) // 2
 
 
+class Packed(Load):
+    """A value that is stored compressed, and must be read as one that was written."""
+
+    def __init__(self, proxies, key):
+        super().__init__(proxies, key)
+        self.possible = {None}
+
+    def step(self):
+        value = next(self.tokens) * 500
+        written, read = self.run(["SET", self.key, value], ["GET", self.key])
+        if not failed(written):
+            self.possible = {value}
+        elif written.startswith(MAY_HAVE_RUN):
+            self.possible.add(value)
+        assert failed(read) or read in self.possible
+
+
 class Workload:
     def __init__(self, proxies):
         jobs = Jobs(proxies, "jobs")
         self.loads = [Log(proxies, "log:plain"), ScriptedLog(proxies, "log:scripted"),
-                      Transactions(proxies, "log:both"), jobs,
+                      Transactions(proxies, "log:both"), jobs, Packed(proxies, "packed"),
                       *(HotKey(proxies, f"hot:{kind}") for kind in ("cache", "copies", "replicas")),
                       *(BigHash(proxies, f"hash:{kind}") for kind in ("fixed", "growing", "moved"))]
         self.steps = [*self.loads, jobs.work]
