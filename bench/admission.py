@@ -13,6 +13,7 @@ POLICIES = {"limits off": OFF, "default": "", "max-elements": "max-elements = 50
             "and max-bytes": "max-elements = 5000\nmax-bytes = 10mb"}
 SPREAD = "HSET hash:__rand_int__ field"
 WRITES = [
+    Repeat("SET, depth 64", "SET key:__rand_int__", value=64, depth=64),
     Repeat("HSET to 100,000 small hashes, no pipeline", SPREAD, value=16),
     Repeat("HSET to 100,000 small hashes, depth 16", SPREAD, value=16, depth=16),
     Repeat("HSET to 1,000 small hashes, depth 16", SPREAD, value=16, depth=16, keys=1000),

@@ -146,3 +146,11 @@ bool kw_reply_has_code(struct kw_str reply, const char *code)
     return reply.len > len + 1 && reply.ptr[0] == '-' && !memcmp(reply.ptr + 1, code, len) &&
            (reply.ptr[len + 1] == ' ' || reply.ptr[len + 1] == '\r');
 }
+
+struct kw_str kw_first_error(struct kw_str replies)
+{
+    for (struct kw_value value; (value = kw_value_next(&replies)).type;)
+        if (kw_reply_is_error(value.raw))
+            return value.raw;
+    return (struct kw_str){0};
+}

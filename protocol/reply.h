@@ -66,3 +66,6 @@ static inline bool kw_reply_is_error(struct kw_str reply)
 
 /* Whether the reply is an error whose first word is `code`. */
 bool kw_reply_has_code(struct kw_str reply, const char *code);
+
+/* The first error among replies that are end to end, or nothing. */
+struct kw_str kw_first_error(struct kw_str replies);

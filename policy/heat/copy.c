@@ -1,6 +1,6 @@
 #include "policy/heat/copy.h"
 
-#include "policy/heat/fence.h"
+#include "protocol/info.h"
 #include "protocol/reply.h"
 #include "protocol/slot.h"
 #include "protocol/write.h"

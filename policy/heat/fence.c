@@ -1,5 +1,6 @@
 #include "policy/heat/fence.h"
 
+#include "protocol/info.h"
 #include "protocol/reply.h"
 #include "protocol/write.h"
 
@@ -9,46 +10,6 @@
 enum {
     MISSING = -2 /* as PTTL says it */
 };
-
-/* The value after `name` and `sign` in a list of such pairs. */
-static struct kw_str value_in(struct kw_str list, char separator, const char *name, char sign)
-{
-    while (list.len) {
-        struct kw_str pair = kw_str_cut(&list, separator);
-        if (kw_str_equal(kw_str_cut(&pair, sign), kw_str_of(name)))
-            return kw_str_cut(&pair, '\r');
-    }
-    return (struct kw_str){0};
-}
-
-static int64_t number_or_zero(struct kw_str text)
-{
-    int64_t number;
-    return text.len && kw_str_to_int(text, &number) ? number : 0;
-}
-
-struct kw_str kw_info_value(struct kw_str info, const char *name)
-{
-    return value_in(info, '\n', name, ':');
-}
-
-int64_t kw_info_number(struct kw_str info, const char *name)
-{
-    return number_or_zero(kw_info_value(info, name));
-}
-
-int64_t kw_info_part(struct kw_str info, const char *name, const char *part)
-{
-    return number_or_zero(value_in(kw_info_value(info, name), ',', part, '='));
-}
-
-struct kw_str kw_first_error(struct kw_str replies)
-{
-    for (struct kw_value value; (value = kw_value_next(&replies)).type;)
-        if (kw_reply_is_error(value.raw))
-            return value.raw;
-    return (struct kw_str){0};
-}
 
 static uint32_t write_watch_anew(struct kw_buf *out, struct kw_str key)
 {
@@ -73,7 +34,7 @@ static bool check_held(struct kw_str *replies, bool exists, bool with_watch, int
         return false;
     if (!with_watch)
         return true;
-    struct kw_str flags = value_in(kw_value_next(replies).text, ' ', "flags", '=');
+    struct kw_str flags = kw_info_find(kw_value_next(replies).text, ' ', "flags", '=');
     return flags.len && !memchr(flags.ptr, 'd', flags.len);
 }
 
@@ -167,11 +128,14 @@ bool kw_replica_next(struct kw_str *info, struct kw_str *host, int *port)
         struct kw_str line = kw_str_cut(info, '\n');
         if (!kw_str_starts(kw_str_cut(&line, ':'), KW_STR("slave")))
             continue;
-        *host = value_in(line, ',', "ip", '=');
-        int64_t number = number_or_zero(value_in(line, ',', "port", '='));
+        *host = kw_info_find(line, ',', "ip", '=');
+        struct kw_str digits = kw_info_find(line, ',', "port", '=');
+        int64_t number;
+        if (!digits.len || !kw_str_to_int(digits, &number))
+            continue;
         *port = (int)number;
         if (host->len && number > 0 && number <= UINT16_MAX &&
-            kw_str_equal(value_in(line, ',', "state", '='), KW_STR("online")))
+            kw_str_equal(kw_info_find(line, ',', "state", '='), KW_STR("online")))
             return true;
     }
     return false;

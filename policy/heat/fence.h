@@ -60,15 +60,3 @@ bool kw_replica_is_ready(struct kw_str replies, const struct kw_offset *offset);
 /* Follows reads of a copy or a replica, to show that they met the key and not its absence. */
 uint32_t kw_witness_write(struct kw_buf *out, struct kw_str name, bool replica);
 bool kw_witness_held(struct kw_str replies, bool replica);
-
-/* The value of a `name:value` line of INFO; its ptr is NULL if there is none. */
-struct kw_str kw_info_value(struct kw_str info, const char *name);
-
-/* The same as a number, or 0. */
-int64_t kw_info_number(struct kw_str info, const char *name);
-
-/* A number in a `name:part=1,other=2` line, or 0. */
-int64_t kw_info_part(struct kw_str info, const char *name, const char *part);
-
-/* The first error among replies that are end to end, or nothing. */
-struct kw_str kw_first_error(struct kw_str replies);

@@ -2,6 +2,7 @@
  * fails does not keep it from the others. */
 #include "conf/override.h"
 #include "conf/text.h"
+#include "protocol/info.h"
 #include "proxy/cli/remote.h"
 
 /* Returns the proxy's result for --json, or NULL after saying why it failed. */
@@ -29,16 +30,6 @@ static enum kw_exit push_to_all(struct kw_cli *cli, push_fn *push)
     return status;
 }
 
-static struct kw_str info_field(struct kw_str info, const char *name)
-{
-    while (info.len) {
-        struct kw_str line = kw_str_cut(&info, '\n');
-        if (kw_str_is(kw_str_cut(&line, ':'), name))
-            return kw_str_cut(&line, '\r');
-    }
-    return info;
-}
-
 static json_t *reload_one(const struct kw_cli *cli, struct kw_remote *proxy)
 {
     KW_SCOPED_REPLY(done) = KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("RELOAD"));
@@ -46,8 +37,8 @@ static json_t *reload_one(const struct kw_cli *cli, struct kw_remote *proxy)
         done ? KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("INFO"), KW_STR("policy")) : NULL;
     if (!info)
         return NULL;
-    struct kw_str hash = info_field(kw_remote_str(info), "policy_hash");
-    struct kw_str restarts = info_field(kw_remote_str(info), "restart_needed");
+    struct kw_str hash = kw_info_value(kw_remote_str(info), "policy_hash");
+    struct kw_str restarts = kw_info_value(kw_remote_str(info), "restart_needed");
     if (!cli->json)
         kw_cli_print("%s: reloaded, hash %.*s%s%.*s", proxy->name, (int)hash.len, hash.ptr,
                      restarts.len ? "; a restart is needed to change: " : "", (int)restarts.len,

@@ -1,5 +1,5 @@
 /* KEYWEIR NODELOAD: how much each node has done so far, by its own count. */
-#include "policy/heat/fence.h"
+#include "protocol/info.h"
 #include "protocol/write.h"
 #include "proxy/clients/client.h"
 #include "proxy/hot/report.h"

@@ -2,7 +2,6 @@
  * is asked for, unless it has changed. A caller's own WATCH so hands over with no gap. */
 #include "policy/cure/archive.h"
 #include "policy/cure/scripts.h"
-#include "policy/heat/fence.h"
 #include "proxy/cure/jobs/hatch.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* What is wrong with each primary and with the proxy's login; and the job that purges memory. */
 #include "conf/text.h"
-#include "policy/heat/fence.h"
+#include "protocol/info.h"
 #include "proxy/cli/output.h"
 #include "proxy/cure/jobs/scan.h"
 

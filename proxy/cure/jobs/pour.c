@@ -1,6 +1,6 @@
 #include "proxy/cure/jobs/pour.h"
 
-#include "policy/heat/fence.h"
+#include "protocol/info.h"
 #include "proxy/net/socket.h"
 
 /* A command that is passed on is copied whole: that stalls the append-only file for ten times as

@@ -3,7 +3,6 @@
 #include "policy/cure/archive.h"
 #include "policy/cure/envelope.h"
 #include "policy/cure/scripts.h"
-#include "policy/heat/fence.h"
 #include "proxy/cure/jobs/hatch.h"
 #include "proxy/cure/jobs/pour.h"
 #include "proxy/split/stage.h"
