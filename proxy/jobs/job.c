@@ -146,9 +146,10 @@ void kw_job_set_idle(struct kw_job *job, bool idle)
     admit(queue);
 }
 
-void kw_job_result_int(struct kw_job *job, const char *name, uint64_t value)
+void kw_job_result_int(struct kw_job *job, const char *name, int64_t value)
 {
-    kw_write_pair_count(&job->results, name, value);
+    kw_write_word(&job->results, name);
+    kw_write_int(&job->results, value);
     job->result_count++;
 }
 

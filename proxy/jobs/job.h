@@ -142,7 +142,7 @@ void kw_job_await(struct kw_job *job, kw_job_step *next);
 
 void kw_job_set_idle(struct kw_job *job, bool idle);
 
-void kw_job_result_int(struct kw_job *job, const char *name, uint64_t value);
+void kw_job_result_int(struct kw_job *job, const char *name, int64_t value);
 void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str value);
 
 /* The job must not be used afterwards. */

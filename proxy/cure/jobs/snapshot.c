@@ -27,7 +27,7 @@ static void take_last_look(struct kw_job *job, struct kw_str reply)
     if (kw_key_type_named(kw_value_next(&items).text) != type)
         return kw_job_end(job, KW_JOB_FAILED, "the key was deleted or replaced meanwhile");
     kw_value_next(&items);
-    kw_job_result_int(job, "ttl_ms", (uint64_t)kw_value_next(&items).number);
+    kw_job_result_int(job, "ttl_ms", kw_value_next(&items).number);
     kw_job_end(job, KW_JOB_DONE, "read %" PRIu64 " %s", job->done, kw_unit_of(type));
 }
 
