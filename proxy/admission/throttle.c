@@ -9,6 +9,7 @@ struct toll {
     const struct kw_call *call;
     struct kw_keys keys;
     const struct kw_rule *script_rule;
+    bool observed; /* some key that was looked at has a rate that is only observed */
 };
 
 static struct toll toll_of(struct kw_client *client, const struct kw_call *call)
@@ -57,11 +58,12 @@ static void refund(const struct toll *toll, uint32_t count, enum kw_limit_mode m
 }
 
 /* Pays for the keys whose rate has this mode, all or none. */
-static bool pay(const struct toll *toll, enum kw_limit_mode mode, struct kw_breach *breach)
+static bool pay(struct toll *toll, enum kw_limit_mode mode, struct kw_breach *breach)
 {
     struct kw_worker *worker = toll->client->worker;
     for (uint32_t i = 0; i < kw_keys_count(toll->keys); i++) {
         const struct kw_rule *rule = rule_at(toll, i);
+        toll->observed |= rule && rule->rate.mode == KW_LIMIT_OBSERVE;
         if (!rule || rule->rate.mode != mode ||
             kw_rate_take(worker->admission->shared->rates,
                          kw_key_id(toll->client->db, key_at(toll, i)), rule->rate.value,
@@ -78,7 +80,7 @@ static bool pay(const struct toll *toll, enum kw_limit_mode mode, struct kw_brea
 void kw_throttle(struct kw_client *client, const struct kw_call *call, struct kw_breach *breach)
 {
     struct toll toll = toll_of(client, call);
-    if (pay(&toll, KW_LIMIT_ENFORCE, breach))
+    if (pay(&toll, KW_LIMIT_ENFORCE, breach) && toll.observed)
         pay(&toll, KW_LIMIT_OBSERVE, breach);
 }
 
