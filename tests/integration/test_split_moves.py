@@ -122,6 +122,16 @@ def test_jobs_pause_resume_and_cancel(redis, proxy, client, new_proxy):
     assert as_dict(redis.call("HGETALL", "h")) == content and not buckets(redis)
 
 
+def test_a_gentle_job_does_not_hold_up_the_move_of_another(redis, client):
+    prefix = b"h:~keyweir~:{BBGH}00000000000000a"
+    fill(redis, prefix + b"a:0", fields(3000))
+    redis.call("XADD", "h", "*", MARK, 1, "count", 3000, "layout", b"hash 5 1 7 %sb:" % prefix,
+               "old", b"0 %sa:" % prefix)
+    redis.call("HSET", "h:~keyweir~:{BBGH}job", "tag", 5, "id", 1, "pace", "adaptive")
+    # At the gentle pace this would take 100 s.
+    assert run_job(client, "SPLIT", "h", "BUCKETS", 7, "PACE", "gentle")["buckets"] == 7
+
+
 @pytest.mark.parametrize("fault", ["kill", "pause"])
 def test_a_proxy_lost_at_each_step_of_a_move(redis, new_proxy, new_relay, fault):
     """One victim for each step is stopped just after Redis has run it; the survivor writes on."""

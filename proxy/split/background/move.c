@@ -57,6 +57,7 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     kw_job_set_idle(job, false);
+    job->pace = move->order.pace;
     kw_job_list(job, !move->size.buckets ? "merge" : move->from_plain ? "split" : "regrow");
     kw_keeper_watch(job->worker, job->db);
     kw_agenda_post(job, (struct kw_chore){.key = job->key},

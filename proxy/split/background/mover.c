@@ -110,8 +110,12 @@ static void take_step(struct kw_job *job, struct kw_str reply)
                  : waits && !paused ? "another job is moving it"
                                     : "moving";
     kw_job_set_idle(job, waits || job->pace == KW_PACE_GENTLE);
+    bool takes_over = move->waited && !waits;
+    move->waited = waits;
     if (kw_str_is(status, "done"))
         end_move(move, kw_value_of(items).number);
+    else if (takes_over) /* it may have become another job's, with another pace */
+        kw_move_inspect(job, reply);
     else if (waits)
         kw_job_sleep(job, WAIT_POLL_MS, first_step);
     else
@@ -143,10 +147,14 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
         job->pace = key->pace;
         kw_job_list(job, name_of(marker));
     }
+    /* Whoever does the steps keeps to the move's pace, or its own job would be left waiting. */
+    if (key->job != job->id && move->order.goal != KW_GOAL_MERGE)
+        job->pace = key->pace;
     move->cancelled |= key->cancelled && key->job == job->id;
     if (move->cancelled)
         kw_memo_set(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key, CANCEL_RESPECTED_MS);
     move->followed = true;
+    move->waited = false;
     kw_buf_clear(&move->identity);
     kw_buf_add(&move->identity, marker->identity);
     move->buckets = marker->layout.buckets;

@@ -20,7 +20,7 @@ struct kw_move {
     /* The move in progress. */
     uint32_t buckets;
     struct kw_buf identity;
-    bool followed, met_field_ttl;
+    bool followed, waited, met_field_ttl;
     int64_t missing; /* elements that a merge found to be lost */
     int64_t name;    /* by which this job is told from others at the same move */
     struct kw_buf layouts[2];
