@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from split_helpers import bucket_count
 from support import key_slot, wait_until
 from workload import running
 
@@ -22,8 +23,9 @@ def client(cluster, new_proxy):
     for first in range(0, FIELDS, 1000):
         client.call("HSET", "huge", *(word for i in range(first, first + 1000) for word in (i, i)))
     owner = cluster.owner("huge")
-    wait_until(lambda: owner.call("DBSIZE") > 500 and all(
-        b"running" not in job for job in client.call("KEYWEIR", "JOBS")), "the split", 600)
+    # A command that meets an outgrown key starts its next move.
+    wait_until(lambda: client.call("HLEN", "huge") == FIELDS and
+               (bucket_count(owner, "huge") or 0) >= FIELDS / 100, "the split", 600)
     return client
 
 

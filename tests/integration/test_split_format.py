@@ -63,6 +63,19 @@ def test_version_1_opens(redis, client):
     assert sorted(redis.call("SMEMBERS", "{t}s")) == [b"a", b"d"] and not buckets(redis)
 
 
+@pytest.mark.versions
+def test_a_move_of_version_1_takes_writes_and_is_merged(redis, client):
+    writes = [["HSET", "h", "waiting", "changed", "added", "a"], ["HDEL", "h", "123456789"],
+              ["HLEN", "h"], ["SADD", "{t}s", "a", "b"], ["SREM", "{t}s", "d"]]
+    assert client.pipeline(writes) == [1, 1, 2, 1, 1]
+    assert as_dict(redis.call("HGETALL", OLD + "0")) == {b"waiting": b"changed"}
+    assert marker(redis, "h")[b"old"] == b"0 " + OLD.encode()
+    run_job(client, "MERGEALL")
+    assert sorted(redis.call("KEYS", "*")) == [b"h", b"user:1", b"{t}s"]
+    assert as_dict(redis.call("HGETALL", "h")) == {b"waiting": b"changed", b"added": b"a"}
+    assert sorted(redis.call("SMEMBERS", "{t}s")) == [b"a", b"b"]
+
+
 def test_writes_keep_to_version_1(redis, client):
     assert client.call("HSET", "user:1", "123456789", "new") == 1
     assert redis.call("HGET", HASH + "2", "123456789") == b"new"
