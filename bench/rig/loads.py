@@ -32,7 +32,7 @@ class Load(Protocol):
 
 def output_of(command: Sequence[object], given: str = "") -> str:
     return subprocess.run([str(word) for word in command], input=given, text=True, check=True,
-                          capture_output=True, timeout=30).stdout
+                          capture_output=True, timeout=120).stdout
 
 
 @dataclass

@@ -46,6 +46,7 @@ struct kw_backend {
     struct kw_link *links;
     struct kw_link *replying; /* the link whose reply a waiter is being handed, or NULL */
     struct kw_link *holding;  /* a shared link that has had to hold commands back in this turn */
+    struct kw_link *latest;   /* to have sent or read in this turn */
     struct kw_topology *topology;
     struct kw_sentinels *sentinels;
     struct kw_leader *leaders;

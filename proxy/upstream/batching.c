@@ -5,6 +5,7 @@
 #include "proxy/upstream/link_life.h"
 
 #include <poll.h>
+#include <unistd.h>
 
 enum {
     /* A batch this large gains nothing by waiting, and Redis can start on it meanwhile. */
@@ -13,7 +14,10 @@ enum {
     CROWD = 12, /* exchanges on a link */
     CROWD_LINGERS_US = 2000,
     MOMENT_US = 200,
-    ROUND_TRIPS_TO_DOUBT = 3
+    ROUND_TRIPS_TO_DOUBT = 3,
+    MOST_COMMANDS_A_US = 4, /* no Redis is faster */
+    SHORTEST_NAP_US = 100,
+    LONGEST_NAP_US = 750
 };
 
 static bool is_crowded(struct kw_link *link, uint64_t now_us)
@@ -62,6 +66,7 @@ void kw_batch_left(struct kw_link *link)
     struct kw_link_pace *pace = &link->pace;
     pace->sent_us = kw_clock_us();
     pace->heard_bytes = 0;
+    link->worker->backend.latest = link;
     if (!kw_link_awaits(link)) {
         pace->heard_us = pace->sent_us;
         pace->timing = true;
@@ -77,13 +82,38 @@ void kw_batch_heard(struct kw_link *link, size_t bytes)
     pace->timing = false;
     pace->heard_us = now_us;
     pace->heard_bytes += bytes;
+    link->worker->backend.latest = link;
+}
+
+/* How long Redis will be busy at least with what has left on the link. */
+static uint64_t backlog_us(const struct kw_link *link)
+{
+    uint64_t owed = 0, far = link->pace.quickest_us;
+    for (const struct kw_exchange *each = link->first; each != link->unsent; each = each->next)
+        if ((owed += each->replies) >= (LONGEST_NAP_US + far) * MOST_COMMANDS_A_US)
+            return LONGEST_NAP_US;
+    return KW_MAX(owed / MOST_COMMANDS_A_US, far) - far;
+}
+
+/* Redis answers a long queue in many small pieces. Waking for each gets none of it done sooner,
+ * unless this thread is the one that is behind, or has other nodes to serve. */
+static bool nap(struct kw_worker *worker, const struct kw_link *link)
+{
+    bool all_left = link && link->written == link->sealed;
+    uint64_t span_us = all_left && !worker->backend.clustered ? backlog_us(link) : 0;
+    if (span_us < SHORTEST_NAP_US ||
+        poll(&(struct pollfd){uv_backend_fd(&worker->loop), POLLIN, 0}, 1, 0))
+        return false;
+    usleep((useconds_t)span_us);
+    return true;
 }
 
 void kw_batch_doze(struct kw_worker *worker)
 {
-    struct kw_link *link = worker->backend.holding;
-    worker->backend.holding = NULL;
-    if (!link || !link->unsent || !kw_link_awaits(link) || link->written < link->sealed)
+    struct kw_link *link = worker->backend.holding, *latest = worker->backend.latest;
+    worker->backend.holding = worker->backend.latest = NULL;
+    if (nap(worker, latest ? latest : link) || !link || !link->unsent || !kw_link_awaits(link) ||
+        link->written < link->sealed)
         return;
     struct pollfd replies = {link->socket->fd, POLLIN, 0};
     ppoll(&replies, 1, &(struct timespec){.tv_nsec = MOMENT_US * 1000L}, NULL);

@@ -146,7 +146,7 @@ static void shut_down(struct kw_link *link)
     kw_link_disuse(link);
     link->state = KW_LINK_CLOSED;
     kw_link_end_run(link);
-    worker->backend.holding = NULL;
+    worker->backend.holding = worker->backend.latest = NULL;
     DL_DELETE(worker->backend.links, link);
     KW_METRIC(worker, links)--;
     link->timer.run = release;
