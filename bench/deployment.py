@@ -37,7 +37,7 @@ def tls(rig: Rig) -> None:
                Target("Redis alone", redis.tls_port, [redis], tls=True)]
     compare(rig, "TLS from clients", targets)
     rig.compare(Repeat("TLS from clients: a connection each", "GET key:__rand_int__",
-                       flags=["-k", "0"]), targets)
+                       reconnects=True), targets)
     back = rig.keyweir(redis.tls_url, f"[backend]\ntls-ca = {certificate.ca}\n")
     compare(rig, "TLS to Redis",
             [rig.target("plain", redis, front), rig.target("TLS", redis, back)])

@@ -1,14 +1,14 @@
 """Other sizes, commands and numbers of clients."""
 from basic import GET, SET
-from rig import Exchange, FanOut, Load, Repeat, Rig, Target, table
+from rig import Exchange, FanOut, Load, Paced, Repeat, Rig, Target, table
 from rig.loads import connected
 from support import Redis
 
 IDLE_CLIENTS = 10_000
 LOADS: list[Load] = [
     Repeat("GET, 1,000 clients", GET, clients=1000),
-    Repeat("GET, 10,000 clients", GET, clients=10_000),
-    Repeat("GET, a connection each", GET, flags=["-k", "0"]),
+    Paced("GET, 10,000 clients, 40,000 a second", 40_000, batch=10_000),
+    Repeat("GET, a connection each", GET, reconnects=True),
     Repeat("GET in RESP3, depth 16", GET, depth=16, flags=["-3"]),
     Repeat("LRANGE of 100", "LRANGE list:__rand_int__ 0 99", keys=100),
     Repeat("LRANGE of 4,000", "LRANGE list:__rand_int__ 0 -1", keys=100, clients=10),

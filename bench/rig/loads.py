@@ -32,7 +32,7 @@ class Load(Protocol):
 
 def output_of(command: Sequence[object], given: str = "") -> str:
     return subprocess.run([str(word) for word in command], input=given, text=True, check=True,
-                          capture_output=True, timeout=120).stdout
+                          capture_output=True, timeout=30).stdout
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Repeat:
     keys: int = 100_000
     value: int = 0
     flags: Sequence[str] = ()
+    reconnects: bool = False  # for each request
 
     @property
     def batch(self) -> int:
@@ -56,7 +57,7 @@ class Repeat:
 
     def drive(self, port: int, tls: bool, count: int) -> Timing:
         command = ["redis-benchmark", "--csv", "-p", port, "-n", count, "-c", self.clients,
-                   "-P", self.depth, "-r", self.keys, *self.flags,
+                   "-P", self.depth, "-r", self.keys, "-k", int(not self.reconnects), *self.flags,
                    *(["--tls", "--insecure"] if tls else []), *(["-x"] if self.value else []),
                    *self.command.split()]
         output = output_of(command, "x" * self.value)

@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 from support import ReplyError
 from support.process import Server
 
-from .loads import Load, Timing
+from .loads import Load, Repeat, Timing
 
 
 @dataclass
@@ -45,10 +45,11 @@ def spend(load: Load, target: Target, count: int) -> tuple[Timing, int, int]:
 
 
 def run_once(load: Load, target: Target, count: int) -> Result:
-    """The CPU of a run of one batch is taken off, and with it the cost of connecting."""
-    _, proxy_base, redis_base = spend(load, target, load.batch)
-    timing, proxy, redis = spend(load, target, count + load.batch)
-    return Result((count + load.batch) / timing.seconds, timing.p50_ms, timing.p99_ms,
+    """The CPU of a run of one batch is taken off, and with it the cost of connecting once."""
+    base = 0 if isinstance(load, Repeat) and load.reconnects else load.batch
+    proxy_base, redis_base = spend(load, target, base)[1:] if base else (0, 0)
+    timing, proxy, redis = spend(load, target, count + base)
+    return Result((count + base) / timing.seconds, timing.p50_ms, timing.p99_ms,
                   (proxy - proxy_base) / count, (redis - redis_base) / count)
 
 

@@ -16,7 +16,8 @@
 #include <uv.h>
 
 enum {
-    MOST_CLIENTS = 1000,
+    MOST_CLIENTS = 100 * 1000,
+    MOST_EVENTS = 1000,
     PATIENCE_S = 5
 };
 
@@ -26,7 +27,12 @@ struct connection {
 };
 
 static struct connection pool[MOST_CLIENTS], *idle[MOST_CLIENTS];
-static long idle_count;
+static long idle_first, idle_count; /* a ring, so that each connection has its turn */
+
+static void rest(struct connection *connection)
+{
+    idle[(idle_first + idle_count++) % MOST_CLIENTS] = connection;
+}
 
 static void open_pool(int poller, long port, long clients)
 {
@@ -37,13 +43,14 @@ static void open_pool(int poller, long port, long clients)
             setsockopt(each->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) ||
             epoll_ctl(poller, EPOLL_CTL_ADD, each->fd, &(struct epoll_event){EPOLLIN, {each}}))
             err(1, "cannot connect");
-        idle[idle_count++] = each;
+        rest(each);
     }
 }
 
 static void ask(uint64_t due_ns, long key)
 {
-    struct connection *connection = idle[--idle_count];
+    struct connection *connection = idle[idle_first++ % MOST_CLIENTS];
+    idle_count--;
     char request[64];
     int len = snprintf(request, sizeof request, "*2\r\n$3\r\nGET\r\n$16\r\nkey:%012ld\r\n", key);
     connection->due_ns = due_ns;
@@ -60,7 +67,7 @@ static uint64_t take_reply(struct connection *connection)
     if (got <= 0 || reply[0] != '$' ||
         kw_scan(&(struct kw_scanner){0}, &at, reply + got) != KW_SCAN_DONE)
         errx(1, "a read did not give one whole value");
-    idle[idle_count++] = connection;
+    rest(connection);
     return uv_hrtime() - connection->due_ns;
 }
 
@@ -82,8 +89,8 @@ static void run(int poller, long rate, long count, long keys, uint64_t *latencie
         }
         bool asks_next = asked < count && idle_count;
         struct timespec wait = {asks_next ? 0 : PATIENCE_S, asks_next ? (long)(due - now) : 0};
-        struct epoll_event events[MOST_CLIENTS];
-        int ready = epoll_pwait2(poller, events, MOST_CLIENTS, &wait, NULL);
+        struct epoll_event events[MOST_EVENTS];
+        int ready = epoll_pwait2(poller, events, MOST_EVENTS, &wait, NULL);
         if (ready < 0 || (!ready && !asks_next))
             errx(1, "no reply came");
         for (int i = 0; i < ready; i++)
@@ -99,11 +106,13 @@ int main(int argc, char **argv)
         if (i + 1 >= argc || !kw_str_to_int(kw_str_of(argv[i + 1]), arguments[i]) ||
             *arguments[i] < 1)
             errx(2, "usage: paced PORT CLIENTS RATE COUNT KEYS");
+    if (clients > MOST_CLIENTS)
+        errx(2, "at most %d clients", MOST_CLIENTS);
     int poller = epoll_create1(0);
     uint64_t *latencies = calloc((size_t)count, sizeof *latencies);
     if (poller < 0 || !latencies || prctl(PR_SET_TIMERSLACK, 1))
         err(1, "cannot start");
-    open_pool(poller, port, KW_MIN(clients, (int64_t)MOST_CLIENTS));
+    open_pool(poller, port, clients);
     uint64_t began = uv_hrtime();
     run(poller, rate, count, keys, latencies);
     double seconds = (double)(uv_hrtime() - began) / 1e9;
