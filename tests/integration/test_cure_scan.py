@@ -150,7 +150,7 @@ def test_a_scan_has_only_its_callers_rights(redis, proxy):
 
 
 def test_each_health_warning_has_a_fix_that_ends_it(new_redis, new_proxy):
-    redis = new_redis(maxmemory="100mb", maxmemory_policy="allkeys-lru")
+    redis = new_redis(maxmemory="100mb", maxmemory_policy="allkeys-lru", lazyfree_lazy_expire="no")
     redis.call("ACL", "SETUSER", "weir", "on", ">pw", "~app:*", "+@all", "-@scripting")
     proxy = new_proxy("[backend]\nuser = weir\npassword = pw", backend=redis)
     fixes = {row["check"]: row["fix"] for row in cli(proxy, "scan")["health"]}

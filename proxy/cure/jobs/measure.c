@@ -6,8 +6,9 @@
 #include "proxy/cure/jobs/scan.h"
 
 enum {
-    /* A key that takes less is no marker, and has so few elements that all were sampled. */
-    LEAST_SUSPECT_BYTES = 400,
+    /* A key that takes less has so few elements that all were sampled, and is no marker: any
+     * stream with an entry takes more, even on Redis 8.8, where they are smallest. */
+    LEAST_SUSPECT_BYTES = 256,
     LEAST_ELEMENT_BYTES = 2,
     FIRST_SAMPLES = 128,
     MOST_SAMPLES = 10000,
