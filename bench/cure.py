@@ -95,11 +95,15 @@ def run_job(redis: Redis, proxy: Keyweir, *words: object) -> list[str]:
             f"{proxy.memory('VmHWM') / 2 ** 20:.1f}", f"{peak / 1024:.1f}"]
 
 
-def jobs(rig: Rig, kind: str, counts: list[int]) -> None:
-    title = f"jobs on a {kind}"
+def jobs(rig: Rig, kind: str, counts: list[int], replicated: bool = False) -> None:
+    title = f"jobs on a {kind}" + ", with a replica" * replicated
     if not rig.wants(title):
         return
     redis, rows = rig.redis(), []
+    if replicated:
+        replica = rig.redis()
+        os.sched_setaffinity(replica.process.pid, rig.cores[-1:])
+        replica.follow(redis)
     for count in counts:
         proxy = rig.keyweir(redis)
         if kind == "string":
@@ -147,6 +151,7 @@ def run(rig: Rig) -> None:
     scan(rig)
     for kind in ADDERS:
         jobs(rig, kind, [100_000, 1_000_000])
-    jobs(rig, "string", [10_000_000, 100_000_000])
+    jobs(rig, "string", [10_000_000, 100_000_000, 500_000_000])
+    jobs(rig, "string", [100_000_000], replicated=True)
     expansion(rig)
     compression(rig)

@@ -1,4 +1,4 @@
-"""The subcommands that no other area times, on a small proxy and on a crowded one."""
+"""How long each subcommand takes, on a small proxy and on a crowded one."""
 import subprocess
 import tempfile
 import time
@@ -44,10 +44,10 @@ def crowd(redis: Redis, proxy: Keyweir, scale: int) -> None:
 
 def milliseconds(proxy: Keyweir, words: Sequence[str], runs: int) -> float:
     times = []
+    where = [str(proxy.policy_file)] if words[0] == "check" else ["--proxy", proxy.url]
     for _ in range(runs):
         start = time.perf_counter()
-        subprocess.run([BINARY, *words, "--proxy", proxy.url], stdout=subprocess.DEVNULL,
-                       check=True)
+        subprocess.run([BINARY, *words, *where], stdout=subprocess.DEVNULL, check=True)
         times.append(1000 * (time.perf_counter() - start))
     return sorted(times)[runs // 2]
 
@@ -56,11 +56,11 @@ def column(rig: Rig, scale: int, folder: str) -> dict[str, float]:
     redis = rig.redis()
     proxy = rig.keyweir(redis, policy(scale))
     crowd(redis, proxy, scale)
-    quick = ["top --once", "report", "jobs", "reload", "override a:* max-value=1mb --for 1m",
-             "drill hot:0 --for 100ms"]
+    quick = ["check", "top --once", "report", "jobs", "reload",
+             "override a:* max-value=1mb --for 1m", "drill hot:0 --for 100ms"]
     slow = ["scan", "scan --items", "scan --html FILE", "verify hash", "split hash",
-            "snapshot stream FILE --force", "restore copy FILE",
-            "merge --all --dry-run", "merge --all"]
+            "merge hash", "snapshot stream FILE --force", "restore copy FILE",
+            "trim copy --keep 10", "delete stream", "merge --all --dry-run", "merge --all"]
     times = {}
     for line in quick + slow:
         if line == "merge --all":
