@@ -80,8 +80,10 @@ void kw_copy_fetch_write(struct kw_buf *out, const struct kw_copy_walk *walk)
     }
 }
 
-static int64_t add_elements(struct kw_buf *arguments, struct kw_value list, bool scored)
+static int64_t add_elements(struct kw_copy_walk *walk, struct kw_buf *arguments,
+                            struct kw_value list)
 {
+    bool scored = walk->type == KW_TYPE_ZSET;
     if (list.type != '*')
         return -1;
     for (int64_t i = 0; i < list.number; i += 1 + scored) {
@@ -89,6 +91,7 @@ static int64_t add_elements(struct kw_buf *arguments, struct kw_value list, bool
         if (scored)
             kw_write_bulk(arguments, kw_value_next(&list.items).text);
         kw_write_bulk(arguments, element);
+        walk->largest = KW_MAX(walk->largest, element.len);
     }
     return list.number;
 }
@@ -102,12 +105,12 @@ int64_t kw_copy_fetch_read(struct kw_copy_walk *walk, struct kw_str reply, struc
             return -1;
         snprintf(walk->cursor, sizeof walk->cursor, "%.*s", (int)cursor.len, cursor.ptr);
         walk->ended = kw_str_is(cursor, "0");
-        return add_elements(arguments, kw_value_of(value.items), walk->type == KW_TYPE_ZSET);
+        return add_elements(walk, arguments, kw_value_of(value.items));
     }
     walk->offset += walk->stride;
     walk->ended = walk->offset >= walk->length;
     if (walk->type == KW_TYPE_LIST)
-        return add_elements(arguments, value, false);
+        return add_elements(walk, arguments, value);
     kw_write_bulk(arguments, value.text);
     return value.type == '$' ? 1 : -1;
 }

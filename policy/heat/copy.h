@@ -23,6 +23,7 @@ struct kw_copy_walk {
     int64_t stride;  /* of one piece, in the units of `length` */
     int64_t offset;  /* in a string or a list */
     char cursor[24]; /* in the other types */
+    size_t largest;  /* of the elements so far */
     bool ended;
 };
 

@@ -54,8 +54,10 @@ static struct kw_copy_claim consult(struct kw_standin *standin, uint64_t generat
         *claim = (struct kw_copy_claim){.id = id, .generation = generation};
         choose_slots(standin, claim);
     }
-    if (claim && copies->owned && copies->made_us && standin->fenced_us > copies->made_us)
+    if (claim && copies->owned && copies->made_us && standin->fenced_us > copies->made_us) {
         claim->true_us = standin->fenced_us;
+        claim->largest = copies->walk.largest;
+    }
     if (claim)
         seen = *claim;
     uv_mutex_unlock(&shared->lock);
@@ -67,6 +69,7 @@ static void take_up(struct kw_standin *standin, const struct kw_copy_claim *clai
     struct kw_copies *copies = &standin->copies;
     copies->generation = claim->generation;
     copies->count = claim->count;
+    copies->walk.largest = claim->largest;
     for (uint32_t i = 0; i < claim->count; i++) {
         standin->sources[i].slot = claim->slots[i];
         kw_copy_name(&standin->sources[i].name, standin->watch.key, claim->generation, i,

@@ -21,6 +21,7 @@ struct kw_copy_claim {
     uint64_t id;
     uint64_t generation; /* 0 while the claim is free */
     uint64_t true_us;    /* the key held what they hold at some time after this; 0 until made */
+    size_t largest;      /* of their elements, once made */
     uint32_t count;
     int slots[KW_MOST_SOURCES];
 };

@@ -9,8 +9,8 @@ enum {
     AMPLE_READS = 256, /* a round with this many different ones goes at once, so that sources work
                           side by side */
     MOST_READS = 4096,
-    /* A source's replies come all at once and may be of any size, so a client gets few a round. */
-    LEAST_SOURCE_REPLY = KW_ROUND_PROMISED_BYTES / 32,
+    UNBOUNDED_REPLY_BYTES = KW_ROUND_PROMISED_BYTES / 32,
+    NUMBER_BYTES = 64,
     DENIED_MS = 1000,
     /* A node's work, in reads: */
     WAKING_WORK = 12,
@@ -379,6 +379,22 @@ static bool is_trusted(const struct kw_standin *standin, const struct kw_grant *
            now_us < grant->confirmed_us + staleness_ms * 1000;
 }
 
+/* A source's replies come all at once, so a client gets few a round of those that could be large.
+ */
+static size_t expected_bytes(const struct kw_standin *standin, const struct kw_call *call)
+{
+    const struct kw_command *command = call->command;
+    bool picks_elements =
+        command->id == KW_CMD_HGET || command->id == KW_CMD_HMGET || command->id == KW_CMD_LINDEX;
+    bool gives_numbers =
+        (command->type == KW_TYPE_SET || command->type == KW_TYPE_ZSET) && !command->returns;
+    if (command->flags & KW_SHORT_REPLY || gives_numbers)
+        return call->argc * (size_t)NUMBER_BYTES;
+    if (picks_elements && standin->step == KW_STEP_COPIES)
+        return (call->argc - 2) * (standin->copies.walk.largest + NUMBER_BYTES);
+    return KW_MAX(standin->reply_bytes, UNBOUNDED_REPLY_BYTES);
+}
+
 static bool take(struct kw_standin *standin, struct kw_client *client, const struct kw_call *call,
                  struct kw_answer *cached, uint32_t grant, bool trusted, struct kw_waiter *to)
 {
@@ -392,8 +408,7 @@ static bool take(struct kw_standin *standin, struct kw_client *client, const str
         return true;
     }
     struct kw_answer *answer = cached ? cached : ask_source(round, call);
-    kw_flight_promise(&client->flight, cached ? cached->reply.len
-                                              : KW_MAX(standin->reply_bytes, LEAST_SOURCE_REPLY));
+    kw_flight_promise(&client->flight, cached ? cached->reply.len : expected_bytes(standin, call));
     join(round, client, answer ? kw_answer_ref(answer) : NULL, grant, to);
     round->unconfirmed |= trusted ? 0 : grant;
     return true;

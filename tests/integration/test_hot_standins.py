@@ -364,6 +364,18 @@ def test_a_client_that_does_not_read_its_replies_costs_little(backend, new_proxy
     assert [len(deaf.read()) for _ in range(150)] == [1000000 - read[2] for read in reads[1:151]]
 
 
+def test_the_largest_field_of_a_copy_limits_what_a_client_gets_at_once(redis, new_proxy):
+    proxy = new_proxy(hot_policy("copies", "hot-copies = 1"))
+    client, deaf = proxy.client(), proxy.client()
+    redis.call("HSET", "k", "small", 1, "large", "x" * 1000000)
+    relieve(client, "copies", "HGET", "k", "small")
+    for _ in range(3):
+        deaf.pipeline([("HLEN", "k")] * 2500)
+    deaf.write(encode("HGET", "k", "large") * 2000)
+    assert len(deaf.read()) == 1000000 and client.call("HLEN", "k") == 2
+    assert proxy.sanitized or proxy.memory("VmHWM") < 128 << 20
+
+
 def test_a_large_shared_reply_is_not_copied_for_a_whole_pipeline(redis, new_proxy):
     proxy = new_proxy(hot_policy("replicas"))
     client, deaf = proxy.client(), proxy.client()
