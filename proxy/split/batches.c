@@ -1,7 +1,9 @@
 #include "proxy/split/batches.h"
 
 #include "policy/layout/batch.h"
+#include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
+#include "proxy/session/queue.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/claims.h"
 #include "proxy/split/detours.h"
@@ -16,6 +18,13 @@ enum {
     LARGEST_SHARED_CALL = 64 * 1024,
     LARGEST_SPARE = 256 * 1024,
     ALONE_MS = 100
+};
+
+/* What an open transaction has sent. */
+enum {
+    SENT_COMMON_SCRIPT = 1,
+    SENT_RARE_SCRIPT = 2,
+    SENT_GROWTH = 4
 };
 
 /* Commands can be in one batch if they agree in this. */
@@ -225,14 +234,31 @@ static void transmit(struct kw_batch *batch)
         kw_route_parcel(client, &parcel, &batch->waiter);
 }
 
-/* A script that a transaction has sent in full is there for the rest of it. Returns whether it has.
- */
+/* Notes that it has now. */
+static bool has_sent(struct kw_client *client, uint8_t what)
+{
+    bool sent = client->split.sent & what;
+    client->split.sent |= what;
+    return sent;
+}
+
+/* A script that a transaction has sent in full is there for the rest of it. */
 static bool load_once(struct kw_client *client, const struct kw_batch *batch)
 {
-    uint8_t bit = batch->text.rare ? 2 : 1;
-    bool loaded = client->split.loaded_scripts & bit;
-    client->split.loaded_scripts |= bit;
-    return loaded;
+    return has_sent(client, batch->text.rare ? SENT_RARE_SCRIPT : SENT_COMMON_SCRIPT);
+}
+
+/* When memory is full Redis refuses a whole transaction that could grow, but it cannot tell that of
+ * a script, and would run the rest. This command could grow, and does nothing. */
+static void declare_growth(struct kw_client *client, struct kw_str key)
+{
+    KW_SCOPED_BUF(stem);
+    kw_stem_of(&stem, key);
+    struct kw_call *call = KW_CALL_NEW(KW_STR("XADD"), kw_buf_str(&stem), KW_STR("NOMKSTREAM"),
+                                       KW_STR("*"), KW_STR(""), KW_STR(""));
+    client->transaction->doomed |= stem.failed || !call;
+    kw_batches_leave(client);
+    kw_route_made(client, call, &kw_ignore);
 }
 
 static void send_batch(struct kw_task *task)
@@ -363,6 +389,8 @@ void kw_batches_add(struct kw_client *client, const struct kw_request *request,
 {
     const struct kw_call *call = request->call;
     const struct kw_form *form = request->form;
+    if (client->transaction && form->effect == 'g' && !has_sent(client, SENT_GROWTH))
+        declare_growth(client, kw_form_key(call));
     struct kw_batch *batch = batch_for(client, request);
     struct op *op = batch ? (struct op *)kw_buf_reserve(&batch->ops, sizeof *op) : NULL;
     if (!op || !kw_buf_reserve(&batch->calls, call->raw.len))

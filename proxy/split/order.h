@@ -27,5 +27,5 @@ struct kw_split_order {
     uint64_t prepared_until_ms; /* and how long that holds */
     const char *refusal;        /* the reply for that command, if it may not run */
     enum kw_envelopes envelopes;
-    uint8_t loaded_scripts; /* a bit for each that its open transaction has sent in full */
+    uint8_t sent; /* bits for what its open transaction needs to send only once */
 };

@@ -196,7 +196,7 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
         note_plain_use(client, call, KW_PLAIN_FOR_LOGIN);
     if (call->command->flags & KW_SCRIPT || call->command->id == KW_CMD_SCRIPT_FLUSH ||
         call->command->id == KW_CMD_MULTI)
-        client->split.loaded_scripts = 0;
+        client->split.sent = 0;
     if (plan.way != IN_SCRIPT && client->split.batch)
         kw_batches_leave(client);
     if (kw_prepare_refuses_sort(client, call, plan.lease, to) ||

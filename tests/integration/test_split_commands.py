@@ -288,6 +288,17 @@ def test_full_memory_lets_only_shrinking_writes_through(redis, client):
     assert replies[1].startswith("OOM") and replies[::2] + replies[3:] == [1, 99, 1]
 
 
+@pytest.mark.versions
+@pytest.mark.parametrize("queued_first", [False, True])
+def test_full_memory_aborts_a_whole_transaction(redis, client, queued_first):
+    client.pipeline([["SADD", "s:from", "m"], ["SADD", "s:to", "n"]])
+    queue = [["MULTI"], ["SREM", "s:from", "m"], ["SADD", "s:to", "m"]]
+    client.pipeline(queue * queued_first)
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    assert client.pipeline([*queue * (not queued_first), ["EXEC"]])[-1].startswith("EXECABORT")
+    assert client.call("SMEMBERS", "s:from") == [b"m"]
+
+
 def test_eviction_keeps_keys_whole(redis, client):
     for key in ("s:lasting", "s:expiring"):
         fill(client, key, fields(50))
