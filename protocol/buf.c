@@ -89,8 +89,9 @@ void kw_buf_blank_controls(struct kw_buf *buf, size_t from)
 
 void kw_buf_trim(struct kw_buf *buf, size_t keep)
 {
-    if (!kw_buf_len(buf) && buf->capacity > keep)
+    if (!kw_buf_len(buf) && buf->capacity > keep && !buf->needed)
         kw_buf_free(buf);
+    buf->needed = false;
 }
 
 void kw_buf_free(struct kw_buf *buf)

@@ -13,6 +13,7 @@ struct kw_buf {
     size_t tail;
     size_t capacity;
     bool failed;
+    bool needed; /* a good part of its capacity, since it was last trimmed */
 };
 
 static inline size_t kw_buf_len(const struct kw_buf *buf)
@@ -47,8 +48,10 @@ static inline void kw_buf_add(struct kw_buf *buf, struct kw_str bytes)
 static inline void kw_buf_take(struct kw_buf *buf, size_t count)
 {
     buf->head += count;
-    if (buf->head == buf->tail)
+    if (buf->head == buf->tail) {
+        buf->needed |= buf->tail > buf->capacity / 4;
         buf->head = buf->tail = 0;
+    }
 }
 
 static inline void kw_buf_clear(struct kw_buf *buf)
@@ -71,7 +74,7 @@ void kw_buf_add_field(struct kw_buf *buf, const char *name, struct kw_str bytes)
 /* Turns control characters into spaces, from an offset on, so that the text stays one line. */
 void kw_buf_blank_controls(struct kw_buf *buf, size_t from);
 
-/* Frees an empty buffer that has grown past `keep` bytes. */
+/* Frees an empty buffer that has grown past `keep` bytes, unless it was needed since last time. */
 void kw_buf_trim(struct kw_buf *buf, size_t keep);
 
 /* Leaves the buffer zeroed. */
