@@ -45,8 +45,10 @@ FURTHER: list[Load] = [
     Repeat("HSET of 8 KB values", "HSET h v:__rand_int__", keys=10_000, value=8192),
     Repeat("HGETALL of 1,000 fields", "HGETALL h1k", clients=4),
     Repeat("HGETALL of 50,000 fields", "HGETALL h50k", clients=1),
-    Exchange("MULTI of four HSETs",
-             [["MULTI"], *(["HSET", "h", i, i] for i in range(4)), ["EXEC"]]),
+    *(Exchange(f"MULTI of {count} HSETs",
+               [["MULTI"], *(("HSET", "h", i, i) for i in range(count)), ["EXEC"]])
+      for count in (4, 100)),
+    Exchange("HSET and GET in turn, four each", [["HSET", "h", "f", "v"], ["GET", "other"]] * 4),
 ]
 
 
@@ -69,7 +71,7 @@ def stocked(rig: Rig, backend: Redis | Cluster, name: str) -> Target:
         fill(backend.owner(key) if isinstance(backend, Cluster) else backend, key, count, kind)
         if name == "split":
             run_job(proxy, "SPLIT", key)
-    content = [word for i in range(10) for word in (f"f{i}", i)]
+    content = [word for i in range(10) for word in (f"f{i}", f"{i}")]
     proxy.client().pipeline(["HSET", f"s:{i:012}", *content] for i in range(SMALL_KEYS))
     return rig.target(name, backend, proxy)
 
