@@ -109,15 +109,15 @@ static bool is_loopback(const char *host)
            (!strncmp(host, "127.", 4) || !strcmp(host, "::1") || !strcmp(host, "localhost"));
 }
 
-/* A web page elsewhere can point its own name at 127.0.0.1, and so read a port that is bound there.
+/* A web page elsewhere can point its own name at 127.0.0.1, and so read what only loopback may.
  * Its requests still carry that name. */
-static bool is_foreign(const struct kw_addresses *bound, const char *host)
+static bool is_foreign(const struct kw_proxy_config *config, const char *host)
 {
     struct kw_str rest = kw_str_of(host ? host : ""), name = kw_str_cut(&rest, ':');
     bool foreign = strspn(name.ptr, "0123456789.") < name.len && *name.ptr != '[' &&
                    !kw_str_is(name, "localhost");
-    for (size_t i = 0; i < bound->count; i++)
-        foreign &= is_loopback(bound->items[i].host);
+    for (size_t i = 0; i < config->metrics.count && !config->protected_mode; i++)
+        foreign &= is_loopback(config->metrics.items[i].host);
     return foreign;
 }
 
@@ -151,9 +151,9 @@ void kw_page_write(struct kw_page *page, const struct kw_visit *visit)
         finish(page, MHD_HTTP_FORBIDDEN,
                "This page names keys and clients and has no login, so only loopback gets it. Use a "
                "tunnel, or set protected-mode = no under [proxy].\n");
-    } else if (route->names_keys && is_foreign(&config->metrics, visit->host)) {
+    } else if (route->names_keys && is_foreign(config, visit->host)) {
         finish(page, MHD_HTTP_FORBIDDEN,
-               "On a loopback address, ask for this page by IP address or as localhost.\n");
+               "Over loopback, ask for this page by IP address or as localhost.\n");
     } else {
         page->status = MHD_HTTP_OK;
         page->type = route->type;

@@ -141,7 +141,10 @@ def test_keys_are_not_shown_to_a_name_that_was_pointed_at_loopback(new_proxy):
 STATUSES = """import http.client
 for path in "/", "/status.json", "/metrics", "/readyz":
     (connection := http.client.HTTPConnection("192.0.2.1", 9380)).request("GET", path)
-    print(connection.getresponse().status == 403)"""
+    print(connection.getresponse().status == 403)
+connection = http.client.HTTPConnection("127.0.0.1", 9380)
+connection.request("GET", "/", headers={"Host": "elsewhere.example"})
+print(connection.getresponse().status == 403)"""
 
 
 @pytest.mark.parametrize("protected", ["yes", "no"])
@@ -155,7 +158,8 @@ def test_keys_are_shown_beyond_loopback_only_if_asked(new_proxy, protected):
     forbidden = subprocess.check_output(
         ["nsenter", "--preserve-credentials", "-U", "-n", "-t", str(proxy.process.pid),
          sys.executable, "-c", STATUSES], text=True, timeout=30).split()
-    assert forbidden == [str(protected == "yes")] * 2 + ["False"] * 2
+    hidden = str(protected == "yes")
+    assert forbidden == [hidden, hidden, "False", "False", hidden]
 
 
 def test_a_taken_port_stops_the_start(redis):
