@@ -28,7 +28,7 @@ uint64_t kw_records_add(struct kw_buf *out, enum kw_record_kind kind, enum kw_ke
 
 /* Writes the command that applies one record of content to `key`, unless `out` is NULL. Returns how
  * many elements (or bytes of a string) it carries, or -1 if it is not a record of that type. */
-int64_t kw_record_apply(struct kw_buf *out, struct kw_value record, enum kw_key_type type,
+int64_t kw_record_apply(struct kw_buf *out, struct kw_value value, enum kw_key_type type,
                         struct kw_str key);
 
 /* Redis makes an entry pending only while it exists, and adds entries only at the end. So those
@@ -38,8 +38,8 @@ bool kw_record_goes_ahead(struct kw_value record, enum kw_record_kind *kind);
 
 /* For such a record, when it goes ahead and when the snapshot comes to it. Each returns how many
  * commands it wrote. */
-uint32_t kw_record_apply_ahead(struct kw_buf *out, struct kw_value record, struct kw_str key);
-uint32_t kw_record_apply_again(struct kw_buf *out, struct kw_value record, struct kw_str key);
+uint32_t kw_record_apply_ahead(struct kw_buf *out, struct kw_value value, struct kw_str key);
+uint32_t kw_record_apply_again(struct kw_buf *out, struct kw_value value, struct kw_str key);
 
 bool kw_archive_takes(enum kw_key_type type);
 

@@ -6,6 +6,6 @@ proxy_sources += files(
   'compress/inflate.c', 'compress/receipts.c', 'compress/shield.c', 'compress/strays.c',
   'jobs/common.c', 'jobs/delete.c', 'jobs/expand.c', 'jobs/findings.c', 'jobs/groups.c',
   'jobs/hatch.c', 'jobs/health.c', 'jobs/items.c', 'jobs/measure.c', 'jobs/pour.c',
-  'jobs/restore.c', 'jobs/scan.c', 'jobs/snapshot.c', 'jobs/trim.c',
+  'jobs/purge.c', 'jobs/restore.c', 'jobs/scan.c', 'jobs/snapshot.c', 'jobs/trim.c',
   'routine/routine.c', 'routine/webhook.c',
 )

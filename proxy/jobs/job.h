@@ -119,7 +119,14 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t flags,
                         kw_job_step *next);
 
-/* The same for a batch of kw_job_batch_size, after the gap that the pace asks for. */
+static inline void kw_job_send_to_node(struct kw_job *job, struct kw_node *node, uint32_t commands,
+                                       uint32_t flags, kw_job_step *next)
+{
+    struct kw_parcel parcel = {.replies = commands, .slot = KW_NO_SLOT, .node = node};
+    kw_job_send_parcel(job, parcel, flags, next);
+}
+
+/* As kw_job_send_parcel, for a batch of kw_job_batch_size, after the gap that the pace asks for. */
 void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next);
 uint32_t kw_job_batch_size(const struct kw_job *job);
 

@@ -208,7 +208,8 @@ def test_a_set_just_before_a_command_stops_it(redis, new_relay, new_proxy, polic
     redis.call("FUNCTION", "LOAD", "#!lua name=app\nredis.register_function('grow', "
                f"function(KEYS) {SCRIPT} end)")
     racer = Racer(redis, new_relay, new_proxy, policy)
-    for word, command in [(SCRIPT, ("EVAL", SCRIPT, 1, "z:a")), ("grow", ("FCALL", "grow", 1, "z:a")),
+    for word, command in [(SCRIPT, ("EVAL", SCRIPT, 1, "z:a")),
+                          ("grow", ("FCALL", "grow", 1, "z:a")),
                           ("i64", ("BITFIELD", "z:a", "SET", "i64", 0, 1)),
                           ("DUMP", ("DUMP", "z:a"))]:
         racer.client.call("SET", "z:a", "small")
@@ -277,7 +278,8 @@ def test_a_script_that_returns_an_undeclared_key(redis, proxy, new_proxy, protoc
     proxy.client().call("SET", "z:1", TEXT)
     client = new_proxy().client(protocol=protocol)
     read = "redis.call('GET', 'z:' .. ARGV[1])"
-    assert client.call("EVAL", f"return {{1, {{{read}}}, {{}}, 'a'}}", 0, 1) == [1, [TEXT], [], b"a"]
+    nested = f"return {{1, {{{read}}}, {{}}, 'a'}}"
+    assert client.call("EVAL", nested, 0, 1) == [1, [TEXT], [], b"a"]
     assert "does not declare" in client.error("EVAL", f"return 'a' .. {read}", 0, 1)
 
     envelope = redis.call("GET", "z:1")

@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored still opens. The bytes here came from that release: never renew them."""
+"""What release 0.1.0 stored still opens. These bytes came from it: never renew them."""
 import gzip
 import json
 import time

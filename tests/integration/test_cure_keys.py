@@ -157,7 +157,7 @@ def test_a_huge_string_goes_in_one_piece_only_where_that_is_gentler(new_redis, n
 
 
 @pytest.mark.parametrize("mishap", ["short", "cut", "stop"])
-def test_a_huge_string_that_does_not_arrive_whole_leaves_nothing(redis, proxy, client, file, mishap):
+def test_a_huge_string_that_is_cut_short_leaves_nothing(redis, proxy, client, file, mishap):
     redis.call("SET", "k", "x" * 300000)
     cli(proxy, "snapshot", "k", file)
     records = gzip.decompress(file.read_bytes())
@@ -170,7 +170,8 @@ def test_a_huge_string_that_does_not_arrive_whole_leaves_nothing(redis, proxy, c
     else:
         if mishap == "cut":
             redis.call("CLIENT", "KILL", "TYPE", "normal")
-        wait_until(lambda: client.call("KEYWEIR", "PUSH", number, records[middle:]) is None, "the end")
+        wait_until(lambda: client.call("KEYWEIR", "PUSH", number, records[middle:]) is None,
+                   "the end")
         assert job(client, number)["state"] == "failed"
     assert redis.call("KEYS", "*") == [b"k"]
 

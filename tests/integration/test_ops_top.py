@@ -124,3 +124,15 @@ def test_a_proxy_that_hangs_or_restarts_does_not_stop_it(new_proxy, new_terminal
         first.client().error("SET", "meanwhile", LARGE)
         terminal.shows(f"{second.address}: No answer", "meanwhile")
         terminal.quit()
+
+
+def test_the_advice_for_an_odd_big_key_can_be_pasted(redis, proxy, client):
+    key = b"-it's $(a) \\x41\0\xff"
+    redis.call("SET", key, LARGE)
+
+    def listed():
+        client.pipeline([("GET", key)] * 20)
+        return json.loads(proxy.cli("top", "--json").stdout).get("bigkey")
+    row, = wait_until(listed, "the big key")
+    assert proxy.cli(*shlex.split(row["advice"].partition(": keyweir ")[2])).returncode == 0
+    assert redis.call("DBSIZE") == 0

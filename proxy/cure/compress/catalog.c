@@ -157,9 +157,8 @@ struct removal {
 
 static void send_to_node(struct kw_job *job, uint32_t commands, kw_job_step *next)
 {
-    struct kw_parcel parcel = {
-        .replies = commands, .slot = KW_NO_SLOT, .node = ((struct removal *)job)->node};
-    kw_job_send_parcel(job, parcel, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
+    kw_job_send_to_node(job, ((struct removal *)job)->node, commands,
+                        KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
 }
 
 static void clear_next_node(struct kw_job *job, struct kw_str reply);

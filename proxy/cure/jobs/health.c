@@ -1,12 +1,9 @@
-/* What is wrong with each primary and with the proxy's login; and the job that purges memory. */
+/* What is wrong with each primary and with the proxy's login. */
 #include "conf/text.h"
 #include "protocol/info.h"
 #include "proxy/cli/output.h"
 #include "proxy/cure/jobs/scan.h"
 
-#include <inttypes.h>
-
-#define MOST_FRAGMENTATION 1.5
 #define SAMPLE_KEY "any" KW_HIDDEN_MARK "key"
 
 enum {
@@ -41,13 +38,6 @@ static const char *const needs[][2] = {
     {"MEMORY PURGE", "+memory|purge"}, /* last, as only purge-every needs it */
 };
 
-/* The text is followed by a CR, so strtod stops there. */
-static double fragmentation_in(struct kw_str info)
-{
-    struct kw_str text = kw_info_value(info, "mem_fragmentation_ratio");
-    return text.len ? strtod(text.ptr, NULL) : 0;
-}
-
 static void flag(struct kw_scan *scan, const char *check, struct kw_buf *problem,
                  struct kw_buf *fix)
 {
@@ -61,14 +51,14 @@ static void flag(struct kw_scan *scan, const char *check, struct kw_buf *problem
 
 static void check_fragmentation(struct kw_scan *scan, struct kw_str info)
 {
-    double ratio = fragmentation_in(info);
+    double ratio = kw_fragmentation_in(info);
     double bytes = (double)kw_info_number(info, "mem_fragmentation_bytes");
-    if (ratio <= MOST_FRAGMENTATION)
+    if (ratio <= KW_MOST_FRAGMENTATION)
         return;
     KW_SCOPED_BUF(problem);
     KW_SCOPED_BUF(fix);
     kw_buf_printf(&problem, "fragmentation is %.2f, above %.1f, and wastes %.0fmb%s", ratio,
-                  MOST_FRAGMENTATION, bytes / (1 << 20),
+                  KW_MOST_FRAGMENTATION, bytes / (1 << 20),
                   bytes < TRIFLING_BYTES ? ", which is too little to matter" : "");
     kw_buf_add(&fix, KW_STR("MEMORY PURGE, which purge-every runs on a schedule; or CONFIG SET "
                             "activedefrag yes"));
@@ -206,44 +196,4 @@ void kw_scan_check_health(struct kw_job *job, KW_UNUSED struct kw_str reply)
     KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("memory"));
     KW_WRITE_COMMAND(out, KW_STR("CONFIG"), KW_STR("GET"), KW_STR("lazyfree-*"));
     kw_survey_ask(survey, 2, 0, take_node);
-}
-
-struct purge {
-    struct kw_job job;
-    struct kw_node *node;
-};
-
-static void send_to_node(struct kw_job *job, const char *command, const char *argument,
-                         kw_job_step *next)
-{
-    KW_WRITE_COMMAND(kw_job_request(job), kw_str_of(command), kw_str_of(argument));
-    struct kw_parcel parcel = {.slot = KW_NO_SLOT, .node = ((struct purge *)job)->node};
-    kw_job_send_parcel(job, parcel, 0, next);
-}
-
-static void purge_next(struct kw_job *job, struct kw_str reply);
-
-static void purge_if_fragmented(struct kw_job *job, struct kw_str reply)
-{
-    job->total++;
-    if (fragmentation_in(kw_value_of(reply).text) <= MOST_FRAGMENTATION)
-        return purge_next(job, reply);
-    job->done++;
-    send_to_node(job, "MEMORY", "PURGE", purge_next);
-}
-
-static void purge_next(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    struct purge *purge = (struct purge *)job;
-    if ((purge->node = kw_backend_next_primary(job->worker, purge->node)))
-        send_to_node(job, "INFO", "memory", purge_if_fragmented);
-    else
-        kw_job_end(job, KW_JOB_DONE, "purged %" PRIu64 " of %" PRIu64 " primaries", job->done,
-                   job->total);
-}
-
-struct kw_job *kw_purge_new(struct kw_worker *control)
-{
-    static const struct kw_job_kind kind = {"purge", sizeof(struct purge), .start = purge_next};
-    return kw_job_new(control, &kind, 0, KW_STR(""));
 }

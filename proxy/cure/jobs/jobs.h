@@ -15,6 +15,10 @@ struct kw_job *kw_routine_scan_new(struct kw_worker *control);
 struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule);
 struct kw_job *kw_purge_new(struct kw_worker *control);
 
+/* The ratio in a node's INFO, and the most that passes for healthy. */
+double kw_fragmentation_in(struct kw_str info);
+#define KW_MOST_FRAGMENTATION 1.5
+
 /* Stores a db's compressed values plain again, adding them to *count, and ends its coverage. */
 struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, uint64_t *count);
 
