@@ -42,6 +42,7 @@ struct kw_order {
     uint32_t in_flight;                 /* exchanges on links */
     uint8_t track;                      /* that they are on */
     bool has_slots;                     /* one of them could be redirected */
+    bool wants_input;                   /* see kw_order_take_input */
     uint64_t epoch;                     /* the backend's, when they were sent */
     uint64_t stamp;                     /* of the latest */
     uint64_t stuck_on;                  /* the batch of a link whose exchanges cannot leave it */

@@ -9,6 +9,7 @@
 #include "proxy/session/own.h"
 #include "proxy/session/session.h"
 #include "proxy/session/transaction.h"
+#include "proxy/upstream/order.h"
 
 enum {
     GUEST_OUTPUT = 1024 * 1024,
@@ -173,6 +174,8 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
 static void work_off(struct kw_client *client, struct kw_str input)
 {
     struct kw_str rest = dispatch(client, input);
+    if (KW_UNLIKELY(client->order.wants_input))
+        kw_order_take_input(client);
     if (KW_UNLIKELY(client->finishing))
         rest.len = 0;
     if (KW_UNLIKELY(rest.len || kw_buf_len(&client->in)))

@@ -14,7 +14,10 @@ void kw_link_schedule(struct kw_link *link)
 void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const char *bytes)
 {
     size_t capacity = link->out.capacity;
-    kw_buf_add(&link->out, (struct kw_str){bytes, exchange->bytes});
+    if (KW_UNLIKELY(bytes == link->out.data) && !link->out.tail)
+        link->out.tail = exchange->bytes; /* it came with the buffer */
+    else
+        kw_buf_add(&link->out, (struct kw_str){bytes, exchange->bytes});
     if (KW_UNLIKELY(link->out.failed || link->state == KW_LINK_CLOSED)) {
         struct kw_str error = link->out.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE;
         link->out.failed = false; /* only this command is given up */

@@ -143,13 +143,37 @@ void kw_order_send(struct kw_lane *lane, struct kw_exchange *exchange, const cha
     struct kw_worker *worker = lane->worker;
     struct kw_client *client = exchange->client;
     struct kw_node *node = node_for(worker, exchange);
-    if (!client)
+    if (!client) {
         put(worker, kw_lane_link(lane, node), exchange, bytes);
-    else if (!client->order.backlog.first &&
-             !must_wait(client, node, exchange->slot, exchange->flags))
-        put(worker, link_for(client, node, exchange->flags), exchange, bytes);
-    else if (keep_copy(worker, exchange, bytes))
+    } else if (client->order.backlog.first ||
+               must_wait(client, node, exchange->slot, exchange->flags)) {
+        if (keep_copy(worker, exchange, bytes))
+            add_to_backlog(&client->order.backlog, exchange);
+    } else if (KW_UNLIKELY(exchange->bytes > KW_LARGEST_SHARED_PARCEL) &&
+               bytes == client->in.data) {
         add_to_backlog(&client->order.backlog, exchange);
+        client->order.wants_input = true;
+    } else {
+        put(worker, link_for(client, node, exchange->flags), exchange, bytes);
+    }
+}
+
+void kw_order_take_input(struct kw_client *client)
+{
+    struct kw_worker *worker = client->worker;
+    struct kw_exchange *exchange = client->order.backlog.first;
+    struct kw_link *link = link_for(client, node_for(worker, exchange), exchange->flags);
+    struct kw_buf input = client->in;
+    client->order.backlog.first = exchange->next;
+    client->order.wants_input = false;
+    if (link && !kw_buf_len(&link->out) && !(exchange->flags & KW_PARCEL_ASKING)) {
+        client->in = link->out;
+        kw_buf_add(&client->in, kw_str_skip(kw_buf_str(&input), exchange->bytes));
+        link->out = input;
+        kw_buf_clear(&link->out);
+    }
+    put(worker, link, exchange, input.data);
+    kw_task_defer(worker, &client->order.replay);
 }
 
 void kw_order_replay(struct kw_task *task)

@@ -5,8 +5,17 @@
 #include "proxy/clients/client.h"
 #include "proxy/upstream/exchange.h"
 
+enum {
+    /* Redis may be set to drop a connection that sends more, and other clients would go with it. */
+    KW_LARGEST_SHARED_PARCEL = 1024 * 1024
+};
+
 /* Puts an exchange on its link, or in its client's backlog. `lane` is for one of no client. */
 void kw_order_send(struct kw_lane *lane, struct kw_exchange *exchange, const char *bytes);
+
+/* A huge command is not copied: its link gets the client's buffer, once no stage points into that.
+ * Call after dispatching if order.wants_input is set. What followed the command stays in `in`. */
+void kw_order_take_input(struct kw_client *client);
 
 /* The link that an exchange like this would take now, or NULL if it would wait or fail. */
 struct kw_link *kw_order_link(struct kw_client *client, int slot, uint32_t flags);

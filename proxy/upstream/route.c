@@ -8,11 +8,6 @@
 #include "proxy/session/transaction.h"
 #include "proxy/upstream/order.h"
 
-enum {
-    /* Redis may be set to drop a connection that sends more, and other clients would go with it. */
-    LARGEST_SHARED_PARCEL = 1024 * 1024
-};
-
 bool kw_parcel_of(const struct kw_worker *worker, const struct kw_call *call,
                   struct kw_parcel *parcel)
 {
@@ -48,7 +43,7 @@ static void send_parcel(struct kw_lane *lane, struct kw_client *client,
     exchange->slot = parcel->slot;
     exchange->node = parcel->node;
     exchange->flags = parcel->flags | (parcel->node ? KW_EXCHANGE_FIXED : 0);
-    if (KW_UNLIKELY(client && parcel->bytes.len > LARGEST_SHARED_PARCEL) && !client->transaction)
+    if (KW_UNLIKELY(client && parcel->bytes.len > KW_LARGEST_SHARED_PARCEL) && !client->transaction)
         exchange->flags |= KW_PARCEL_OWN_LINK;
     kw_order_send(lane, exchange, parcel->bytes.ptr);
 }
@@ -129,7 +124,7 @@ void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_wa
         if (!kw_fanout_run(client, call, to))
             kw_route_call(client, call, 0, to);
     } else if (KW_LIKELY(kw_client_takes_direct(client, to) &&
-                         call->raw.len <= LARGEST_SHARED_PARCEL) &&
+                         call->raw.len <= KW_LARGEST_SHARED_PARCEL) &&
                (extend_run(client, call->raw, flags & KW_SCRIPT) ||
                 start_run(client, call->raw, flags & KW_SCRIPT))) {
         if (flags & KW_WRITES)

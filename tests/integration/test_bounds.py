@@ -109,6 +109,14 @@ def test_a_deep_pipeline_needs_no_new_connection(setting, redis, proxy):
     assert client.pipeline([("INCR", "n")] * 3000) == list(range(1, 3001))
 
 
+def test_huge_writes_in_a_pipeline_are_held_once(redis, new_proxy):
+    proxy = new_proxy(args=["--observe"])
+    values = [bytes([i]) * size for i, size in enumerate([64 * MB, 10, 2 * MB, 2 * MB + 1, 10])]
+    commands = [command for value in values for command in (["SET", "k", value], ["STRLEN", "k"])]
+    assert proxy.client().pipeline(commands)[1::2] == [len(value) for value in values]
+    assert_peak_below(proxy, 100)
+
+
 def test_half_a_large_reply_is_followed_by_nothing(redis, new_relay, new_proxy):
     relay = new_relay(redis)
     client = new_proxy("[backend]\non-backend-loss = error", relay).client()
