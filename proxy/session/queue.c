@@ -65,7 +65,7 @@ bool kw_queue_add_part(struct kw_transaction *transaction, struct kw_str bytes,
     kw_buf_add(&transaction->bytes, bytes);
     if (transaction->bytes.failed)
         return false;
-    transaction->parts[transaction->part_count++] = (struct kw_part){waiter, of};
+    transaction->parts[transaction->part_count++] = (struct kw_part){waiter, of, of};
     if (of) {
         transaction->rewritten |= waiter != &of->result;
         of->parts++;
@@ -108,18 +108,18 @@ static void answer_once(struct kw_waiter **waiter, struct kw_str reply)
 void kw_queue_confirm(struct kw_transaction *transaction, struct kw_str reply)
 {
     struct kw_part *part = &transaction->parts[transaction->confirmed_parts++];
-    struct kw_queued *queued = part->of;
-    if (!queued) {
+    if (!part->of) {
         answer_once(&part->waiter, reply);
         return;
     }
-    if (!kw_str_equal(reply, KW_REPLY_QUEUED)) {
-        queued->left_out = true;
-        answer_once(&queued->place, reply);
-        answer_once(&part->waiter, KW_REPLY_ABORTED);
-    } else if (!--queued->unconfirmed_parts) {
-        answer_once(&queued->place, reply);
+    bool refused = !kw_str_equal(reply, KW_REPLY_QUEUED);
+    for (struct kw_queued *each = part->of; each != part->last_of->next; each = each->next) {
+        each->left_out |= refused;
+        if (refused || !--each->unconfirmed_parts)
+            answer_once(&each->place, reply);
     }
+    if (refused)
+        answer_once(&part->waiter, KW_REPLY_ABORTED);
 }
 
 void kw_queue_distribute(struct kw_transaction *transaction, struct kw_value elements)

@@ -17,14 +17,15 @@ struct kw_queued {
 
 /* A command as Redis gets it. The first is MULTI. */
 struct kw_part {
-    struct kw_waiter *waiter; /* NULL once called */
-    struct kw_queued *of;
+    struct kw_waiter *waiter;       /* NULL once called */
+    struct kw_queued *of, *last_of; /* consecutive commands may share a part */
 };
 
 struct kw_transaction {
     struct kw_client *client;
     struct kw_buf bytes;
     size_t sent_bytes;
+    struct kw_tasks unfinished; /* writes the last part's bytes, if they are not there yet */
     struct kw_part *parts;
     uint32_t part_count, part_room, sent_parts, confirmed_parts;
     struct kw_queued *first, *last;

@@ -28,6 +28,7 @@ void kw_transaction_abandon(struct kw_client *client)
     struct kw_transaction *transaction = client->transaction;
     if (!transaction)
         return;
+    kw_tasks_run(&transaction->unfinished);
     close_transaction(transaction);
     kw_queue_cancel(transaction, KW_REPLY_ABORTED);
     kw_queue_unref(transaction);
@@ -45,8 +46,10 @@ bool kw_transaction_reads_much(const struct kw_client *client)
 
 struct kw_str kw_transaction_queued(const struct kw_client *client)
 {
-    struct kw_str commands =
-        client->transaction ? kw_buf_str(&client->transaction->bytes) : KW_STR("");
+    if (!client->transaction)
+        return KW_STR("");
+    kw_tasks_run(&client->transaction->unfinished);
+    struct kw_str commands = kw_buf_str(&client->transaction->bytes);
     kw_value_next(&commands); /* MULTI */
     return commands;
 }
@@ -120,6 +123,7 @@ static void confirm_locally(struct kw_transaction *transaction)
 void kw_transaction_flush(struct kw_client *client)
 {
     struct kw_transaction *transaction = client->transaction;
+    kw_tasks_run(&transaction->unfinished);
     if (transaction->sent_parts > transaction->confirmed_parts ||
         transaction->confirmed_parts == transaction->part_count || client->closed)
         return;
@@ -217,6 +221,7 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
 {
     struct kw_transaction *transaction = client->transaction;
     bool discards = verdict.ptr;
+    kw_tasks_run(&transaction->unfinished);
     transaction->to = kw_client_place(client, to);
     transaction->verdict = verdict;
     if (discards && client->worker->backend.clustered) {
@@ -334,20 +339,21 @@ static void note_keys(struct kw_transaction *transaction, const struct kw_call *
     transaction->parcel.slot = slot;
 }
 
-void kw_transaction_add(struct kw_client *client, const struct kw_call *call,
+bool kw_transaction_add(struct kw_client *client, const struct kw_call *call,
                         const struct kw_parcel *parcel, struct kw_waiter *waiter)
 {
     struct kw_transaction *transaction = client->transaction;
+    kw_tasks_run(&transaction->unfinished);
     KW_SCOPED_BUF(error);
     if (client->worker->backend.clustered &&
         refuse_for_cluster(client, call, parcel->slot, &error)) {
         kw_waiter_done(waiter, kw_written(&error));
-        return;
+        return false;
     }
     if (!kw_queue_add_part(transaction, parcel->bytes, waiter, client->queuing)) {
         transaction->doomed = true;
         kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
-        return;
+        return false;
     }
     transaction->parcel.flags |=
         parcel->flags & (KW_PARCEL_WRITES | KW_PARCEL_MANY_KEYS | KW_PARCEL_SCRIPT);
@@ -355,4 +361,31 @@ void kw_transaction_add(struct kw_client *client, const struct kw_call *call,
     transaction->isolated |= (parcel->flags & KW_PARCEL_OWN_LINK) != 0;
     if (parcel->slot >= 0)
         note_keys(transaction, call, parcel->slot);
+    return true;
+}
+
+void kw_transaction_leave_open(struct kw_client *client, struct kw_task *finish)
+{
+    kw_tasks_add(&client->transaction->unfinished, finish);
+}
+
+bool kw_transaction_join(struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_transaction *transaction = client->transaction;
+    struct kw_part *part = &transaction->parts[transaction->part_count - 1];
+    if (!client->queuing || part->last_of->next != client->queuing)
+        return false;
+    part->last_of = client->queuing;
+    client->queuing->parts++;
+    client->queuing->unconfirmed_parts++;
+    transaction->reads += (call->command->flags & KW_READS) != 0;
+    return true;
+}
+
+void kw_transaction_finish(struct kw_client *client, const struct kw_buf *bytes, uint32_t flags)
+{
+    struct kw_transaction *transaction = client->transaction;
+    kw_buf_add(&transaction->bytes, kw_buf_str(bytes));
+    transaction->bytes.failed |= bytes->failed;
+    transaction->parcel.flags |= flags;
 }

@@ -16,8 +16,16 @@ static inline bool kw_transaction_is_queuing(const struct kw_client *client)
 struct kw_waiter *kw_transaction_enter(struct kw_client *client, const struct kw_call *call);
 void kw_transaction_leave(struct kw_client *client);
 
-void kw_transaction_add(struct kw_client *client, const struct kw_call *call,
+/* Returns false if it has given the waiter an error instead. */
+bool kw_transaction_add(struct kw_client *client, const struct kw_call *call,
                         const struct kw_parcel *parcel, struct kw_waiter *waiter);
+
+/* Consecutive commands can share one part. Add it with no bytes, and name a task that supplies them
+ * through kw_transaction_finish; it is run before they are needed. Until then, the command in hand
+ * may join the part. That returns false if another has come between. */
+void kw_transaction_leave_open(struct kw_client *client, struct kw_task *finish);
+KW_MUST_CHECK bool kw_transaction_join(struct kw_client *client, const struct kw_call *call);
+void kw_transaction_finish(struct kw_client *client, const struct kw_buf *bytes, uint32_t flags);
 
 /* Has it run on a link of the client's own, with the client's later commands waiting for it. */
 void kw_transaction_isolate(struct kw_client *client);

@@ -4,6 +4,7 @@
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
 #include "proxy/session/queue.h"
+#include "proxy/session/transaction.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/claims.h"
 #include "proxy/split/detours.h"
@@ -224,12 +225,12 @@ static void transmit(struct kw_batch *batch)
     size_t count;
     struct kw_client *client = ops_of(batch, &count)->client;
     KW_METRIC(worker, split_scripts)++;
-    if (batch->out.failed)
+    if (batch->queued)
+        kw_transaction_finish(client, &batch->out, parcel.flags | KW_PARCEL_SCRIPT);
+    else if (batch->out.failed)
         kw_waiter_done(&batch->waiter, KW_REPLY_NO_MEMORY);
     else if (batch->line)
         kw_route_as(batch->scope.lane, &parcel, &batch->waiter);
-    else if (batch->queued)
-        kw_route_made(client, kw_call_of_raw(parcel.bytes), &batch->waiter);
     else
         kw_route_parcel(client, &parcel, &batch->waiter);
 }
@@ -310,7 +311,7 @@ static struct kw_batch *new_batch(struct kw_client *client, const struct kw_requ
     batch->slot = kw_backend_slot(worker, kw_form_key(request->call));
     batch->work = 0;
     batch->guards_creation = request->rights != KW_RIGHTS_SOME_KEYS && !worker->backend.clustered;
-    batch->queued = client->transaction;
+    batch->queued = kw_transaction_is_queuing(client);
     batch->exclusive = exclusive;
     batch->send.run = send_batch;
     batch->waiter.done = answered;
@@ -361,7 +362,9 @@ static struct kw_batch *batch_for(struct kw_client *client, const struct kw_requ
 {
     struct scope scope = scope_of(client, request);
     struct kw_batch *batch = client->split.batch;
-    if (can_join(batch, scope, request->call))
+    if (can_join(batch, scope, request->call) &&
+        (batch->queued ? kw_transaction_join(client, request->call)
+                       : !kw_transaction_is_queuing(client)))
         return batch;
     if (batch)
         kw_batches_leave(client);
@@ -382,6 +385,19 @@ static size_t work_of(const struct kw_client *client, const struct kw_request *r
         return work;
     const struct kw_known *known = kw_known_find(client->worker->split, client->db, call->argv[1]);
     return work + (known ? (known->count + known->buckets) / 2 : 0);
+}
+
+/* If the transaction refuses the batch, it has been answered and is gone. */
+static void take_place_in_transaction(struct kw_client *client, struct kw_batch *batch,
+                                      const struct kw_call *call)
+{
+    struct kw_parcel parcel = {KW_STR(""), .slot = batch->slot};
+    kw_task_cancel(&batch->send);
+    client->split.batch = NULL;
+    if (kw_transaction_add(client, call, &parcel, &batch->waiter)) {
+        kw_transaction_leave_open(client, &batch->send);
+        client->split.batch = batch;
+    }
 }
 
 void kw_batches_add(struct kw_client *client, const struct kw_request *request,
@@ -424,8 +440,8 @@ void kw_batches_add(struct kw_client *client, const struct kw_request *request,
     if (form->effect != 'r' && batch->line)
         client->wrote |= kw_node_bit(kw_backend_node(client->worker, batch->slot));
     KW_METRIC(client->worker, split_commands)++;
-    if (batch->queued)
-        send_batch(&batch->send);
+    if (batch->queued && kw_buf_len(&batch->ops) == sizeof *op)
+        take_place_in_transaction(client, batch, call);
 }
 
 void kw_batches_free(struct kw_split *split)

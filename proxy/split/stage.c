@@ -190,6 +190,8 @@ static void run_uncovered(struct kw_client *client, const struct kw_call *call,
 void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct plan plan = plan_for(client, call);
+    if (plan.way != IN_SCRIPT && client->split.batch)
+        kw_batches_leave(client);
     if (call->command->flags & KW_SCRIPT)
         note_plain_use(client, call, KW_PLAIN_FOR_SCRIPT);
     if (may_be_split_later(client, call, &plan) && kw_rights_of(client) == KW_RIGHTS_NO_SCRIPTS)
@@ -197,8 +199,6 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
     if (call->command->flags & KW_SCRIPT || call->command->id == KW_CMD_SCRIPT_FLUSH ||
         call->command->id == KW_CMD_MULTI)
         client->split.sent = 0;
-    if (plan.way != IN_SCRIPT && client->split.batch)
-        kw_batches_leave(client);
     if (kw_prepare_refuses_sort(client, call, plan.lease, to) ||
         (plan.lease && plan.lease->coverage && kw_compress_takes(client, call, &to)))
         return;

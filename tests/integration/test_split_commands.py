@@ -166,11 +166,30 @@ def test_a_transaction_sends_its_script_once(redis, proxy, client):
     redis.call("HSET", "other", "f", "v")
     redis.call("SCRIPT", "FLUSH")
     before, add = redis.calls("evalsha"), ["HINCRBY", "s:h", "n", 1]
-    client.pipeline([["MULTI"], add, add, ["SCRIPT", "FLUSH"], add, add, ["HKEYS", "s:h"]])
+    client.pipeline([["MULTI"], add, ["GET", "x"], add, ["SCRIPT", "FLUSH"], add, ["GET", "x"],
+                     *[add] * 50, ["GET", "x"], ["HKEYS", "s:h"]])
     # A first split waits out a lease, after which EXEC looks through the queue again.
     run_job(proxy.client(), "SPLIT", "other")
-    assert client.call("EXEC") == [1, 2, "OK", 3, 4, [b"n"]]
+    assert client.call("EXEC") == [1, None, 2, "OK", 3, None, *range(4, 54), None, [b"n"]]
     assert redis.calls("evalsha") - before == 2
+
+
+def test_commands_that_share_a_script_in_a_transaction(redis, proxy, client):
+    client.call("HSET", "s:h", "n", 0)
+    add, refused = ["HINCRBY", "s:h", "n", 1], ["SET", "other", "x" * 20_000]
+    replies = client.pipeline([["MULTI"], add, refused, add, ["EXEC"]])
+    assert [each.split()[0] for each in replies[1:]] == ["QUEUED", "TOOBIG", "QUEUED", "EXECABORT"]
+    for ending in ("DISCARD", "RESET"):
+        assert client.pipeline([["MULTI"], add, add, [ending]])[1:3] == ["QUEUED"] * 2
+    with proxy.client() as leaving:
+        leaving.pipeline([["MULTI"], add, add, ["QUIT"]])
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    replies = client.pipeline([["MULTI"], add, add, ["EXEC"]])
+    assert replies[1].startswith("OOM") and replies[3].startswith("EXECABORT")
+    assert replies[2].startswith("OOM") or redis.version >= (7, 2)  # which queues any script
+    redis.call("CONFIG", "SET", "maxmemory", 0)
+    replies = client.pipeline([["MULTI"], *[add] * 2000, ["SELECT", 1], ["HLEN", "s:h"], ["EXEC"]])
+    assert replies[-1] == [*range(1, 2001), "OK", 0]
 
 
 def test_auto_spares_a_key_that_a_login_without_scripts_uses_in_transactions(redis, new_proxy):
