@@ -1,5 +1,6 @@
 #include "policy/heat/copy.h"
 
+#include "policy/rules/glob.h"
 #include "protocol/info.h"
 #include "protocol/reply.h"
 #include "protocol/slot.h"
@@ -158,4 +159,34 @@ bool kw_copy_fits(struct kw_str info, int64_t bytes)
     if (!most)
         most = kw_info_number(info, "total_system_memory");
     return used && (!most || used + bytes <= most / 10 * 8);
+}
+
+/* A rule for keys is ~glob or %R~glob, and may open or close a selector's brackets. */
+static struct kw_str key_pattern(struct kw_str rule, bool *in_selector)
+{
+    bool opens = kw_str_starts(rule, KW_STR("("));
+    *in_selector |= opens;
+    rule = kw_str_skip(rule, opens);
+    if (*in_selector && rule.len && rule.ptr[rule.len - 1] == ')') {
+        *in_selector = false;
+        rule.len--;
+    }
+    if (!kw_str_starts(rule, KW_STR("~")) && !kw_str_starts(rule, KW_STR("%")))
+        return KW_STR("");
+    kw_str_cut(&rule, '~');
+    return rule;
+}
+
+bool kw_copy_is_exposed(struct kw_str users, struct kw_str name, struct kw_str key)
+{
+    for (users = kw_value_of(users).items; users.len;) {
+        bool in_selector = false;
+        for (struct kw_str rules = kw_value_next(&users).text; rules.len;) {
+            struct kw_str pattern = key_pattern(kw_str_cut(&rules, ' '), &in_selector);
+            if (!kw_str_contains(pattern, KW_STR(KW_HIDDEN_MARK)) && kw_glob_match(pattern, name) &&
+                !kw_glob_match(pattern, key))
+                return true;
+        }
+    }
+    return false;
 }

@@ -55,3 +55,7 @@ void kw_copy_renew_write(struct kw_buf *out, struct kw_str name);
 
 /* Whether a node with this INFO memory can take `bytes` more, far from evicting or refusing. */
 bool kw_copy_fits(struct kw_str info, int64_t bytes);
+
+/* Whether a key pattern in this reply to ACL LIST reaches the copy, by accident, but not the key.
+ */
+bool kw_copy_is_exposed(struct kw_str users, struct kw_str name, struct kw_str key);

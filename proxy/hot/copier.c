@@ -70,6 +70,14 @@ static void fetch_piece(struct kw_standin *standin)
     ask_home(standin, &command, 1, on_piece);
 }
 
+static bool is_exposed(const struct kw_standin *standin, struct kw_str users)
+{
+    for (uint32_t i = 0; i < standin->copies.count; i++)
+        if (kw_copy_is_exposed(users, kw_buf_str(&standin->sources[i].name), standin->watch.key))
+            return true;
+    return false;
+}
+
 static void on_node_checked(struct kw_standin *standin, struct kw_str replies,
                             uint32_t copies_there)
 {
@@ -83,6 +91,11 @@ static void on_node_checked(struct kw_standin *standin, struct kw_str replies,
         kw_standin_give_up(standin, AFTER_REFUSAL_MS,
                            "copies of a key this large need lazyfree-lazy-expire yes in Redis",
                            (struct kw_str){0});
+    else if (kw_reply_is_error(replies))
+        kw_standin_give_up(standin, AFTER_REFUSAL_MS, "copies need ACL LIST", replies);
+    else if (is_exposed(standin, replies))
+        kw_standin_give_up(standin, AFTER_REFUSAL_MS,
+                           "an ACL pattern would reach a copy but not the key", (struct kw_str){0});
     else if (!--standin->copies.awaited)
         fetch_piece(standin);
 }
@@ -100,10 +113,11 @@ static void on_measured(struct kw_standin *standin, struct kw_str replies, uint3
     KW_SCOPED_BUF(commands);
     KW_WRITE_COMMAND(&commands, KW_STR("infO"), KW_STR("memory"));
     KW_WRITE_COMMAND(&commands, KW_STR("confiG"), KW_STR("GET"), KW_STR("lazyfree-lazy-expire"));
+    KW_WRITE_COMMAND(&commands, KW_STR("acL"), KW_STR("LIST"));
     uint32_t nodes = standin->watch.clustered ? copies->count : 1;
     copies->awaited = nodes;
     for (uint32_t i = 0; i < nodes; i++)
-        kw_standin_ask(standin, NULL, standin->sources[i].slot, &commands, 2, on_node_checked,
+        kw_standin_ask(standin, NULL, standin->sources[i].slot, &commands, 3, on_node_checked,
                        copies->count / nodes);
 }
 

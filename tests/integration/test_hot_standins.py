@@ -225,6 +225,16 @@ def test_no_copies_are_made_without_memory_to_spare(new_redis, new_proxy):
     assert redis.call("DBSIZE") == 1
 
 
+@pytest.mark.parametrize("rules", [["~*:*"], ["~app:*", "(+get %R~*copy*)"]])
+def test_no_copy_is_made_that_another_login_could_read(rules, redis, new_proxy):
+    redis.batch([["SET", "secret", "v"], ["SET", "a:copy", "v"],
+                 ["ACL", "SETUSER", "app", "on", "nopass", "+@all", *rules]])
+    client = new_proxy(hot_policy("copies")).client()
+    assert read_until_reason(client, "ACL pattern", "GET", "secret") == "shared"
+    assert redis.call("DBSIZE") == 2
+    relieve(client, "copies", "GET", "a:copy")
+
+
 def test_copies_give_way_when_memory_runs_short(redis, new_proxy):
     client = new_proxy(hot_policy("copies")).client()
     client.call("SET", "k", "v")

@@ -22,6 +22,7 @@ static const char *const needs[][2] = {
     {"CLIENT INFO", "+client|info"},
     {"CONFIG GET lazyfree-lazy-expire", "+config|get"},
     {"ACL DRYRUN default ping", "+acl|dryrun"},
+    {"ACL LIST", "+acl|list"},
     {"FUNCTION LIST", "+function|list"},
     {"FUNCTION LOAD code", "+function|load"},
     {"FUNCTION DELETE name", "+function|delete"},
