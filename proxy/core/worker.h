@@ -50,7 +50,7 @@ struct kw_worker {
     struct kw_pool places, exchanges;
     struct kw_arguments arguments; /* of the command being dispatched */
     struct kw_command_memo command_memo;
-    char *scratch;                 /* KW_READ_SIZE bytes for one read */
+    char *scratch; /* KW_READ_SIZE bytes for one read */
     uint64_t metrics[KW_METRIC_COUNT];
     uint64_t ticks;
 
