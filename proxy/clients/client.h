@@ -84,7 +84,7 @@ struct kw_client {
     bool discarding; /* the rest of a refused command is arriving */
     bool remote;     /* not on loopback or a unix socket */
     bool local_socket;
-    bool pauses_links; /* some link is not being read until it has read more itself */
+    bool pauses_links; /* a link, or its backlog, waits until it has read more itself */
     bool lingering;    /* all is written, and its end of the connection has yet to close */
     const struct kw_command *last_command;
 

@@ -3,8 +3,8 @@
 #include <strings.h>
 
 enum {
-    LEAST_WINDOW = 4,
     MOST_WINDOW = 2048,
+    GROWTH = 4,
     ROUND_REPLY_BYTES = 4 * 1024 * 1024
 };
 
@@ -13,9 +13,9 @@ static void fit_to_replies(struct kw_flight *flight, bool cut_short)
 {
     if (KW_UNLIKELY(flight->reply_bytes > ROUND_REPLY_BYTES)) {
         size_t fitting = ROUND_REPLY_BYTES / KW_MAX(flight->reply_bytes / flight->commands, 1UL);
-        flight->window = (uint32_t)KW_MAX(KW_MIN(fitting, flight->window), (size_t)LEAST_WINDOW);
-    } else if (cut_short && flight->reply_bytes <= ROUND_REPLY_BYTES / 2) {
-        flight->window = KW_MIN(flight->window * 2, (uint32_t)MOST_WINDOW);
+        flight->window = (uint32_t)KW_MAX(KW_MIN(fitting, flight->window), (size_t)KW_LEAST_WINDOW);
+    } else if (cut_short && flight->reply_bytes <= ROUND_REPLY_BYTES / GROWTH) {
+        flight->window = KW_MIN(flight->window * GROWTH, (uint32_t)MOST_WINDOW);
     }
 }
 

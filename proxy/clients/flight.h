@@ -7,12 +7,14 @@
 #include "proxy/clients/client.h"
 
 enum {
+    KW_LEAST_WINDOW = 4,
+    KW_FIRST_WINDOW = 16, /* until its replies have proved small */
     KW_COMMON_WINDOW = 64,
     KW_ROUND_BYTES = 1024 * 1024,
     KW_ROUND_PROMISED_BYTES = 16 * KW_ROUND_BYTES
 };
 
-#define KW_FIRST_FLIGHT ((struct kw_flight){.window = KW_COMMON_WINDOW, .limit = KW_COMMON_WINDOW})
+#define KW_FIRST_FLIGHT ((struct kw_flight){.window = KW_FIRST_WINDOW, .limit = KW_FIRST_WINDOW})
 
 static inline bool kw_flight_is_full(const struct kw_flight *flight)
 {

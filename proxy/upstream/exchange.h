@@ -12,6 +12,7 @@ enum kw_exchange_flag {
     KW_EXCHANGE_ASKED = 1 << 11,     /* with ASK, which concerns its keys and not its whole slot */
     KW_EXCHANGE_OVERTAKEN = 1 << 12, /* a later command has run since, so it may not */
     KW_EXCHANGE_UNCONNECTED = 1 << 13, /* its last link never connected, so its wait goes on */
+    KW_EXCHANGE_PUT_OFF = 1 << 14,     /* until its client reads; see put_off.c */
 };
 
 struct kw_exchange {

@@ -61,7 +61,7 @@ static inline bool kw_link_is_stalled(const struct kw_link *link)
 void kw_link_pause(struct kw_link *link, struct kw_client *client);
 void kw_links_unpause(struct kw_client *client);
 
-/* Moves the reads of the link's first client, but for the one being answered, to its own link. */
+/* Moves the reads of the link's first client, but for the one being answered, to its backlog. */
 void kw_link_put_off_reads(struct kw_link *link);
 
 /* Has new links opened to a node, so that its name is resolved again. */

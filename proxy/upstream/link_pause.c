@@ -48,6 +48,8 @@ void kw_link_pause(struct kw_link *link, struct kw_client *client)
 void kw_links_unpause(struct kw_client *client)
 {
     client->pauses_links = false;
+    if (client->order.backlog.first)
+        kw_task_defer(client->worker, &client->order.replay);
     for (struct kw_link *link = client->worker->backend.links; link; link = link->next) {
         if (link->paused_for == client) {
             link->paused_for = NULL;

@@ -1,6 +1,7 @@
 #include "proxy/upstream/order.h"
 
 #include "protocol/write.h"
+#include "proxy/clients/flight.h"
 #include "proxy/clients/replies.h"
 #include "proxy/session/own.h"
 #include "proxy/upstream/link_life.h"
@@ -176,6 +177,12 @@ void kw_order_take_input(struct kw_client *client)
     kw_task_defer(worker, &client->order.replay);
 }
 
+static bool is_still_put_off(struct kw_client *client)
+{
+    client->pauses_links |= kw_client_is_congested(client);
+    return kw_client_is_congested(client) || client->order.in_flight >= KW_LEAST_WINDOW;
+}
+
 void kw_order_replay(struct kw_task *task)
 {
     struct kw_client *client = KW_CONTAINER(task, struct kw_client, order.replay);
@@ -183,7 +190,8 @@ void kw_order_replay(struct kw_task *task)
     for (struct kw_exchange *exchange; (exchange = client->order.backlog.first);) {
         struct kw_node *node = node_for(worker, exchange);
         uint64_t now = kw_clock_us();
-        if (must_wait(client, node, exchange->slot, exchange->flags))
+        if (must_wait(client, node, exchange->slot, exchange->flags) ||
+            (exchange->flags & KW_EXCHANGE_PUT_OFF && is_still_put_off(client)))
             return;
         if (now < exchange->due_us && !client->closed) {
             kw_task_after(worker, task, exchange->due_us - now);

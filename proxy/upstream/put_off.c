@@ -1,5 +1,5 @@
 /* A link cannot pause for one client while others are behind it. But if all that the client still
- * has there is reads, their replies can be thrown away and asked for again on a link that can. */
+ * has there is reads, their replies can be thrown away and asked for again when it reads. */
 #include "protocol/write.h"
 #include "proxy/clients/replies.h"
 #include "proxy/upstream/link_life.h"
@@ -69,7 +69,7 @@ static void repeat(struct kw_link *link, const struct kw_exchange *exchange, str
     }
     again->stamp = exchange->stamp;
     again->slot = exchange->slot;
-    again->flags = exchange->flags | KW_PARCEL_OWN_LINK;
+    again->flags = exchange->flags | KW_EXCHANGE_PUT_OFF;
     kw_exchange_depart(again);
     kw_order_take_back(link, again, command.ptr, 0);
 }
@@ -93,8 +93,7 @@ void kw_link_put_off_reads(struct kw_link *link)
 {
     struct kw_client *client = link->first->client;
     if (!client || !kw_client_is_plain(client) || client->lost || client->finishing ||
-        client->lane->login->refused || client->flight.derailed || !cut_first_run(link) ||
-        !can_repeat_all(link, client))
+        !cut_first_run(link) || !can_repeat_all(link, client))
         return;
     kw_link_end_run(link);
     struct kw_waiter *latest_place = NULL;

@@ -83,7 +83,8 @@ def test_a_client_behind_huge_replies_does_not_make_them_pile_up(writes, backend
     hog, other = proxy.client(), proxy.client()
     size, count = 4 * MB, 40
     redis.call("SET", "big", "x" * size)
-    hog.call("EXISTS", "big"), other.call("EXISTS", "big")
+    hog.pipeline([["EXISTS", "big"]] * 20)  # opens its window to 64
+    other.call("EXISTS", "big")
     commands = [["GETRANGE", "big", i, -1] for i in range(count)]
     expected = [size - i for i in range(count)]
     if writes:  # the reads before it must not see it

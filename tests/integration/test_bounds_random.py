@@ -49,6 +49,7 @@ class Reader:
 
     def run(self):
         for _ in range(STEPS):
+            self.client.pipeline([["EXISTS", self.big]] * self.random.choice([1, 40]))
             commands, replies = self.pipeline()
             self.client.write(b"".join(encode(*command) for command in commands))
             time.sleep(self.random.choice([0, 0.3]))
