@@ -4,6 +4,7 @@
 #include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/compress/coverage.h"
 #include "proxy/split/background/keeper.h"
+#include "proxy/split/blind.h"
 #include "proxy/split/claims.h"
 
 #include <stdatomic.h>
@@ -12,6 +13,7 @@ enum {
     PATIENCE_MS = 1000,
     CLUSTER_PATIENCE_MS = KW_LEASE_MS / 2, /* a dead node must not hold up the others' commands */
     GRACE_MS = 20, /* lets waiting commands go after a slow or failed read */
+    OUTAGE_MS = 5, /* the same, if they will be told of its error */
     DENIED_RETRY_MS = 30000,
     LINGER_MS = 3 * KW_LEASE_MS /* of an entry that has gone: whoever used it will put it back */
 };
@@ -47,11 +49,13 @@ struct kw_entry *kw_lease_add(struct kw_lease *lease, struct kw_str text, bool i
 
 static void end_read(struct kw_lease *lease, uint64_t renew_ms, uint64_t until_ms)
 {
-    uint64_t now = kw_now_ms(lease->split->worker);
+    const struct kw_worker *worker = lease->split->worker;
+    bool tells = kw_buf_len(&lease->outage) && !worker->backend.clustered;
+    uint64_t grace_ms = kw_now_ms(worker) + (tells ? OUTAGE_MS : GRACE_MS);
     kw_lane_unref(lease->lane);
     lease->lane = NULL;
-    lease->renew_ms = lease->outdated ? 0 : KW_MAX(renew_ms, now + GRACE_MS);
-    lease->until_ms = lease->outdated ? 0 : KW_MAX(until_ms, now + GRACE_MS);
+    lease->renew_ms = lease->outdated ? 0 : KW_MAX(renew_ms, grace_ms);
+    lease->until_ms = lease->outdated ? 0 : KW_MAX(until_ms, grace_ms);
     publish_quiet(lease);
     kw_task_cancel(&lease->patience);
     kw_parked_release(&lease->parked);
@@ -61,6 +65,7 @@ static void succeed(struct kw_lease *lease)
 {
     struct kw_worker *worker = lease->split->worker;
     lease->ever_read = lease->readable = true;
+    kw_buf_free(&lease->outage);
     if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
         lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
     kw_coverage_mend_catalog(lease);
@@ -78,6 +83,9 @@ static void fail(struct kw_lease *lease, struct kw_str error)
     bool denied = kw_reply_has_code(error, "NOAUTH") || kw_reply_has_code(error, "NOPERM") ||
                   kw_reply_has_code(error, "WRONGPASS") || kw_reply_has_code(error, "WRONGTYPE");
     lease->readable &= !denied;
+    kw_buf_clear(&lease->outage);
+    if (!lease->ever_read && kw_reply_is_outage(error))
+        kw_buf_add(&lease->outage, kw_reply_is_loss(error) ? KW_REPLY_UNREACHABLE : error);
     if (denied && lease->lane->login->own) {
         lease->own_login_denied = lease->outdated = true;
         lease->claim_after_ms = kw_now_ms(lease->split->worker) + DENIED_RETRY_MS;
@@ -169,7 +177,12 @@ static void start_read(struct kw_lease *lease, struct kw_login *client_login)
 
 static void lose_patience(struct kw_task *task)
 {
-    kw_parked_release(&KW_CONTAINER(task, struct kw_lease, patience)->parked);
+    struct kw_lease *lease = KW_CONTAINER(task, struct kw_lease, patience);
+    struct kw_worker *worker = lease->split->worker;
+    if (lease->ever_read || worker->backend.clustered || worker->stopping)
+        kw_parked_release(&lease->parked);
+    else
+        kw_task_after(worker, task, 1000UL * PATIENCE_MS);
 }
 
 static struct kw_lease *open_lease(struct kw_split *split, uint32_t db)
@@ -292,6 +305,7 @@ void kw_leases_free(struct kw_split *split)
         kw_task_cancel(&lease->patience);
         kw_task_cancel(&lease->ripe);
         kw_registry_free(&lease->registry);
+        kw_buf_free(&lease->outage);
         kw_coverage_free(lease);
         free(lease);
     }

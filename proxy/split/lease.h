@@ -12,8 +12,9 @@ struct kw_lease {
     struct kw_coverage *coverage; /* its entries for compression; NULL if there are none */
     uint64_t renew_ms, until_ms;
     bool own_login_denied, ever_read;
-    bool readable;   /* a read has succeeded, and none has been denied since */
-    size_t unlisted; /* at least the entries that Redis does not list */
+    bool readable;        /* a read has succeeded, and none has been denied since */
+    struct kw_buf outage; /* why none has yet, as a reply; see blind.h */
+    size_t unlisted;      /* at least the entries that Redis does not list */
 
     /* The read in progress. */
     struct kw_lane *lane;

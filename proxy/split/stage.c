@@ -4,6 +4,7 @@
 #include "protocol/write.h"
 #include "proxy/cure/compress/compress.h"
 #include "proxy/split/batches.h"
+#include "proxy/split/blind.h"
 #include "proxy/split/claims.h"
 #include "proxy/split/detours.h"
 #include "proxy/split/guesses.h"
@@ -199,6 +200,9 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
     if (call->command->flags & KW_SCRIPT || call->command->id == KW_CMD_SCRIPT_FLUSH ||
         call->command->id == KW_CMD_MULTI)
         client->split.sent = 0;
+    if (plan.lease && kw_lease_is_blind(plan.lease) && needs_lease(call) &&
+        !(call->command->flags & KW_SESSION) && kw_blind_takes(client, call, plan.lease, &to))
+        return;
     if (kw_prepare_refuses_sort(client, call, plan.lease, to) ||
         (plan.lease && plan.lease->coverage && kw_compress_takes(client, call, &to)))
         return;
@@ -229,8 +233,11 @@ bool kw_split_covers(const struct kw_client *client, struct kw_str key)
 
 bool kw_split_attends(const struct kw_client *client, struct kw_str key)
 {
-    return !kw_split_is_quiet(client->worker, client->db) &&
-           (kw_split_covers(client, key) || kw_coverage_has(kw_coverage_of(client), key));
+    if (kw_split_is_quiet(client->worker, client->db))
+        return false;
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    return (lease && kw_lease_is_blind(lease)) || kw_split_covers(client, key) ||
+           kw_coverage_has(kw_coverage_of(client), key);
 }
 
 bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key)
