@@ -6,7 +6,7 @@ from typing import Any
 
 from .process import free_port, wait_until
 from .redis import Redis
-from .resp import Argument, to_bytes
+from .resp import Argument, ReplyError, to_bytes
 
 SLOTS = 16384
 Slots = int | range
@@ -57,7 +57,12 @@ class Cluster:
                     for first, _, owner, *replicas in node.call("CLUSTER", "SLOTS")]
 
         def settled() -> bool:
-            first, *others = map(view, self.nodes)
+            try:
+                first, *others = map(view, self.nodes)
+            except ReplyError as error:  # a replica may be loading its primary's data
+                if "LOADING" in str(error):
+                    return False
+                raise
             listed = sum(1 + replicas for _, replicas in {entry[1:] for entry in first})
             return listed == len(self.nodes) and all(other == first for other in others) and all(
                 b"cluster_state:ok" in node.call("CLUSTER", "INFO") for node in self.nodes)
