@@ -142,15 +142,13 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
             break;
         }
         frame.size = 0;
-        if (KW_UNLIKELY(client->discarding)) {
+        bool discards = client->discarding;
+        if (KW_UNLIKELY(discards))
             status = kw_frame_discard(&client->framer, &worker->arguments, &input);
-            if (handle_other(client, status, &input))
-                continue;
-            break;
-        }
-        status = kw_frame_next(&client->framer, &worker->arguments, input,
-                               client->standing != KW_LOGGED_IN, &frame);
-        if (KW_UNLIKELY(status != KW_FRAME_CALL)) {
+        else
+            status = kw_frame_next(&client->framer, &worker->arguments, input,
+                                   client->standing != KW_LOGGED_IN, &frame);
+        if (KW_UNLIKELY(discards || status != KW_FRAME_CALL)) {
             input = kw_str_skip(input, status == KW_FRAME_EMPTY ? frame.size : 0);
             if (handle_other(client, status, &input))
                 continue;

@@ -1,7 +1,7 @@
 /* How a reply finds whoever waits for it. */
 #pragma once
 
-#include "protocol/str.h"
+#include "protocol/reply.h"
 
 /* Embed one in the state that waits. `done` is called exactly once, on the worker that sent the
  * command, and possibly before the sending function returns. The reply is raw RESP, borrowed for
@@ -29,4 +29,14 @@ extern struct kw_waiter kw_ignore;
 static inline bool kw_reply_is_loss(struct kw_str reply)
 {
     return kw_str_equal(reply, KW_REPLY_UNREACHABLE) || kw_str_equal(reply, KW_REPLY_UNCERTAIN);
+}
+
+/* Whether the error only means that Redis cannot answer now. */
+static inline bool kw_reply_is_outage(struct kw_str error)
+{
+    static const char *const codes[] = {"LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN"};
+    for (size_t i = 0; i < KW_COUNT(codes); i++)
+        if (kw_reply_has_code(error, codes[i]))
+            return true;
+    return kw_reply_is_loss(error);
 }

@@ -90,11 +90,11 @@ static void write_job(struct kw_buf *out, int resp, const struct kw_job *job)
 {
     kw_write_map(out, resp, 10 + job->result_count);
     kw_write_pair_count(out, "id", job->id);
-    kw_write_pair(out, "kind", kw_str_of(job->name));
+    kw_write_pair_word(out, "kind", job->name);
     kw_write_pair(out, "key", job->key);
     kw_write_pair_count(out, "db", job->db);
-    kw_write_pair(out, "state", kw_str_of(state_names[job->state]));
-    kw_write_pair(out, "phase", kw_str_of(job->phase));
+    kw_write_pair_word(out, "state", state_names[job->state]);
+    kw_write_pair_word(out, "phase", job->phase);
     kw_write_pair_count(out, "done", job->done);
     kw_write_pair_count(out, "total", job->total);
     kw_write_pair_count(out, "elapsed_ms", elapsed_ms(job));

@@ -60,12 +60,7 @@ void kw_job_await(struct kw_job *job, kw_job_step *next)
 
 static bool will_pass(struct kw_str error)
 {
-    static const char *const codes[] = {"UNREACHABLE", "UNCERTAIN",  "LOADING",  "BUSY",
-                                        "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "READONLY"};
-    for (size_t at = 0; at < KW_COUNT(codes); at++)
-        if (kw_reply_has_code(error, codes[at]))
-            return true;
-    return false;
+    return kw_reply_is_outage(error) || kw_reply_has_code(error, "READONLY");
 }
 
 static void transmit(struct kw_task *task);

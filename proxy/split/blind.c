@@ -6,15 +6,6 @@
 #define REPLY_BLIND \
     KW_STR("-TRYAGAIN keyweir cannot yet read which keys are split; nothing was written\r\n")
 
-bool kw_reply_is_outage(struct kw_str error)
-{
-    static const char *const codes[] = {"LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN"};
-    for (size_t i = 0; i < KW_COUNT(codes); i++)
-        if (kw_reply_has_code(error, codes[i]))
-            return true;
-    return kw_reply_is_loss(error);
-}
-
 static bool has_rule_for_layout(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_keys keys = kw_call_keys(call);

@@ -10,9 +10,6 @@ static inline bool kw_lease_is_blind(const struct kw_lease *lease)
            (lease->lane || kw_buf_len(&lease->outage));
 }
 
-/* Whether the error only means that Redis cannot answer now. */
-bool kw_reply_is_outage(struct kw_str error);
-
 /* Answers a command that might otherwise get a wrong reply, or puts a check in front of `to`. */
 bool kw_blind_takes(struct kw_client *client, const struct kw_call *call,
                     const struct kw_lease *lease, struct kw_waiter **to);

@@ -4,7 +4,6 @@
 #include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/compress/coverage.h"
 #include "proxy/split/background/keeper.h"
-#include "proxy/split/blind.h"
 #include "proxy/split/claims.h"
 
 #include <stdatomic.h>

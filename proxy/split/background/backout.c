@@ -223,8 +223,7 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
     if (!(backout->node = kw_backend_next_primary(job->worker, backout->node)))
         return next_db(backout);
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
-    kw_job_send_parcel(job, (struct kw_parcel){.slot = KW_NO_SLOT, .node = backout->node}, 0,
-                       take_keyspace);
+    kw_job_send_to_node(job, backout->node, 1, 0, take_keyspace);
 }
 
 /* This answer also means that a Cluster's nodes are known. */

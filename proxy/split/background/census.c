@@ -1,6 +1,7 @@
 #include "proxy/split/background/census.h"
 
 #include "policy/layout/names.h"
+#include "protocol/info.h"
 #include "proxy/split/background/jobs.h"
 
 /* A layout that a marker or a bucket has named. */
@@ -85,10 +86,9 @@ static void read_streams(struct kw_survey *survey)
 
 static void take_memory(struct kw_job *job, struct kw_str reply)
 {
-    ((struct kw_census *)job)->node_evicts =
-        kw_str_contains(reply, KW_STR("\nmaxmemory_policy:")) &&
-        !kw_str_contains(reply, KW_STR("\nmaxmemory_policy:noeviction")) &&
-        !kw_str_contains(reply, KW_STR("\nmaxmemory:0\r"));
+    struct kw_str info = kw_value_of(reply).text, policy = kw_info_value(info, "maxmemory_policy");
+    ((struct kw_census *)job)->node_evicts = policy.ptr && !kw_str_is(policy, "noeviction") &&
+                                             !kw_str_is(kw_info_value(info, "maxmemory"), "0");
     kw_survey_go_on(job, reply);
 }
 
