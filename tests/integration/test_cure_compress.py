@@ -2,6 +2,7 @@
 import random
 import struct
 import threading
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -172,6 +173,7 @@ def test_the_catalog_is_put_back_until_merge_all(redis, proxy, client):
     wait_until(lambda: client.call("GET", "z:a") == TEXT and libraries(redis), "the catalog")
 
     proxy.reload("")
+    time.sleep(0.6)  # a pattern that was used within a lease of its loss is put back
     redis.batch([("SWAPDB", 0, 1), ("DEL", REGISTRY)])
     assert cli(proxy, "merge", "--all")["compressed_values"] == 1
     assert redis.call("GET", "z:a") == TEXT and not libraries(redis)
