@@ -34,6 +34,19 @@ enum kw_rule_mode {
     KW_MODE_OBSERVE
 };
 
+enum kw_on_refusal {
+    KW_REFUSAL_ERROR,
+    KW_REFUSAL_EVICT
+};
+
+enum kw_time_unit {
+    KW_UNIT_NONE,
+    KW_UNIT_S,
+    KW_UNIT_MS,
+    KW_UNIT_US,
+    KW_UNIT_NS
+};
+
 enum kw_list_end {
     KW_END_UNKNOWN,
     KW_END_HEAD,
@@ -62,6 +75,7 @@ struct kw_rule {
     struct kw_limit max_value, max_item, max_message; /* bytes */
     struct kw_limit max_elements, max_bytes, max_read;
     struct kw_limit rate; /* commands a second */
+    enum kw_on_refusal on_refusal;
 
     uint64_t hot_qps;    /* or KW_UNLIMITED */
     uint64_t hot_window; /* ms, from 100 to 60,000 */
@@ -77,6 +91,7 @@ struct kw_rule {
     uint64_t trim_length, trim_age, trim_every; /* or KW_UNLIMITED; the times are in ms */
     const char *trim_score;                     /* or NULL */
     enum kw_list_end trim_oldest;
+    enum kw_time_unit trim_unit; /* of a sorted set's scores */
 
     enum kw_pace pace;
     enum kw_rule_mode mode;
