@@ -163,7 +163,7 @@ static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
     bool selects = false;
     KW_EACH_OPTION(option)
     {
-        if (written->options >> (option - kw_options) & 1)
+        if (written->sets[option - kw_options])
             selects |= (option->flags & KW_OPTION_SELECTS) != 0;
         else if (option->section == KW_UNDER_RULE)
             kw_option_copy(option, &written->rule, &loader->defaults);

@@ -14,7 +14,7 @@ struct kw_place {
 struct kw_written_rule {
     struct kw_rule rule;
     struct kw_place place;
-    uint64_t options; /* a bit for each row of the table that it sets */
+    bool sets[KW_MOST_OPTIONS]; /* for each row of the option table */
 };
 
 struct kw_file_id {

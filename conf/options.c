@@ -98,7 +98,7 @@ const struct kw_option kw_options[] = {
     {0},
 };
 
-_Static_assert(KW_COUNT(kw_options) <= KW_MOST_OPTIONS, "a rule has one bit for each option");
+_Static_assert(KW_COUNT(kw_options) <= KW_MOST_OPTIONS, "the loader has room for each option");
 
 const char *const kw_headings[] = {"[proxy]", "[backend]", "[defaults] or a [rule NAME]"};
 

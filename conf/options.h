@@ -59,7 +59,7 @@ struct kw_option {
 };
 
 enum {
-    KW_MOST_OPTIONS = 64
+    KW_MOST_OPTIONS = 128
 };
 
 /* Ends with a NULL name. */

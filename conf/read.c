@@ -310,7 +310,7 @@ static void *owner_of(const struct file *file, const struct kw_option *option)
     if (file->part != IN_RULE)
         return file->part == IN_DEFAULTS ? (void *)&loader->defaults : loader->config;
     struct kw_written_rule *written = &loader->rules.items[loader->rules.count - 1];
-    written->options |= UINT64_C(1) << (option - kw_options);
+    written->sets[option - kw_options] = true;
     return &written->rule;
 }
 
