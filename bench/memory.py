@@ -8,6 +8,7 @@ from rig import Repeat, Rig, table
 from support import Client, Keyweir, encode
 
 MB = 1 << 20
+POLICY = "[defaults]\nmax-value = 10kb\n"
 Misbehave = Callable[[Keyweir, Client], None]
 
 
@@ -61,5 +62,5 @@ def run(rig: Rig) -> None:
     for megabytes in (1, 10):
         redis.call("SET", megabytes, bytes(megabytes * MB))
     table("Memory under one client", ["", "peak MB", "MB afterwards", "another's worst wait, ms"],
-          [[name, *watch(rig.keyweir(redis), misbehave)]
+          [[name, *watch(rig.keyweir(redis, POLICY), misbehave)]
            for name, misbehave in CLIENTS.items() if rig.wants(name)])

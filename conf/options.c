@@ -71,7 +71,7 @@ const struct kw_option kw_options[] = {
     {RULE("user", users, names), NULL, 0, 0, SELECTS},
     {RULE("owner", owner, prose), NULL, 0, 0, 0},
     {RULE("mode", mode, mode), "enforce", 0, 0, 0},
-    {RULE("max-value", max_value, size_limit), "10kb", 1, 0, OFF},
+    {RULE("max-value", max_value, size_limit), "10kb observe", 1, 0, OFF},
     {RULE("max-item", max_item, size_limit), "10kb observe", 1, 0, OFF},
     {RULE("max-message", max_message, size_limit), "10kb observe", 1, 0, OFF},
     {RULE("max-elements", max_elements, count_limit), "5000 observe", 1, 0, OFF},

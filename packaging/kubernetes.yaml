@@ -14,6 +14,10 @@ data:
     [backend]
     url = redis://redis:6379
     password = ${REDIS_PASSWORD}
+
+    [defaults]
+    max-value = 10kb
+    max-item = 10kb observe
 ---
 apiVersion: apps/v1
 kind: Deployment

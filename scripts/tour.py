@@ -10,6 +10,9 @@ from support import Client, Error, Keyweir, Redis, wait_until
 from support.resp import Argument
 
 POLICY = """\
+[defaults]
+max-value = 10kb
+
 [rule sale]
 match = item:*
 hot-action = copies
@@ -35,7 +38,7 @@ def show(client: Client, *command: Argument) -> None:
 
 
 def refuse_big_values(proxy: Keyweir) -> None:
-    print("\n1. A big value is refused, and the connection carries on")
+    print("\n1. A value over the written limit is refused, and the connection carries on")
     client = proxy.client()
     show(client, "SET", "page", "small")
     show(client, "SET", "page", "x" * 1_000_000)

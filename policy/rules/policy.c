@@ -1,5 +1,6 @@
 #include "policy/rules/policy.h"
 
+#include "policy/admission/breach.h"
 #include "policy/rules/glob.h"
 #include "policy/rules/index.h"
 
@@ -149,6 +150,28 @@ void kw_policy_free(const struct kw_policy *policy)
     }
     kw_arena_free(&matcher->arena);
     free(matcher);
+}
+
+static bool enforces(struct kw_rule rule)
+{
+    bool any = false;
+    for (int id = 0; id < KW_LIMIT_COUNT; id++)
+        any |= kw_rule_limit(&rule, id)->mode == KW_LIMIT_ENFORCE;
+    return any;
+}
+
+bool kw_policy_enforces(const struct kw_policy *policy)
+{
+    const struct kw_policy_draft *draft = &policy->matcher->draft;
+    for (uint32_t i = 0; i < draft->rule_count; i++) {
+        /* One override may set a limit, and another end the observing. */
+        if (enforces(policy->rules[i]) || enforces(resolve(draft, i, UINT64_MAX)))
+            return true;
+        for (uint32_t j = 0; j < draft->override_count; j++)
+            if (enforces(resolve(draft, i, UINT64_C(1) << j)))
+                return true;
+    }
+    return false;
 }
 
 /* Out of memory, the key keeps its usual rule. */

@@ -17,6 +17,9 @@ struct kw_policy *kw_policy_build(const struct kw_policy_draft *draft);
 /* Takes NULL too. */
 void kw_policy_free(const struct kw_policy *policy);
 
+/* Whether some rule or override has a limit that refuses. */
+bool kw_policy_enforces(const struct kw_policy *policy);
+
 /* An earlier rule that takes every command that this pattern of `rule` selects, or NULL. */
 const struct kw_rule *kw_policy_shadow(const struct kw_policy *policy, const struct kw_rule *rule,
                                        struct kw_str pattern);

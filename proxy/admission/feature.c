@@ -1,8 +1,10 @@
+#include "policy/rules/policy.h"
 #include "proxy/admission/aftermath.h"
 #include "proxy/admission/records.h"
 #include "proxy/admission/reports.h"
 #include "proxy/admission/sampler.h"
 #include "proxy/admission/unlink.h"
+#include "proxy/core/log.h"
 
 #include <errno.h>
 
@@ -66,8 +68,19 @@ static unsigned concerns_of(const struct kw_command *command, const struct kw_po
     return is_string ? KW_CONCERN_ESTIMATES : KW_CONCERN_RUN;
 }
 
-static void configure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
+static void log_if_lenient(const struct kw_config *config, const struct kw_config *old)
 {
+    if (kw_policy_enforces(config->policy) || (old && !kw_policy_enforces(old->policy)))
+        return;
+    kw_log(KW_LOG_INFO, "nothing is enforced: what passes a limit is only reported. %s",
+           config->proxy.observe ? "Limits take effect once `observe` is off"
+                                 : "To refuse it, write a limit such as `max-value = 10kb`");
+}
+
+static void configure(struct kw_worker *worker, const struct kw_config *old)
+{
+    if (worker->control)
+        log_if_lenient(worker->config, old);
     const struct kw_policy *policy = worker->config->policy;
     struct kw_admission_summary *summary = &worker->admission->summary;
     struct needs needs = needs_of(policy);

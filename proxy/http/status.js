@@ -122,7 +122,7 @@ function show(status) {
     [identity(row), [...trails.get(identity(row)) ?? [row.qps], row.qps].slice(-SPARK_POINTS)]));
   showState(status.readiness);
   fill("about", [[status.keyweir_version, `${status.backend_mode} Redis`,
-    status.policy_mode === "observe" ? "only observing" : "enforcing",
+    status.policy_enforces === "yes" ? "enforcing" : "nothing is enforced",
     `up ${span(status.keyweir_uptime_in_seconds)}`].join(" · ")]);
   fill("notices", [...status.notices ?? []].map(text => element("li", "", text)));
   fill("charts", CHARTS.map(each => chart(each, status.history)));

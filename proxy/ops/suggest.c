@@ -46,15 +46,11 @@ static void write_limits(struct kw_buf *out, const struct kw_figures *figures,
                          const struct kw_rule *built_in)
 {
     for (int id = 0; id < KW_LIMIT_COUNT; id++) {
-        const struct kw_limit *limit = kw_rule_limit(built_in, id);
         uint64_t largest = figures->limits[id].largest;
         if (needs_more(figures, built_in, id)) {
             write_limit(out, id, with_room(largest, !strcmp(kw_limit_unit(id), "bytes")),
-                        limit->mode != KW_LIMIT_ENFORCE);
+                        id != KW_LIMIT_max_value);
             kw_buf_printf(out, "  ; the largest had %" PRIu64 " %s\n", largest, kw_limit_unit(id));
-        } else if (id == KW_LIMIT_max_item && needs_more(figures, built_in, KW_LIMIT_max_value)) {
-            write_limit(out, id, limit->value, true);
-            kw_buf_printf(out, "  ; or else max-value would be enforced on items too\n");
         }
     }
     if (needs_more(figures, built_in, KW_LIMIT_max_elements) ||
@@ -119,8 +115,13 @@ void kw_suggest_policy(struct kw_traffic *traffic, struct kw_buf *out)
         return;
     }
     const struct kw_rule *built_in = empty->policy->rules;
-    kw_buf_printf(out, "[defaults]\n; The built-in limits hold for every other key:\n");
-    for (int id = 0; id < KW_LIMIT_COUNT; id++) {
+    kw_buf_printf(out, "[defaults]\n");
+    write_limit(out, KW_LIMIT_max_value, built_in->max_value.value, false);
+    kw_buf_printf(out, "  ; refuses a larger string under any other key\n");
+    write_limit(out, KW_LIMIT_max_item, built_in->max_item.value, true);
+    kw_buf_printf(out, "  ; or else max-value would be enforced on items too\n"
+                       "; The other limits are built in:\n");
+    for (int id = KW_LIMIT_max_item + 1; id < KW_LIMIT_COUNT; id++) {
         const struct kw_limit *limit = kw_rule_limit(built_in, id);
         if (limit->mode == KW_LIMIT_OFF)
             continue;

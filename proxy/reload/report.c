@@ -3,6 +3,7 @@
 
 #include "conf/options.h"
 #include "conf/text.h"
+#include "policy/rules/policy.h"
 #include "proxy/clients/client.h"
 #include "proxy/core/server.h"
 
@@ -56,6 +57,7 @@ static void write_info(struct kw_tour *tour, struct kw_worker *control)
     kw_report_line(report, "policy_hash:%016" PRIx64, reload->hash);
     kw_report_line(report, "policy_rules:%u", config->policy->rule_count - 1);
     kw_report_line(report, "policy_mode:%s", config->proxy.observe ? "observe" : "enforce");
+    kw_report_line(report, "policy_enforces:%s", kw_policy_enforces(config->policy) ? "yes" : "no");
     kw_report_line(report, "policy_loaded_at:%" PRId64, (int64_t)reload->loaded_at);
     kw_report_line(report, "last_reload_status:%s", error.len ? "failed" : "ok");
     write_prose(report, "last_reload_error", kw_str_cut(&error, '\n'));

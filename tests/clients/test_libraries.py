@@ -1,4 +1,4 @@
-"""Real client libraries and job queues, through a proxy with default policy."""
+"""Real client libraries and job queues, through a proxy that limits strings."""
 import os
 import subprocess
 import sys
@@ -8,9 +8,15 @@ from pathlib import Path
 import pytest
 from redis import Redis, ResponseError, WatchError
 
+from admission_helpers import STRING_LIMIT
 from support.process import Server
 
 HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy(STRING_LIMIT)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from support.keyweir import ROOT
 
 LENGTH = {"hash": "HLEN", "list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}
 TYPES = list(LENGTH)
+STRING_LIMIT = "[defaults]\nmax-value = 10kb\nmax-item = 10kb observe\n"
 
 
 @dataclass

@@ -17,7 +17,8 @@ ODD_KEYS = {
     b"12345": "12345",
 }
 LARGE = b"x" * 20000
-EASILY_HOT = "[defaults]\nhot-qps = 20\nhot-floor = 20\nowner = shop \"A\\B\", team\n"
+LIMITED = "[defaults]\nmax-value = 10kb\n"
+EASILY_HOT = LIMITED + "hot-qps = 20\nhot-floor = 20\nowner = shop \"A\\B\", team\n"
 
 
 class Web:

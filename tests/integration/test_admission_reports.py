@@ -14,7 +14,8 @@ def explain(proxy, key):
     return proxy.client(protocol=3).call("KEYWEIR", "EXPLAIN", key)
 
 
-def test_a_refusal_names_the_key_and_the_clients(redis, proxy):
+def test_a_refusal_names_the_key_and_the_clients(redis, new_proxy):
+    proxy = new_proxy(limits(max_value="10kb"))
     redis.call("ACL", "SETUSER", "shop", "on", ">hunter2", "~*", "+@all")
     busy, other = proxy.client(), proxy.client()
     busy.pipeline([("AUTH", "shop", "hunter2"), ("CLIENT", "SETNAME", "cart")])

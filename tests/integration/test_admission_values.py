@@ -1,10 +1,15 @@
 """max-value, max-item and max-message."""
 import pytest
 
-from admission_helpers import TYPES, fill, limits, listed, metric, passed, refused
+from admission_helpers import STRING_LIMIT, TYPES, fill, limits, listed, metric, passed, refused
 from support import encode
 
 BIG = "x" * 10241
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy(STRING_LIMIT)
 
 
 def test_a_refusal_takes_its_place_in_the_pipeline(redis, client):
@@ -15,7 +20,7 @@ def test_a_refusal_takes_its_place_in_the_pipeline(redis, client):
     assert redis.call("KEYS", "*") == [b"LOADING"]
 
 
-def test_only_strings_are_refused_by_default(proxy, client):
+def test_strings_alone_can_be_limited(proxy, client):
     assert client.pipeline([("RPUSH", "l", BIG), ("HSET", "h", "f", BIG), ("PUBLISH", "c", BIG),
                             ("EVAL", f"return 1 --{BIG}", 0, BIG)]) == [1, 1, 0, 1]
     assert metric(proxy, "observed_max_item") == 3
@@ -139,10 +144,28 @@ def test_restore_is_judged_by_what_it_holds(redis, new_proxy, kind, count):
 
 
 def test_observing_counts_each_value_once_and_refuses_none(new_proxy):
-    proxy = new_proxy(args=["--observe"])
+    proxy = new_proxy(STRING_LIMIT, args=["--observe"])
     replies = proxy.client().pipeline([
         ("SET", "k", BIG), ("SET", "k", BIG * 500), ("SET", "k", BIG[1:]), ("APPEND", "k", "x"),
         ("APPEND", "k", BIG), ("SETBIT", "b", 1 << 20, 1), ("MSET", "m", BIG, "n", BIG)])
     assert passed(replies) == 7
     assert (metric(proxy, "observed_max_value"), metric(proxy, "refused")) == (6, 0)
     assert listed(proxy, "REJECTS")[b"k"][b"observed"] == 4
+
+
+@pytest.mark.versions
+def test_with_no_policy_nothing_is_refused_and_all_is_reported(redis, new_proxy):
+    proxy = new_proxy()
+    redis.call("SET", "dumped", BIG)
+    strings = [("SET", "set", BIG * 500), ("SETEX", "setex", 99, BIG), ("MSET", "mset", BIG),
+               ("APPEND", "append", BIG), ("SETRANGE", "setrange", 1 << 20, "x"),
+               ("SETBIT", "setbit", 1 << 24, 1), ("BITFIELD", "bitfield", "SET", "u8", 1 << 24, 1),
+               ("RESTORE", "restore", 0, redis.call("DUMP", "dumped"))]
+    others = [("RPUSH", "list", *[BIG] * 1100), ("SADD", "tags", *range(6000)), ("SADD", "tags", -1),
+              ("SMEMBERS", "tags"), ("PUBLISH", "news", BIG), ("EVAL", "return 1", 0, BIG),
+              ("MULTI",), ("SET", "queued", BIG), ("APPEND", "queued", BIG), ("EXEC",)]
+    assert passed(proxy.client().pipeline(strings + others)) == len(strings + others)
+    assert redis.call("GETBIT", "setbit", 1 << 24) == 1 and metric(proxy, "refused") == 0
+    rejects = listed(proxy, "REJECTS")
+    assert [rejects[key.encode()][b"limit"] for _, key, *_ in strings] == [b"max-value"] * 8
+    assert rejects[b"setbit"][b"size"] == (1 << 21) + 1

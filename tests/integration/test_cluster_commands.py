@@ -199,7 +199,8 @@ def test_tracking_covers_every_primary(proxy, client, spread):
         assert reader.read() == [b"invalidate", [key.encode()]]
 
 
-def test_a_refused_value_stops_the_whole_mset(client, spread):
+def test_a_refused_value_stops_the_whole_mset(new_proxy, cluster, spread):
+    client = new_proxy("[defaults]\nmax-value = 10kb", cluster).client()
     assert client.error("MSET", spread[0], 1, spread[1], "x" * 20_000).startswith("TOOBIG")
     assert client.call("DBSIZE") == 0
 

@@ -22,7 +22,8 @@ def proxy(new_proxy):
     return new_proxy(RULE)
 
 
-def test_max_value_judges_the_stored_size(redis, client):
+def test_max_value_judges_the_stored_size(redis, new_proxy):
+    client = new_proxy("[defaults]\nmax-value = 10kb\n" + RULE).client()
     client.call("MSET", "z:text", TEXT, "z:small", "x" * 1024, "z:huge", HUGE, "z:n", NOISE[:9000])
     assert redis.call("STRLEN", "z:text") < 1000
     assert redis.call("MGET", "z:small", "z:n") == [b"x" * 1024, NOISE[:9000]]

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 import redis as redis_py
 
-from ops_helpers import EASILY_HOT, LARGE, ODD_KEYS, Web, reading
+from ops_helpers import EASILY_HOT, LARGE, LIMITED, ODD_KEYS, Web, reading
 from support import free_port, run_cli, wait_until
 from support.keyweir import ROOT
 
@@ -169,7 +169,7 @@ def test_a_taken_port_stops_the_start(redis):
 
 
 def test_json_logs_are_one_object_a_line(new_proxy):
-    proxy = new_proxy("[proxy]\nlog-format = json")
+    proxy = new_proxy(LIMITED + "[proxy]\nlog-format = json")
     for key in list(ODD_KEYS)[1:5]:
         proxy.client().error("SET", key, LARGE)
     events = [json.loads(line) for line in proxy.log.splitlines()]
@@ -180,8 +180,8 @@ def test_json_logs_are_one_object_a_line(new_proxy):
 
 
 def test_level_and_format_change_at_a_reload(new_proxy):
-    proxy = new_proxy("[proxy]\nlog-format = json")
-    proxy.reload("[proxy]\nlog-level = warning")
+    proxy = new_proxy(LIMITED + "[proxy]\nlog-format = json")
+    proxy.reload(LIMITED + "[proxy]\nlog-level = warning")
     before = len(proxy.log)
     proxy.client().error("SET", "k", LARGE)
     proxy.stop()

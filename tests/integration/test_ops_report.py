@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from ops_helpers import EASILY_HOT, LARGE, ODD_KEYS, reading
+from ops_helpers import EASILY_HOT, LARGE, LIMITED, ODD_KEYS, reading
 from support import Error, run_cli, wait_until
 
 
@@ -78,7 +78,7 @@ def test_many_names_become_one_pattern(proxy, client):
 
 
 def test_a_fleet_is_merged_and_reset(new_proxy):
-    first, second = new_proxy(), new_proxy()
+    first, second = new_proxy(LIMITED), new_proxy(LIMITED)
     first.client().error("SET", "blob:1", LARGE)
     second.client().error("SET", "blob:2", LARGE * 100)
     row = report(first, "--proxy", second.url, "--reset")["blob:*"]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ops_helpers import EASILY_HOT, LARGE, ODD_KEYS, reading
+from ops_helpers import EASILY_HOT, LARGE, LIMITED, ODD_KEYS, reading
 from support import free_port, run_cli, wait_until
 from support.keyweir import BINARY
 
@@ -66,7 +66,7 @@ def test_a_snapshot_names_the_key_the_sender_and_what_to_do(new_proxy, redis):
 
 
 def test_a_fleet_adds_up_and_a_missing_proxy_is_named(new_proxy):
-    first, second = new_proxy(), new_proxy("[defaults]\nmax-value = 1kb")
+    first, second = new_proxy(LIMITED), new_proxy("[defaults]\nmax-value = 1kb")
     for proxy in first, second, second:
         for key in ODD_KEYS:
             proxy.client().error("SET", key, LARGE)
@@ -95,7 +95,7 @@ def test_odd_keys_stay_text_at_any_size(new_proxy, new_terminal):
 
 
 def test_it_sorts_and_explains_the_selected_key(new_proxy, new_terminal):
-    proxy = new_proxy("[rule odd]\nmatch = z*\ndb = 3\n")
+    proxy = new_proxy(LIMITED + "[rule odd]\nmatch = z*\ndb = 3\n")
     client = proxy.client()
     client.pipeline([("SET", "apple", LARGE)] * 2 + [("SELECT", 3), ("SET", b"z\xc3\xa9\n", LARGE)])
     terminal = new_terminal(proxy, locale="C")
@@ -113,7 +113,7 @@ def test_it_sorts_and_explains_the_selected_key(new_proxy, new_terminal):
 
 
 def test_a_proxy_that_hangs_or_restarts_does_not_stop_it(new_proxy, new_terminal):
-    first, second = new_proxy(), new_proxy()
+    first, second = new_proxy(LIMITED), new_proxy()
     terminal = new_terminal(first, second)
     terminal.shows("2 proxies", "clients 2")
     second.stop()
@@ -136,3 +136,23 @@ def test_the_advice_for_an_odd_big_key_can_be_pasted(redis, proxy, client):
     row, = wait_until(listed, "the big key")
     assert proxy.cli(*shlex.split(row["advice"].partition(": keyweir ")[2])).returncode == 0
     assert redis.call("DBSIZE") == 0
+
+
+@pytest.mark.parametrize("policy", [
+    "", "[defaults]\nmax-value = 1kb observe\nrate = 9/s observe",
+    LIMITED + "mode = observe", LIMITED + "[proxy]\nobserve = yes"])
+def test_the_log_and_top_say_when_nothing_is_enforced(new_proxy, policy):
+    notice = "nothing is enforced"
+    proxy = new_proxy(policy)
+    assert proxy.log.count(notice) == 1 and notice in proxy.cli("top").stdout
+    proxy.reload("[rule one]\nmatch = a\nmax-read = 9")
+    assert notice not in proxy.cli("top").stdout
+    proxy.reload(policy)
+    wait_until(lambda: proxy.log.count(notice) == 2, "the notice")
+
+
+def test_an_override_or_one_proxy_of_a_fleet_counts_as_enforcing(new_proxy):
+    lenient, strict = new_proxy(), new_proxy(LIMITED)
+    assert "nothing is enforced" not in strict.log + lenient.cli("top", "--proxy", strict.url).stdout
+    lenient.cli("override", "a:*", "rate=9/s", "--for", "1h")
+    assert json.loads(lenient.cli("top", "--json").stdout)["policy_enforces"] == "yes"

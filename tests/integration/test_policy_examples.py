@@ -72,7 +72,9 @@ def test_rules_select_by_db_and_user(new_proxy, redis):
     assert client.call("SET", "other", JOB) == "OK"
 
 
-def test_an_override_lets_a_write_through(proxy, client):
+def test_an_override_lets_a_write_through(new_proxy):
+    proxy = new_proxy("[defaults]\nmax-value = 10kb")
+    client = proxy.client()
     assert client.error("SET", "report:1", JOB).startswith("TOOBIG")
     assert proxy.cli("override", "report:*", "max-value=1mb", "--for", "1h").returncode == 0
     assert client.call("SET", "report:1", JOB) == "OK"

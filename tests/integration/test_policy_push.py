@@ -76,7 +76,7 @@ def test_includes_are_watched_as_they_come_and_go(new_proxy):
     team.write_text("[rule team]\nmatch = k\nmax-value = 11kb\n")
     wait_for_limit(client, "11kb")
     team.unlink()
-    wait_for_limit(client, "10kb")
+    wait_for_limit(client, "10kb observe")
 
 
 def test_a_swapped_link_is_followed_as_in_kubernetes(proxy, client):
@@ -174,7 +174,7 @@ def test_an_override_outlives_reloads_and_then_ends(new_proxy):
     proxy.write_policy("[broken")
     client.call("KEYWEIR", "OVERRIDE", "item:1*", "max-value=2mb", "FOR", "100ms")
     proxy.wait_for_log("override item:1* max-value=2mb expired")
-    wait_for_limit(client, "10kb", "item:12")
+    wait_for_limit(client, "10kb observe", "item:12")
     [listed] = json.loads(proxy.cli("override", "--json").stdout)
     assert [(one["option"], one["value"]) for one in listed["overrides"]] == [("owner", "on call")]
     assert "cleared 1" in proxy.cli("override", "--clear").stdout

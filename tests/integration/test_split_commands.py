@@ -175,6 +175,7 @@ def test_a_transaction_sends_its_script_once(redis, proxy, client):
 
 
 def test_commands_that_share_a_script_in_a_transaction(redis, proxy, client):
+    client.call("KEYWEIR", "OVERRIDE", "other", "max-value=10kb", "FOR", "1h")
     client.call("HSET", "s:h", "n", 0)
     add, refused = ["HINCRBY", "s:h", "n", 1], ["SET", "other", "x" * 20_000]
     replies = client.pipeline([["MULTI"], add, refused, add, ["EXEC"]])

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from ops_helpers import LARGE, Web
+from ops_helpers import LARGE, LIMITED, Web
 from support import run_cli
 from support.keyweir import BINARY, ROOT
 
@@ -37,7 +37,7 @@ def test_the_package_and_meson_install_give_a_working_proxy(tmp_path, new_proxy)
     shutil.rmtree(clone)
 
     for root in unpacked, installed:
-        web = Web(new_proxy, binary=root / "usr/bin/keyweir")
+        web = Web(new_proxy, LIMITED, binary=root / "usr/bin/keyweir")
         assert web.proxy.client().call("SET", "k", "v") == "OK"
         assert web.proxy.client().error("SET", "k", LARGE).startswith("TOOBIG")
         assert "<title>keyweir" in web.get("/")[1]

@@ -50,7 +50,10 @@ def test_the_page_follows_the_proxy_and_keys_stay_text(new_proxy, redis, browser
         "return performance.getEntriesByType('resource').map(e => e.name)")
     assert set(fetched) == {f"{web.url}/status.json"}
 
+    assert "enforcing" in texts("#about")[0]
+    web.proxy.write_policy("")
     web.proxy.stop()
     wait_until(lambda: texts("#state") == ["no answer from the proxy"])
     web.proxy.start()
     wait_until(lambda: texts("#state") == ["ready"])
+    assert "nothing is enforced" in texts("#about")[0]

@@ -179,17 +179,18 @@ static void assert_limit(struct kw_limit limit, uint64_t value, enum kw_limit_mo
     assert_int_equal(limit.mode, mode);
 }
 
-static void only_strings_are_refused_by_default(KW_UNUSED void **state)
+static void nothing_is_refused_by_default(KW_UNUSED void **state)
 {
     struct kw_config *config = parse("");
     const struct kw_rule *rule = rule_of(config, "k");
     assert_true(config->policy->uniform);
-    assert_limit(rule->max_value, 10240, KW_LIMIT_ENFORCE);
+    assert_limit(rule->max_value, 10240, KW_LIMIT_OBSERVE);
     assert_limit(rule->max_item, 10240, KW_LIMIT_OBSERVE);
     assert_limit(rule->max_elements, 5000, KW_LIMIT_OBSERVE);
     assert_limit(rule->rate, KW_UNLIMITED, KW_LIMIT_OFF);
     assert_false(rule->max_elements.written || rule->max_message.written);
     assert_false(config->policy->summary.enforces_collection_limit);
+    assert_false(kw_policy_enforces(config->policy));
     kw_config_unref(config);
 }
 
@@ -220,7 +221,8 @@ static void observing_changes_nothing_for_clients(KW_UNUSED void **state)
     assert_int_equal(rule_of(config, "a")->buckets, 4);
     kw_config_unref(config);
 
-    config = parse("[proxy]\nobserve = yes\n[rule a]\nmatch = a\nmode = enforce\n");
+    config = parse("[proxy]\nobserve = yes\n[rule a]\nmatch = a\nmode = enforce\n"
+                   "max-value = 10kb\n");
     assert_limit(rule_of(config, "a")->max_value, 10240, KW_LIMIT_OBSERVE);
     kw_config_unref(config);
 }
@@ -249,7 +251,7 @@ static void overrides_combine_over_the_rule_of_each_key(KW_UNUSED void **state)
     assert_limit(rule->rate, 5, KW_LIMIT_ENFORCE);
     assert_ptr_equal(rule, rule_of(config, "abcz"));
     assert_limit(rule_of(config, "ax")->max_value, 1024, KW_LIMIT_ENFORCE);
-    assert_limit(rule_of(config, "x")->max_value, 10240, KW_LIMIT_ENFORCE);
+    assert_limit(rule_of(config, "x")->max_value, 10240, KW_LIMIT_OBSERVE);
     assert_true(config->policy->summary.has_rate);
     assert_int_equal(config->policy->summary.least_value, 1024);
     kw_config_unref(config);
@@ -264,7 +266,7 @@ int main(void)
         cmocka_unit_test(a_covering_pattern_misses_no_key),
         cmocka_unit_test(each_of_a_thousand_rules_gets_its_keys),
         cmocka_unit_test(a_rule_is_shadowed_only_for_all_its_clients),
-        cmocka_unit_test(only_strings_are_refused_by_default),
+        cmocka_unit_test(nothing_is_refused_by_default),
         cmocka_unit_test(max_item_follows_a_written_max_value),
         cmocka_unit_test(observing_changes_nothing_for_clients),
         cmocka_unit_test(overrides_combine_over_the_rule_of_each_key),

@@ -80,6 +80,8 @@ static void add_policy(json_t *fleet, const char *proxy, const json_t *status)
         json_object_set(fleet, "policy_hash", json_object_get(status, "policy_hash"));
         json_object_set(fleet, "policy_mode", json_object_get(status, "policy_mode"));
     }
+    if (strcmp(kw_json_text(fleet, "policy_enforces"), "yes") != 0)
+        json_object_set(fleet, "policy_enforces", json_object_get(status, "policy_enforces"));
     if (strcmp(kw_json_text(fleet, "policy_hash"), kw_json_text(status, "policy_hash")) != 0)
         add_notice(fleet, proxy, "Its policy is not that of the first proxy.");
 }

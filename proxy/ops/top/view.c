@@ -278,13 +278,14 @@ void kw_view_add_summary(struct kw_buf *out, const json_t *fleet)
                  {"  refused ", "refused_per_second", "/s", kw_add_count},
                  {"  clients ", "connected_clients", "", kw_add_count},
                  {"  memory ", "keyweir_memory_rss", "", kw_add_bytes}};
+    /* It comes first, since a narrow screen cuts off the end. */
+    if (!strcmp(kw_json_text(fleet, "policy_enforces"), "no"))
+        kw_buf_printf(out, "(nothing is enforced)  ");
     for (size_t i = 0; i < KW_COUNT(parts); i++) {
         kw_buf_printf(out, "%s", parts[i].before);
         parts[i].add(out, kw_json_number(fleet, parts[i].field));
         kw_buf_printf(out, "%s", parts[i].after);
     }
-    if (!strcmp(kw_json_text(fleet, "policy_mode"), "observe"))
-        kw_buf_printf(out, "  (only observing)");
 }
 
 void kw_view_add_source(struct kw_buf *out, const json_t *row)
