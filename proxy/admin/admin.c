@@ -104,6 +104,12 @@ static void check_right(struct kw_errand *errand)
     KW_ERRAND_SEND(errand, KW_STR("SLOWLOG"), KW_STR("LEN"));
 }
 
+void kw_admin_check(struct kw_admin_request *request)
+{
+    request->unchecked = false;
+    check_right(&KW_CONTAINER(request, struct admin, request)->errand);
+}
+
 static struct kw_errand *start(struct kw_client *client, const struct kw_call *call,
                                struct kw_waiter *to)
 {
@@ -119,8 +125,12 @@ static struct kw_errand *start(struct kw_client *client, const struct kw_call *c
 void kw_admin_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct kw_errand *errand = start(client, call, to);
-    if (errand)
-        check_right(errand);
+    if (!errand)
+        return;
+    if (errand->queued || call->argc < 3 || call->argc > 4 || !kw_str_is(call->argv[1], "job"))
+        return check_right(errand);
+    ((struct admin *)errand)->request.unchecked = true;
+    run_subcommand(&((struct admin *)errand)->request, errand->call);
 }
 
 static void ask_redis(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

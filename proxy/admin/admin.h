@@ -1,4 +1,5 @@
-/* KEYWEIR commands. Redis has confirmed the caller's right to @admin before one runs. */
+/* KEYWEIR commands. Redis has confirmed the caller's right to @admin before one runs, but
+ * see `unchecked`. */
 #pragma once
 
 #include "protocol/buf.h"
@@ -15,6 +16,9 @@ struct kw_admin_request {
     const struct kw_str *argv; /* after KEYWEIR and the subcommand */
     uint32_t argc;
     int resp;
+    /* Only JOB starts so, since a job must be cancellable while Redis cannot be asked. It serves
+     * the login that started the job, and hands anything else to kw_admin_check. */
+    bool unchecked;
     struct kw_buf reply; /* write one reply here */
 };
 
@@ -26,6 +30,9 @@ struct kw_admin_command {
 
 /* Sends request->reply, and frees the request. Call it on request->worker. */
 void kw_admin_finish(struct kw_admin_request *request);
+
+/* Asks Redis for the caller's right, and then runs the command again. */
+void kw_admin_check(struct kw_admin_request *request);
 
 /* Reads the optional `[count]` at `index` into *count. On a bad one, finishes the request with an
  * error and returns false. */

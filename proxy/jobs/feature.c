@@ -21,8 +21,9 @@ struct visit {
     struct kw_login *login; /* only its name and password are read elsewhere */
     uint32_t db;
     int64_t id;
-    int verb;  /* or -1 */
-    bool wait; /* Redis has yet to hear the verb */
+    int verb;      /* or -1 */
+    bool stranger; /* the request is unchecked, and not from the job's own login */
+    bool wait;     /* Redis has yet to hear the verb */
 };
 
 static void depart(struct kw_task *task)
@@ -37,6 +38,10 @@ static void returned(struct kw_tour *tour)
 {
     struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
     struct kw_admin_request *request = visit->request;
+    if (visit->stranger) {
+        free(visit);
+        return kw_admin_check(request);
+    }
     if (visit->wait && !request->worker->stopping)
         return kw_task_after(request->worker, &visit->again, 1000);
     if (!kw_buf_len(&request->reply))
@@ -119,11 +124,22 @@ static void run_jobs(struct kw_admin_request *request)
     start_visit((struct visit){.request = request}, list_jobs);
 }
 
+static bool started_by(const struct kw_job *job, const struct kw_login *login)
+{
+    struct kw_login *own = job ? kw_login_get(job->worker, login->user, login->password) : NULL;
+    bool same = own && own == job->login;
+    if (own)
+        kw_login_unref(own);
+    return same;
+}
+
 static void see_job(struct kw_tour *tour, struct kw_worker *control)
 {
     struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
     struct kw_buf *reply = &visit->request->reply;
     struct kw_job *job = kw_job_find(control, (uint64_t)visit->id);
+    if ((visit->stranger = visit->request->unchecked && !started_by(job, visit->login)))
+        return;
     if (!job)
         return kw_write_error(reply, "ERR no such job; KEYWEIR JOBS lists them");
     if (visit->request->argc == 1)
@@ -140,10 +156,12 @@ static void see_job(struct kw_tour *tour, struct kw_worker *control)
 
 static void run_job(struct kw_admin_request *request)
 {
-    struct visit visit = {.request = request, .verb = -1};
+    struct visit visit = {.request = request, .login = request->client->lane->login, .verb = -1};
     for (int verb = 0; request->argc == 2 && verb < (int)KW_COUNT(verb_names); verb++)
         if (kw_str_is(request->argv[1], verb_names[verb]))
             visit.verb = verb;
+    if (request->unchecked && request->argc == 2 && visit.verb != KW_JOB_CANCEL)
+        return kw_admin_check(request);
     if (kw_str_to_int(request->argv[0], &visit.id) && (request->argc == 1 || visit.verb >= 0))
         return start_visit(visit, see_job);
     kw_write_error(&request->reply,

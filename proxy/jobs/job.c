@@ -165,7 +165,7 @@ static void forget_one(struct kw_jobs *jobs)
     struct kw_job *chosen = NULL;
     size_t asked_for = 0;
     for (struct kw_job *job = jobs->listed; job; job = job->next_listed) {
-        if (!kw_job_has_ended(job) || job->steering)
+        if (!kw_job_has_ended(job) || job->steering || job->in_flight)
             continue;
         if (!chosen || !job->asked_for)
             chosen = job;

@@ -69,6 +69,11 @@ struct kw_job {
     bool steering; /* see the kind's `steer` */
     bool idle;     /* it only waits, so it holds up no queued job */
 
+    /* Nothing depends on the reply to what it sends, so a cancel need not wait for a silent Redis.
+     * It is also cancelled with its parent. */
+    bool abandonable;
+    bool in_flight; /* set by the engine; an abandoned command may still be, after the end */
+
     /* The engine's. */
     struct kw_buf identity, request;
     struct kw_parcel parcel;

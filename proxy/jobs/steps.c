@@ -18,7 +18,7 @@ static bool may_go_on(struct kw_job *job)
 {
     if (job->worker->stopping || job->children)
         return false;
-    if (job->cancelled) {
+    if (job->cancelled || (job->abandonable && job->parent && job->parent->cancelled)) {
         kw_job_end(job, KW_JOB_CANCELLED, "cancelled");
         return false;
     }
@@ -88,7 +88,8 @@ void kw_job_fail_with(struct kw_job *job, struct kw_str error)
 static void hand_on(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
-    if (job->worker->stopping)
+    job->in_flight = false;
+    if (job->worker->stopping || kw_job_has_ended(job))
         return;
     if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS))
         return kw_job_fail_with(job, reply);
@@ -101,7 +102,8 @@ static void hand_on(struct kw_waiter *waiter, struct kw_str reply)
 static void answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
-    if (!job->worker->stopping && retries(job, reply))
+    job->in_flight = false;
+    if (!job->worker->stopping && !kw_job_has_ended(job) && retries(job, reply))
         schedule(job, 1000 * RETRY_MS, transmit);
     else
         hand_on(waiter, reply);
@@ -111,6 +113,7 @@ static void send_now(struct kw_job *job, struct kw_parcel parcel,
                      void (*done)(struct kw_waiter *, struct kw_str))
 {
     job->waiter.done = done;
+    job->in_flight = true;
     job->sent_us = kw_clock_us();
     kw_route_as(job->request.failed ? NULL : kw_job_lane(job, job->send_flags), &parcel,
                 &job->waiter);
@@ -120,7 +123,9 @@ static void pinged(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
     job->ping_us = kw_clock_us() - job->sent_us;
-    send_now(job, job->parcel, answered);
+    job->in_flight = false;
+    if (!kw_job_has_ended(job))
+        send_now(job, job->parcel, answered);
 }
 
 static void transmit(struct kw_task *task)
@@ -191,6 +196,7 @@ void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, 
     job->send_flags = flags;
     job->next = next;
     job->waiter.done = hand_on;
+    job->in_flight = true;
     if (job->link && !job->request.failed)
         kw_link_send(job->link, NULL, kw_buf_str(&job->request), commands, &job->waiter);
     else
@@ -209,6 +215,8 @@ void kw_job_steer(struct kw_job *job, enum kw_job_verb verb)
     job->held = !in_redis && verb == KW_JOB_PAUSE;
     job->cancelled |= !in_redis && verb == KW_JOB_CANCEL;
     job->state = verb == KW_JOB_PAUSE ? KW_JOB_PAUSED : KW_JOB_RUNNING;
+    if (job->cancelled && job->abandonable && job->in_flight && job->listed)
+        return kw_job_end(job, KW_JOB_CANCELLED, "cancelled");
     if (job->parked && !job->held) {
         job->parked = false;
         kw_task_defer(job->worker, &job->task);
