@@ -158,6 +158,13 @@ static void check_names(struct kw_loader *loader)
     }
 }
 
+static void warn_of_ages(struct kw_loader *loader, struct kw_place place,
+                         const struct kw_rule *rule)
+{
+    if (rule->trim_age != KW_UNLIMITED && !rule->trim_unit)
+        kw_loader_warn(loader, place, "without trim-unit, trim-age leaves sorted sets alone");
+}
+
 static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
 {
     bool selects = false;
@@ -173,6 +180,7 @@ static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
     if (written->rule.trim_length != KW_UNLIMITED && !written->rule.trim_oldest)
         kw_loader_warn(loader, written->place,
                        "without trim-oldest, trim-length leaves lists alone");
+    warn_of_ages(loader, written->place, &written->rule);
     if (!selects && !loader->mistakes && !loader->skipped)
         kw_loader_fail(loader, written->place, "rule %s selects no keys: give it match, db or user",
                        written->rule.name);
@@ -186,6 +194,11 @@ static void settle_rules(struct kw_loader *loader)
     if (!rules || config->arena.failed)
         return;
     rules[0] = loader->defaults;
+    KW_EACH_OPTION(option)
+    {
+        if (!strcmp(option->name, "trim-age"))
+            warn_of_ages(loader, loader->set_at[option - kw_options], rules);
+    }
     for (uint32_t i = 1; i < count; i++) {
         struct kw_written_rule *written = &loader->rules.items[i - 1];
         written->rule.index = i;

@@ -7,7 +7,7 @@
 const char *const kw_steadiness_names[] = {"unchanged", "changed", "unwatched"};
 
 static const char *const record_names[] = {"add",      "front",   "field-ttl", "group",
-                                           "consumer", "pending", "ids"};
+                                           "consumer", "pending", "ids",       "idmp"};
 
 /* A record has `fixed` items, and then any number of groups of `width`. In a command, K is the key,
  * a digit is that fixed item, * is the rest, and = is left off the front of a word. */
@@ -29,6 +29,7 @@ static const struct form {
     {KW_RECORD_CONSUMER, KW_TYPE_STREAM, 2, 0, "XGROUP CREATECONSUMER K 0 1"},
     {KW_RECORD_PENDING, KW_TYPE_STREAM, 5, 0, "XCLAIM K 0 1 =0 2 IDLE 3 RETRYCOUNT 4 FORCE JUSTID"},
     {KW_RECORD_IDS, KW_TYPE_STREAM, 3, 0, "XSETID K 0 ENTRIESADDED 1 MAXDELETEDID 2"},
+    {KW_RECORD_IDMP, KW_TYPE_STREAM, 2, 0, "XCFGSET K IDMP-DURATION 0 IDMP-MAXSIZE 1"},
 };
 
 enum {
@@ -157,6 +158,28 @@ int64_t kw_record_apply(struct kw_buf *out, struct kw_value value, enum kw_key_t
     return type == KW_TYPE_STREAM ? 1 : record.rest.number / record.form->width;
 }
 
+bool kw_record_is(struct kw_value record, enum kw_record_kind kind)
+{
+    return kw_str_equal(kw_value_of(record.items).text, kw_str_of(record_names[kind]));
+}
+
+/* Redis packs integers into a few bytes, and a stream's entries share their field names. */
+uint64_t kw_record_weight(struct kw_value value, enum kw_key_type type)
+{
+    struct record record = parse(value, type);
+    if (!record.form || record.form->kind > KW_RECORD_FRONT)
+        return 0;
+    uint64_t weight = type == KW_TYPE_STRING ? record.fixed[0].len : 0;
+    for (size_t i = 0; record.rest.items.len; i++) {
+        struct kw_str item = kw_value_next(&record.rest.items).text;
+        int64_t number;
+        bool packed = (i % 2 == 0 && (type == KW_TYPE_STREAM || type == KW_TYPE_ZSET)) ||
+                      kw_str_to_int(item, &number);
+        weight += packed ? 1 : item.len;
+    }
+    return weight;
+}
+
 bool kw_record_goes_ahead(struct kw_value record, enum kw_record_kind *kind)
 {
     const struct form *form = parse(record, KW_TYPE_STREAM).form;
@@ -200,7 +223,8 @@ void kw_archive_count(struct kw_archive *archive, struct kw_str records)
 void kw_archive_write_head(struct kw_archive *archive, struct kw_buf *out, struct kw_str key)
 {
     size_t before = kw_buf_len(out);
-    KW_WRITE_COMMAND(out, SIGNATURE, KW_STR("1"), kw_str_of(kw_key_type_name(archive->type)), key);
+    KW_WRITE_COMMAND(out, SIGNATURE, kw_str_of(archive->has_idmp ? "2" : "1"),
+                     kw_str_of(kw_key_type_name(archive->type)), key);
     kw_archive_count(archive, kw_str_skip(kw_buf_str(out), before));
 }
 
@@ -218,7 +242,8 @@ static const char *read_head(struct kw_archive *archive, struct kw_str name, str
 {
     if (!kw_str_equal(name, SIGNATURE))
         return "it is not a keyweir snapshot";
-    if (!kw_str_equal(kw_value_next(&items).text, KW_STR("1")))
+    struct kw_str version = kw_value_next(&items).text;
+    if (!kw_str_is(version, "1") && !kw_str_is(version, "2"))
         return "it is in a format that only a later keyweir reads";
     archive->type = kw_key_type_named(kw_value_next(&items).text);
     return kw_archive_takes(archive->type) ? NULL : "it is damaged: the type is unknown";

@@ -16,6 +16,7 @@ enum kw_record_kind {
     KW_RECORD_CONSUMER,
     KW_RECORD_PENDING,
     KW_RECORD_IDS,
+    KW_RECORD_IDMP, /* from version 2 */
 };
 
 /* `items` bulk strings must follow. */
@@ -41,6 +42,11 @@ bool kw_record_goes_ahead(struct kw_value record, enum kw_record_kind *kind);
 uint32_t kw_record_apply_ahead(struct kw_buf *out, struct kw_value value, struct kw_str key);
 uint32_t kw_record_apply_again(struct kw_buf *out, struct kw_value value, struct kw_str key);
 
+bool kw_record_is(struct kw_value record, enum kw_record_kind kind);
+
+/* About the least memory that a record's content takes in Redis. */
+uint64_t kw_record_weight(struct kw_value value, enum kw_key_type type);
+
 bool kw_archive_takes(enum kw_key_type type);
 
 enum kw_steadiness {
@@ -58,6 +64,7 @@ struct kw_archive {
     enum kw_steadiness steadiness;
     uint32_t crc;
     bool ended;
+    bool has_idmp; /* for a writer: an `idmp` record will follow, which makes it version 2 */
 };
 
 void kw_archive_write_head(struct kw_archive *archive, struct kw_buf *out, struct kw_str key);

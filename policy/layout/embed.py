@@ -24,10 +24,10 @@ SCRIPTS = {
     "cover": ["marker", "reopen", "register"],
     **{name: [name] for name in ["close", "guard", "expand", "shift", "sieve"]},
     "guard_read": ["guard"],
-    **{name: ["marker", "length", name] for name in ["describe", "trim"]},
+    **{name: ["marker", "length", name] for name in ["describe", "trim", "witness"]},
     **{name: ["marker", "length", "discard", name] for name in ["delete", "swap"]},
 }
-READS = {"inspect", "page", "rights", "guard_read", "describe", "sieve"}
+READS = {"inspect", "page", "rights", "guard_read", "describe", "sieve", "witness"}
 # Redis hashes a script's text at each call, which for these takes longer than running it.
 CARRY_COMMANDS = {"elements", "any_form"}
 

@@ -7,6 +7,7 @@ lua_parts = files(
   '../cure/lua/discard.lua', '../cure/lua/expand.lua', '../cure/lua/guard.lua',
   '../cure/lua/length.lua', '../cure/lua/reopen.lua', '../cure/lua/shift.lua',
   '../cure/lua/swap.lua', '../cure/lua/trim.lua', '../cure/lua/sieve.lua',
+  '../cure/lua/witness.lua',
 )
 core_sources += custom_target('scripts', input: lua_parts, output: 'embedded.c',
   command: [find_program('embed.py'), '@OUTPUT@', '@INPUT@'])

@@ -7,5 +7,6 @@ proxy_sources += files(
   'jobs/common.c', 'jobs/delete.c', 'jobs/expand.c', 'jobs/findings.c', 'jobs/groups.c',
   'jobs/hatch.c', 'jobs/health.c', 'jobs/items.c', 'jobs/measure.c', 'jobs/pour.c',
   'jobs/purge.c', 'jobs/restore.c', 'jobs/scan.c', 'jobs/snapshot.c', 'jobs/trim.c',
+  'jobs/trim_log.c', 'jobs/aside.c',
   'routine/routine.c', 'routine/webhook.c',
 )

@@ -72,9 +72,9 @@ def test_trim_counts_removes_and_saves_the_same_entries(redis, proxy, file, kind
 @pytest.mark.versions
 def test_trim_by_age(redis, proxy):
     hours = [time.time() - 3600 * back - 60 for back in range(9, -1, -1)]
-    for unit in [1, 1000, 1000000]:
+    for name, unit in {"s": 1, "ms": 10 ** 3, "us": 10 ** 6, "ns": 10 ** 9}.items():
         redis.call("ZADD", unit, *[part for at in hours for part in (at * unit, at)], "inf", "pin")
-        assert cli(proxy, "trim", unit, "--older-than", "3h")["removed"] == 7
+        assert cli(proxy, "trim", unit, "--older-than", "3h", "--unit", name)["removed"] == 7
     for at in hours:
         redis.call("XADD", "s", int(at * 1000), "f", "v")
     assert cli(proxy, "trim", "s", "--older-than", "3h")["removed"] == 7
@@ -86,7 +86,7 @@ def test_trim_never_guesses(redis, proxy, client):
     run_job(client, "SPLIT", "hash")
     assert "oldest option" in refusal(proxy, "trim", "list", "--keep", 1)
     assert "no score or age" in refusal(proxy, "trim", "list", "--older-than", "1d")
-    assert "no Unix time" in refusal(proxy, "trim", "zset", "--older-than", "1d")
+    assert "--unit" in refusal(proxy, "trim", "zset", "--older-than", "1d")
     assert "no Unix time" in refusal(proxy, "trim", "stream", "--older-than", "1d")
     assert "float" in refusal(proxy, "trim", "zset", "--below", "abc", "--keep", 1)
     assert "stream id" in refusal(proxy, "trim", "stream", "--below", "abc")

@@ -1,7 +1,9 @@
 -- Puts a key that was built aside in its place. KEYS: the key, its stem, and the one aside.
--- ARGV: the TTL in ms or -1, and 'replace' or nothing. Reply: the marker that it replaced, or nil.
+-- ARGV: the TTL in ms or -1, 'replace' or nothing, and the length aside or -1.
+-- Reply: the marker that it replaced, or nil.
 local call, may, state, aside = redis.call, redis.acl_check_cmd, kw.load({key = KEYS[1]}), KEYS[3]
-if call('EXISTS', aside) == 0 then
+local built = {key = aside, type = call('TYPE', aside).ok}
+if built.type == 'none' or ARGV[3] ~= '-1' and kw.length(built) ~= ARGV[3] + 0 then
   kw.fail('ERR nothing was restored: the snapshot is empty, or Redis dropped the part built so far')
 elseif state.type ~= 'none' and ARGV[2] ~= 'replace' then
   kw.fail('BUSYKEY the key has been created meanwhile, and is left as it is')

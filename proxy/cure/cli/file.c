@@ -170,6 +170,7 @@ static const char *check_record(struct kw_reader *reader, struct kw_str record)
     enum kw_record_kind kind;
     if (!count && kw_record_goes_ahead(kw_value_of(record), &kind))
         ++*(kind == KW_RECORD_GROUP ? &reader->groups : &reader->pending);
+    reader->weight += kw_record_weight(kw_value_of(record), reader->archive.type);
     reader->elements += (uint64_t)count;
     return count < 0 ? KW_MALFORMED_RECORD : NULL;
 }

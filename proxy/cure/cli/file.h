@@ -37,6 +37,7 @@ struct kw_reader {
     struct kw_buf bytes;
     size_t given;
     uint64_t elements;
+    uint64_t weight;          /* by kw_record_weight */
     uint64_t groups, pending; /* of a stream */
 };
 

@@ -3,14 +3,16 @@
 
 #include "proxy/cure/cli/transfer.h"
 #include "proxy/cure/cli/watch.h"
+#include "proxy/cure/jobs/jobs.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 /* Returns the job, if the file is whole and under its name. */
 static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
-                            const struct kw_order_words *words)
+                            struct kw_order_words *words)
 {
+    kw_order_pass(words, cli, "drop-idmp", "DROPIDMP");
     KW_SCOPED_WATCHER(watcher) = {0};
     bool watched = kw_watch_start(&watcher, cli);
     redisReply *job = watcher.context ? kw_transfer_into(writer, cli, words) : NULL;
@@ -85,9 +87,12 @@ static enum kw_exit run_restore(struct kw_cli *cli)
         if (!kw_reader_next(&checked, &page))
             return KW_EXIT_FAILED;
 
-    char total[24], ahead[24];
+    char total[24], ahead[24], bytes[24];
     (void)snprintf(total, sizeof total, "%" PRIu64, checked.elements);
     (void)snprintf(ahead, sizeof ahead, "%" PRIu64, checked.groups + checked.pending);
+    (void)snprintf(bytes, sizeof bytes, "%" PRIu64, checked.weight);
+    kw_order_add(&words, "BYTES");
+    kw_order_add(&words, bytes);
     kw_order_add(&words, "SIZE");
     kw_order_add(&words, total);
     if (checked.pending) {
@@ -132,7 +137,23 @@ static enum kw_exit check_trim(const struct kw_cli *cli)
         return kw_cli_misuse(cli, "--below takes a score or a stream id");
     if (oldest && !kw_str_is(kw_str_of(oldest), "head") && !kw_str_is(kw_str_of(oldest), "tail"))
         return kw_cli_misuse(cli, "--oldest is head or tail");
+    const char *unit = kw_cli_flag(cli, "unit");
+    if (unit && !kw_time_unit_named(kw_str_of(unit)))
+        return kw_cli_misuse(cli, "--unit is s, ms, us or ns");
     return KW_EXIT_DONE;
+}
+
+/* A trim that will be refused must not leave a snapshot in the way of the next try. */
+static enum kw_exit rehearse(struct kw_cli *cli, struct kw_order_words words)
+{
+    kw_order_add(&words, "DRYRUN");
+    KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words.argv, words.argc);
+    KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(cli->proxies, id->integer) : NULL;
+    if (!job || !kw_cli_job_is_done(job))
+        return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+    return kw_remote_field(job, "needed_by_groups")->integer
+               ? kw_cli_fail("trim: %s", kw_remote_field(job, "message")->str)
+               : KW_EXIT_DONE;
 }
 
 static enum kw_exit run_trim(struct kw_cli *cli)
@@ -144,8 +165,12 @@ static enum kw_exit run_trim(struct kw_cli *cli)
     kw_order_pass(&words, cli, "below", "BELOW");
     kw_order_pass(&words, cli, "older-than", "AGE");
     kw_order_pass(&words, cli, "oldest", "OLDEST");
+    kw_order_pass(&words, cli, "unit", "UNIT");
+    kw_order_pass(&words, cli, "force", "FORCE");
     kw_order_pass(&words, cli, "dry-run", "DRYRUN");
     bool dry = kw_cli_flag(cli, "dry-run");
+    if (!dry && kw_cli_flag(cli, "snapshot") && rehearse(cli, words))
+        return KW_EXIT_FAILED;
     bool careful = !kw_cli_flag(cli, "save") && !kw_cli_flag(cli, "force");
     const char *way_on = "--save keeps exactly what goes, while --force goes on regardless";
     enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, careful ? way_on : NULL);
@@ -158,9 +183,9 @@ static enum kw_exit run_trim(struct kw_cli *cli)
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 
-#define FORCE_FLAG \
+#define DROP_IDMP_FLAG \
     { \
-        "force", NULL, "Go on even if the key changed while it was saved" \
+        "drop-idmp", NULL, "Save a stream without the ids of its idempotent producers" \
     }
 
 const struct kw_subcommand kw_snapshot_subcommand = {
@@ -170,9 +195,11 @@ const struct kw_subcommand kw_snapshot_subcommand = {
     .example = "snapshot user:index index.kws.gz",
     .least_arguments = 2,
     .most_arguments = 2,
-    .flags =
-        (const struct kw_cli_flag[]){
-            {"force", NULL, "Overwrite the file"}, KW_ESCAPED_FLAG, KW_PACE_FLAG, {0}},
+    .flags = (const struct kw_cli_flag[]){{"force", NULL, "Overwrite the file"},
+                                          DROP_IDMP_FLAG,
+                                          KW_ESCAPED_FLAG,
+                                          KW_PACE_FLAG,
+                                          {0}},
     .run = run_snapshot,
 };
 
@@ -198,9 +225,13 @@ const struct kw_subcommand kw_delete_subcommand = {
     .example = "delete old:index --snapshot index.kws.gz",
     .least_arguments = 1,
     .most_arguments = 1,
-    .flags =
-        (const struct kw_cli_flag[]){
-            KW_SNAPSHOT_FLAG, FORCE_FLAG, KW_ESCAPED_FLAG, KW_PACE_FLAG, {0}},
+    .flags = (const struct kw_cli_flag[]){KW_SNAPSHOT_FLAG,
+                                          DROP_IDMP_FLAG,
+                                          {"force", NULL,
+                                           "Go on even if the key changed while it was saved"},
+                                          KW_ESCAPED_FLAG,
+                                          KW_PACE_FLAG,
+                                          {0}},
     .run = run_delete,
 };
 
@@ -215,12 +246,15 @@ const struct kw_subcommand kw_trim_subcommand = {
         (const struct kw_cli_flag[]){
             {"keep", "N", "Remove all but the newest N, or the N highest scores"},
             {"below", "SCORE", "Remove what is below this score or stream id"},
-            {"older-than", "TIME", "Remove by age, which stream ids or Unix times as scores tell"},
+            {"older-than", "TIME", "Remove by age, which stream ids tell, or scores with --unit"},
+            {"unit", "UNIT", "A sorted set's scores are Unix times in s, ms, us or ns"},
             {"oldest", "END", "A list's old end: head if RPUSH fills it, tail if LPUSH does"},
             {"dry-run", NULL, "Count, and remove nothing"},
             {"save", "FILE", "Write each batch to this snapshot file before it is removed"},
             KW_SNAPSHOT_FLAG,
-            FORCE_FLAG,
+            DROP_IDMP_FLAG,
+            {"force", NULL,
+             "Go on even if a consumer group needs the entries, or --snapshot saw a change"},
             KW_ESCAPED_FLAG,
             KW_PACE_FLAG,
             {0}},

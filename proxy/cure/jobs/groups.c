@@ -1,6 +1,8 @@
 /* A stream's counters, consumer groups, consumers and pending entries. */
 #include "proxy/cure/jobs/snapshot.h"
 
+#include <inttypes.h>
+
 static void next_group(struct kw_job *job, struct kw_str reply);
 static void read_pending(struct kw_job *job, struct kw_str reply);
 
@@ -92,14 +94,35 @@ static void take_groups(struct kw_job *job, struct kw_str reply)
     kw_hatch_open(job, KW_HATCH_OFFERING, next_group);
 }
 
+/* Redis shows these ids only in a DUMP of the whole stream, which would stall it. */
+bool kw_snapshot_can_hold(struct kw_job *job, struct kw_value stream)
+{
+    int64_t ids = kw_value_field(stream, "iids-tracked").number;
+    if (ids <= 0 || ((struct kw_snapshot *)job)->drop_idmp)
+        return true;
+    kw_job_end(job, KW_JOB_FAILED,
+               "the stream remembers %" PRId64 " ids of idempotent producers (XADD IDMP), which a "
+               "snapshot cannot hold, so after a restore a retry would add a duplicate. Stop the "
+               "producers and let IDMP-DURATION (%" PRId64 " s) pass, or give --drop-idmp",
+               ids, kw_value_field(stream, "idmp-duration").number);
+    return false;
+}
+
 static void take_counters(struct kw_job *job, struct kw_str reply)
 {
     struct kw_buf *page = &((struct kw_snapshot *)job)->hatch.page;
     struct kw_value stream = kw_value_of(reply);
+    if (!kw_snapshot_can_hold(job, stream))
+        return;
     kw_record_start(page, KW_RECORD_IDS, 3);
     write_text(page, stream, "last-generated-id");
     write_text(page, stream, "entries-added");
     write_text(page, stream, "max-deleted-entry-id");
+    if (kw_value_field(stream, "idmp-duration").number > 0) {
+        kw_record_start(page, KW_RECORD_IDMP, 2);
+        write_text(page, stream, "idmp-duration");
+        write_text(page, stream, "idmp-maxsize");
+    }
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("XINFO"), KW_STR("GROUPS"), job->key);
     kw_job_send(job, job->key, 0, take_groups);
 }

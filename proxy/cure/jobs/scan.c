@@ -111,6 +111,7 @@ static void take_history(struct kw_job *job, struct kw_str reply)
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
+    job->abandonable = true;
     ((struct kw_scan *)job)->started_unix_ms = kw_unix_ms();
     job->db = 0;
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("GET"), HISTORY);

@@ -20,20 +20,58 @@ static void describe(struct kw_job *job, kw_job_step *next)
     kw_job_send(job, job->key, 0, next);
 }
 
-static void take_last_look(struct kw_job *job, struct kw_str reply)
+#define REPLACED "the key was deleted or replaced meanwhile"
+
+/* Writes alone can make a read miss a few elements: some go before it comes to them, and as many
+ * come behind it. */
+static bool falls_short(const struct kw_snapshot *snapshot, uint64_t length_now)
 {
-    enum kw_key_type type = ((struct kw_snapshot *)job)->type;
-    struct kw_str items = kw_value_of(reply).items;
-    if (kw_key_type_named(kw_value_next(&items).text) != type)
-        return kw_job_end(job, KW_JOB_FAILED, "the key was deleted or replaced meanwhile");
-    kw_value_next(&items);
-    kw_job_result_int(job, "ttl_ms", kw_value_next(&items).number);
-    kw_job_end(job, KW_JOB_DONE, "read %" PRIu64 " %s", job->done, kw_unit_of(type));
+    uint64_t least = KW_MIN(snapshot->length, length_now);
+    if (snapshot->type == KW_TYPE_STRING)
+        return snapshot->stored < least && (snapshot->pages > 1 || !snapshot->stored);
+    return snapshot->job.done < (snapshot->ran_dry ? least : least - least / 10);
 }
 
+static void take_last_look(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    if (kw_key_type_named(kw_value_next(&items).text) != snapshot->type)
+        return kw_job_end(job, KW_JOB_FAILED, REPLACED);
+    uint64_t length = (uint64_t)kw_value_next(&items).number;
+    if (falls_short(snapshot, length))
+        return kw_job_end(job, KW_JOB_FAILED, REPLACED ", so only a part of it was read");
+    kw_job_result_int(job, "ttl_ms", kw_value_next(&items).number);
+    kw_job_end(job, KW_JOB_DONE, "read %" PRIu64 " %s", job->done, kw_unit_of(snapshot->type));
+}
+
+static void witness(struct kw_job *job, const char *step, kw_job_step *next)
+{
+    struct kw_value sample = kw_value_of(kw_buf_str(&((struct kw_snapshot *)job)->sample));
+    struct kw_buf *out = kw_job_request(job);
+    kw_script_start(out, &kw_script_witness, 1, 1 + (size_t)sample.number);
+    kw_write_bulk(out, job->key);
+    kw_write_word(out, step);
+    kw_buf_add(out, sample.items);
+    kw_job_send(job, job->key, 0, next);
+}
+
+static void take_verdict(struct kw_job *job, struct kw_str reply)
+{
+    if (kw_value_of(reply).number)
+        kw_job_end(job, KW_JOB_FAILED, REPLACED);
+    else
+        describe(job, take_last_look);
+}
+
+/* What came in one page is of one version, whatever has happened since. */
 void kw_snapshot_finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    describe(job, take_last_look);
+    const struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
+    if (snapshot->pages > 1 || snapshot->type == KW_TYPE_STREAM)
+        witness(job, "seek", take_verdict);
+    else
+        describe(job, take_last_look);
 }
 
 static void offer(struct kw_snapshot *snapshot)
@@ -100,6 +138,7 @@ static void count_page(struct kw_snapshot *snapshot, uint64_t count)
 {
     uint64_t bytes = kw_buf_len(&snapshot->hatch.page);
     snapshot->job.done += count;
+    snapshot->ran_dry = !count;
     if (count && bytes)
         snapshot->fitting = KW_MIN(KW_MAX(count * PAGE_BYTES / bytes, 1), 2 * batch_of(snapshot));
 }
@@ -109,11 +148,12 @@ static void take_range(struct kw_job *job, struct kw_str reply)
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     struct kw_value items = kw_value_of(reply), entry = {0};
     uint64_t count = kw_records_add(&snapshot->hatch.page, KW_RECORD_ADD, snapshot->type, items);
+    bool full = count >= snapshot->asked;
     count_page(snapshot, count);
     while (snapshot->type == KW_TYPE_STREAM && items.items.len)
         entry = kw_value_next(&items.items);
     struct kw_str id = kw_value_next(&entry.items).text;
-    bool more = kw_snapshot_go_past(snapshot, id) && count;
+    bool more = kw_snapshot_go_past(snapshot, id) && full;
     /* Stopping at the length it had keeps a busy producer from drawing the job out for ever. */
     snapshot->last_page = !more || job->done >= job->total;
     offer(snapshot);
@@ -140,7 +180,7 @@ static void take_members(struct kw_job *job, struct kw_str reply)
 static void take_field_ttls(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
-    if (kw_reply_has_code(reply, "ERR") || kw_reply_has_code(reply, "WRONGTYPE"))
+    if (kw_command_is_unknown(reply) || kw_reply_has_code(reply, "WRONGTYPE"))
         snapshot->field_ttls = false; /* the server has none, or the key has been split */
     else if (kw_reply_is_error(reply))
         return kw_job_fail_with(job, reply);
@@ -209,14 +249,15 @@ static kw_job_step *write_read(struct kw_snapshot *snapshot)
     struct kw_job *job = &snapshot->job;
     struct kw_str cursor = kw_buf_str(&snapshot->cursor);
     KW_SCOPED_BUF(digits);
-    kw_buf_printf(&digits, "%" PRIu64, batch_of(snapshot));
+    snapshot->asked = batch_of(snapshot);
+    kw_buf_printf(&digits, "%" PRIu64, snapshot->asked);
     struct kw_str count = kw_buf_str(&digits);
     switch (snapshot->type) {
     case KW_TYPE_STRING:
         write_span(job, "GETRANGE", snapshot->stored, PAGE_BYTES);
         return take_piece;
     case KW_TYPE_LIST:
-        write_span(job, "LRANGE", job->done, batch_of(snapshot));
+        write_span(job, "LRANGE", job->done, snapshot->asked);
         return take_range;
     case KW_TYPE_STREAM:
         KW_WRITE_COMMAND(kw_job_request(job), KW_STR("XRANGE"), job->key, cursor, KW_STR("+"),
@@ -236,8 +277,35 @@ static kw_job_step *write_read(struct kw_snapshot *snapshot)
 
 static void read_page(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    kw_job_step *next = write_read((struct kw_snapshot *)job);
+    struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
+    kw_job_step *next = write_read(snapshot);
+    snapshot->pages++;
     kw_job_batch(job, kw_job_key_parcel(job), next);
+}
+
+static void offer_head(struct kw_snapshot *snapshot, bool has_idmp)
+{
+    kw_archive_write_head(&(struct kw_archive){.type = snapshot->type, .has_idmp = has_idmp},
+                          &snapshot->hatch.page, snapshot->job.key);
+    offer(snapshot);
+}
+
+static void take_stream_info(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_value stream = kw_value_of(reply);
+    if (kw_snapshot_can_hold(job, stream))
+        offer_head((struct kw_snapshot *)job, kw_value_field(stream, "idmp-duration").number > 0);
+}
+
+static void take_sample(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
+    kw_buf_add(&snapshot->sample, reply);
+    snapshot->hatch.page.failed |= snapshot->sample.failed;
+    if (snapshot->type != KW_TYPE_STREAM)
+        return offer_head(snapshot, false);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("XINFO"), KW_STR("STREAM"), job->key);
+    kw_job_send(job, job->key, 0, take_stream_info);
 }
 
 static void take_description(struct kw_job *job, struct kw_str reply)
@@ -252,19 +320,18 @@ static void take_description(struct kw_job *job, struct kw_str reply)
         return kw_job_end(job, KW_JOB_FAILED,
                           "a key of type %.*s cannot be read in pieces; use DUMP", (int)type.len,
                           type.ptr);
-    job->total = (uint64_t)kw_value_next(&items).number;
+    job->total = snapshot->length = (uint64_t)kw_value_next(&items).number;
     job->phase = "reading";
     kw_job_result_text(job, "type", type);
     snapshot->fitting = 1;
     snapshot->field_ttls = snapshot->type == KW_TYPE_HASH;
     kw_buf_add(&snapshot->cursor, KW_STR("0"));
-    kw_archive_write_head(&(struct kw_archive){.type = snapshot->type}, &snapshot->hatch.page,
-                          job->key);
-    offer(snapshot);
+    witness(job, "take", take_sample);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
+    job->abandonable = true;
     describe(job, take_description);
 }
 
@@ -273,6 +340,7 @@ static void release(struct kw_job *job)
     kw_hatch_close(job);
     kw_buf_free(&((struct kw_snapshot *)job)->cursor);
     kw_buf_free(&((struct kw_snapshot *)job)->held);
+    kw_buf_free(&((struct kw_snapshot *)job)->sample);
 }
 
 struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_request *request,
@@ -285,5 +353,11 @@ struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_reque
                                             .start = start,
                                             .ended = release,
                                             .release = release};
-    return kw_job_on_key(control, request, db, user, &kind, (struct kw_keyword[]){{0}});
+    struct kw_str drop_idmp = {0};
+    const struct kw_keyword keywords[] = {{.name = "DROPIDMP", &drop_idmp}, {0}};
+    struct kw_snapshot *snapshot = kw_job_on_key(control, request, db, user, &kind, keywords);
+    if (!snapshot)
+        return NULL;
+    snapshot->drop_idmp = drop_idmp.ptr;
+    return &snapshot->job;
 }

@@ -3,6 +3,7 @@
 #include "policy/cure/archive.h"
 #include "policy/cure/scripts.h"
 #include "proxy/cure/jobs/hatch.h"
+#include "proxy/cure/jobs/trim_log.h"
 #include "proxy/jobs/survey.h"
 
 #include <inttypes.h>
@@ -12,18 +13,33 @@ enum {
     TRIMS_AT_ONCE = 2
 };
 
+#define LAST_ID "18446744073709551615-18446744073709551615"
+
+static const char *const unit_names[] = {"", "s", "ms", "us", "ns"};
+
 struct trim {
     struct kw_job job;
     struct kw_hatch hatch;
     uint64_t keep, age_ms; /* or KW_UNLIMITED */
     char below[LONGEST_BOUND];
     enum kw_list_end oldest;
-    bool dry, saves, more;
+    enum kw_time_unit unit;
+    bool dry, saves, force, more;
     enum kw_key_type type;
     uint64_t length;
-    uint64_t *tally;
-    struct kw_buf saved; /* the arguments of the next `drop` or `count` */
+    uint64_t counted, needed; /* a stream's entries that are due, and those that groups need */
+    struct kw_buf group;      /* one that needs some, as text; empty if none does */
+    struct kw_buf saved;      /* the arguments of the next `drop` or `count` */
     size_t saved_count;
+    struct kw_buf rule, misfit; /* of a scheduled trim: whose it is, and why it does not apply */
+};
+
+/* One run of a rule's schedule, and the parent of each key's trim. */
+struct round {
+    struct kw_survey survey;
+    struct kw_buf rule; /* its name */
+    struct kw_trim_log *log;
+    uint64_t removed, left_alone;
 };
 
 static void write_optional(struct kw_buf *out, uint64_t number)
@@ -40,34 +56,64 @@ static struct kw_buf *write_step(struct trim *trim, const char *step, size_t arg
     struct kw_buf *out = kw_job_request(&trim->job);
     KW_SCOPED_BUF(name);
     kw_buf_printf(&name, "%s %s", step, kw_key_type_name(trim->type));
-    kw_script_start(out, &kw_script_trim, 1, 4 + arguments);
+    kw_script_start(out, &kw_script_trim, 1, 5 + arguments);
     kw_write_bulk(out, trim->job.key);
     kw_write_bulk(out, kw_buf_str(&name));
     write_optional(out, trim->keep);
     kw_write_word(out, trim->below);
     kw_write_word(out, ends[trim->oldest]);
+    kw_write_word(out, trim->force ? "force" : "");
     out->failed |= name.failed || trim->saved.failed;
     return out;
+}
+
+static void note_group(struct trim *trim, struct kw_value name)
+{
+    if (name.type != '$' || kw_buf_len(&trim->group))
+        return;
+    kw_buf_add(&trim->group, KW_STR("group '"));
+    kw_buf_add_escaped(&trim->group, (struct kw_str){name.text.ptr, KW_MIN(name.text.len, 200U)});
+    kw_buf_add(&trim->group, KW_STR("'"));
 }
 
 static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct trim *trim = (struct trim *)job;
+    bool held_up = kw_buf_len(&trim->group) && !job->parent;
+    KW_SCOPED_BUF(why);
     kw_job_result_int(job, "length", trim->length);
     kw_job_result_int(job, trim->dry ? "would_remove" : "removed", job->done);
-    if (trim->tally)
-        *trim->tally += job->done;
-    if (!trim->dry)
-        KW_METRIC(job->worker, entries_trimmed) += job->done;
-    kw_job_end(job, KW_JOB_DONE, "%s %" PRIu64 " of %" PRIu64 " entries",
-               trim->dry ? "would remove" : "removed", job->done, trim->length);
+    if (trim->needed) {
+        kw_job_result_int(job, "needed_by_groups", trim->needed);
+        kw_buf_printf(&why,
+                      ": %" PRIu64 " of the %" PRIu64 " that are due are unread or unacknowledged, "
+                      "as by consumer %s",
+                      trim->needed, trim->counted, kw_text_of(&trim->group));
+    } else if (held_up) {
+        kw_buf_printf(&why, ": the next is unread or unacknowledged by consumer %s",
+                      kw_text_of(&trim->group));
+    }
+    kw_job_end(job, held_up && !trim->dry ? KW_JOB_FAILED : KW_JOB_DONE,
+               "%s %" PRIu64 " of %" PRIu64 " entries%s%s", trim->dry ? "would remove" : "removed",
+               job->done, trim->length, kw_text_of(&why),
+               held_up ? "; removing those needs --force" : "");
 }
 
 static void next_batch(struct kw_job *job, struct kw_str reply);
 
+static void count_removed(struct kw_job *job, struct kw_value count)
+{
+    job->done += (uint64_t)count.number;
+    KW_METRIC(job->worker, entries_trimmed) += (uint64_t)count.number;
+}
+
 static void take_dropped(struct kw_job *job, struct kw_str reply)
 {
-    job->done += (uint64_t)kw_value_of(reply).number;
+    struct trim *trim = (struct trim *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    count_removed(job, kw_value_next(&items));
+    note_group(trim, kw_value_next(&items));
+    trim->more &= !kw_buf_len(&trim->group);
     next_batch(job, reply);
 }
 
@@ -84,15 +130,13 @@ static void save(struct trim *trim, struct kw_value entries)
     bool from_tail = trim->type == KW_TYPE_LIST && trim->oldest == KW_END_TAIL;
     kw_records_add(&trim->hatch.page, from_tail ? KW_RECORD_FRONT : KW_RECORD_ADD, trim->type,
                    entries);
-    struct kw_str arguments = entries.items;
     trim->saved_count = (size_t)entries.number;
-    while (trim->type == KW_TYPE_STREAM && entries.items.len) {
-        struct kw_str entry = kw_value_next(&entries.items).items;
-        arguments = kw_value_next(&entry).raw;
-        trim->saved_count = 1;
-    }
     kw_buf_clear(&trim->saved);
-    kw_buf_add(&trim->saved, arguments);
+    while (entries.items.len) {
+        struct kw_value entry = kw_value_next(&entries.items);
+        kw_buf_add(&trim->saved,
+                   trim->type == KW_TYPE_STREAM ? kw_value_next(&entry.items).raw : entry.raw);
+    }
     kw_hatch_open(&trim->job, KW_HATCH_LENDING, drop);
 }
 
@@ -102,9 +146,10 @@ static void take_batch(struct kw_job *job, struct kw_str reply)
     struct kw_str items = kw_value_of(reply).items;
     struct kw_value result = kw_value_next(&items);
     trim->more = kw_value_next(&items).number;
+    note_group(trim, kw_value_next(&items));
     if (trim->saves && result.number)
         return save(trim, result);
-    job->done += (uint64_t)result.number;
+    count_removed(job, result);
     next_batch(job, reply);
 }
 
@@ -118,18 +163,34 @@ static void next_batch(struct kw_job *job, struct kw_str reply)
     kw_job_batch(job, kw_job_key_parcel(job), take_batch);
 }
 
+static void act_on_plan(struct trim *trim, uint64_t due)
+{
+    struct kw_job *job = &trim->job;
+    job->total = due;
+    job->done = trim->dry ? due : 0;
+    if (trim->dry || trim->needed)
+        return finish(job, KW_STR(""));
+    job->phase = "trimming";
+    if (trim->saves)
+        kw_archive_write_head(&(struct kw_archive){.type = trim->type}, &trim->hatch.page,
+                              job->key);
+    kw_hatch_open(job, KW_HATCH_LENDING, next_batch);
+}
+
 static void count_after(struct trim *trim, struct kw_str id);
 
 static void take_count(struct kw_job *job, struct kw_str reply)
 {
     struct trim *trim = (struct trim *)job;
     struct kw_str items = kw_value_of(reply).items;
-    int64_t count = kw_value_next(&items).number;
-    job->done += (uint64_t)count;
-    if (count)
-        return count_after(trim, kw_value_next(&items).text);
-    job->done = KW_MAX(job->done, trim->length - KW_MIN(trim->keep, trim->length));
-    finish(job, reply);
+    trim->counted += (uint64_t)kw_value_next(&items).number;
+    struct kw_str id = kw_value_next(&items).text;
+    trim->needed += (uint64_t)kw_value_next(&items).number;
+    note_group(trim, kw_value_next(&items));
+    if (id.len && !kw_str_is(id, LAST_ID) && trim->counted < trim->length)
+        count_after(trim, id);
+    else
+        act_on_plan(trim, trim->counted);
 }
 
 static void count_after(struct trim *trim, struct kw_str id)
@@ -137,9 +198,10 @@ static void count_after(struct trim *trim, struct kw_str id)
     struct kw_job *job = &trim->job;
     kw_buf_clear(&trim->saved);
     kw_buf_printf(&trim->saved, "%s%.*s", id.len ? "(" : "-", (int)id.len, id.ptr);
-    struct kw_buf *out = write_step(trim, "count", 2);
+    struct kw_buf *out = write_step(trim, "count", 3);
     kw_write_bulk_int(out, kw_pacer_batch(&job->pacer, job->pace, trim->length));
     kw_write_bulk(out, kw_buf_str(&trim->saved));
+    kw_write_bulk_int(out, (int64_t)trim->counted);
     kw_job_batch(job, kw_job_key_parcel(job), take_count);
 }
 
@@ -157,32 +219,54 @@ static void take_plan(struct kw_job *job, struct kw_str reply)
     trim->length = (uint64_t)kw_value_next(&items).number;
     int64_t due = kw_value_next(&items).number;
     set_bound(trim, kw_value_next(&items).text);
-    job->total = (uint64_t)KW_MAX(due, 0);
-    job->phase = trim->dry ? "counting" : "trimming";
-    trim->more = due && !trim->dry;
-    if (trim->dry && due < 0)
-        return count_after(trim, KW_STR(""));
-    if (trim->dry)
-        job->done = job->total;
-    if (trim->saves)
-        kw_archive_write_head(&(struct kw_archive){.type = trim->type}, &trim->hatch.page,
-                              job->key);
-    kw_hatch_open(job, KW_HATCH_LENDING, next_batch);
+    kw_buf_add(&trim->misfit, kw_value_next(&items).text);
+    trim->more = due;
+    /* An operator is told before anything goes, whereas a schedule removes what it may. */
+    if (due >= 0 || job->parent || (trim->force && !trim->dry))
+        return act_on_plan(trim, (uint64_t)KW_MAX(due, 0));
+    job->phase = "counting";
+    count_after(trim, KW_STR(""));
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct trim *trim = (struct trim *)job;
-    struct kw_buf *out = write_step(trim, "plan", 2);
+    struct kw_buf *out = write_step(trim, "plan", 3);
     write_optional(out, trim->age_ms);
+    kw_write_word(out, unit_names[trim->unit]);
     kw_write_word(out, job->parent ? "" : "strict");
     kw_job_send(job, job->key, 0, take_plan);
 }
 
+/* What went is logged here, so also if the proxy stops halfway. */
 static void release(struct kw_job *job)
 {
+    struct trim *trim = (struct trim *)job;
+    if (kw_buf_len(&trim->rule) && job->done)
+        kw_trim_log_removal(kw_text_of(&trim->rule), job, trim->length);
     kw_hatch_close(job);
-    kw_buf_free(&((struct trim *)job)->saved);
+    kw_buf_free(&trim->saved);
+    kw_buf_free(&trim->group);
+    kw_buf_free(&trim->rule);
+    kw_buf_free(&trim->misfit);
+}
+
+static void ended(struct kw_job *job)
+{
+    struct trim *trim = (struct trim *)job;
+    struct round *round = (struct round *)job->parent;
+    const char *why = job->state == KW_JOB_FAILED ? kw_text_of(&job->message)
+                      : kw_buf_len(&trim->group)  ? "entries are unread or unacknowledged by "
+                                                    "consumer "
+                                                  : kw_text_of(&trim->misfit);
+    if (round)
+        round->removed += job->done;
+    if (round && *why) {
+        round->left_alone++;
+        kw_trim_log_passed_over(round->log, kw_text_of(&round->rule), job, why,
+                                kw_text_of(&trim->group));
+    }
+    release(job);
 }
 
 static const struct kw_job_kind trim_kind = {.name = "trim",
@@ -191,8 +275,16 @@ static const struct kw_job_kind trim_kind = {.name = "trim",
                                              .most_at_once = TRIMS_AT_ONCE,
                                              .patient = true,
                                              .start = start,
-                                             .ended = release,
+                                             .ended = ended,
                                              .release = release};
+
+enum kw_time_unit kw_time_unit_named(struct kw_str name)
+{
+    for (enum kw_time_unit unit = KW_UNIT_S; unit <= KW_UNIT_NS; unit++)
+        if (kw_str_is(name, unit_names[unit]))
+            return unit;
+    return KW_UNIT_NONE;
+}
 
 static const char *mistake_in(struct kw_admin_request *request, const struct kw_keyword *keywords)
 {
@@ -206,18 +298,23 @@ static const char *mistake_in(struct kw_admin_request *request, const struct kw_
         return "BELOW takes a score or a stream id";
     if (oldest.ptr && !kw_str_is(oldest, "head") && !kw_str_is(oldest, "tail"))
         return "OLDEST takes head or tail";
+    if (keywords[4].value->ptr && !kw_time_unit_named(*keywords[4].value))
+        return "UNIT takes s, ms, us or ns";
     return NULL;
 }
 
 struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *request,
                             uint32_t db, struct kw_str user)
 {
-    struct kw_str keep = {0}, below = {0}, age = {0}, oldest = {0}, dry = {0}, saves = {0};
+    struct kw_str keep = {0}, below = {0}, age = {0}, oldest = {0}, unit = {0};
+    struct kw_str dry = {0}, saves = {0}, force = {0};
     uint64_t length = KW_UNLIMITED, age_ms = KW_UNLIMITED;
     const struct kw_keyword keywords[] = {{"KEEP", &keep, true, &kw_counts, &length},
                                           {.name = "BELOW", &below, true},
                                           {"AGE", &age, true, &kw_durations, &age_ms},
                                           {.name = "OLDEST", &oldest, true},
+                                          {.name = "UNIT", &unit, true},
+                                          {.name = "FORCE", &force},
                                           {.name = "DRYRUN", &dry},
                                           {.name = "SAVE", &saves},
                                           {0}};
@@ -228,23 +325,21 @@ struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *
         mistake ? NULL : kw_job_on_key(control, request, db, user, &trim_kind, keywords);
     if (!trim)
         return NULL;
+    trim->job.abandonable = true;
     trim->keep = length;
     trim->age_ms = age_ms;
     set_bound(trim, below);
-    trim->oldest =
-        kw_policy_match(control->config->policy, request->argv[0], db, user)->trim_oldest;
+    const struct kw_rule *rule =
+        kw_policy_match(control->config->policy, request->argv[0], db, user);
+    trim->unit = unit.ptr ? kw_time_unit_named(unit) : rule->trim_unit;
+    trim->oldest = rule->trim_oldest;
     if (oldest.ptr)
         trim->oldest = kw_str_is(oldest, "head") ? KW_END_HEAD : KW_END_TAIL;
+    trim->force = force.ptr;
     trim->dry = dry.ptr;
     trim->saves = saves.ptr && !dry.ptr;
     return &trim->job;
 }
-
-struct round {
-    struct kw_survey survey;
-    struct kw_buf rule; /* its name */
-    uint64_t removed;
-};
 
 /* Overrides are left out: they come from clients, and this runs with the proxy's rights. */
 static void trim_page(struct kw_survey *survey)
@@ -261,11 +356,13 @@ static void trim_page(struct kw_survey *survey)
         if (!trim)
             continue;
         trim->job.pace = rule->pace;
+        trim->job.abandonable = true;
         trim->keep = rule->trim_length;
         trim->age_ms = rule->trim_age;
         set_bound(trim, kw_str_of(rule->trim_score ? rule->trim_score : ""));
         trim->oldest = rule->trim_oldest;
-        trim->tally = &round->removed;
+        trim->unit = rule->trim_unit;
+        kw_buf_add(&trim->rule, kw_buf_str(&round->rule));
         kw_job_spawn(&trim->job, job);
     }
     kw_job_await(job, kw_survey_go_on);
@@ -275,6 +372,8 @@ static void end_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct round *round = (struct round *)job;
     kw_job_result_int(job, "removed", round->removed);
+    kw_job_result_int(job, "left_alone", round->left_alone);
+    kw_trim_log_round(round->log, kw_text_of(&round->rule));
     kw_job_end(job, job->failed_children ? KW_JOB_FAILED : KW_JOB_DONE,
                "removed %" PRIu64 " entries under rule %s%s%s", round->removed,
                kw_text_of(&round->rule), job->failed_children ? ", but not from " : "",
@@ -293,7 +392,8 @@ static void release_round(struct kw_job *job)
     kw_buf_free(&((struct round *)job)->rule);
 }
 
-struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule)
+struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule,
+                                   struct kw_trim_log *log)
 {
     static const struct kw_job_kind kind = {.name = "trim-rule",
                                             .size = sizeof(struct round),
@@ -303,6 +403,8 @@ struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_ru
     struct round *round = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!round)
         return NULL;
+    round->log = log;
+    round->survey.job.abandonable = true;
     round->survey.on_page = trim_page;
     round->survey.then = end_round;
     round->survey.job.pace = rule->pace;

@@ -4,6 +4,7 @@
 #include "policy/cure/scripts.h"
 #include "proxy/core/log.h"
 #include "proxy/cure/jobs/jobs.h"
+#include "proxy/cure/jobs/trim_log.h"
 #include "proxy/cure/state.h"
 #include "proxy/split/state.h"
 
@@ -24,6 +25,7 @@ struct kw_duty {
     uint64_t token, job; /* the job is 0 unless this proxy is at it */
     uint64_t ask_at_ms;
     bool asking, claiming, complained;
+    struct kw_trim_log trim_log;
     struct kw_waiter waiter;
     UT_hash_handle hh;
     char name[]; /* scan, purge, or trim: and a rule */
@@ -54,7 +56,7 @@ static void start_job(struct kw_duty *duty)
     struct plan plan = plan_of(duty);
     if (plan.every == KW_UNLIMITED)
         return;
-    struct kw_job *job = plan.rule ? kw_routine_trim_new(duty->control, plan.rule)
+    struct kw_job *job = plan.rule ? kw_routine_trim_new(duty->control, plan.rule, &duty->trim_log)
                          : strcmp(duty->name, "scan") != 0 ? kw_purge_new(duty->control)
                                                            : kw_routine_scan_new(duty->control);
     if (job && (job = kw_job_offer(job, kw_str_of(duty->name)))) {
