@@ -39,6 +39,9 @@ static void advise_on_size(struct kw_buf *out, const json_t *row)
         kw_buf_printf(out, "To spread it over small keys: keyweir split");
     else if (has(row, "type", "string"))
         kw_buf_printf(out, "Store less, or set compress in its rule. To drop it: keyweir delete");
+    else if (has(row, "type", "list"))
+        kw_buf_printf(out, "To drop old entries, add --keep N, and --oldest head if RPUSH fills it "
+                           "or --oldest tail if LPUSH does, to: keyweir trim");
     else
         kw_buf_printf(out, "To drop old entries, add --keep N to: keyweir trim");
     const char *escaped = kw_json_text(row, "key_id"); /* which has no quote */

@@ -110,8 +110,15 @@ json_t *kw_json_time(int64_t unix_ms)
 /* The cure's name, and what to do. */
 static void set_cure(json_t *object, const struct kw_finding *finding, enum kw_limit_id limit)
 {
-    const char *cure = "trim",
-               *advice = "keyweir trim by length, score or age; or a rule that trims";
+    const char *
+        cure = "trim",
+       *advice =
+           finding->type == KW_TYPE_LIST
+               ? "keyweir trim with --keep and --oldest; or trim-length and trim-oldest in its rule"
+           : finding->type == KW_TYPE_ZSET
+               ? "keyweir trim with --keep, --below, or --older-than and --unit; or a rule that "
+                 "trims"
+               : "keyweir trim with --keep, --below or --older-than; or a rule that trims";
     if (limit == KW_LIMIT_max_item) {
         cure = "rewrite";
         advice = "store its large items under keys of their own, or raise max-item in its rule";
