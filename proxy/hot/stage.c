@@ -111,7 +111,7 @@ void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_
         kw_split_run(client, call, to);
 }
 
-void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+void kw_hot_count(struct kw_client *client, const struct kw_call *call)
 {
     uint32_t flags = call->command->flags;
     if (client->hot && flags & (KW_WRITES | KW_SESSION))
@@ -129,5 +129,10 @@ void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, str
         if (kw_meter_count(&hot->meter, id, flags & KW_WRITES))
             sample(client, call, key, count);
     }
+}
+
+void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    kw_hot_count(client, call);
     kw_split_run(client, call, to);
 }

@@ -11,6 +11,9 @@ bool kw_round_admits(const struct kw_round *round, const struct kw_call *call);
 void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_t id,
                    struct kw_waiter *to);
 
+/* Counts a call's keys, and notes what it writes. */
+void kw_hot_count(struct kw_client *client, const struct kw_call *call);
+
 /* Counts any other call's keys, and passes it on. */
 void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
