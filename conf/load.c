@@ -181,6 +181,9 @@ static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
         kw_loader_warn(loader, written->place,
                        "without trim-oldest, trim-length leaves lists alone");
     warn_of_ages(loader, written->place, &written->rule);
+    if (written->rule.on_refusal != loader->defaults.on_refusal &&
+        written->rule.on_refusal == KW_REFUSAL_EVICT && !written->rule.max_value.written)
+        kw_loader_warn(loader, written->place, "on-refusal does nothing until max-value is set");
     if (!selects && !loader->mistakes && !loader->skipped)
         kw_loader_fail(loader, written->place, "rule %s selects no keys: give it match, db or user",
                        written->rule.name);

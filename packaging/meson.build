@@ -17,7 +17,8 @@ install_data('keyweir.bash', rename: 'keyweir', install_dir: data / 'bash-comple
 install_data('monitoring/alerts.yml', 'monitoring/dashboard.json', install_dir: data / 'keyweir')
 install_subdir('../docs', install_dir: data / 'doc/keyweir')
 install_data('../conf/bullmq.ini', '../conf/celery.ini', '../conf/observe-only.ini',
-  '../conf/sidekiq.ini', '../conf/strict.ini', install_dir: data / 'doc/keyweir/conf')
+  '../conf/page-cache.ini', '../conf/sessions.ini', '../conf/sidekiq.ini', '../conf/strict.ini',
+  install_dir: data / 'doc/keyweir/conf')
 
 # install_data would overwrite the policy in use.
 meson.add_install_script('sh', '-c',

@@ -45,21 +45,27 @@ const struct kw_rule *kw_script_rule(const struct kw_scope *scope, const struct 
     return laxest;
 }
 
-void kw_breach_check(struct kw_breach *breach, const struct kw_rule *rule, enum kw_limit_id id,
-                     uint64_t size, uint32_t key_at)
+void kw_breach_set(struct kw_breach *breach, const struct kw_rule *rule, enum kw_limit_id id,
+                   uint64_t size, uint32_t key_at)
 {
     const struct kw_limit *limit = kw_rule_limit(rule, id);
-    if (size <= limit->value || limit->mode <= breach->mode)
-        return;
     *breach = (struct kw_breach){
         .mode = limit->mode, .limit = id, .size = size, .allowed = limit->value, .key_at = key_at};
     memcpy(breach->rule, rule->name, strnlen(rule->name, sizeof breach->rule - 1));
 }
 
+void kw_breach_check(struct kw_breach *breach, const struct kw_rule *rule, enum kw_limit_id id,
+                     uint64_t size, uint32_t key_at)
+{
+    const struct kw_limit *limit = kw_rule_limit(rule, id);
+    if (size > limit->value && limit->mode > breach->mode)
+        kw_breach_set(breach, rule, id, size, key_at);
+}
+
 void kw_breach_describe(const struct kw_breach *breach, struct kw_buf *out)
 {
     const char *unit = limits[breach->limit].unit;
-    kw_buf_printf(out, "%s ", limits[breach->limit].error);
+    kw_buf_printf(out, "%s ", breach->evicted ? "evicted the key:" : limits[breach->limit].error);
     if (breach->limit != KW_LIMIT_rate)
         kw_buf_printf(out, "%" PRIu64 " %s, but ", breach->size, unit);
     kw_buf_printf(out, "%s is %" PRIu64 " %s in rule %s", limits[breach->limit].name,

@@ -70,8 +70,12 @@ struct kw_breach {
     uint64_t size, allowed;
     uint32_t key_at;    /* the argument that names the key or channel, or 0 */
     const char *advice; /* static text, or NULL */
+    bool evicted;       /* so the client got no error */
     char rule[KW_NAME_SIZE];
 };
+
+void kw_breach_set(struct kw_breach *breach, const struct kw_rule *rule, enum kw_limit_id id,
+                   uint64_t size, uint32_t key_at);
 
 /* Notes that `size` passes the limit, if it does. The first enforced breach stays, and failing
  * that the first observed one. */

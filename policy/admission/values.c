@@ -1,6 +1,7 @@
 #include "policy/admission/values.h"
 
 #include "policy/admission/dump.h"
+#include "policy/admission/eviction.h"
 #include "policy/admission/growth.h"
 
 static void judge_dump(const struct kw_rule *rule, struct kw_str payload, struct kw_breach *breach)
@@ -41,16 +42,16 @@ static size_t longest(const struct kw_call *call, uint32_t known, struct kw_grou
     return most;
 }
 
-/* MSET and its kin, where each value has a key and a rule of its own. */
-static void judge_pairs(const struct kw_scope *scope, const struct kw_call *call, uint32_t known,
-                        struct kw_groups pairs, struct kw_breach *breach)
+static void judge_whole_string(const struct kw_scope *scope, const struct kw_call *call,
+                               uint32_t at, struct kw_breach *breach)
 {
-    for (uint32_t key = pairs.first; pairs.count-- && key + 1 < known; key += 2) {
-        size_t len = call->argv[key + 1].len;
-        if (len > scope->policy->summary.least_value)
-            kw_breach_check(breach, kw_scope_rule(scope, call->argv[key]), KW_LIMIT_max_value, len,
-                            key);
-    }
+    size_t len = call->argv[at].len;
+    if (len <= scope->policy->summary.least_value)
+        return;
+    uint32_t key_at = kw_key_of_value(call, at);
+    const struct kw_rule *rule = kw_scope_rule(scope, call->argv[key_at]);
+    if (!kw_rule_evicts(rule, len))
+        kw_breach_check(breach, rule, KW_LIMIT_max_value, len, key_at);
 }
 
 void kw_judge_values(const struct kw_scope *scope, const struct kw_call *call, uint32_t known,
@@ -67,8 +68,9 @@ void kw_judge_values(const struct kw_scope *scope, const struct kw_call *call, u
         judge_dump(kw_scope_rule(scope, call->argv[1]), call->argv[groups.first], breach);
         return;
     }
-    if (stores->kind == KW_STORES_VALUE && stores->repeats) {
-        judge_pairs(scope, call, known, groups, breach);
+    if (kw_command_replaces_strings(call->command)) {
+        for (uint32_t at = groups.first + stores->skip; groups.count-- && at < known; at += 2)
+            judge_whole_string(scope, call, at, breach);
         return;
     }
     /* With XX, a name is never stored. */

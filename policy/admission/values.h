@@ -10,6 +10,6 @@ enum {
 
 /* `known` arguments have a length: all of them, or fewer while the call is arriving, and then the
  * last may have a NULL ptr. With `names_exist`, fields and members are taken to be there already.
- * The verdict is added to *breach. */
+ * The verdict is added to *breach. A value that its rule evicts is left out: see eviction.h. */
 void kw_judge_values(const struct kw_scope *scope, const struct kw_call *call, uint32_t known,
                      bool names_exist, struct kw_breach *breach);

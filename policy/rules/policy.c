@@ -80,6 +80,7 @@ static void summarise_rule(struct kw_policy_summary *all, struct kw_rule rule)
     all->enforces_collection_limit |= collection == KW_LIMIT_ENFORCE;
     all->has_buckets |= rule.buckets != KW_BUCKETS_OFF;
     all->has_compress |= rule.compress != KW_UNLIMITED;
+    all->has_evict |= rule.on_refusal == KW_REFUSAL_EVICT;
     all->least_hot_qps = KW_MIN(all->least_hot_qps, rule.hot_qps);
     all->least_hot_floor = KW_MIN(all->least_hot_floor, rule.hot_floor);
     all->least_hot_share = KW_MIN(all->least_hot_share, rule.hot_share);

@@ -134,7 +134,7 @@ struct kw_policy_summary {
     bool has_rate, has_max_read;                     /* observed or enforced */
     bool has_collection_limit;                       /* max-elements or max-bytes */
     bool enforces_collection_limit;
-    bool has_buckets, has_compress;
+    bool has_buckets, has_compress, has_evict;
     uint64_t least_hot_qps, least_hot_floor;
     double least_hot_share;
     uint64_t least_hot_window, most_hot_window;

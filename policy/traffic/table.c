@@ -19,6 +19,8 @@ void kw_figures_merge(struct kw_figures *into, const struct kw_figures *from)
 {
     into->commands += from->commands;
     into->writes += from->writes;
+    into->expiring += from->expiring;
+    into->lasting += from->lasting;
     into->request_bytes += from->request_bytes;
     into->largest_reply = KW_MAX(into->largest_reply, from->largest_reply);
     kw_histogram_merge(&into->sizes, &from->sizes);

@@ -20,7 +20,8 @@ struct kw_limit_figures {
 
 struct kw_figures {
     uint64_t commands, writes, request_bytes, largest_reply;
-    struct kw_histogram sizes; /* of values, items and messages */
+    uint64_t expiring, lasting; /* writes that store something, with an expiry time and without */
+    struct kw_histogram sizes;  /* of values, items and messages */
     struct kw_limit_figures limits[KW_LIMIT_COUNT];
 };
 

@@ -1,5 +1,7 @@
+#include "policy/admission/eviction.h"
 #include "policy/rules/policy.h"
 #include "proxy/admission/aftermath.h"
+#include "proxy/admission/evict.h"
 #include "proxy/admission/records.h"
 #include "proxy/admission/reports.h"
 #include "proxy/admission/sampler.h"
@@ -53,6 +55,7 @@ static unsigned concerns_of(const struct kw_command *command, const struct kw_po
     bool probes = summary->has_max_read || summary->enforces_collection_limit;
     if (command->id == KW_CMD_DEL || (command->id == KW_CMD_MULTI && probes) ||
         (command->returns && summary->has_max_read) ||
+        (kw_command_replaces_strings(command) && summary->has_evict) ||
         (command->effect == KW_EFFECT_MEMBERS && needs.enforces_items) ||
         (kw_command_grows(command) && (is_string || summary->enforces_collection_limit)))
         return KW_CONCERN_GATE | KW_CONCERN_RUN;
@@ -86,7 +89,7 @@ static void configure(struct kw_worker *worker, const struct kw_config *old)
     struct needs needs = needs_of(policy);
     summary->least_size = policy->summary.least_size;
     for (int id = 0; id < KW_CMD_COUNT; id++) {
-        /* An inquiry that a reload overtakes must still be closed. */
+        /* An inquiry that a reload overtakes must still be closed, and a dropped value evicted. */
         unsigned kept =
             summary->concerns[id] & KW_CONCERN_GATE ? KW_CONCERN_GATE | KW_CONCERN_RUN : 0;
         summary->concerns[id] = kept | concerns_of(kw_command_get(id), policy, needs);
@@ -103,13 +106,15 @@ static int start(struct kw_worker *worker)
     admission->summary.estimates = &shared.estimate_count;
     kw_sampler_start(admission);
     configure(worker, NULL);
+    int status = 0;
     pthread_mutex_lock(&shared.lock);
     if (!shared.workers++) {
+        status = kw_evict_start(&shared);
         shared.estimates = kw_estimates_new(&shared.estimate_count);
         shared.rates = kw_rates_new();
     }
     pthread_mutex_unlock(&shared.lock);
-    return shared.estimates && shared.rates ? 0 : -ENOMEM;
+    return shared.estimates && shared.rates ? status : -ENOMEM;
 }
 
 static void tick(struct kw_worker *worker)

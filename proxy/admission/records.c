@@ -71,6 +71,7 @@ static void count_breach(struct kw_worker *worker, const struct kw_breach *breac
     bool refused = kw_breach_refuses(breach);
     worker->metrics[metrics[breach->limit][refused]] += count;
     worker->metrics[refused ? KW_METRIC_refused : KW_METRIC_observed] += count;
+    KW_METRIC(worker, refusals_evicted) += breach->evicted ? count : 0;
 }
 
 static void update(struct kw_offender *offender, const struct kw_sighting *sighting,

@@ -1,10 +1,12 @@
 #include "proxy/admission/stage.h"
 
+#include "policy/admission/eviction.h"
 #include "policy/admission/reads.h"
 #include "policy/admission/values.h"
 #include "protocol/write.h"
 #include "proxy/admission/aftermath.h"
 #include "proxy/admission/appeals.h"
+#include "proxy/admission/evict.h"
 #include "proxy/admission/gates.h"
 #include "proxy/admission/records.h"
 #include "proxy/admission/sampler.h"
@@ -73,6 +75,8 @@ bool kw_admission_gate(struct kw_client *client, const struct kw_call *call)
     }
     if (call->command->id == KW_CMD_DEL)
         return kw_unlink_ready(client, call);
+    if (kw_command_replaces_strings(call->command))
+        return kw_evict_ready(client, call);
     if (client->admission && client->admission->decided)
         return kw_appeal_to_rights(client->admission, call);
     if (call->command->id == KW_CMD_MULTI)
@@ -229,6 +233,8 @@ static void judge(struct kw_client *client, const struct kw_call *call, struct k
         observe_reach(client, call, &breach);
     if (!kw_breach_refuses(&breach) && client->worker->config->policy->summary.has_rate)
         kw_throttle(client, call, &breach);
+    if (!kw_breach_refuses(&breach) && kw_evict_applies(client, call, &breach))
+        breach.evicted = kw_evict_run(client, call, to);
     if (breach.mode)
         record(client, call, &breach);
     if (!kw_breach_refuses(&breach)) {
@@ -237,6 +243,8 @@ static void judge(struct kw_client *client, const struct kw_call *call, struct k
     }
     if (inquiry)
         kw_inquiry_close(inquiry);
+    if (breach.evicted)
+        return;
     KW_SCOPED_BUF(refusal);
     write_refusal(&breach, &refusal);
     kw_client_answer(client, to, kw_written(&refusal));

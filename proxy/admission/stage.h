@@ -1,7 +1,7 @@
 /* The admission stage of the chain in proxy/clients/stages.h.
  *
- *   ready: growth_gate, read_gate, unlink   what needs an answer from Redis first
- *   run:   values, the gates' verdict, throttle, then aftermath and sampler for what passes
+ *   ready: growth_gate, read_gate, unlink, evict   what needs an answer from Redis first
+ *   run:   values, the gates' verdict, throttle, evict, then aftermath and sampler for what passes
  *
  * A command that no limit concerns costs a table lookup and a comparison of its size. */
 #pragma once
@@ -63,6 +63,12 @@ void kw_admission_notice(const struct kw_notice *notice);
  * the whole of one that was not refused. */
 bool kw_admission_refuses_early(struct kw_client *client, const struct kw_call *call,
                                 uint32_t known, struct kw_buf *refusal);
+
+/* For such a command, whose start is `input`: returns true if it has values that will be evicted,
+ * after writing to `out` what is to replace `input`. The next *to_come bytes from the client are
+ * the rest of the last such value, and must be thrown away before it is asked again. */
+bool kw_admission_drops_values(const struct kw_client *client, const struct kw_frame *frame,
+                               struct kw_str input, struct kw_buf *out, size_t *to_come);
 
 /* Frees client->admission. */
 void kw_admission_leave(struct kw_client *client);

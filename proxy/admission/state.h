@@ -9,11 +9,16 @@
 
 #include <pthread.h>
 
+enum {
+    KW_STUB_SECRET_SIZE = 16
+};
+
 struct kw_admission_shared {
     atomic_uint estimate_count __attribute__((aligned(64))); /* every SET reads this line */
     struct kw_estimates *estimates __attribute__((aligned(64)));
     struct kw_rates *rates;
     atomic_uint acl_changes;
+    char stub_secret[KW_STUB_SECRET_SIZE]; /* see evict.h */
 
     pthread_mutex_t lock __attribute__((aligned(64))); /* for the rest */
     struct kw_offenders rejects, big_keys;

@@ -95,7 +95,8 @@ struct kw_client {
     size_t held_bytes;      /* replies that wait in places */
     struct kw_str upcoming; /* in `ready` and `run`: its input from the call in hand on */
     struct kw_framer framer;
-    size_t judged; /* size of the unfinished command when admission last saw it */
+    size_t judged;   /* size of the unfinished command when admission last saw it */
+    size_t dropping; /* bytes still to arrive of a value that is thrown away */
     struct kw_task resume, write;
     struct kw_client *next_parked;
 

@@ -79,31 +79,59 @@ static void refuse_protocol(struct kw_client *client, const char *reason)
     kw_client_finish(client);
 }
 
-/* Looks again each time the command has grown by a quarter, which keeps the cost linear. */
-static void judge_unfinished(struct kw_client *client, struct kw_str input)
+/* Returns whether it has replaced the input by a shorter one, to be framed anew. */
+static bool drop_values(struct kw_client *client, const struct kw_frame *frame,
+                        struct kw_str *input)
+{
+    struct kw_buf shorter = {0};
+    if (!kw_admission_drops_values(client, frame, *input, &shorter, &client->dropping))
+        return false;
+    kw_buf_free(&client->in);
+    client->in = shorter;
+    client->framer = (struct kw_framer){0};
+    client->judged = 0;
+    *input = shorter.failed ? KW_STR("") : kw_buf_str(&shorter);
+    return true;
+}
+
+/* Takes what belongs to a dropped value out of the `fresh` bytes at the end of the input. */
+static struct kw_str without_dropped(struct kw_client *client, size_t fresh)
+{
+    size_t gone = KW_MIN(fresh, client->dropping);
+    char *start = client->in.data + client->in.tail - fresh;
+    memmove(start, start + gone, fresh - gone);
+    client->in.tail -= gone;
+    client->dropping -= gone;
+    return kw_buf_str(&client->in);
+}
+
+/* Looks again each time the command has grown by a quarter, which keeps the cost linear. Returns
+ * whether there is more to do with the input. */
+static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
 {
     size_t size = client->framer.next;
-    if (size < JUDGED_FROM || size < client->judged + client->judged / 4 ||
+    if (size < JUDGED_FROM || size < client->judged + client->judged / 4 || client->dropping ||
         client->standing != KW_LOGGED_IN)
-        return;
+        return false;
     client->judged = size;
     struct kw_frame frame;
-    kw_frame_peek(&client->worker->arguments, input, &frame);
+    kw_frame_peek(&client->worker->arguments, *input, &frame);
     if (frame.known &&
         frame.call.argv[frame.known - 1].len > client->worker->config->proxy.client_input_limit)
         refuse_protocol(client, "invalid bulk length");
     if (frame.known < 2 || client->finishing)
-        return;
+        return false;
     bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
     frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
     KW_SCOPED_BUF(refusal);
     if (kw_compress_awaits(client, &frame.call, frame.known) ||
         !kw_admission_refuses_early(client, &frame.call, frame.known, &refusal))
-        return;
+        return drop_values(client, &frame, input);
     client->discarding = true;
     KW_METRIC(client->worker, commands)++;
     kw_client_answer(client, begin_command(client, &frame.call), kw_written(&refusal));
     end_command(client);
+    return true;
 }
 
 /* Deals with anything but a whole command. Returns whether to go on. */
@@ -121,8 +149,7 @@ static bool handle_other(struct kw_client *client, enum kw_frame_status status,
         client->discarding = false;
         client->judged = 0;
     } else if (!client->discarding) {
-        judge_unfinished(client, *input);
-        return client->discarding;
+        return judge_unfinished(client, input);
     }
     return status == KW_FRAME_EMPTY;
 }
@@ -210,5 +237,7 @@ void kw_client_read(struct kw_client *client)
     }
     KW_METRIC(client->worker, bytes_received) += (size_t)got;
     client->active_ms = kw_now_ms(client->worker);
+    if (KW_UNLIKELY(client->dropping) && kw_buf_len(&client->in))
+        input = without_dropped(client, (size_t)got);
     work_off(client, input);
 }

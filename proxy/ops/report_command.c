@@ -30,6 +30,8 @@ static bool add_row(struct kw_traffic *traffic, const redisReply *row)
 {
     struct kw_figures figures = {.commands = count_of(row, "commands"),
                                  .writes = count_of(row, "writes"),
+                                 .expiring = count_of(row, "expiring_writes"),
+                                 .lasting = count_of(row, "lasting_writes"),
                                  .request_bytes = count_of(row, "request_bytes"),
                                  .largest_reply = count_of(row, "largest_reply")};
     const redisReply *sizes = kw_remote_field(row, "sizes");

@@ -111,7 +111,7 @@ static void write_sizes(struct kw_buf *out, const struct kw_histogram *sizes)
 static void write_row(struct kw_buf *out, int resp, const struct kw_traffic_row *row)
 {
     const struct kw_figures *figures = &row->figures;
-    kw_write_map(out, resp, 9 + KW_LIMIT_COUNT);
+    kw_write_map(out, resp, 11 + KW_LIMIT_COUNT);
     kw_write_word(out, "pattern");
     kw_write_bulk(out, row->pattern);
     kw_write_word(out, "example");
@@ -121,6 +121,8 @@ static void write_row(struct kw_buf *out, int resp, const struct kw_traffic_row 
         kw_write_nil(out, resp);
     kw_write_pair_count(out, "commands", figures->commands);
     kw_write_pair_count(out, "writes", figures->writes);
+    kw_write_pair_count(out, "expiring_writes", figures->expiring);
+    kw_write_pair_count(out, "lasting_writes", figures->lasting);
     kw_write_pair_count(out, "request_bytes", figures->request_bytes);
     kw_write_pair_count(out, "p99_size", kw_histogram_quantile(&figures->sizes, 0.99));
     kw_write_pair_count(out, "largest_size", kw_figures_largest(figures));

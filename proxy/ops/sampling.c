@@ -1,4 +1,6 @@
 /* Samples commands for their patterns and sizes, and times a few of those. */
+#include "policy/admission/eviction.h"
+#include "policy/admission/growth.h"
 #include "protocol/reply.h"
 #include "proxy/ops/state.h"
 
@@ -105,6 +107,7 @@ static bool count_values(struct kw_worker *worker, const struct kw_call *call, s
     enum kw_limit_id limit = stores->kind == KW_STORES_VALUE  ? KW_LIMIT_max_value
                              : stores->kind == KW_STORES_ITEM ? KW_LIMIT_max_item
                                                               : KW_LIMIT_max_message;
+    bool expires = kw_call_sets_expiry(call);
     struct kw_figures *figures = NULL;
     for (const struct kw_str *group = call->argv + groups.first; groups.count--;
          group += stores->width) {
@@ -121,6 +124,8 @@ static bool count_values(struct kw_worker *worker, const struct kw_call *call, s
             !(figures = kw_traffic_of_key(&worker->ops->traffic, key, kw_now_ms(worker))))
             break;
         kw_histogram_add(&figures->sizes, size, always ? 1 : weight);
+        if (kw_command_replaces_strings(call->command))
+            *(expires ? &figures->expiring : &figures->lasting) += always ? 1 : weight;
         figures->limits[limit].largest = KW_MAX(figures->limits[limit].largest, size);
     }
     return outsized;
@@ -137,6 +142,9 @@ static void count_command(struct kw_worker *worker, const struct kw_call *call, 
         return;
     figures->commands += weight;
     figures->writes += call->command->flags & KW_WRITES ? weight : 0;
+    /* A whole string is counted with its value, since MSET has a key for each. */
+    if (kw_command_may_enlarge(call->command) && !kw_command_replaces_strings(call->command))
+        figures->lasting += weight;
     figures->request_bytes += call->raw.len * weight;
 }
 

@@ -94,16 +94,34 @@ static int narrowest_first(const struct kw_traffic_row *a, const struct kw_traff
     return literal_bytes(b->pattern) - literal_bytes(a->pattern);
 }
 
+static bool overlaps(const struct kw_traffic_row *row, const struct kw_traffic_row *other)
+{
+    return other->example.ptr ? kw_glob_match(row->pattern, other->example)
+                              : kw_glob_covers(other->pattern, row->pattern) ||
+                                    kw_glob_covers(row->pattern, other->pattern);
+}
+
 /* A rule also gets some keys that were counted under later patterns: user:*:cart gets user:7:cart,
  * which may have been counted as user:*:*. */
 static struct kw_figures needs_of(const struct kw_traffic_row *row)
 {
     struct kw_figures needs = row->figures;
     for (const struct kw_traffic_row *later = row->hh.next; later; later = later->hh.next)
-        if (later->example.ptr ? kw_glob_match(row->pattern, later->example)
-                               : kw_glob_covers(later->pattern, row->pattern))
+        if (overlaps(row, later))
             kw_figures_merge(&needs, &later->figures);
     return needs;
+}
+
+/* Whether all that a rule for this pattern would get is written with an expiry time. `*` is never
+ * taken for a cache, since it would get the keys that have not been seen too. */
+static bool is_like_a_cache(const struct kw_traffic *traffic, const struct kw_traffic_row *row)
+{
+    if (!row->figures.expiring || row->figures.lasting || !literal_bytes(row->pattern))
+        return false;
+    for (const struct kw_traffic_row *other = traffic->rows; other; other = other->hh.next)
+        if (other->figures.lasting && overlaps(row, other))
+            return false;
+    return true;
 }
 
 void kw_suggest_policy(struct kw_traffic *traffic, struct kw_buf *out)
@@ -132,7 +150,8 @@ void kw_suggest_policy(struct kw_traffic *traffic, struct kw_buf *out)
     HASH_SORT(traffic->rows, narrowest_first);
     unsigned rules = 0;
     for (const struct kw_traffic_row *row = traffic->rows; row; row = row->hh.next) {
-        if (!needs_rule(&row->figures, built_in))
+        bool evicts = is_like_a_cache(traffic, row);
+        if (!evicts && !needs_rule(&row->figures, built_in))
             continue;
         struct kw_figures needs = needs_of(row);
         write_heading(out, row->pattern, ++rules);
@@ -140,6 +159,9 @@ void kw_suggest_policy(struct kw_traffic *traffic, struct kw_buf *out)
             kw_buf_printf(out, "; This loosens every other key too. KEYWEIR REJECTS names the ones "
                                "that need it.\n");
         write_limits(out, &needs, built_in);
+        if (evicts)
+            kw_buf_printf(out, "on-refusal = evict  ; every write expires; keep this only if a "
+                               "miss does no harm\n");
     }
     kw_config_unref(empty);
 }

@@ -161,8 +161,9 @@ def test_with_no_policy_nothing_is_refused_and_all_is_reported(redis, new_proxy)
                ("APPEND", "append", BIG), ("SETRANGE", "setrange", 1 << 20, "x"),
                ("SETBIT", "setbit", 1 << 24, 1), ("BITFIELD", "bitfield", "SET", "u8", 1 << 24, 1),
                ("RESTORE", "restore", 0, redis.call("DUMP", "dumped"))]
-    others = [("RPUSH", "list", *[BIG] * 1100), ("SADD", "tags", *range(6000)), ("SADD", "tags", -1),
-              ("SMEMBERS", "tags"), ("PUBLISH", "news", BIG), ("EVAL", "return 1", 0, BIG),
+    others = [("RPUSH", "list", *[BIG] * 1100), ("SADD", "tags", *range(6000)),
+              ("SADD", "tags", -1), ("SMEMBERS", "tags"), ("PUBLISH", "news", BIG),
+              ("EVAL", "return 1", 0, BIG),
               ("MULTI",), ("SET", "queued", BIG), ("APPEND", "queued", BIG), ("EXEC",)]
     assert passed(proxy.client().pipeline(strings + others)) == len(strings + others)
     assert redis.call("GETBIT", "setbit", 1 << 24) == 1 and metric(proxy, "refused") == 0

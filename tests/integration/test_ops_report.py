@@ -91,3 +91,21 @@ def test_hot_keys_are_named(new_proxy):
     proxy = new_proxy(EASILY_HOT, args=["--observe"])
     with reading(proxy, ["item:1"]):
         wait_until(lambda: ";   item:1: " in proxy.cli("report").stdout)
+
+
+def test_evict_is_suggested_where_every_write_expires(new_proxy):
+    trial = new_proxy()
+    trial.client().pipeline([
+        ("SET", "page:1", LARGE, "EX", 60), ("SETEX", "page:2", 60, "small"), ("DEL", "page:2"),
+        ("PSETEX", "token:1", 60000, "small"), ("GET", "read:1"),
+        ("SET", "mixed:1", LARGE, "EX", 60), ("MSET", "other:1", 1, "mixed:2", 1),
+        ("SET", "grown:1", LARGE, "PX", 60000), ("APPEND", "grown:1", "x"),
+        ("SET", "user:1", LARGE, "EX", 60), ("SET", "user:1:name", "Ada"),
+        ("SET", "kept:1", LARGE)])
+    client = new_proxy(trial.cli("report").stdout).client(protocol=3)
+    keys = ["page:1", "token:1", "read:1", "mixed:1", "grown:1", "user:1", "kept:1"]
+    assert [key for key in keys if client.call("KEYWEIR", "EXPLAIN", key)[b"on-refusal"] == b"evict"
+            ] == ["page:1", "token:1"]
+    assert client.pipeline([("SET", "page:1", LARGE), ("STRLEN", "page:1"),
+                            ("SET", "page:1", LARGE * 9), ("GET", "page:1")]) == [
+        "OK", len(LARGE), "OK", None]

@@ -153,6 +153,7 @@ def test_the_log_and_top_say_when_nothing_is_enforced(new_proxy, policy):
 
 def test_an_override_or_one_proxy_of_a_fleet_counts_as_enforcing(new_proxy):
     lenient, strict = new_proxy(), new_proxy(LIMITED)
-    assert "nothing is enforced" not in strict.log + lenient.cli("top", "--proxy", strict.url).stdout
+    both = lenient.cli("top", "--proxy", strict.url).stdout
+    assert "nothing is enforced" not in strict.log + both
     lenient.cli("override", "a:*", "rate=9/s", "--for", "1h")
     assert json.loads(lenient.cli("top", "--json").stdout)["policy_enforces"] == "yes"
