@@ -49,9 +49,12 @@ lint     mypy                    command -v mypy
 lint     shellcheck              command -v shellcheck
 lint     lua-check               command -v luacheck
 node     npm                     command -v npm
+apps     python3-celery          has_module celery
+apps     python3-django-redis    has_module django_redis
+apps     ruby-activesupport      ruby -ractive_support -e0
+apps     ruby-redis              ruby -rredis -e0
 clients  php-cli                 command -v php
 clients  php-redis               php --ri redis
-clients  python3-celery          has_module celery
 clients  ruby-sidekiq            command -v sidekiq
 ops      chromium                command -v chromium
 ops      chromium-driver         command -v chromedriver
@@ -99,7 +102,9 @@ need() {
 build() {
     if [[ ! -f $1/build.ninja ]]; then
         meson setup "$@" | sed -n '/ERROR\|WARNING/p'
-    elif (($# > 1)); then
-        meson configure "$@" && ninja -C "$1" build.ninja >/dev/null
+    else
+        # Meson looks for optional packages only when it configures, and one may have come since.
+        { (($# == 1)) || meson configure "$@"; } &&
+            meson setup --reconfigure "$1" | sed -n '/ERROR\|WARNING/p'
     fi && ninja --quiet -C "$1" "${goal:-all}"
 }

@@ -1,15 +1,10 @@
 """Real client libraries and job queues, through a proxy that limits strings."""
-import os
-import subprocess
-import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from redis import Redis, ResponseError, WatchError
 
 from admission_helpers import STRING_LIMIT
-from support.process import Server
 
 HERE = Path(__file__).parent
 
@@ -17,26 +12,6 @@ HERE = Path(__file__).parent
 @pytest.fixture
 def proxy(new_proxy):
     return new_proxy(STRING_LIMIT)
-
-
-@pytest.fixture
-def environment(proxy):
-    return {"REDIS_URL": proxy.url, "PYTHONPATH": str(HERE)}
-
-
-@pytest.fixture
-def run(environment):
-    return lambda *command: subprocess.run(command, cwd=HERE, env=os.environ | environment,
-                                           check=True, timeout=90)
-
-
-@pytest.fixture
-def start_worker(environment, cleanup):
-    def start(*command):
-        worker = cleanup.enter_context(closing(Server()))
-        worker.spawn(command, environment)
-        cleanup.callback(lambda: print(worker.log))
-    return start
 
 
 def test_redis_py(proxy):
@@ -63,11 +38,8 @@ def test_redis_py(proxy):
 
 
 @pytest.mark.parametrize("library", ["ioredis", "node-redis", "bullmq"])
-def test_node(library, run):
-    version = subprocess.check_output(["node", "--version"], text=True).strip()
-    if int(version[1:].split(".")[0]) < 20:
-        pytest.skip(f"the libraries need Node.js 20, not {version}")
-    run("node", f"{library}.js")
+def test_node(library, run_node):
+    run_node(f"{library}.js")
 
 
 @pytest.mark.slow
@@ -80,9 +52,3 @@ def test_sidekiq(run, start_worker, client):
     start_worker("sidekiq", "-c", "2", "-r", str(HERE / "sidekiq_app.rb"))
     run("ruby", "sidekiq_app.rb")
     assert {client.call("BLPOP", "results", 0)[1] for _ in range(2)} == {b"5", b"50000"}
-
-
-@pytest.mark.slow
-def test_celery(run, start_worker):
-    start_worker(sys.executable, "-m", "celery", "-A", "celery_app", "worker", "--pool", "solo")
-    run(sys.executable, "celery_app.py")
