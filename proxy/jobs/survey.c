@@ -1,11 +1,14 @@
 #include "proxy/jobs/survey.h"
 
 #include "conf/text.h"
+#include "protocol/info.h"
 #include "protocol/reply.h"
 #include "protocol/slot.h"
+#include "proxy/cluster/topology.h"
 
 enum {
     PROMPT_US = 100,
+    FIELDS_BEFORE_SLOTS = 8,
     LEAST_PAGE = 256 /* a name costs far less than the element that batches are sized for */
 };
 
@@ -127,16 +130,22 @@ static bool take_place(struct kw_survey *survey)
     return true;
 }
 
+static void ask_next_node(struct kw_job *job, struct kw_str reply);
+
 void kw_survey_go_on(struct kw_job *job, struct kw_str reply)
 {
     struct kw_survey *survey = (struct kw_survey *)job;
     bool moves_on = kw_str_is(survey->cursor, "0");
-    if (moves_on && !take_place(survey))
-        kw_job_sleep(job, 0, survey->then);
-    else if (moves_on && survey->on_place)
+    if (moves_on && !take_place(survey)) {
+        survey->walked = true;
+        survey->first_state = survey->state;
+        survey->state = 0;
+        kw_job_sleep(job, 0, ask_next_node);
+    } else if (moves_on && survey->on_place) {
         survey->on_place(job, reply);
-    else
+    } else {
         ask_for_page(survey);
+    }
 }
 
 static void add_place(struct kw_survey *survey, uint32_t db)
@@ -172,31 +181,93 @@ static void read_keyspace(struct kw_survey *survey, struct kw_str info)
     }
 }
 
-static void take_keyspace(struct kw_job *job, struct kw_str reply);
+static void note(struct kw_survey *survey, struct kw_str fact)
+{
+    survey->state = survey->state * 31 + kw_hash(fact.len ? fact : KW_STR(""));
+}
 
+/* Reads the node's own line of CLUSTER NODES. */
+static void note_slots(struct kw_survey *survey, struct kw_str nodes)
+{
+    struct kw_str line = {0};
+    while (nodes.len && !kw_str_contains(line, KW_STR(" myself,")))
+        line = kw_str_cut(&nodes, '\n');
+    if (!line.len)
+        return;
+    survey->unsettled |= kw_str_contains(line, KW_STR(" [")); /* migrating or importing */
+    for (int field = 0; field < FIELDS_BEFORE_SLOTS; field++)
+        kw_str_cut(&line, ' ');
+    note(survey, line);
+    int64_t slots = 0, first, last;
+    while (line.len) {
+        struct kw_str range = kw_str_cut(&line, ' ');
+        if (kw_str_to_int(kw_str_cut(&range, '-'), &first))
+            slots += kw_str_to_int(range, &last) ? last - first + 1 : 1;
+    }
+    if (slots != survey->node->slots) { /* so the map may lack a primary */
+        survey->unsettled = true;
+        kw_topology_doubt(survey->job.worker, NULL);
+    }
+}
+
+/* What is counted here changes even if a slot or a db has gone and come back. */
+static void note_state(struct kw_survey *survey, struct kw_str replies)
+{
+    note(survey, kw_str_of(survey->node->name));
+    note(survey, kw_info_value(kw_value_next(&replies).text, "run_id"));
+    struct kw_str replication = kw_value_next(&replies).text;
+    note(survey, kw_info_value(replication, "role"));
+    note(survey, kw_info_value(replication, "second_repl_offset"));
+    struct kw_str calls = kw_value_next(&replies).text;
+    note(survey, kw_info_value(calls, "cmdstat_swapdb"));
+    note(survey, kw_info_value(calls, "cmdstat_restore-asking"));
+    struct kw_value nodes = kw_value_next(&replies);
+    if (nodes.type == '$')
+        note_slots(survey, nodes.text);
+}
+
+/* A login that may not ask which dbs have keys gets the one that it has selected. */
+static void take_node(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_survey *survey = (struct kw_survey *)job;
+    struct kw_value keyspace = kw_value_next(&replies);
+    if (kw_reply_has_code(keyspace.raw, "NOPERM") || kw_reply_has_code(keyspace.raw, "ERR"))
+        survey->one_db = true;
+    else if (kw_reply_is_error(keyspace.raw))
+        return kw_job_fail_with(job, keyspace.raw);
+    note_state(survey, replies);
+    if (!survey->walked) {
+        if (survey->one_db) /* even if it is empty now: a slot may be on its way there */
+            add_place(survey, job->db);
+        read_keyspace(survey, keyspace.text);
+    }
+    ask_next_node(job, replies);
+}
+
+static void conclude(struct kw_survey *survey)
+{
+    survey->unsettled |= survey->state != survey->first_state;
+    if (survey->unsettled && !survey->hears_unsettled)
+        kw_job_end(&survey->job, KW_JOB_FAILED, KW_SURVEY_UNSETTLED "; run it again");
+    else
+        kw_job_sleep(&survey->job, 0, survey->then);
+}
+
+/* Every primary is asked before the first page, and again after the last. */
 static void ask_next_node(struct kw_job *job, struct kw_str reply)
 {
+    static const char *const sections[] = {"keyspace", "server", "replication", "commandstats"};
     struct kw_survey *survey = (struct kw_survey *)job;
     if (survey->places.failed || survey->match.failed || survey->sieve_arguments.failed)
         return kw_job_out_of_memory(job);
     if (!(survey->node = kw_backend_next_primary(job->worker, survey->node)))
-        return kw_survey_go_on(job, reply);
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
-    kw_survey_ask(survey, 1, 0, take_keyspace);
-}
-
-/* A login that may not ask which dbs have keys gets the one that it has selected. */
-static void take_keyspace(struct kw_job *job, struct kw_str reply)
-{
-    struct kw_survey *survey = (struct kw_survey *)job;
-    if (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))
-        survey->one_db = true;
-    else if (kw_reply_is_error(reply))
-        return kw_job_fail_with(job, reply);
-    if (survey->one_db) /* even if it is empty now: a slot may be on its way there */
-        add_place(survey, job->db);
-    read_keyspace(survey, kw_value_of(reply).text);
-    ask_next_node(job, reply);
+        return survey->walked ? conclude(survey) : kw_survey_go_on(job, reply);
+    struct kw_buf *out = kw_job_request(job);
+    for (size_t i = 0; i < KW_COUNT(sections); i++)
+        KW_WRITE_COMMAND(out, KW_STR("INFO"), kw_str_of(sections[i]));
+    if (job->worker->backend.clustered)
+        KW_WRITE_COMMAND(out, KW_STR("CLUSTER"), KW_STR("NODES"));
+    kw_survey_ask(survey, KW_COUNT(sections) + job->worker->backend.clustered, 0, take_node);
 }
 
 void kw_survey_start(struct kw_survey *survey)
@@ -204,6 +275,8 @@ void kw_survey_start(struct kw_survey *survey)
     struct kw_job *job = &survey->job;
     survey->node = NULL;
     survey->cursor = KW_STR("0");
+    survey->state = 0;
+    survey->walked = survey->unsettled = false;
     job->done = job->total = 0;
     /* Any answer that is routed by slot means that a Cluster's nodes are known. */
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));

@@ -1,5 +1,8 @@
-/* A job's paced walk over the names of keys: every primary, and on each every db or one. The job
- * fails if a page cannot be read, so one that goes on has seen every key that stayed in place. */
+/* A job's paced walk over the names of keys: every primary, and on each every db or one.
+ *
+ * The job fails if a page cannot be read. It also fails if keys may have gone round the walk: a
+ * slot was moving, dbs were swapped, or a node restarted or failed over. So one that goes on has
+ * seen every key that kept its name and db, unless it has asked to be told of that instead. */
 #pragma once
 
 #include "policy/layout/scripts.h"
@@ -10,9 +13,10 @@
 struct kw_survey {
     struct kw_job job;
     bool one_db;
-    bool hidden;         /* keyweir's own names, in place of all the others */
-    struct kw_buf match; /* a glob, or empty */
-    const char *type;    /* for SCAN's TYPE, or NULL */
+    bool hidden;          /* keyweir's own names, in place of all the others */
+    bool hears_unsettled; /* `then` is reached even so, and looks at `unsettled` */
+    struct kw_buf match;  /* a glob, or empty */
+    const char *type;     /* for SCAN's TYPE, or NULL */
 
     /* A script that stands in for SCAN where the login may run one, or NULL. It gets the cursor,
      * glob and count and then these bulk strings, and adds to SCAN's reply how many keys it saw. */
@@ -28,11 +32,17 @@ struct kw_survey {
     struct kw_node *node;
     struct kw_str *names;
     size_t count;
+    bool unsettled; /* for `then`: the walk may have missed keys */
 
     /* The walk's. */
-    struct kw_buf page, places; /* the places are nodes and dbs yet to visit */
-    struct kw_str cursor;       /* empty before a place's first page */
+    struct kw_buf page, places;  /* the places are nodes and dbs yet to visit */
+    struct kw_str cursor;        /* empty before a place's first page */
+    uint64_t state, first_state; /* the nodes', hashed: now, and before the first page */
+    bool walked;
 };
+
+#define KW_SURVEY_UNSETTLED \
+    "a slot moved, dbs were swapped or a node changed during the walk, so it may have missed keys"
 
 /* It may be started again once `then` has been reached. */
 void kw_survey_start(struct kw_survey *survey);

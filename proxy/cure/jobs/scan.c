@@ -152,6 +152,7 @@ static struct kw_scan *new_scan(struct kw_worker *control, uint32_t db)
     if (!scan)
         return NULL;
     scan->survey.on_page = kw_scan_measure_page;
+    scan->survey.hears_unsettled = true;
     scan->survey.then = kw_scan_check_health;
     scan->survey.job.pace = control->config->policy->rules->pace;
     scan->config = kw_config_ref(control->config);

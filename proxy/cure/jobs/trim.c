@@ -406,6 +406,7 @@ struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_ru
     round->log = log;
     round->survey.job.abandonable = true;
     round->survey.on_page = trim_page;
+    round->survey.hears_unsettled = true; /* the next round finds what this one misses */
     round->survey.then = end_round;
     round->survey.job.pace = rule->pace;
     kw_buf_add(&round->rule, kw_str_of(rule->name));
