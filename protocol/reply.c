@@ -21,10 +21,19 @@ static unsigned values_per_item(char type)
     return type == '%' || type == '|' ? 2 : 0;
 }
 
-enum kw_scan_status kw_scan_any(struct kw_scanner *scanner, const char **at, const char *end)
+/* Whether a string of `len` bytes starts with the mark, or may yet turn out to. */
+static bool may_be_marked(const char *text, const char *end, int64_t len)
+{
+    struct kw_str mark = KW_STR(KW_STRING_MARK);
+    return KW_UNLIKELY(text == end || *text == mark.ptr[0]) && len >= (int64_t)mark.len &&
+           kw_str_starts(mark, (struct kw_str){text, KW_MIN(mark.len, (size_t)(end - text))});
+}
+
+enum kw_scan_status kw_scan_any(struct kw_scanner *scanner, const char **at, const char *end,
+                                bool to_mark)
 {
     const char *next = *at;
-    uint64_t values = scanner->values, bytes = scanner->bytes;
+    uint64_t values = scanner->values, bytes = scanner->bytes, outer = scanner->outer;
     enum kw_scan_status status = KW_SCAN_MORE;
     if (!values && !bytes) {
         if (next == end)
@@ -49,20 +58,28 @@ enum kw_scan_status kw_scan_any(struct kw_scanner *scanner, const char **at, con
             continue;
         }
         int64_t count;
+        const char *start = next;
         enum kw_header_status header = kw_header_read(&next, end, &count);
         if (header == KW_HEADER_MORE)
             break;
         if (header == KW_HEADER_BAD || count < -1 || count > LARGEST_COUNT)
             return KW_SCAN_BAD;
-        if (is_string(type))
+        if (is_string(type)) {
+            if (may_be_marked(next, end, count) && to_mark) {
+                status = (size_t)(end - next) < strlen(KW_STRING_MARK) ? status : KW_SCAN_MARKED;
+                next = start;
+                break;
+            }
             bytes = count < 0 ? 0 : (uint64_t)count + 2;
-        else if (values_per_item(type) && values < LARGEST_COUNT)
+        } else if (values_per_item(type) && values < LARGEST_COUNT) {
+            outer = outer ? KW_MIN(outer, values) : UINT64_MAX;
             values += (uint64_t)KW_MAX(count, 0) * values_per_item(type) + (type == '|');
-        else
+        } else {
             return KW_SCAN_BAD;
+        }
         values--;
     }
-    *scanner = (struct kw_scanner){values, bytes};
+    *scanner = (struct kw_scanner){values, bytes, status == KW_SCAN_DONE ? 0 : outer};
     *at = next;
     return status;
 }

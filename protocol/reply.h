@@ -4,23 +4,31 @@
 
 #include "protocol/header.h"
 
+/* How a string starts that keyweir may have stored in a form of its own. */
+#define KW_STRING_MARK "\377KWZ"
+
 /* The place inside a reply that is arriving. Zeroed between replies. */
 struct kw_scanner {
     uint64_t values; /* still to come, at any depth */
     uint64_t bytes;  /* of the string in hand */
+    /* One more than the outermost elements that follow the latest one with elements of its own. */
+    uint64_t outer;
 };
 
 enum kw_scan_status {
     KW_SCAN_DONE,
     KW_SCAN_MORE,
-    KW_SCAN_BAD
+    KW_SCAN_BAD,
+    KW_SCAN_MARKED
 };
 
-enum kw_scan_status kw_scan_any(struct kw_scanner *scanner, const char **at, const char *end);
+enum kw_scan_status kw_scan_any(struct kw_scanner *scanner, const char **at, const char *end,
+                                bool to_mark);
 
-/* Moves *at to the end of one reply, or as far as it can: an unfinished line is left untaken. */
-static inline enum kw_scan_status kw_scan(struct kw_scanner *scanner, const char **at,
-                                          const char *end)
+/* As kw_scan. With `to_mark` it also stops before a string that starts with KW_STRING_MARK, and
+ * leaves a string's header untaken until that is known. */
+static inline enum kw_scan_status kw_scan_until(struct kw_scanner *scanner, const char **at,
+                                                const char *end, bool to_mark)
 {
     const char *next = *at;
     int64_t len;
@@ -30,16 +38,29 @@ static inline enum kw_scan_status kw_scan(struct kw_scanner *scanner, const char
             return KW_SCAN_DONE;
         }
         if (*next == '$' && kw_header_read(&next, end, &len) == KW_HEADER_OK && len >= 0 &&
-            len <= end - next - 2) {
+            len <= end - next - 2 && KW_LIKELY(!to_mark || *next != KW_STRING_MARK[0])) {
             *at = next + len + 2;
             return KW_SCAN_DONE;
         }
         next = *at;
     }
     const char *moved = next;
-    enum kw_scan_status status = kw_scan_any(scanner, &moved, end);
+    enum kw_scan_status status = kw_scan_any(scanner, &moved, end, to_mark);
     *at = moved;
     return status;
+}
+
+/* Moves *at to the end of one reply, or as far as it can: an unfinished line is left untaken. */
+static inline enum kw_scan_status kw_scan(struct kw_scanner *scanner, const char **at,
+                                          const char *end)
+{
+    return kw_scan_until(scanner, at, end, false);
+}
+
+/* How many elements of the outermost array follow the one that the next value is, or is in. */
+static inline uint64_t kw_scanner_elements_after(struct kw_scanner scanner)
+{
+    return KW_MIN(scanner.outer, scanner.values) - 1;
 }
 
 struct kw_value {

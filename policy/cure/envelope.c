@@ -135,6 +135,11 @@ static bool has_method(struct kw_str head, struct kw_str method)
     return head.len >= PLAIN_HEADER && kw_str_starts(kw_str_skip(head, KW_SEAL_LEN), method);
 }
 
+bool kw_envelope_is_deflated(struct kw_str head)
+{
+    return has_method(head, DEFLATED);
+}
+
 static bool has_header(struct kw_str bytes)
 {
     if (!has_method(bytes, PLAIN) && !has_method(bytes, DEFLATED))

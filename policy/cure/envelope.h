@@ -1,12 +1,13 @@
-/* How a compressed string is stored. docs/big-keys.md describes the format.
+/* How a compressed string is stored. docs/compression.md describes the format.
  *
  * An envelope starts with a seal made from its key's name, so the same bytes under any other name
  * are an application's own. A value that starts with its own key's seal is put in an envelope. */
 #pragma once
 
 #include "protocol/buf.h"
+#include "protocol/reply.h"
 
-#define KW_ENVELOPE_MAGIC "\377KWZ"
+#define KW_ENVELOPE_MAGIC KW_STRING_MARK
 
 enum {
     KW_SEAL_LEN = 16,
@@ -38,6 +39,8 @@ bool kw_envelope_deflate(struct kw_codec *codec, struct kw_buf *out, struct kw_s
 
 /* Adds the header of an envelope whose value follows as it is. */
 void kw_envelope_start_plain(struct kw_buf *out, struct kw_str key);
+
+bool kw_envelope_is_deflated(struct kw_str head);
 
 /* The length of the value in an envelope of `stored_len` bytes that starts with `head`; -1 if it is
  * damaged or of an unknown version. */

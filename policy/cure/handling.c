@@ -25,7 +25,7 @@ static enum kw_handling handling_of_set(const struct kw_call *call)
             kw_str_is(word, "ifdne"))
             return KW_GUARDED;
     }
-    return kw_call_find(call, 3, "get") ? KW_OPENED : KW_UNAFFECTED;
+    return KW_UNAFFECTED;
 }
 
 static bool has_range(const struct kw_call *call)
@@ -40,12 +40,6 @@ enum kw_handling kw_handling_of(const struct kw_call *call)
     if (!kw_call_arity_ok(call))
         return KW_UNAFFECTED;
     switch (call->command->id) {
-    case KW_CMD_GET:
-    case KW_CMD_MGET:
-    case KW_CMD_GETSET:
-    case KW_CMD_GETDEL:
-    case KW_CMD_GETEX:
-        return KW_OPENED;
     case KW_CMD_SET:
         return handling_of_set(call);
     case KW_CMD_GETRANGE:
@@ -81,6 +75,13 @@ enum kw_handling kw_handling_of(const struct kw_call *call)
     default:
         return call->command->flags & KW_SCRIPT ? KW_PROBED : KW_UNAFFECTED;
     }
+}
+
+bool kw_command_returns_values(const struct kw_command *command)
+{
+    enum kw_command_id id = command->id;
+    return id == KW_CMD_GET || id == KW_CMD_MGET || id == KW_CMD_GETSET || id == KW_CMD_GETDEL ||
+           id == KW_CMD_GETEX || id == KW_CMD_SET;
 }
 
 char kw_role_of(const struct kw_call *call, uint32_t index)

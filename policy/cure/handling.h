@@ -6,12 +6,14 @@
 
 enum kw_handling {
     KW_UNAFFECTED,
-    KW_OPENED,  /* its reply holds whole values */
     KW_GUARDED, /* it runs in lua/guard.lua */
     KW_PROBED   /* no script can run it faithfully, so its keys are looked at first */
 };
 
 enum kw_handling kw_handling_of(const struct kw_call *call);
+
+/* Whether the strings in its reply are the whole values of its keys, in their order. */
+bool kw_command_returns_values(const struct kw_command *command);
 
 /* Whether it stores whole strings, as SET and MSET do. */
 static inline bool kw_command_sets_strings(const struct kw_command *command)

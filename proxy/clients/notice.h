@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/call.h"
+#include "protocol/reply.h"
 
 enum {
     KW_NOTABLE_SIZE = 8 * 1024
@@ -13,4 +14,13 @@ struct kw_notice {
     struct kw_call call; /* as it went to Redis */
     struct kw_str head;  /* the reply's start, with its first header or an error's code */
     size_t size;
+};
+
+/* A reply that has a string with KW_STRING_MARK, before its client or any waiter gets it. */
+struct kw_marked {
+    struct kw_client *client;       /* the first, if several share the read */
+    const struct kw_waiter *waiter; /* may be NULL */
+    struct kw_str command;          /* as it went to Redis; valid until something is sent */
+    struct kw_str reply;
+    struct kw_scanner from; /* not zeroed if `reply` is only the rest of one that was passed on */
 };

@@ -26,3 +26,9 @@
 #include "proxy/hot/stage.h"
 #include "proxy/ops/stage.h"
 #include "proxy/split/stage.h"
+
+/* Returns what stands for the reply, which may be in `out`. */
+static inline struct kw_str kw_stages_rewrite(const struct kw_marked *marked, struct kw_buf *out)
+{
+    return kw_compress_open(marked, out);
+}

@@ -3,8 +3,14 @@
 
 #include "policy/cure/envelope.h"
 
+enum {
+    KW_MET_KEYS = 1024
+};
+
 struct kw_cure {
     struct kw_codec codec;
-    uint64_t ask_catalog_ms, add_to_catalog_ms; /* not before these, as Redis has refused */
+    /* Hashes of keys that had an envelope though nothing covers them; a later one may push one out.
+     */
+    uint64_t met[KW_MET_KEYS], met_until_ms;
     struct kw_duty *duties;
 };

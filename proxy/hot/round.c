@@ -163,7 +163,9 @@ static void on_fetched(struct kw_waiter *waiter, struct kw_str replies)
     for (struct kw_answer *answer = round->answers.table; answer; answer = answer->hh.next) {
         struct kw_value reply = kw_value_next(&replies);
         standin->reply_bytes = KW_MAX(standin->reply_bytes, reply.raw.len);
-        if (reply.type && !kw_reply_is_error(reply.raw))
+        /* A value in a stored form is opened only on its way from the key itself. */
+        if (reply.type && !kw_reply_is_error(reply.raw) &&
+            !kw_str_starts(reply.text, KW_STR(KW_STRING_MARK)))
             kw_answers_fill(&round->answers, answer, reply.raw);
     }
     if (!kw_witness_held(replies, standin->step == KW_STEP_REPLICAS)) {

@@ -194,6 +194,13 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
     conclude(transaction, replies);
 }
 
+struct kw_str kw_transaction_sent(const struct kw_waiter *waiter)
+{
+    return waiter && waiter->done == on_executed
+               ? kw_buf_str(&KW_CONTAINER(waiter, struct kw_transaction, executed)->bytes)
+               : KW_STR("");
+}
+
 void kw_run_multi(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     if (client->transaction) {

@@ -45,3 +45,6 @@ bool kw_transaction_reads_much(const struct kw_client *client);
 
 /* Those commands as RESP, end to end. */
 struct kw_str kw_transaction_queued(const struct kw_client *client);
+
+/* MULTI to EXEC as they went to Redis, if this is a transaction's waiter; otherwise empty. */
+struct kw_str kw_transaction_sent(const struct kw_waiter *waiter);

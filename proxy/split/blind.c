@@ -1,5 +1,6 @@
 #include "proxy/split/blind.h"
 
+#include "policy/cure/handling.h"
 #include "policy/layout/forms.h"
 #include "protocol/write.h"
 
@@ -11,7 +12,8 @@ static bool has_rule_for_layout(struct kw_client *client, const struct kw_call *
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
         const struct kw_rule *rule = kw_client_rule(client, call->argv[kw_keys_at(keys, at)]);
-        if (rule->buckets != KW_BUCKETS_OFF || rule->compress != KW_UNLIMITED)
+        if (rule->buckets != KW_BUCKETS_OFF ||
+            (rule->compress != KW_UNLIMITED && kw_command_sets_strings(call->command)))
             return true;
     }
     return false;

@@ -1,7 +1,6 @@
 #include "proxy/split/lease.h"
 
 #include "protocol/write.h"
-#include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/compress/coverage.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/claims.h"
@@ -29,8 +28,9 @@ struct kw_lease *kw_lease_search(struct kw_split *split, uint32_t db)
 static void publish_quiet(struct kw_lease *lease)
 {
     const struct kw_policy_summary *policy = &lease->split->worker->config->policy->summary;
+    lease->coverage = kw_coverage_matters(lease) ? lease->listed : NULL;
     bool quiet = kw_registry_is_empty(&lease->registry) && !lease->coverage && lease->readable &&
-                 !policy->has_buckets && !policy->has_compress;
+                 !policy->has_buckets;
     if (lease->db < KW_QUIET_DBS)
         lease->split->quiet_until_ms[lease->db] = quiet ? lease->renew_ms : 0;
     if (!quiet && !atomic_load_explicit(&any_registry_seen, memory_order_relaxed))
@@ -67,8 +67,8 @@ static void succeed(struct kw_lease *lease)
     kw_buf_free(&lease->outage);
     if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
         lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
-    kw_coverage_mend_catalog(lease);
-    bool only_compresses = lease->coverage && kw_registry_is_empty(&lease->registry);
+    bool only_compresses =
+        kw_coverage_has_patterns(lease) && kw_registry_is_empty(&lease->registry);
     if (lease->registry.stamp[0] && !only_compresses &&
         kw_memo_once(lease->split, KW_MEMO_WATCHED, lease->db, kw_str_of(lease->registry.born),
                      1000))
@@ -166,9 +166,8 @@ static void start_read(struct kw_lease *lease, struct kw_login *client_login)
     lease->outdated = false;
     bool hurried = worker->backend.clustered && lease->ever_read;
     kw_task_after(worker, &lease->patience, 1000 * (hurried ? CLUSTER_PATIENCE_MS : PATIENCE_MS));
-    kw_catalog_ask(lease);
     /* Unlike other reads, MEMORY USAGE of a missing key does not count as a keyspace miss. */
-    if (kw_registry_is_empty(&lease->registry) && !lease->coverage)
+    if (kw_registry_is_empty(&lease->registry) && !kw_coverage_has_patterns(lease))
         ask(lease, take_usage, KW_STRS(KW_STR("MEMORY"), KW_STR("USAGE"), KW_REGISTRY));
     else
         ask_for_stamp(lease);
@@ -184,16 +183,24 @@ static void lose_patience(struct kw_task *task)
         kw_task_after(worker, task, 1000UL * PATIENCE_MS);
 }
 
-static struct kw_lease *open_lease(struct kw_split *split, uint32_t db)
+static struct kw_lease *open_lease(struct kw_split *split, uint32_t db, struct kw_lease *first_db)
 {
     struct kw_lease *lease = kw_lease_find(split, db);
     if (lease || !(lease = malloc(sizeof *lease)))
         return lease;
-    *lease = (struct kw_lease){
-        .db = db, .split = split, .waiter.done = take_reply, .patience.run = lose_patience};
-    HASH_ADD(hh, split->leases, db, sizeof db, lease);
-    if (lease->hh.tbl)
+    *lease = (struct kw_lease){.db = db,
+                               .split = split,
+                               .listed = kw_coverage_new(lease),
+                               .first_db = first_db,
+                               .waiter.done = take_reply,
+                               .patience.run = lose_patience};
+    if (lease->listed)
+        HASH_ADD(hh, split->leases, db, sizeof db, lease);
+    if (lease->hh.tbl) {
+        lease->coverage = kw_coverage_matters(lease) ? lease->listed : NULL;
         return lease;
+    }
+    kw_coverage_free(lease->listed);
     free(lease);
     return NULL;
 }
@@ -204,26 +211,41 @@ static bool registry_node_is_down(const struct kw_worker *worker)
            kw_backend_node(worker, kw_backend_slot(worker, KW_REGISTRY))->down;
 }
 
-bool kw_lease_ready(struct kw_client *client)
+/* Starts a read if one is due. Returns whether the client must wait for it. */
+static bool renew(struct kw_lease *lease, const struct kw_client *client)
 {
-    struct kw_worker *worker = client->worker;
-    struct kw_lease *lease = open_lease(worker->split, client->db);
+    const struct kw_worker *worker = client->worker;
     if (!lease || (lease->own_login_denied &&
                    kw_memo_has(worker->split, KW_MEMO_DENIED, lease->db, kw_client_user(client))))
-        return true;
+        return false;
     if (kw_now_ms(worker) >= lease->renew_ms && !lease->lane && !worker->stopping)
         start_read(lease, client->lane->login);
-    if (kw_now_ms(worker) < lease->until_ms || !lease->patience.queue ||
-        registry_node_is_down(worker))
+    return kw_now_ms(worker) >= lease->until_ms && lease->patience.queue &&
+           !registry_node_is_down(worker);
+}
+
+bool kw_lease_ready(struct kw_client *client)
+{
+    struct kw_split *split = client->worker->split;
+    struct kw_lease *lease = kw_lease_find(split, client->db);
+    if (!lease &&
+        !(lease = open_lease(split, client->db, client->db ? open_lease(split, 0, NULL) : NULL)))
         return true;
-    kw_client_park(client, &lease->parked);
-    return false;
+    bool waits = renew(lease, client), waits_for_first = renew(lease->first_db, client);
+    if (waits || waits_for_first)
+        kw_client_park(client, waits ? &lease->parked : &lease->first_db->parked);
+    return !waits && !waits_for_first;
+}
+
+void kw_leases_publish(struct kw_split *split)
+{
+    for (struct kw_lease *lease = split->leases; lease; lease = lease->hh.next)
+        publish_quiet(lease);
 }
 
 void kw_leases_review(struct kw_split *split)
 {
-    for (struct kw_lease *lease = split->leases; lease; lease = lease->hh.next)
-        publish_quiet(lease);
+    kw_leases_publish(split);
     kw_memos_forget(split);
 }
 
@@ -305,7 +327,7 @@ void kw_leases_free(struct kw_split *split)
         kw_task_cancel(&lease->ripe);
         kw_registry_free(&lease->registry);
         kw_buf_free(&lease->outage);
-        kw_coverage_free(lease);
+        kw_coverage_free(lease->listed);
         free(lease);
     }
 }

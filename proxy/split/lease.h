@@ -9,7 +9,9 @@ struct kw_lease {
     uint32_t db;
     struct kw_split *split;
     struct kw_registry registry;
-    struct kw_coverage *coverage; /* its entries for compression; NULL if there are none */
+    struct kw_coverage *listed;   /* its entries for compression */
+    struct kw_coverage *coverage; /* the same, or NULL while no key can hold a compressed value */
+    struct kw_lease *first_db;    /* db 0's, for any other: see proxy/cure/compress/coverage.h */
     uint64_t renew_ms, until_ms;
     bool own_login_denied, ever_read;
     bool readable;        /* a read has succeeded, and none has been denied since */
@@ -57,6 +59,9 @@ bool kw_lease_ready(struct kw_client *client);
 
 /* Runs FLUSHDB, FLUSHALL or SWAPDB, and ends every worker's leases. */
 void kw_lease_run_flush(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
+/* Which keys may be compressed has changed. */
+void kw_leases_publish(struct kw_split *split);
 
 /* The policy has changed. */
 void kw_leases_review(struct kw_split *split);

@@ -8,7 +8,9 @@ enum kw_envelopes {
     KW_ENVELOPES_UNKNOWN,
     KW_ENVELOPES_NONE,
     KW_ENVELOPES_FOUND,
-    KW_ENVELOPES_HIDDEN
+    KW_ENVELOPES_HIDDEN,
+    KW_ENVELOPES_SWAPPED, /* a queued SWAPDB may bring one */
+    KW_ENVELOPES_MOOT     /* Redis will refuse the command */
 };
 
 struct kw_split_order {

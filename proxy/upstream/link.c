@@ -206,7 +206,8 @@ static void redial(struct kw_link *link)
     hang_up(link);
     kw_buf_free(&link->greeting);
     kw_buf_clear(&link->in);
-    link->scanner = (struct kw_scanner){0};
+    link->scanner = link->rest = (struct kw_scanner){0};
+    link->marked = false;
     link->scanned = link->greeting_replies = 0;
     link->state = KW_LINK_CONNECTING;
     kw_task_after(link->worker, &link->timer, REDIAL_US);

@@ -82,7 +82,9 @@ struct kw_link {
     enum kw_reply_fate fate;
     size_t passed; /* bytes of it that have met that fate */
     bool relaying; /* it is a run's, whose client has been given `scanned` bytes */
-    char head[16]; /* its first bytes, once they have been passed on */
+    bool marked;   /* it has a string with KW_STRING_MARK, so the rest of it is kept whole */
+    struct kw_scanner rest; /* where that rest starts; zeroed if nothing has been passed on */
+    char head[16];          /* its first bytes, once they have been passed on */
 
     struct kw_socket *socket;
     struct kw_dial *dial;

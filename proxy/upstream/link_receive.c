@@ -30,6 +30,8 @@ static void notice(struct kw_link *link, struct kw_client *client, size_t comman
     struct kw_buf *copy = &worker->backend.noticed; /* a stage may append to this very link */
     struct kw_framer framer = {0};
     struct kw_frame frame;
+    if (link->marked) /* they have heard of it as Redis sent it */
+        return;
     if (kw_reply_has_code(head, "READONLY"))
         kw_backend_demoted(worker, link->node);
     kw_buf_clear(copy);
@@ -94,6 +96,15 @@ static void complete(struct kw_link *link, struct kw_str reply)
         kw_link_lose(link, "it refused a command before it had read it");
 }
 
+/* Has the reply in hand kept from where the scanner stands. What came before it has gone. */
+static void keep_rest(struct kw_link *link)
+{
+    link->marked = link->relaying = true;
+    link->rest = link->scanner;
+    link->fate = KW_REPLY_KEPT;
+    link->scanned = link->passed = 0;
+}
+
 /* The fast path: finds where a run's replies end, and passes them on in one piece. A reply that is
  * still arriving is passed on as far as it goes. */
 static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
@@ -104,9 +115,15 @@ static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
     enum kw_scan_status status;
     do {
         const char *start = at;
-        status = kw_scan(&link->scanner, &at, end);
+        status = kw_scan_until(&link->scanner, &at, end, true);
         struct kw_str piece = {start, (size_t)(at - start)};
         if (KW_UNLIKELY(status != KW_SCAN_DONE)) {
+            if (!link->scanned && (status == KW_SCAN_MARKED || !piece.len)) {
+                link->scanner = (struct kw_scanner){0};
+                link->marked = status == KW_SCAN_MARKED;
+                at = start;
+                break;
+            }
             if (!link->scanned)
                 memcpy(link->head, start, KW_MIN(piece.len, sizeof link->head));
             link->scanned += piece.len;
@@ -127,6 +144,11 @@ static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
     *input = kw_str_skip(*input, relayed.len);
     run->replies = owed;
     link->relaying = link->scanned;
+    if (KW_UNLIKELY(status == KW_SCAN_MARKED)) {
+        if (link->scanned)
+            keep_rest(link);
+        status = KW_SCAN_DONE;
+    }
     kw_client_relay(run->client, relayed, answered);
     if (!owed)
         complete(link, (struct kw_str){0});
@@ -154,6 +176,36 @@ static void take_reply(struct kw_link *link, struct kw_str reply)
     }
 }
 
+static struct kw_str command_in_hand(struct kw_link *link)
+{
+    const struct kw_exchange *exchange = link->first;
+    if (!exchange->waiter)
+        return kw_link_next_in_run(link, exchange->replies);
+    struct kw_str commands = {kw_buf_str(&link->out).ptr, exchange->bytes};
+    for (uint32_t answered = exchange->commands - exchange->replies; answered; answered--)
+        kw_value_next(&commands);
+    return kw_value_next(&commands).raw;
+}
+
+static void take_marked(struct kw_link *link, struct kw_str reply)
+{
+    const struct kw_exchange *exchange = link->first;
+    struct kw_client *client = kw_exchange_client(exchange);
+    bool whole = !link->rest.values;
+    KW_SCOPED_BUF(out);
+    link->marked = link->relaying = false;
+    if (client && whole && reply.len >= KW_NOTABLE_SIZE &&
+        (!exchange->waiter || exchange->commands == 1))
+        notice(link, client, command_in_hand(link).len, reply, reply.len);
+    link->marked = true;
+    struct kw_marked marked = {client, exchange->waiter, command_in_hand(link), reply, link->rest};
+    if (client && !(exchange->client && exchange->client->closed))
+        reply = kw_stages_rewrite(&marked, &out);
+    if (!whole && exchange->waiter)
+        kw_client_pass(exchange->client, reply);
+    take_reply(link, whole || !exchange->waiter ? reply : KW_REPLY_GONE_AHEAD);
+}
+
 static bool can_pass(const struct kw_exchange *exchange, struct kw_str start)
 {
     bool next = exchange->flags & KW_PARCEL_VERBATIM ||
@@ -172,7 +224,7 @@ static void choose_fate(struct kw_link *link, struct kw_str start)
         if (link->first->waiter == &kw_ignore && link->first->flags & KW_EXCHANGE_PINNED &&
             start.ptr[0] != '>' && !link->owner)
             link->fate = KW_REPLY_DROPPED;
-    } else if (can_pass(link->first, start)) {
+    } else if (!link->marked && can_pass(link->first, start)) {
         link->fate = KW_REPLY_PASSED;
         memcpy(link->head, start.ptr, sizeof link->head);
     } else if (start.len + kw_buf_len(&link->gathered) >
@@ -197,13 +249,30 @@ static void meet_fate(struct kw_link *link, struct kw_str piece, bool last)
                (struct kw_str){link->head, sizeof link->head}, link->passed);
     link->fate = KW_REPLY_KEPT;
     link->passed = 0;
+    link->relaying = false;
     take_reply(link, passes ? KW_REPLY_GONE_AHEAD : KW_REPLY_UNCERTAIN);
+}
+
+static enum kw_scan_status scan_frame(struct kw_link *link, struct kw_str *input, const char **at)
+{
+    const char *end = input->ptr + input->len;
+    enum kw_scan_status status = kw_scan_until(&link->scanner, at, end, !link->marked);
+    if (KW_LIKELY(status != KW_SCAN_MARKED))
+        return status;
+    if (link->fate == KW_REPLY_PASSED) {
+        struct kw_str before = {input->ptr, (size_t)(*at - input->ptr)};
+        kw_client_pass(link->first->client, before);
+        *input = kw_str_skip(*input, before.len);
+        keep_rest(link);
+    }
+    link->marked = true;
+    return kw_scan(&link->scanner, at, end);
 }
 
 static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input)
 {
     const char *at = input->ptr + link->scanned;
-    enum kw_scan_status status = kw_scan(&link->scanner, &at, input->ptr + input->len);
+    enum kw_scan_status status = scan_frame(link, input, &at);
     struct kw_str frame = {input->ptr, (size_t)(at - input->ptr)};
     if (KW_UNLIKELY(status == KW_SCAN_MORE || kw_buf_len(&link->gathered)) && !link->fate)
         choose_fate(link, frame);
@@ -217,20 +286,26 @@ static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input
         return status;
     if (KW_UNLIKELY(link->state == KW_LINK_GREETING) && frame.ptr[0] != '>')
         kw_link_greeted(link, frame);
+    else if (KW_UNLIKELY(link->rest.values))
+        take_marked(link, frame);
     else if (link->owner && link->owner->frame && link->state != KW_LINK_GREETING
                  ? link->owner->frame(link, frame)
                  : frame.ptr[0] == '>')
         return KW_SCAN_DONE;
-    else if (KW_LIKELY(kw_link_awaits(link)))
-        take_reply(link, frame);
-    else
+    else if (KW_UNLIKELY(!kw_link_awaits(link)))
         return KW_SCAN_BAD;
+    else if (KW_UNLIKELY(link->marked))
+        take_marked(link, frame);
+    else
+        take_reply(link, frame);
     return KW_SCAN_DONE;
 }
 
 static bool can_relay(const struct kw_link *link, struct kw_str input)
 {
     const struct kw_exchange *next = link->first;
+    if (KW_UNLIKELY(link->marked))
+        return false;
     return link->relaying ||
            (kw_link_awaits(link) && !next->waiter && next->client && input.ptr[0] != '>' &&
             (KW_LIKELY(!link->owner) ||
@@ -246,6 +321,18 @@ static void read_on(struct kw_link *link)
         kw_link_pause(link, client);
     else
         kw_link_schedule(link);
+}
+
+static enum kw_scan_status take_some(struct kw_link *link, struct kw_str *input)
+{
+    if (can_relay(link, *input))
+        return relay_run(link, input);
+    enum kw_scan_status status = take_frame(link, input);
+    if (KW_UNLIKELY(link->marked) && status == KW_SCAN_DONE) {
+        link->marked = false;
+        link->rest = (struct kw_scanner){0};
+    }
+    return status;
 }
 
 void kw_link_read(struct kw_link *link)
@@ -265,7 +352,7 @@ void kw_link_read(struct kw_link *link)
         kw_backend_reached(link->worker, link->node);
     enum kw_scan_status status = KW_SCAN_DONE;
     while (input.len && status == KW_SCAN_DONE && link->state != KW_LINK_CLOSED)
-        status = can_relay(link, input) ? relay_run(link, &input) : take_frame(link, &input);
+        status = take_some(link, &input);
     if (KW_UNLIKELY(link->state == KW_LINK_CLOSED))
         return;
     kw_socket_keep(&link->in, input);

@@ -1,10 +1,9 @@
 /* What the cures read: the records of a snapshot, once gzip has unpacked them; the envelope of a
- * compressed value; the catalog of patterns; the scan history; an escaped key. */
+ * compressed value; the scan history; an escaped key. */
 #include "conf/text.h"
 #include "policy/cure/archive.h"
 #include "policy/cure/envelope.h"
 #include "policy/cure/ledger.h"
-#include "proxy/cure/compress/catalog.h"
 #include "tests/fuzz/fuzz.h"
 
 static void write_ahead(struct kw_value record)
@@ -48,15 +47,6 @@ static void open_envelope(struct kw_str stored)
     kw_codec_free(&codec);
 }
 
-static void read_catalog(struct kw_str answer)
-{
-    KW_SCOPED_BUF(globs);
-    if (is_one_reply(answer))
-        kw_catalog_read(&globs, answer);
-    for (struct kw_str rest = kw_buf_str(&globs); rest.len;)
-        assert(kw_value_next(&rest).type == '$');
-}
-
 static void read_history(struct kw_str stored)
 {
     struct kw_ledger ledger;
@@ -81,7 +71,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     read_records(fuzz_input(data, size));
     open_envelope(fuzz_input(data, size));
-    read_catalog(fuzz_input(data, size));
     read_history(fuzz_input(data, size));
     escape_and_back(fuzz_input(data, size));
     return 0;

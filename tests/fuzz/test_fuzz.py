@@ -65,7 +65,6 @@ def snapshots(redis, new_proxy):
     client = proxy.client()
     client.call("SET", "packed", "text " * 100)
     yield redis.call("GET", "packed")
-    yield redis.client().raw("FUNCTION", "LIST")
     redis.batch([["SET", "string", "v"], ["RPUSH", "list", 1, 2], ["SADD", "set", 1, 2],
                  ["HSET", "hash", "f", "v"], ["ZADD", "zset", 1, "m"], ["EXPIRE", "zset", 1000],
                  ["XADD", "stream", "*", "f", "v"], ["XGROUP", "CREATE", "stream", "g", 0],

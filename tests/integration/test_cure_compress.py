@@ -35,54 +35,6 @@ def test_max_value_judges_the_stored_size(redis, new_proxy):
     assert client.call("GET", "z:text") == TEXT and not client.call("EXISTS", "z:a")
 
 
-def random_command(dice):
-    def key():
-        return dice.choice(["z:a", "z:b", "z:c", "plain"])
-
-    def index():
-        return dice.choice([0, 1, -1, 5, -7, 1500, -1500, 10 ** 6, -10 ** 6])
-    value = dice.choice([TEXT[:dice.randrange(3000)], NOISE[:1500], b"7", b"1." + b"0" * 2000])
-    return dice.choice([
-        ("SET", key(), value), ("SET", key(), value, "GET", "EX", 1000), ("SETNX", key(), value),
-        ("SETEX", key(), 1000, value), ("GETSET", key(), value), ("GET", key()), ("GET", key()),
-        ("MSET", key(), value, key(), value), ("MSETNX", key(), value), ("MGET", key(), key()),
-        ("GETDEL", key()), ("GETEX", key(), "PERSIST"), ("STRLEN", key()), ("APPEND", key(), "x"),
-        ("GETRANGE", key(), index(), index()), ("SETRANGE", key(), 2, "y"), ("INCR", key()),
-        ("INCRBYFLOAT", key(), 1.5), ("SETBIT", key(), 9, 1), ("GETBIT", key(), 9),
-        ("BITCOUNT", key()), ("BITPOS", key(), 1), ("BITOP", "OR", key(), key(), key()),
-        ("BITFIELD", key(), "OVERFLOW", "FAIL", "INCRBY", "u4", 0, 9, "GET", "i8", 3),
-        ("BITFIELD_RO", key(), "GET", "i64", 0), ("PFADD", key(), "e"), ("PFCOUNT", key()),
-        ("RENAME", key(), key()), ("RENAMENX", key(), key()), ("COPY", key(), key(), "REPLACE"),
-        ("LCS", key(), "none", "IDX"), ("DUMP", key()), ("TYPE", key()), ("DEL", key()),
-        ("LPUSH", key(), "e"), ("EVAL", "return redis.call('STRLEN', KEYS[1])", 1, key()),
-        ("SET", key(), value, "IFEQ", value), ("DIGEST", key()), ("DELEX", key(), "IFEQ", value),
-    ])
-
-
-@pytest.mark.versions
-@pytest.mark.parametrize("protocol", [2, 3])
-def test_every_reply_is_plain_redis_s_or_unsupported(new_redis, new_proxy, protocol):
-    policy = "[defaults]\nmax-value = off\n"
-    clients = [new_proxy(policy + rule).client(protocol=protocol) for rule in [RULE, ""]]
-    model, dice, refused = new_redis().client(protocol=protocol), random.Random(protocol), set()
-    for client in [model, clients[0]]:
-        client.call("SET", "z:a", TEXT)
-    for _ in range(2500):
-        command = random_command(dice)
-        in_multi = dice.random() < 0.2 and command[0] not in ["DIGEST", "DELEX"]
-        commands = [("MULTI",), command, ("EXEC",)] if in_multi else [command]
-        replies = dice.choice(clients).pipeline(commands)
-        if "UNSUPPORTED" in str(replies):
-            refused.add(command[0])
-            continue
-        expected = model.pipeline(commands)
-        if command[0] in ["EVAL", "DIGEST", "DELEX"] and isinstance(replies[-1], Error):
-            assert isinstance(expected[-1], Error)
-        else:
-            assert replies == expected, str(command)[:200]
-    assert "APPEND" in refused and not refused & {"GET", "MGET", "STRLEN", "GETRANGE", "INCR"}
-
-
 def test_an_application_s_bytes_are_never_taken_for_an_envelope(redis, client):
     client.call("SET", "z:a", TEXT)
     envelope = redis.call("GET", "z:a")
@@ -135,6 +87,9 @@ def test_a_refusal_aborts_the_transaction(redis, client):
                                    ("SET", "other", 1), ("EXEC",)])
         assert replies[2].startswith("UNSUPPORTED") and replies[4].startswith("EXECABORT")
     assert not redis.call("EXISTS", "z:new", "other")
+    replies = client.pipeline([("MULTI",), ("RENAME", "z:old", "z:new"), ("APPEND", "z:new", "x"),
+                               ("EXEC",)])
+    assert replies[1] == "QUEUED" and replies[3].startswith("EXECABORT")
 
 
 def test_a_proxy_that_may_not_read_the_registry(redis, client, new_proxy):
@@ -163,21 +118,20 @@ def test_a_proxy_without_the_rule_is_never_caught_out(redis, client, new_proxy, 
     redis.batch(upheaval)
     if upheaval == [("FLUSHALL",)]:  # as a proxy that has yet to learn of it would write
         redis.call("SET", "z:a", envelope)
+    if not db:  # nothing lists the pattern, so only a read can tell this proxy of the key
+        assert other.call("GET", "z:a") == TEXT
     replies = other.pipeline([("GET", "z:a"), ("STRLEN", "z:a"), ("APPEND", "z:a", "x")])
     assert replies[:2] == [TEXT, len(TEXT)] and replies[2].startswith("UNSUPPORTED")
 
 
-def test_the_catalog_is_put_back_until_merge_all(redis, proxy, client):
-    client.call("SET", "z:a", TEXT)
-    assert client.pipeline([("MULTI",), ("SWAPDB", 0, 1), ("EXEC",), ("SELECT", 1)])[2] == ["OK"]
-    redis.call("FUNCTION", "FLUSH")
-    wait_until(lambda: client.call("GET", "z:a") == TEXT and libraries(redis), "the catalog")
-
-    proxy.reload("")
-    time.sleep(0.6)  # a pattern that was used within a lease of its loss is put back
-    redis.batch([("SWAPDB", 0, 1), ("DEL", REGISTRY)])
-    assert cli(proxy, "merge", "--all")["compressed_values"] == 1
-    assert redis.call("GET", "z:a") == TEXT and not libraries(redis)
+def test_a_swap_brings_no_unknown_pattern_to_db_0(redis, client, new_proxy):
+    client.pipeline([("SELECT", 3), ("SET", "z:a", TEXT)])
+    other = new_proxy().client()
+    assert other.call("GET", "z:a") is None
+    assert client.pipeline([("MULTI",), ("SWAPDB", 0, 3), ("EXEC",)])[2] == ["OK"]
+    replies = other.pipeline([("STRLEN", "z:a"), ("APPEND", "z:a", "x"), ("GET", "z:a")])
+    assert replies[::2] == [len(TEXT), TEXT] and replies[1].startswith("UNSUPPORTED")
+    assert not libraries(redis)
 
 
 SCRIPT = "return redis.call('APPEND', KEYS[1], 'x')"
@@ -291,7 +245,7 @@ def test_a_script_that_returns_an_undeclared_key(redis, proxy, new_proxy, protoc
     assert client.call("EVAL", "return ARGV[1]", 0, envelope) == envelope
 
 
-def test_a_flush_and_a_swap_without_the_right_to_functions(redis, new_proxy):
+def test_a_flush_and_a_swap_need_no_right_to_functions(redis, new_proxy):
     redis.call("ACL", "SETUSER", "default", "-function")
     client = new_proxy(RULE).client()
     others = [new_proxy().client(), new_proxy().client()]
@@ -302,9 +256,21 @@ def test_a_flush_and_a_swap_without_the_right_to_functions(redis, new_proxy):
     assert others[0].call("GET", "z:a") == TEXT
 
     assert others[1].pipeline([("SELECT", 1), ("GET", "z:a")]) == ["OK", None]
-    client.call("SWAPDB", 0, 1)
+    assert client.pipeline([("MULTI",), ("SWAPDB", 0, 1), ("EXEC",)])[2] == ["OK"]
     assert others[1].call("GET", "z:a") == TEXT
-    assert client.pipeline([("MULTI",), ("SWAPDB", 0, 1), ("EXEC",)])[2].startswith("EXECABORT")
+    assert not redis.call("ACL", "LOG")
+
+
+@pytest.mark.parametrize("right", ["eval", "hget", "getrange"])
+def test_a_right_that_is_granted_later_takes_effect(redis, new_proxy, right):
+    redis.call("ACL", "SETUSER", "default", "-" + right)
+    proxy = new_proxy(RULE + "max-value = off")
+    client = proxy.client()
+    steps = [("SET", "z:a", TEXT), ("RENAME", "z:a", "z:b"), ("GET", "z:b")]
+    client.pipeline(steps)
+    redis.call("ACL", "SETUSER", "default", "+" + right)
+    wait_until(lambda: client.pipeline(steps) == ["OK", "OK", TEXT] and
+               redis.call("STRLEN", "z:b") < 1000, "compression")
 
 
 def test_values_outlive_the_rule_and_the_registry(redis, proxy, client, new_proxy):

@@ -40,9 +40,11 @@ def test_compressed_values(redis, new_proxy):
         redis.call("SET", key, stored)
     proxy, values = new_proxy(), [value for _, value in VALUES.values()]
     assert proxy.client().call("MGET", *VALUES) == values
-    libraries = wait_until(lambda: redis.call("FUNCTION", "LIST"), "the catalog, which it lacked")
-    assert [library[1] for library in libraries] == [b"keyweir_z1_7a3a2a"]
+    for name in ["keyweir_z1_7a3a2a", "mine"]:  # the first is how e4f2cae listed z:*
+        redis.call("FUNCTION", "LOAD",
+                   f"#!lua name={name}\nredis.register_function('{name}', function() end)")
     cli(proxy, "merge", "--all")
+    assert [library[1] for library in redis.call("FUNCTION", "LIST")] == [b"mine"]
     assert redis.call("MGET", *VALUES) == values
 
 

@@ -154,8 +154,7 @@ def test_each_health_warning_has_a_fix_that_ends_it(new_redis, new_proxy):
     redis.call("ACL", "SETUSER", "weir", "on", ">pw", "~app:*", "+@all", "-@scripting")
     proxy = new_proxy("[backend]\nuser = weir\npassword = pw", backend=redis)
     fixes = {row["check"]: row["fix"] for row in cli(proxy, "scan")["health"]}
-    assert fixes["rights"] == ("ACL SETUSER weir +eval +eval_ro +function|list +function|load "
-                               "+function|delete ~*")
+    assert fixes["rights"] == "ACL SETUSER weir +eval +eval_ro ~*"
     for check in ["rights", "lazyfree", "eviction"]:
         redis.call(*fixes[check].split(",")[0].split())
     assert {row["check"] for row in cli(proxy, "scan")["health"]} <= {"fragmentation"}

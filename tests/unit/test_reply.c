@@ -46,6 +46,31 @@ static void every_kind_ends_where_it_should_when_cut_anywhere(KW_UNUSED void **s
     }
 }
 
+static void a_scan_stops_before_a_mark_when_cut_anywhere(KW_UNUSED void **state)
+{
+    static const struct {
+        const char *before;
+        uint64_t elements_after;
+    } rows[] = {{"*3\r\n$3\r\n\377KW\r\n", 1},
+                {"*3\r\n*2\r\n$4\r\n\377KWY\r\n", 2},
+                {"*3\r\n*1\r\n*1\r\n:1\r\n*4\r\n*0\r\n", 1},
+                {"*3\r\n*1\r\n:1\r\n:2\r\n", 0}};
+    for (size_t i = 0; i < KW_COUNT(rows); i++) {
+        KW_SCOPED_BUF(wire);
+        kw_buf_printf(&wire, "%s$9\r\n" KW_STRING_MARK, rows[i].before);
+        for (size_t cut = 0; cut <= wire.tail; cut++) {
+            struct kw_scanner scanner = {0};
+            const char *at = wire.data, *end = wire.data + cut;
+            enum kw_scan_status status;
+            while ((status = kw_scan_until(&scanner, &at, end, true)) == KW_SCAN_MORE)
+                assert_true(end++ < wire.data + wire.tail);
+            assert_int_equal(status, KW_SCAN_MARKED);
+            assert_ptr_equal(at, wire.data + strlen(rows[i].before));
+            assert_int_equal(kw_scanner_elements_after(scanner), rows[i].elements_after);
+        }
+    }
+}
+
 static void what_is_no_reply_is_bad(KW_UNUSED void **state)
 {
     static const char *const bad[] = {"HTTP/1.1 400 Bad Request\r\n", "$x\r\n", "$-2\r\n",
@@ -137,6 +162,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kind_ends_where_it_should_when_cut_anywhere),
+        cmocka_unit_test(a_scan_stops_before_a_mark_when_cut_anywhere),
         cmocka_unit_test(what_is_no_reply_is_bad),
         cmocka_unit_test(deep_nesting_takes_no_stack),
         cmocka_unit_test(values_are_viewed_alike_in_both_protocols),

@@ -1,5 +1,5 @@
 -- Ends compression in a db. KEYS: the registry. ARGV: a random stamp, the job's token, and a step:
--- 'list', 'close' to stop new values, 'drop' for the patterns that no proxy has opened since, or
+-- 'close' to stop new values, 'drop' for the patterns that no proxy has opened since, or
 -- 'unlink' for the whole registry if it has none.
 -- Reply: the patterns that are listed afterwards.
 local call, registry, closed = redis.call, KEYS[1], 'closing ' .. ARGV[2]

@@ -4,6 +4,9 @@
 local call, key, aside = redis.call, KEYS[1], KEYS[2]
 local stored = redis.pcall('GET', key)
 if type(stored) ~= 'string' or redis.sha1hex(stored) ~= ARGV[1] then
+  if aside then
+    call('UNLINK', aside)
+  end
   return 0
 elseif not aside then
   call('SET', key, ARGV[2], 'KEEPTTL')

@@ -30,18 +30,12 @@ static inline void kw_compress_route(struct kw_client *client, const struct kw_c
 /* For kw_compress_ready: waits until the call's values may be stored in envelopes. */
 bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call);
 
-enum kw_opening {
-    KW_OPEN_COVERED,
-    KW_OPEN_UNCOVERED, /* for a proxy that cannot read the registry */
-    KW_OPEN_FROM_GET   /* a STRLEN or GETRANGE, in whose place a GET is sent */
-};
+/* A waiter that gives `to` the call's reply, made from that of lua/guard.lua or, for a STRLEN or
+ * GETRANGE, from that of a GET in its place. NULL if memory has run out. */
+struct kw_waiter *kw_outcome_for(struct kw_client *client, const struct kw_call *call, bool by_get,
+                                 struct kw_waiter *to);
 
-/* A waiter that gives `to` the call's reply as it would be without envelopes; NULL if memory has
- * run out. */
-struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call *call,
-                                 enum kw_opening opening, struct kw_waiter *to);
-
-/* Adds an envelope's value as a bulk string, or returns an error. */
+/* Adds an envelope's value as a bulk string, or adds nothing and returns an error. */
 struct kw_str kw_inflate_into(struct kw_worker *worker, struct kw_buf *out, struct kw_str stored);
 
 /* A waiter that gives `to` a script's reply without envelopes; NULL if memory has run out. */
@@ -54,6 +48,10 @@ void kw_shield_send(struct kw_client *client, const struct kw_call *call, struct
 /* Writes the call of lua/guard.lua that stands in for this one. */
 void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call);
 
+/* Writes the ACL DRYRUN of the call, for the client's login. */
+void kw_dry_run_write(struct kw_buf *out, const struct kw_client *client,
+                      const struct kw_call *call);
+
 /* Whether it matters to the call if its key of this index holds an envelope. */
 bool kw_guard_looks_at(const struct kw_client *client, const struct kw_call *call,
                        struct kw_keys keys, uint32_t index);
@@ -65,11 +63,9 @@ void kw_head_fetch(struct kw_client *client, uint32_t db, struct kw_str key,
 /* Routes one command as a call of the client's. */
 void kw_route_written(struct kw_client *client, const struct kw_buf *command, struct kw_waiter *to);
 
-/* A waiter that passes on the reply to the write of an envelope under *key, or for NULL to a
- * SWAPDB, once other proxies know what they must. */
-struct kw_waiter *kw_receipt_for(struct kw_client *client, const struct kw_str *key,
-                                 struct kw_waiter *to);
-
+#define KW_REPLY_DAMAGED \
+    KW_STR("-UNSUPPORTED This compressed value is damaged, or in a format that this keyweir " \
+           "does not know\r\n")
 #define KW_REPLY_COMPRESSED \
     KW_STR("-UNSUPPORTED keyweir stores this value compressed, so this command cannot work on " \
            "it; use GET and SET, or take the key out of its compress rule and SET it again\r\n")

@@ -1,12 +1,10 @@
 #include "proxy/cure/compress/coverage.h"
 
-#include "policy/cure/pattern.h"
 #include "policy/cure/scripts.h"
 #include "policy/rules/glob.h"
 #include "proxy/core/log.h"
-#include "proxy/cure/compress/catalog.h"
+#include "proxy/cure/state.h"
 
-#include <stdatomic.h>
 #include <utlist.h>
 
 #define PREFIX KW_STR("z:")
@@ -20,7 +18,7 @@ struct pattern {
     struct kw_str field, glob;
     struct kw_lease *lease;
     int64_t since; /* its stored value; 0 if it is not listed, or is being closed */
-    bool listed, catalogued, closing, claiming;
+    bool listed, closing, claiming;
     uint64_t seen_ms; /* when it was added, or last known to be in Redis */
     uint64_t claimed_ms;
     uint64_t ripe_ms; /* when every proxy will know of it; 0 if that is not known */
@@ -31,26 +29,81 @@ struct pattern {
 };
 
 struct kw_coverage {
+    struct kw_lease *lease;
     struct pattern *patterns;
     struct kw_parked ripening;
     struct kw_task ripe;
     uint64_t claim_after_ms;
 };
 
-static atomic_bool was_seen;
-
 static struct pattern *match(const struct kw_coverage *coverage, struct kw_str key)
 {
     struct pattern *best = NULL;
-    for (struct pattern *each = coverage ? coverage->patterns : NULL; each; each = each->next)
+    for (struct pattern *each = coverage->patterns; each; each = each->next)
         if ((!best || (each->ripe_ms && !best->ripe_ms)) && kw_glob_match(each->glob, key))
             best = each;
     return best && !kw_name_is_hidden(key) ? best : NULL;
 }
 
+typedef bool glob_test(struct kw_str glob, struct kw_str subject);
+
+/* A rule's db and user are left aside: the value may be read under any other. */
+static const struct kw_str *find_in_rules(const struct kw_policy *policy, glob_test *test,
+                                          struct kw_str subject)
+{
+    static const struct kw_str every_key = {"*", 1};
+    for (uint32_t at = 0; policy->summary.has_compress && at < policy->rule_count; at++) {
+        const struct kw_rule *rule = &policy->rules[at];
+        if (rule->compress == KW_UNLIMITED)
+            continue;
+        if (!rule->patterns.count && test(every_key, subject))
+            return &every_key;
+        for (size_t i = 0; i < rule->patterns.count; i++)
+            if (test(rule->patterns.items[i], subject))
+                return &rule->patterns.items[i];
+    }
+    for (uint32_t at = 0; at < policy->override_count; at++) {
+        const struct kw_override *override = &policy->overrides[at];
+        if (override->change.compress && override->change.compress != KW_UNLIMITED &&
+            test(override->pattern, subject))
+            return &override->pattern;
+    }
+    return NULL;
+}
+
+static bool any_glob(const struct kw_coverage *coverage, glob_test *test, struct kw_str subject)
+{
+    for (const struct kw_lease *lease = coverage->lease; lease; lease = lease->first_db)
+        for (const struct pattern *each = lease->listed->patterns; each; each = each->next)
+            if (test(each->glob, subject))
+                return true;
+    return find_in_rules(coverage->lease->split->worker->config->policy, test, subject);
+}
+
+static bool was_met(const struct kw_worker *worker, struct kw_str key)
+{
+    if (kw_now_ms(worker) >= worker->cure->met_until_ms)
+        return false;
+    uint64_t hash = kw_hash(key);
+    return worker->cure->met[hash % KW_MET_KEYS] == hash;
+}
+
 bool kw_coverage_has(const struct kw_coverage *coverage, struct kw_str key)
 {
-    return match(coverage, key);
+    return coverage &&
+           (any_glob(coverage, kw_glob_match, key) ||
+            was_met(coverage->lease->split->worker, key)) &&
+           !kw_name_is_hidden(key);
+}
+
+static bool may_start_with(struct kw_str glob, struct kw_str prefix)
+{
+    size_t same = 0;
+    int byte = 0;
+    while (glob.len && same < prefix.len &&
+           (byte = kw_glob_take(&glob)) == (unsigned char)prefix.ptr[same])
+        same++;
+    return byte < 0 || same == prefix.len;
 }
 
 bool kw_coverage_reached_by(const struct kw_coverage *coverage, struct kw_str sort_pattern)
@@ -59,17 +112,7 @@ bool kw_coverage_reached_by(const struct kw_coverage *coverage, struct kw_str so
     const char *arrow = after.len ? memmem(after.ptr, after.len, "->", 2) : NULL;
     if (before.len == sort_pattern.len || (arrow && arrow + 2 < after.ptr + after.len))
         return false;
-    for (const struct pattern *each = coverage->patterns; each; each = each->next) {
-        struct kw_str glob = each->glob;
-        size_t same = 0;
-        int byte = 0;
-        while (glob.len && same < before.len &&
-               (byte = kw_glob_take(&glob)) == (unsigned char)before.ptr[same])
-            same++;
-        if (byte < 0 || same == before.len)
-            return true;
-    }
-    return false;
+    return any_glob(coverage, may_start_with, before);
 }
 
 static void ripen(struct kw_task *task)
@@ -90,24 +133,21 @@ static void take_claim(struct kw_waiter *waiter, struct kw_str reply)
         pattern->seen_ms = pattern->claimed_ms = now;
         pattern->closing = false;
     } else {
-        lease->coverage->claim_after_ms = now + REFUSED_RETRY_MS;
+        lease->listed->claim_after_ms = now + REFUSED_RETRY_MS;
         if (kw_memo_once(lease->split, KW_MEMO_LEFT_ALONE, lease->db, pattern->field, LINGER_MS))
             kw_log(KW_LOG_WARNING, "values in db %u are not being compressed: %.*s", lease->db,
                    (int)result.text.len, result.text.ptr);
     }
-    kw_parked_release(&lease->coverage->ripening);
+    kw_parked_release(&lease->listed->ripening);
 }
 
 static void claim(struct pattern *pattern)
 {
     struct kw_lease *lease = pattern->lease;
     struct kw_worker *worker = lease->split->worker;
-    if (pattern->claiming || worker->stopping ||
-        kw_now_ms(worker) < lease->coverage->claim_after_ms)
+    if (pattern->claiming || worker->stopping || kw_now_ms(worker) < lease->listed->claim_after_ms)
         return;
     pattern->claiming = true;
-    if (!pattern->catalogued)
-        kw_catalog_add(lease, pattern->glob);
     KW_SCOPED_BUF(command);
     kw_script_start(&command, &kw_script_cover, 1, 2);
     kw_write_bulk(&command, KW_REGISTRY);
@@ -119,11 +159,8 @@ static void claim(struct pattern *pattern)
 /* NULL if memory has run out. */
 static struct pattern *find_or_add(struct kw_lease *lease, struct kw_str glob)
 {
-    if (!lease->coverage && !(lease->coverage = calloc(1, sizeof *lease->coverage)))
-        return NULL;
-    lease->coverage->ripe.run = ripen;
     struct pattern *pattern;
-    LL_FOREACH (lease->coverage->patterns, pattern)
+    LL_FOREACH (lease->listed->patterns, pattern)
         if (kw_str_equal(pattern->glob, glob))
             return pattern;
     if (!(pattern = malloc(sizeof *pattern + PREFIX.len + glob.len)))
@@ -134,8 +171,8 @@ static struct pattern *find_or_add(struct kw_lease *lease, struct kw_str glob)
                                 .seen_ms = kw_now_ms(lease->split->worker),
                                 .claimed.done = take_claim};
     memcpy(mempcpy(pattern->bytes, PREFIX.ptr, PREFIX.len), glob.ptr, glob.len);
-    was_seen = true;
-    LL_APPEND(lease->coverage->patterns, pattern);
+    LL_APPEND(lease->listed->patterns, pattern);
+    kw_leases_publish(lease->split);
     return pattern;
 }
 
@@ -152,75 +189,73 @@ static struct kw_str glob_of_rule(const struct kw_client *client, struct kw_str 
     return KW_STR("*");
 }
 
+static void have_listed(struct kw_lease *lease, const struct kw_client *client, struct kw_str key)
+{
+    struct pattern *pattern = match(lease->listed, key);
+    if ((pattern || (pattern = find_or_add(lease, glob_of_rule(client, key)))) && !pattern->ripe_ms)
+        claim(pattern);
+}
+
+static bool is_settled(struct kw_coverage *coverage, struct kw_client *client, struct kw_str key)
+{
+    const struct pattern *pattern = match(coverage, key);
+    uint64_t now = kw_now_ms(client->worker);
+    if (!pattern || (!pattern->claiming && pattern->ripe_ms <= now))
+        return true;
+    kw_client_park(client, &coverage->ripening);
+    if (!pattern->claiming && !coverage->ripe.queue)
+        kw_task_after(client->worker, &coverage->ripe, 1000 * (pattern->ripe_ms - now + 1));
+    return false;
+}
+
 bool kw_coverage_ready(struct kw_client *client, struct kw_str key)
+{
+    struct kw_lease *own = kw_lease_find(client->worker->split, client->db);
+    if (kw_name_is_hidden(key) || client->worker->stopping)
+        return true;
+    for (struct kw_lease *lease = own; lease; lease = lease->first_db)
+        have_listed(lease, client, key);
+    for (struct kw_lease *lease = own; lease; lease = lease->first_db)
+        if (!is_settled(lease->listed, client, key))
+            return false;
+    return true;
+}
+
+/* A login that is kept out of db 0 still compresses. */
+bool kw_coverage_allows(struct kw_client *client, struct kw_str key)
+{
+    struct kw_lease *own = kw_lease_find(client->worker->split, client->db);
+    struct pattern *pattern = own ? match(own->listed, key) : NULL;
+    uint64_t now = kw_now_ms(client->worker);
+    if (!pattern || !pattern->ripe_ms || now < pattern->ripe_ms || now >= own->until_ms)
+        return false;
+    for (struct kw_lease *lease = own; lease; lease = lease->first_db)
+        if ((pattern = match(lease->listed, key)))
+            pattern->used_ms = lease->used_ms = now;
+    return true;
+}
+
+/* Any login that can write can make an envelope, so none may add a pattern of its own making. */
+void kw_coverage_meet(struct kw_client *client, struct kw_str key)
 {
     struct kw_worker *worker = client->worker;
     struct kw_lease *lease = kw_lease_find(worker->split, client->db);
     if (!lease || kw_name_is_hidden(key))
-        return true;
-    struct pattern *pattern = match(lease->coverage, key);
-    if (!pattern && !(pattern = find_or_add(lease, glob_of_rule(client, key))))
-        return true;
-    if (!pattern->ripe_ms)
-        claim(pattern);
-    uint64_t now = kw_now_ms(worker);
-    if (worker->stopping || (!pattern->claiming && pattern->ripe_ms <= now))
-        return true;
-    kw_client_park(client, &lease->coverage->ripening);
-    if (!pattern->claiming && !lease->coverage->ripe.queue)
-        kw_task_after(worker, &lease->coverage->ripe, 1000 * (pattern->ripe_ms - now + 1));
-    return false;
-}
-
-bool kw_coverage_allows(struct kw_client *client, struct kw_str key)
-{
-    struct pattern *pattern = match(kw_coverage_of(client), key);
-    uint64_t now = kw_now_ms(client->worker);
-    if (!pattern || !pattern->ripe_ms || now < pattern->ripe_ms || now >= pattern->lease->until_ms)
-        return false;
-    pattern->used_ms = pattern->lease->used_ms = now;
-    return true;
-}
-
-static struct pattern *pattern_for(struct kw_worker *worker, uint32_t db, struct kw_str key)
-{
-    struct kw_lease *lease = kw_lease_find(worker->split, db);
-    struct pattern *pattern = lease ? match(lease->coverage, key) : NULL;
-    if (pattern || !lease)
-        return pattern;
-    KW_SCOPED_BUF(glob);
-    kw_pattern_add(&glob, key);
-    return glob.failed ? NULL : find_or_add(lease, kw_buf_str(&glob));
-}
-
-void kw_coverage_confirm(struct kw_worker *worker, uint32_t db, struct kw_str key)
-{
-    struct pattern *pattern = pattern_for(worker, db, key);
-    if (pattern && !pattern->listed && !pattern->ripe_ms)
-        claim(pattern);
-}
-
-void kw_coverage_ask(struct kw_worker *worker, uint32_t db, struct kw_str key,
-                     struct kw_waiter *waiter)
-{
-    const struct pattern *pattern = pattern_for(worker, db, key);
-    KW_SCOPED_BUF(command);
-    KW_WRITE_COMMAND(&command, KW_STR("HEXISTS"), KW_REGISTRY, pattern ? pattern->field : PREFIX);
-    kw_split_send(kw_lane_of_proxy(worker, db, 2), KW_REGISTRY, &command, waiter);
-}
-
-void kw_coverage_restore(struct kw_worker *worker, uint32_t db, struct kw_str key)
-{
-    struct pattern *pattern = pattern_for(worker, db, key);
-    if (pattern) {
-        pattern->ripe_ms = 0;
-        claim(pattern);
+        return;
+    struct pattern *pattern = match(lease->listed, key);
+    const struct kw_str *glob =
+        pattern ? NULL : find_in_rules(worker->config->policy, kw_glob_match, key);
+    if (pattern || (glob && (pattern = find_or_add(lease, *glob)))) {
+        if (!pattern->listed && !pattern->ripe_ms)
+            claim(pattern);
+        return;
     }
-}
-
-bool kw_coverage_was_seen(void)
-{
-    return was_seen;
+    uint64_t hash = kw_hash(key), now = kw_now_ms(worker);
+    bool is_first = now >= worker->cure->met_until_ms;
+    worker->cure->met[hash % KW_MET_KEYS] = hash;
+    worker->cure->met_until_ms = now + LINGER_MS;
+    if (is_first)
+        kw_leases_publish(worker->split);
 }
 
 static bool list(struct kw_lease *lease, struct kw_str glob, struct kw_str value)
@@ -255,32 +290,25 @@ static void miss(struct pattern *pattern)
 static bool is_worth_keeping(const struct pattern *pattern)
 {
     uint64_t now = kw_now_ms(pattern->lease->split->worker);
-    return pattern->listed || pattern->catalogued || pattern->claiming ||
+    return pattern->listed || pattern->claiming ||
            (!pattern->closing && now < pattern->seen_ms + LINGER_MS);
-}
-
-static struct pattern *patterns_of(const struct kw_lease *lease)
-{
-    return lease->coverage ? lease->coverage->patterns : NULL;
 }
 
 static void prune(struct kw_lease *lease)
 {
     struct pattern *pattern, *next;
-    LL_FOREACH_SAFE (patterns_of(lease), pattern, next) {
+    LL_FOREACH_SAFE (lease->listed->patterns, pattern, next) {
         if (!is_worth_keeping(pattern)) {
-            LL_DELETE(lease->coverage->patterns, pattern);
+            LL_DELETE(lease->listed->patterns, pattern);
             free(pattern);
         }
     }
-    if (!patterns_of(lease))
-        kw_coverage_free(lease);
 }
 
 bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields)
 {
     struct pattern *pattern;
-    LL_FOREACH (patterns_of(lease), pattern) {
+    LL_FOREACH (lease->listed->patterns, pattern) {
         if (pattern->listed)
             pattern->seen_ms = kw_now_ms(lease->split->worker);
         pattern->listed = false;
@@ -292,39 +320,36 @@ bool kw_coverage_update(struct kw_lease *lease, struct kw_value fields)
         if (kw_str_starts(field, PREFIX))
             complete &= list(lease, kw_str_skip(field, PREFIX.len), value);
     }
-    LL_FOREACH (patterns_of(lease), pattern)
+    LL_FOREACH (lease->listed->patterns, pattern)
         if (!pattern->listed)
             miss(pattern);
     prune(lease);
     return complete;
 }
 
-void kw_coverage_take_catalog(struct kw_lease *lease, struct kw_str globs)
+bool kw_coverage_has_patterns(const struct kw_lease *lease)
 {
-    uint64_t now = kw_now_ms(lease->split->worker);
-    struct pattern *pattern;
-    LL_FOREACH (patterns_of(lease), pattern) {
-        if (pattern->catalogued)
-            pattern->seen_ms = now;
-        pattern->catalogued = false;
-    }
-    while (globs.len)
-        if ((pattern = find_or_add(lease, kw_value_next(&globs).text)))
-            pattern->catalogued = true;
-    prune(lease);
+    return lease->listed->patterns;
 }
 
-void kw_coverage_mend_catalog(struct kw_lease *lease)
+bool kw_coverage_matters(const struct kw_lease *lease)
 {
-    struct pattern *pattern;
-    LL_FOREACH (patterns_of(lease), pattern)
-        if (pattern->since && !pattern->catalogued && kw_catalog_is_read(lease->split->worker))
-            kw_catalog_add(lease, pattern->glob);
+    const struct kw_worker *worker = lease->split->worker;
+    return lease->listed->patterns || (lease->first_db && lease->first_db->listed->patterns) ||
+           worker->config->policy->summary.has_compress ||
+           kw_now_ms(worker) < worker->cure->met_until_ms;
 }
 
-void kw_coverage_free(struct kw_lease *lease)
+struct kw_coverage *kw_coverage_new(struct kw_lease *lease)
 {
-    struct kw_coverage *coverage = lease->coverage;
+    struct kw_coverage *coverage = malloc(sizeof *coverage);
+    if (coverage)
+        *coverage = (struct kw_coverage){.lease = lease, .ripe.run = ripen};
+    return coverage;
+}
+
+void kw_coverage_free(struct kw_coverage *coverage)
+{
     if (!coverage)
         return;
     struct pattern *pattern, *next;
@@ -333,5 +358,4 @@ void kw_coverage_free(struct kw_lease *lease)
     kw_task_cancel(&coverage->ripe);
     kw_parked_release(&coverage->ripening);
     free(coverage);
-    lease->coverage = NULL;
 }

@@ -1,6 +1,5 @@
 /* The first stage: puts the values of SET and its kin in envelopes. */
 #include "protocol/write.h"
-#include "proxy/cure/compress/catalog.h"
 #include "proxy/cure/compress/compress.h"
 #include "proxy/cure/stage.h"
 #include "proxy/cure/state.h"
@@ -37,13 +36,6 @@ static bool rule_deflates(const struct kw_client *client, struct kw_str key, siz
            len <= KW_MOST_DEFLATED && len > kw_client_rule(client, key)->compress;
 }
 
-static bool looks_like_ours(const struct kw_client *client, struct kw_str key, struct kw_str value)
-{
-    return kw_envelope_is_for(key, value) &&
-           (kw_coverage_has(kw_coverage_of(client), key) ||
-            kw_client_rule(client, key)->compress != KW_UNLIMITED);
-}
-
 bool kw_compress_awaits(const struct kw_client *client, const struct kw_call *call, uint32_t known)
 {
     struct values values = values_of(call, known - !call->argv[known - 1].ptr);
@@ -62,9 +54,8 @@ bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call)
 {
     struct values values = values_of(call, call->argc);
     for (uint32_t at = values.first; at < values.end; at += 2) {
-        struct kw_str key = key_of(call, values, at), value = call->argv[at];
-        if ((rule_deflates(client, key, value.len) || looks_like_ours(client, key, value)) &&
-            !kw_coverage_ready(client, key))
+        struct kw_str key = key_of(call, values, at);
+        if (rule_deflates(client, key, call->argv[at].len) && !kw_coverage_ready(client, key))
             return false;
     }
     return true;
@@ -85,7 +76,8 @@ static void add_envelope(struct kw_client *client, struct kw_buf *out, struct kw
             return;
         }
     }
-    if (looks_like_ours(client, key, value)) {
+    if (kw_envelope_is_for(key, value)) {
+        kw_coverage_meet(client, key);
         kw_envelope_start_plain(out, key);
         kw_buf_add(out, value);
     }
@@ -123,52 +115,15 @@ static struct kw_call *with_envelopes(struct kw_client *client, const struct kw_
     return changed;
 }
 
-static const struct kw_str *first_sealed_key(const struct kw_call *call)
-{
-    struct values values = values_of(call, call->argc);
-    uint32_t at = values.first;
-    while (at + 2 < values.end && !kw_envelope_is_for(key_of(call, values, at), call->argv[at]))
-        at += 2;
-    return &call->argv[values.paired ? at - 1 : 1];
-}
-
-/* With no registry to go by, any value may turn out to be in an envelope. */
-static void pass_on(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
-    struct kw_waiter *opener = NULL;
-    if (lease && !lease->readable && kw_handling_of(call) == KW_OPENED)
-        opener = kw_inflate_for(client, call, KW_OPEN_UNCOVERED, to);
-    kw_ops_run(client, call, opener ? opener : to);
-}
-
-static void pass_swap(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    if (!kw_coverage_was_seen() || !kw_catalog_is_incomplete())
-        kw_ops_run(client, call, to);
-    else if (client->transaction)
-        kw_client_answer(client, to,
-                         KW_STR("-UNSUPPORTED Where values are compressed and keyweir may not use "
-                                "FUNCTION, SWAPDB cannot be part of a transaction\r\n"));
-    else
-        kw_ops_run(client, call, kw_receipt_for(client, NULL, to));
-}
-
 void kw_compress_store(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct kw_buf envelopes = {0};
-    struct kw_call *changed = NULL;
-    if (kw_command_sets_strings(call->command) && kw_coverage_of(client))
-        changed = with_envelopes(client, call, &envelopes);
+    KW_SCOPED_BUF(envelopes);
+    struct kw_call *changed =
+        kw_command_sets_strings(call->command) ? with_envelopes(client, call, &envelopes) : NULL;
     if (envelopes.failed)
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    else if (changed)
-        pass_on(client, changed, kw_receipt_for(client, first_sealed_key(changed), to));
-    else if (call->command->id == KW_CMD_SWAPDB)
-        pass_swap(client, call, to);
     else
-        pass_on(client, call, to);
+        kw_ops_run(client, changed ? changed : call, to);
     client->split.envelopes = KW_ENVELOPES_UNKNOWN;
-    kw_buf_free(&envelopes);
     free(changed);
 }

@@ -9,6 +9,9 @@
 #define REPLY_SORT_REACHES \
     KW_STR("-UNSUPPORTED A BY or GET pattern of this SORT could read a value that keyweir " \
            "stores compressed; sort first, and then MGET\r\n")
+#define REPLY_SWAPPED \
+    KW_STR("-UNSUPPORTED keyweir cannot tell whether this command would meet a compressed " \
+           "value after the SWAPDB; send it outside the transaction\r\n")
 #define REPLY_UNCHECKED \
     KW_STR("-NOPERM keyweir could not check that this command meets no compressed value; " \
            "its login needs the right to GETRANGE\r\n")
@@ -39,19 +42,35 @@ static bool reads_a_part(const struct kw_call *call)
 }
 
 /* A transaction must be refused while it is being queued, or the rest of it would run. */
-static bool needs_look(const struct kw_client *client, const struct kw_call *call,
-                       enum kw_handling handling)
+static bool needs_look(const struct kw_client *client, enum kw_handling handling)
 {
-    if (handling != KW_GUARDED || !client->transaction || reads_a_part(call))
-        return handling == KW_PROBED;
-    bool carries = !call->command->type && call->command->last_key == 2;
-    return !carries || !kw_coverage_has(kw_coverage_of(client), call->argv[2]);
+    return handling == KW_PROBED || (handling == KW_GUARDED && client->transaction);
+}
+
+/* Whether lua/guard.lua will take an envelope to the call's second key, and seal it for that. */
+static bool carries(const struct kw_client *client, const struct kw_call *call)
+{
+    return !call->command->type && call->command->last_key == 2 &&
+           handling_for(client, call) == KW_GUARDED &&
+           kw_coverage_has(kw_coverage_of(client), call->argv[2]);
+}
+
+static bool follows_swap(const struct kw_client *client)
+{
+    for (struct kw_str queued = kw_transaction_queued(client); queued.len;)
+        if (kw_str_is(kw_value_of(kw_value_next(&queued).items).text, "swapdb"))
+            return true;
+    return false;
 }
 
 struct probes {
     struct kw_client *client;
     uint32_t pending;
     enum kw_envelopes found;
+    bool in_script;        /* so Redis would not check the command as it is queued */
+    struct kw_buf dry_run; /* the question whether the login may run it */
+    int slot;
+    struct kw_waiter permitted;
     struct probe {
         struct kw_waiter waiter;
         struct probes *all;
@@ -59,13 +78,26 @@ struct probes {
     } each[];
 };
 
+static void take_permission(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct probes *probes = KW_CONTAINER(waiter, struct probes, permitted);
+    bool refused = kw_value_of(reply).type == '$' || kw_str_starts(reply, KW_STR("-ERR Command '"));
+    probes->client->split.envelopes = refused ? KW_ENVELOPES_MOOT : probes->found;
+    kw_client_release(probes->client);
+    kw_buf_free(&probes->dry_run);
+    free(probes);
+}
+
+/* A command that Redis would refuse gets Redis's own error, and learns nothing of its keys. */
 static void settle(struct probes *probes)
 {
     if (--probes->pending)
         return;
-    probes->client->split.envelopes = probes->found;
-    kw_client_release(probes->client);
-    free(probes);
+    if (probes->found == KW_ENVELOPES_NONE && !probes->in_script)
+        return take_permission(&probes->permitted, KW_REPLY_OK);
+    struct kw_lane *lane = kw_lane_of_proxy(probes->client->worker, probes->client->db, 2);
+    struct kw_parcel parcel = {kw_buf_str(&probes->dry_run), .slot = probes->slot};
+    kw_route_as(probes->dry_run.failed ? NULL : lane, &parcel, &probes->permitted);
 }
 
 static void take_head(struct kw_waiter *waiter, struct kw_str reply)
@@ -99,23 +131,37 @@ static void probe_key(struct probes *probes, struct probe *probe, struct kw_str 
     struct kw_client *client = probes->client;
     *probe = (struct probe){.waiter.done = take_head, .all = probes};
     kw_seal_of(key, probe->seal);
-    if (client->transaction &&
-        kw_str_contains(kw_transaction_queued(client), (struct kw_str){probe->seal, KW_SEAL_LEN}))
+    if (kw_str_contains(kw_transaction_queued(client), (struct kw_str){probe->seal, KW_SEAL_LEN}))
         probes->found = KW_ENVELOPES_FOUND;
+    else if (probes->found == KW_ENVELOPES_NONE && follows_swap(client))
+        probes->found = KW_ENVELOPES_SWAPPED;
     probes->pending++;
     kw_head_fetch(client, client->db, key, &probe->waiter);
 }
 
-static void start_probes(struct kw_client *client, const struct kw_call *call)
+void kw_dry_run_write(struct kw_buf *out, const struct kw_client *client,
+                      const struct kw_call *call)
+{
+    kw_write_array(out, 3 + call->argc);
+    kw_write_word(out, "ACL");
+    kw_write_word(out, "DRYRUN");
+    kw_write_bulk(out, kw_client_user(client));
+    kw_buf_add(out, kw_value_of(call->raw).items);
+}
+
+static void start_probes(struct kw_client *client, const struct kw_call *call, bool in_script)
 {
     struct kw_keys keys = kw_call_keys(call);
     struct probes *probes = malloc(sizeof *probes + kw_keys_count(keys) * sizeof *probes->each);
     if (!probes)
         return kw_client_close(client);
-    *probes = (struct probes){client, 1, KW_ENVELOPES_NONE};
+    *probes =
+        (struct probes){client, 1, KW_ENVELOPES_NONE, in_script, .permitted.done = take_permission};
+    probes->slot = kw_backend_slot(client->worker, call->argv[kw_keys_at(keys, 0)]);
+    kw_dry_run_write(&probes->dry_run, client, call);
     kw_client_hold(client);
     for (uint32_t i = 0; i < kw_keys_count(keys); i++)
-        if (kw_guard_looks_at(client, call, keys, i))
+        if (kw_guard_looks_at(client, call, keys, i) && !(in_script && reads_a_part(call)))
             probe_key(probes, &probes->each[i], call->argv[kw_keys_at(keys, i)]);
     settle(probes);
 }
@@ -129,11 +175,12 @@ bool kw_compress_ready(struct kw_client *client, const struct kw_call *call)
         kw_rights_ask(client, call);
         return false;
     }
-    if (!needs_look(client, call, handling) || client->split.envelopes)
+    if (!needs_look(client, handling) || client->split.envelopes)
         return true;
     if (kw_client_idle(client))
-        start_probes(client, call);
-    return false;
+        start_probes(client, call, handling == KW_GUARDED);
+    /* With no key to look at, or no link, the look is over and nothing would wake the client. */
+    return client->split.envelopes;
 }
 
 static bool sort_reaches(const struct kw_client *client, const struct kw_call *call)
@@ -168,6 +215,12 @@ void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const st
         kw_buf_printf(&roles, "%c",
                       kw_coverage_has(kw_coverage_of(client), key) ? kw_role_of(call, i) : '-');
     }
+    if (client->transaction && client->split.envelopes != KW_ENVELOPES_NONE &&
+        carries(client, call)) { /* for the look at later commands' keys */
+        char seal[KW_SEAL_LEN];
+        kw_seal_of(call->argv[2], seal);
+        kw_buf_add(&roles, (struct kw_str){seal, sizeof seal});
+    }
     kw_write_bulk(out, kw_buf_str(&roles));
     kw_write_bulk_int(out, kw_client_resp(client));
     kw_buf_add(out, kw_value_of(call->raw).items);
@@ -186,15 +239,20 @@ bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, str
         return refuse(client, *to, REPLY_SORT_REACHES);
     enum kw_handling handling = handling_for(client, call);
     enum kw_envelopes seen =
-        needs_look(client, call, handling) ? client->split.envelopes : KW_ENVELOPES_NONE;
-    bool by_get = seen > KW_ENVELOPES_NONE;
+        needs_look(client, handling) ? client->split.envelopes : KW_ENVELOPES_NONE;
+    if (seen == KW_ENVELOPES_MOOT) {
+        kw_route(client, call, *to);
+        return true;
+    }
+    bool by_get = seen > KW_ENVELOPES_NONE && !carries(client, call);
     if (by_get && !reads_a_part(call))
         return refuse(client, *to,
-                      seen == KW_ENVELOPES_FOUND ? KW_REPLY_COMPRESSED : REPLY_UNCHECKED);
+                      seen == KW_ENVELOPES_FOUND     ? KW_REPLY_COMPRESSED
+                      : seen == KW_ENVELOPES_SWAPPED ? REPLY_SWAPPED
+                                                     : REPLY_UNCHECKED);
     if (!handling || (handling == KW_PROBED && !by_get && kw_handling_of(call) != KW_GUARDED))
         return false;
-    struct kw_waiter *opener =
-        kw_inflate_for(client, call, by_get ? KW_OPEN_FROM_GET : KW_OPEN_COVERED, *to);
+    struct kw_waiter *opener = kw_outcome_for(client, call, by_get, *to);
     if (!opener)
         return refuse(client, *to, KW_REPLY_NO_MEMORY);
     *to = opener;

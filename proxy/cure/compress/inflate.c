@@ -1,154 +1,166 @@
-/* Takes the envelopes off the values in a reply. */
+/* Takes the envelopes off the values in a reply. A seal is compared with the key that the command
+ * named, so this needs no rule and no registry. */
 #include "policy/layout/scripts.h"
 #include "proxy/clients/replies.h"
 #include "proxy/cure/compress/compress.h"
+#include "proxy/cure/stage.h"
 #include "proxy/cure/state.h"
+#include "proxy/session/transaction.h"
 
-#include <inttypes.h>
-
-#define REPLY_DAMAGED \
-    KW_STR("-UNSUPPORTED This compressed value is damaged, or in a format that this keyweir " \
-           "does not know\r\n")
+#define REPLY_TOO_LARGE KW_STR("-TOOBIG Reply too large: its values inflate to more than 256mb\r\n")
 
 enum {
     MOST_INFLATED_REPLY = 4 * KW_MOST_DEFLATED
 };
 
-struct reading {
-    struct kw_waiter waiter, *to;
+struct opening {
     struct kw_client *client;
-    uint32_t db;
-    enum kw_command_id id;
-    enum kw_opening opening;
-    int64_t start, end; /* of a GETRANGE */
-    uint32_t count;
-    struct kw_str keys[]; /* with no ptr for one that is left as it is */
+    struct kw_str rest; /* of the reply */
+    struct kw_buf *out;
+    uint64_t inflated; /* bytes */
 };
 
-static bool is_envelope(struct kw_str key, struct kw_value value)
+static void cut_back(struct kw_buf *out, size_t len)
 {
-    return key.ptr && value.type == '$' && kw_envelope_is_for(key, value.text);
+    out->tail -= kw_buf_len(out) - len;
 }
 
 struct kw_str kw_inflate_into(struct kw_worker *worker, struct kw_buf *out, struct kw_str stored)
 {
+    size_t before = kw_buf_len(out);
     int64_t len = kw_envelope_length(stored, stored.len);
-    if (len > 0 && kw_buf_len(out) && kw_buf_len(out) + (uint64_t)len > MOST_INFLATED_REPLY)
-        return KW_STR("-TOOBIG Reply too large: its values inflate to more than 256mb\r\n");
+    if (len > 0 && before && before + (uint64_t)len > MOST_INFLATED_REPLY)
+        return REPLY_TOO_LARGE;
     kw_write_header(out, '$', len);
-    if (!kw_envelope_open(&worker->cure->codec, out, stored))
-        return out->failed ? KW_REPLY_NO_MEMORY : REPLY_DAMAGED;
+    if (!kw_envelope_open(&worker->cure->codec, out, stored)) {
+        cut_back(out, before);
+        return out->failed ? KW_REPLY_NO_MEMORY : KW_REPLY_DAMAGED;
+    }
     kw_buf_add(out, KW_STR("\r\n"));
     KW_METRIC(worker, values_inflated)++;
     return KW_STR("");
 }
 
-static struct kw_str open_each(const struct reading *reading, struct kw_buf *out,
-                               struct kw_str reply, struct kw_str values)
-{
-    const char *copied = reply.ptr;
-    for (uint32_t i = 0; i < reading->count; i++) {
-        struct kw_value value = kw_value_next(&values);
-        if (!is_envelope(reading->keys[i], value))
-            continue;
-        kw_buf_add(out, (struct kw_str){copied, (size_t)(value.raw.ptr - copied)});
-        copied = values.ptr;
-        struct kw_str error = kw_inflate_into(reading->client->worker, out, value.text);
-        if (error.len)
-            return error;
-        kw_coverage_confirm(reading->client->worker, reading->db, reading->keys[i]);
-    }
-    if (copied == reply.ptr)
-        return reply;
-    kw_buf_add(out, kw_str_skip(reply, (size_t)(copied - reply.ptr)));
-    return kw_written(out);
-}
-
-static struct kw_str length_of(struct kw_buf *out, struct kw_value parts)
-{
-    struct kw_str head = kw_value_next(&parts.items).text;
-    int64_t len = kw_envelope_length(head, (size_t)kw_value_next(&parts.items).number);
-    kw_write_int(out, len);
-    return len < 0 ? REPLY_DAMAGED : kw_written(out);
-}
-
-/* Answers STRLEN or GETRANGE from the stored value, as a bulk string or nil. */
-static struct kw_str part_of(const struct reading *reading, struct kw_buf *out,
-                             struct kw_str stored)
-{
-    KW_SCOPED_BUF(opened);
-    struct kw_str whole = open_each(reading, &opened, stored, stored);
-    if (kw_reply_is_error(whole)) {
-        kw_buf_add(out, whole);
-    } else if (reading->id == KW_CMD_STRLEN) {
-        kw_write_int(out, (int64_t)kw_value_of(whole).text.len);
-    } else {
-        kw_write_bulk(out, kw_value_range(kw_value_of(whole).text, reading->start, reading->end));
-    }
-    return kw_written(out);
-}
-
-static struct kw_str translate(const struct reading *reading, struct kw_buf *out,
-                               struct kw_str reply)
-{
-    struct kw_value value = kw_value_of(reply);
-    if (kw_str_starts(reply, KW_STR("-UNSUPPORTED compressed")))
-        return KW_REPLY_COMPRESSED;
-    if (reading->opening == KW_OPEN_FROM_GET)
-        return part_of(reading, out, reply);
-    switch (reading->id) {
-    case KW_CMD_STRLEN:
-        return value.type == '*' ? length_of(out, value) : reply;
-    case KW_CMD_GETRANGE:
-    case KW_CMD_SUBSTR:
-        return value.type == '*' ? part_of(reading, out, value.items) : reply;
-    case KW_CMD_MGET:
-        return value.type == '*' ? open_each(reading, out, reply, value.items) : reply;
-    default:
-        return value.type == '$' ? open_each(reading, out, reply, reply) : reply;
-    }
-}
-
-static void take_reply(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct reading *reading = KW_CONTAINER(waiter, struct reading, waiter);
-    struct kw_waiter *to = reading->to;
-    KW_SCOPED_BUF(out);
-    if (!reading->client->closed) /* one that passed its output limit may be owed thousands more */
-        reply = translate(reading, &out, reply);
-    free(reading);
-    kw_waiter_done(to, reply);
-}
-
-struct kw_waiter *kw_inflate_for(struct kw_client *client, const struct kw_call *call,
-                                 enum kw_opening opening, struct kw_waiter *to)
+/* A script may return its keys' values anywhere. Bytes that it was given are its own. */
+static const struct kw_str *declared_key(const struct kw_call *call, struct kw_buf *seals,
+                                         struct kw_str stored)
 {
     struct kw_keys keys = kw_call_keys(call);
-    size_t size = sizeof(struct reading) + keys.count * sizeof(struct kw_str);
-    for (uint32_t i = 0; i < keys.count; i++)
-        size += call->argv[kw_keys_at(keys, i)].len;
-    struct reading *reading = malloc(size);
-    if (!reading)
-        return NULL;
-    *reading = (struct reading){.waiter.done = take_reply,
-                                .to = kw_client_place(client, to),
-                                .client = client,
-                                .db = client->db,
-                                .id = call->command->id,
-                                .opening = opening,
-                                .count = keys.count};
-    if (call->argc == 4 && kw_str_to_int(call->argv[2], &reading->start) &&
-        !kw_str_to_int(call->argv[3], &reading->end))
-        reading->end = 0;
-    const struct kw_coverage *coverage = kw_coverage_of(client);
-    char *bytes = (char *)(reading->keys + keys.count);
-    for (uint32_t i = 0; i < keys.count; i++) {
-        struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        bool opened = opening == KW_OPEN_UNCOVERED
-                          ? !kw_coverage_has(coverage, key)
-                          : keys.count == 1 || kw_coverage_has(coverage, key);
-        reading->keys[i] = (struct kw_str){opened ? bytes : NULL, key.len};
-        bytes = mempcpy(bytes, key.ptr, key.len);
+    for (size_t i = kw_buf_len(seals) / KW_SEAL_LEN; i < keys.count && !seals->failed; i++) {
+        char seal[KW_SEAL_LEN];
+        kw_seal_of(call->argv[kw_keys_at(keys, (uint32_t)i)], seal);
+        kw_buf_add(seals, (struct kw_str){seal, sizeof seal});
     }
-    return &reading->waiter;
+    struct kw_str all = kw_buf_str(seals), seal = {stored.ptr, KW_SEAL_LEN};
+    const char *found = all.len ? memmem(all.ptr, all.len, seal.ptr, seal.len) : NULL;
+    return found && !kw_str_contains(call->raw, seal)
+               ? &call->argv[kw_keys_at(keys, (uint32_t)(found - all.ptr) / KW_SEAL_LEN)]
+               : NULL;
+}
+
+/* The key whose envelope this is, or NULL. `left` counts it and the reply's later values. */
+static const struct kw_str *key_of(const struct kw_call *call, struct kw_buf *seals,
+                                   struct kw_value value, uint64_t left)
+{
+    if (value.type != '$' || value.text.len < KW_SEAL_LEN ||
+        !kw_str_starts(value.text, KW_STR(KW_ENVELOPE_MAGIC)) || call->argc < 2)
+        return NULL;
+    if (call->command->flags & KW_SCRIPT)
+        return kw_script_is_ours(call->argv[1]) ? NULL : declared_key(call, seals, value.text);
+    if (!kw_command_returns_values(call->command) || left >= call->argc)
+        return NULL;
+    const struct kw_str *key =
+        &call->argv[call->command->id == KW_CMD_MGET ? call->argc - left : 1];
+    return kw_envelope_is_for(*key, value.text) ? key : NULL;
+}
+
+static struct kw_str add_opened(struct opening *opening, struct kw_str key, struct kw_str stored)
+{
+    uint64_t len = (uint64_t)KW_MAX(kw_envelope_length(stored, stored.len), 0);
+    bool fits = !opening->inflated || opening->inflated + len <= MOST_INFLATED_REPLY;
+    opening->inflated += len;
+    kw_coverage_meet(opening->client, key);
+    return fits ? kw_inflate_into(opening->client->worker, opening->out, stored) : REPLY_TOO_LARGE;
+}
+
+/* Copies the last `left` values of a command's reply. An error replaces the reply if that is
+ * `whole`, and otherwise, as its start has gone to the client, the one value. */
+static void open_values(struct opening *opening, struct kw_str command, uint64_t left, bool whole)
+{
+    struct kw_call *call = kw_call_of_raw(command);
+    struct kw_str failure = {0};
+    size_t start = kw_buf_len(opening->out);
+    KW_SCOPED_BUF(seals);
+    for (; call && left && opening->rest.len; left--) {
+        struct kw_value value = kw_value_of(opening->rest);
+        if (value.items.len) {
+            kw_buf_add(opening->out,
+                       (struct kw_str){opening->rest.ptr, opening->rest.len - value.items.len});
+            opening->rest = value.items;
+            left += (uint64_t)value.number;
+            continue;
+        }
+        value = kw_value_next(&opening->rest);
+        const struct kw_str *key = failure.len ? NULL : key_of(call, &seals, value, left);
+        struct kw_str instead = key ? add_opened(opening, *key, value.text) : value.raw;
+        kw_buf_add(opening->out, instead);
+        if (key && whole)
+            failure = instead;
+    }
+    if (failure.len) {
+        cut_back(opening->out, start);
+        kw_buf_add(opening->out, failure);
+    }
+    opening->out->failed |= !call || seals.failed;
+    free(call);
+}
+
+/* Takes the next command that has an element in EXEC's reply, or nothing. */
+static struct kw_str take_queued(struct kw_str *commands)
+{
+    while (commands->len) {
+        struct kw_value command = kw_value_next(commands);
+        struct kw_str name = kw_value_of(command.items).text;
+        if (!kw_str_is(name, "multi") && !kw_str_is(name, "watch") && !kw_str_is(name, "exec"))
+            return command.raw;
+    }
+    return KW_STR("");
+}
+
+static void open_transaction(struct opening *opening, struct kw_str commands,
+                             struct kw_scanner from)
+{
+    struct kw_value results = kw_value_of(opening->rest);
+    uint64_t after = from.values ? kw_scanner_elements_after(from) : (uint64_t)results.number;
+    uint64_t queued = 0;
+    for (struct kw_str rest = commands; take_queued(&rest).len;)
+        queued++;
+    if (queued < after + (from.values != 0) || (!from.values && results.type != '*'))
+        return;
+    struct kw_str command = {0};
+    for (; queued > after; queued--)
+        command = take_queued(&commands);
+    if (from.values) {
+        open_values(opening, command, from.values - after, false);
+    } else {
+        kw_write_array(opening->out, after);
+        opening->rest = results.items;
+    }
+    while (after--)
+        open_values(opening, take_queued(&commands), 1, true);
+}
+
+struct kw_str kw_compress_open(const struct kw_marked *marked, struct kw_buf *out)
+{
+    struct opening opening = {marked->client, marked->reply, out, 0};
+    struct kw_str transaction = kw_transaction_sent(marked->waiter);
+    bool whole = !marked->from.values;
+    if (transaction.len)
+        open_transaction(&opening, transaction, marked->from);
+    else if (marked->command.len)
+        open_values(&opening, marked->command, whole ? 1 : marked->from.values, whole);
+    kw_buf_add(out, opening.rest);
+    if (out->failed && !whole)
+        kw_client_cut(marked->client);
+    return out->failed ? KW_REPLY_UNCERTAIN : kw_buf_str(out);
 }

@@ -197,11 +197,7 @@ static void take_permission(struct kw_waiter *waiter, struct kw_str reply)
 static void ask_for_permission(struct shield *shield)
 {
     KW_SCOPED_BUF(command);
-    kw_write_array(&command, 3 + shield->call->argc);
-    kw_write_word(&command, "ACL");
-    kw_write_word(&command, "DRYRUN");
-    kw_write_bulk(&command, kw_client_user(shield->client));
-    kw_buf_add(&command, kw_value_of(shield->call->raw).items);
+    kw_dry_run_write(&command, shield->client, shield->call);
     shield->waiter.done = take_permission;
     kw_split_send(borrowed_lane(shield->client), shield->heads->key, &command, &shield->waiter);
 }

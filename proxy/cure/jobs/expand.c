@@ -1,20 +1,22 @@
-/* The part of merge --all that undoes compression in one db. The patterns are closed first, and go
- * only after a walk that finds no envelope, and if no proxy has opened them again. */
+/* The part of merge --all that undoes compression in one db. Every string is looked at, whatever
+ * the registry lists. The first walk only measures. Then the patterns are closed, and go after a
+ * walk that has missed no key and found no envelope, if no proxy has opened them again. */
 #include "conf/text.h"
 #include "policy/cure/envelope.h"
 #include "policy/cure/scripts.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
-#include "policy/rules/glob.h"
-#include "proxy/cure/compress/catalog.h"
+#include "protocol/info.h"
 #include "proxy/cure/jobs/jobs.h"
 #include "proxy/cure/state.h"
 #include "proxy/jobs/survey.h"
 
+#include <inttypes.h>
 #include <openssl/sha.h>
 
 enum {
-    MOST_WALKS = 4,
+    MOST_WALKS = 5,
+    RESERVED_PART = 20,        /* of maxmemory, which is left to the clients */
     BATCH_BYTES = 1024 * 1024, /* of values */
     LEAST_SET_ASIDE = 4 * BATCH_BYTES
 };
@@ -23,13 +25,14 @@ enum {
 
 struct expansion {
     struct kw_survey survey;
-    struct kw_buf globs;      /* as bulk strings */
-    struct kw_buf lookalikes; /* likewise: keys whose own value would pass for an envelope */
-    uint32_t *lengths;        /* of the values under the page's names */
-    size_t batch;             /* the names in hand, which follow the survey's count */
+    struct kw_buf passed;  /* as bulk strings: keys that still look compressed when done with */
+    struct kw_buf damaged; /* the name of one of those, escaped, whose value cannot be read */
+    uint32_t *lengths;     /* of the values under the page's names */
+    size_t batch;          /* the names in hand, which follow the survey's count */
+    uint64_t room, needed; /* bytes, on the node in hand */
     bool dry;
     uint64_t *count, found;
-    unsigned walks;
+    unsigned walks; /* since the one that measures */
 };
 
 static void expand_next(struct kw_job *job, struct kw_str reply);
@@ -60,6 +63,35 @@ static bool fails_on(struct kw_job *job, struct kw_str replies)
         }
     }
     return false;
+}
+
+/* The engine passes a cancel on to no part of a job. */
+static bool was_cancelled(struct kw_job *job)
+{
+    bool cancelled = job->parent && job->parent->cancelled;
+    if (cancelled)
+        kw_job_end(job, KW_JOB_CANCELLED, "cancelled");
+    return cancelled;
+}
+
+static uint64_t room_in(struct kw_str reply)
+{
+    struct kw_str info = kw_value_of(reply).text;
+    int64_t most = kw_info_number(info, "maxmemory");
+    int64_t used =
+        kw_info_number(info, "used_memory") - kw_info_number(info, "mem_not_counted_for_evict");
+    return most > 0 ? (uint64_t)KW_MAX(most - most / RESERVED_PART - used, 0) : UINT64_MAX;
+}
+
+static bool lacks_room(struct expansion *expansion, uint64_t bytes)
+{
+    bool lacks = bytes > expansion->room;
+    if (lacks)
+        kw_job_end(&expansion->survey.job, KW_JOB_FAILED,
+                   "the compressed values on %s need at least %" PRIu64 " bytes, and maxmemory "
+                   "leaves room for %" PRIu64 "; raise it, or delete some",
+                   expansion->survey.node->name, bytes, expansion->room);
+    return lacks;
 }
 
 /* A key on its own follows its slot. */
@@ -122,6 +154,7 @@ static void take_stored(struct kw_job *job, struct kw_str replies)
     if (fails_on(job, replies))
         return;
     uint32_t commands = 0;
+    expansion->room = room_in(kw_value_next(&replies).raw);
     kw_job_request(job);
     for (size_t i = 0; i < expansion->batch; i++) {
         struct kw_str key = expansion->survey.names[expansion->survey.count + i];
@@ -129,23 +162,27 @@ static void take_stored(struct kw_job *job, struct kw_str replies)
         if (!kw_envelope_is_for(key, stored))
             continue;
         KW_SCOPED_BUF(value);
-        if (!kw_envelope_open(&job->worker->cure->codec, &value, stored)) {
-            KW_SCOPED_BUF(shown);
-            kw_buf_add_escaped(&shown, key);
-            return kw_job_end(job, KW_JOB_FAILED, "the compressed value of %s cannot be read",
-                              kw_text_of(&shown));
-        }
-        if (kw_envelope_is_for(key, kw_buf_str(&value)))
-            kw_write_bulk(&expansion->lookalikes, key);
-        commands += write_expansion(job, key, stored, kw_buf_str(&value));
+        bool opened = kw_envelope_open(&job->worker->cure->codec, &value, stored);
+        if (!opened || kw_envelope_is_for(key, kw_buf_str(&value)))
+            kw_write_bulk(&expansion->passed, key);
+        if (value.failed || expansion->passed.failed)
+            return kw_job_out_of_memory(job);
+        if (opened)
+            commands += write_expansion(job, key, stored, kw_buf_str(&value));
+        else if (!kw_buf_len(&expansion->damaged))
+            kw_buf_add_escaped(&expansion->damaged, key);
     }
-    send_batch(expansion, commands, KW_JOB_PACED, take_expanded);
+    /* For a moment Redis holds the request as well as the values. */
+    if (!lacks_room(expansion, 2 * kw_buf_len(&job->request)))
+        send_batch(expansion, commands, KW_JOB_PACED, take_expanded);
 }
 
 static void expand_next(struct kw_job *job, struct kw_str reply)
 {
     struct expansion *expansion = (struct expansion *)job;
     struct kw_survey *survey = &expansion->survey;
+    if (was_cancelled(job))
+        return;
     if (!survey->count)
         return kw_survey_go_on(job, reply);
     uint64_t bytes = expansion->lengths[--survey->count];
@@ -154,9 +191,18 @@ static void expand_next(struct kw_job *job, struct kw_str reply)
          expansion->batch++)
         survey->count--;
     struct kw_buf *out = kw_job_request(job);
+    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("memory"));
     for (size_t i = 0; i < expansion->batch; i++)
         KW_WRITE_COMMAND(out, KW_STR("GET"), survey->names[survey->count + i]);
-    send_batch(expansion, (uint32_t)expansion->batch, 0, take_stored);
+    send_batch(expansion, (uint32_t)expansion->batch + 1, 0, take_stored);
+}
+
+static bool was_passed(const struct expansion *expansion, struct kw_str key)
+{
+    for (struct kw_str keys = kw_buf_str(&expansion->passed); keys.len;)
+        if (kw_str_equal(kw_value_next(&keys).text, key))
+            return true;
+    return false;
 }
 
 static void take_heads(struct kw_job *job, struct kw_str replies)
@@ -171,49 +217,44 @@ static void take_heads(struct kw_job *job, struct kw_str replies)
     size_t sealed = 0;
     for (size_t i = 0; i < survey->count; i++) {
         struct kw_value head = kw_value_next(&replies);
-        if (!has_moved(head.raw) && !kw_envelope_is_for(survey->names[i], head.text))
+        survey->unsettled |= has_moved(head.raw);
+        if (!kw_envelope_is_for(survey->names[i], head.text) ||
+            was_passed(expansion, survey->names[i]))
             continue;
+        int64_t len = kw_envelope_length(head.text, KW_MOST_DEFLATED);
         /* Where the head does not tell the length, this is so large that the key goes alone. */
-        expansion->lengths[sealed] = (uint32_t)kw_envelope_length(head.text, KW_MOST_DEFLATED);
+        expansion->lengths[sealed] = (uint32_t)len;
+        expansion->needed += kw_envelope_is_deflated(head.text) ? (uint64_t)KW_MAX(len, 0) : 0;
         survey->names[sealed++] = survey->names[i];
     }
     expansion->found += sealed;
     *expansion->count += expansion->dry ? sealed : 0;
-    survey->count = expansion->dry ? 0 : sealed;
-    expand_next(job, replies);
-}
-
-static bool is_covered(const struct expansion *expansion, struct kw_str key)
-{
-    for (struct kw_str keys = kw_buf_str(&expansion->lookalikes); keys.len;)
-        if (kw_str_equal(kw_value_next(&keys).text, key))
-            return false;
-    for (struct kw_str globs = kw_buf_str(&expansion->globs); globs.len;)
-        if (kw_glob_match(kw_value_next(&globs).text, key))
-            return true;
-    return false;
+    survey->count = expansion->walks ? sealed : 0;
+    if (expansion->walks || !lacks_room(expansion, expansion->needed))
+        expand_next(job, replies);
 }
 
 static void ask_for_heads(struct kw_survey *survey)
 {
     struct kw_buf *out = kw_job_request(&survey->job);
-    size_t covered = 0;
-    for (size_t i = 0; i < survey->count; i++) {
-        if (!is_covered((struct expansion *)survey, survey->names[i]))
-            continue;
+    for (size_t i = 0; i < survey->count; i++)
         KW_WRITE_COMMAND(out, KW_STR("GETRANGE"), survey->names[i], KW_STR("0"), KW_STR("21"));
-        survey->names[covered++] = survey->names[i];
-    }
-    survey->count = covered;
-    kw_survey_ask(survey, covered, KW_JOB_PACED, take_heads);
+    kw_survey_ask(survey, survey->count, KW_JOB_PACED, take_heads);
 }
 
-static void take_rest(struct kw_job *job, struct kw_str reply)
+static void take_room(struct kw_job *job, struct kw_str reply)
 {
-    if (kw_value_of(reply).number)
-        kw_job_end(job, KW_JOB_FAILED, KEEPS_COMPRESSING);
-    else
-        kw_job_end(job, KW_JOB_DONE, "done");
+    struct expansion *expansion = (struct expansion *)job;
+    expansion->room = room_in(reply);
+    expansion->needed = 0;
+    if (!fails_on(job, reply))
+        kw_survey_go_on(job, reply);
+}
+
+static void ask_for_room(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("memory"));
+    kw_survey_ask((struct kw_survey *)job, 1, 0, take_room);
 }
 
 static void walk(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -222,51 +263,61 @@ static void walk(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_survey_start((struct kw_survey *)job);
 }
 
+static void take_closed(struct kw_job *job, struct kw_str reply)
+{
+    const struct expansion *expansion = (struct expansion *)job;
+    bool has_patterns = kw_value_of(reply).number, unsettled = expansion->survey.unsettled;
+    if (!has_patterns && !unsettled && !expansion->found)
+        kw_job_end(job, KW_JOB_DONE, "done");
+    else
+        kw_job_sleep(job, has_patterns || unsettled ? 2 * KW_LEASE_MS : 0, walk);
+}
+
+static void close_and_walk(struct kw_job *job)
+{
+    struct expansion *expansion = (struct expansion *)job;
+    if (expansion->walks++ == MOST_WALKS)
+        return kw_job_end(job, KW_JOB_FAILED, "%s",
+                          expansion->survey.unsettled ? KW_SURVEY_UNSETTLED : KEEPS_COMPRESSING);
+    kw_expand_write_step(job, "close");
+    kw_job_send(job, KW_REGISTRY, 0, take_closed);
+}
+
+/* A proxy that reads an envelope lists its pattern again, if that was lost. */
+static void take_rest(struct kw_job *job, struct kw_str reply)
+{
+    if (kw_value_of(reply).number)
+        close_and_walk(job);
+    else
+        kw_job_end(job, KW_JOB_DONE, "done");
+}
+
 static void end_walk(struct kw_job *job, struct kw_str reply)
 {
     struct expansion *expansion = (struct expansion *)job;
+    if (was_cancelled(job))
+        return;
     if (expansion->dry)
         return kw_job_end(job, KW_JOB_DONE, "done");
-    if (expansion->found && ++expansion->walks == MOST_WALKS)
+    if (!expansion->walks || expansion->survey.unsettled)
+        return close_and_walk(job);
+    if (expansion->found && expansion->walks++ == MOST_WALKS)
         return kw_job_end(job, KW_JOB_FAILED, KEEPS_COMPRESSING);
     if (expansion->found)
         return walk(job, reply);
+    if (kw_buf_len(&expansion->damaged))
+        return kw_job_end(job, KW_JOB_FAILED,
+                          "the compressed value of %s cannot be read; SET or DEL it",
+                          kw_text_of(&expansion->damaged));
     kw_expand_write_step(job, "drop");
     kw_job_send(job, KW_REGISTRY, 0, take_rest);
-}
-
-static void take_listed(struct kw_job *job, struct kw_str reply)
-{
-    struct expansion *expansion = (struct expansion *)job;
-    kw_buf_add(&expansion->globs, kw_value_of(reply).items);
-    if (expansion->globs.failed)
-        return kw_job_out_of_memory(job);
-    if (!kw_buf_len(&expansion->globs))
-        return kw_job_end(job, KW_JOB_DONE, "done");
-    bool closes = kw_value_of(reply).number && !expansion->dry;
-    kw_job_sleep(job, closes ? 2 * KW_LEASE_MS : 0, walk);
-}
-
-/* The db's registry may have been evicted, and its values left. */
-static void take_catalog(struct kw_job *job, struct kw_str reply)
-{
-    struct expansion *expansion = (struct expansion *)job;
-    kw_catalog_read(&expansion->globs, reply);
-    kw_expand_write_step(job, expansion->dry ? "list" : "close");
-    kw_job_send(job, KW_REGISTRY, 0, take_listed);
-}
-
-static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    kw_catalog_write_question(kw_job_request(job));
-    kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_catalog);
 }
 
 static void release(struct kw_job *job)
 {
     kw_survey_free((struct kw_survey *)job);
-    kw_buf_free(&((struct expansion *)job)->globs);
-    kw_buf_free(&((struct expansion *)job)->lookalikes);
+    kw_buf_free(&((struct expansion *)job)->passed);
+    kw_buf_free(&((struct expansion *)job)->damaged);
     free(((struct expansion *)job)->lengths);
 }
 
@@ -275,12 +326,15 @@ struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, u
     static const struct kw_job_kind kind = {.name = "expand",
                                             .size = sizeof(struct expansion),
                                             .patient = true,
-                                            .start = start,
+                                            .start = walk,
                                             .release = release};
     struct expansion *expansion = kw_job_new(control, &kind, db, KW_STR(""));
     if (!expansion)
         return NULL;
     expansion->survey.one_db = true;
+    expansion->survey.type = "string";
+    expansion->survey.hears_unsettled = !dry;
+    expansion->survey.on_place = ask_for_room;
     expansion->survey.on_page = ask_for_heads;
     expansion->survey.then = end_walk;
     expansion->dry = dry;

@@ -23,9 +23,6 @@ static const char *const needs[][2] = {
     {"CONFIG GET lazyfree-lazy-expire", "+config|get"},
     {"ACL DRYRUN default ping", "+acl|dryrun"},
     {"ACL LIST", "+acl|list"},
-    {"FUNCTION LIST", "+function|list"},
-    {"FUNCTION LOAD code", "+function|load"},
-    {"FUNCTION DELETE name", "+function|delete"},
     {"MEMORY USAGE " SAMPLE_KEY, "+@read"},
     {"TYPE " SAMPLE_KEY, "+@read"},
     {"PTTL " SAMPLE_KEY, "+@read"},
@@ -48,6 +45,17 @@ static void flag(struct kw_scan *scan, const char *check, struct kw_buf *problem
                                     node ? kw_json_bytes(kw_str_of(node->name)) : json_null(),
                                     "problem", kw_json_bytes(kw_buf_str(problem)), "fix",
                                     kw_json_bytes(kw_buf_str(fix))));
+}
+
+static void check_walk(struct kw_scan *scan)
+{
+    if (!scan->survey.unsettled)
+        return;
+    KW_SCOPED_BUF(problem);
+    KW_SCOPED_BUF(fix);
+    kw_buf_add(&problem, KW_STR(KW_SURVEY_UNSETTLED));
+    kw_buf_add(&fix, KW_STR("scan again once that has ended"));
+    flag(scan, "incomplete", &problem, &fix);
 }
 
 static void check_fragmentation(struct kw_scan *scan, struct kw_str info)
@@ -190,6 +198,7 @@ void kw_scan_check_health(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct kw_buf *out = kw_job_request(job);
     job->phase = "checking health";
     if (!(survey->node = kw_backend_next_primary(job->worker, survey->node))) {
+        check_walk((struct kw_scan *)job);
         KW_WRITE_COMMAND(out, KW_STR("PING"));
         return kw_job_send_parcel(job, (struct kw_parcel){.slot = KW_NO_SLOT},
                                   KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_own_ping);
