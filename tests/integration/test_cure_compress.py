@@ -2,14 +2,13 @@
 import random
 import struct
 import threading
-import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cure_helpers import cli, hidden, refusal
 from split_helpers import REGISTRY
-from support import Error, key_slot, wait_until
+from support import key_slot, wait_until
 
 RULE = "[rule pages]\nmatch = z:*\ncompress = 1kb\n"
 TEXT = b"".join(b'{"id":%d,"name":"widget"},' % (i % 50) for i in range(4000))

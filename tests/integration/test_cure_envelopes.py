@@ -10,7 +10,7 @@ import zlib
 import pytest
 from cure_helpers import cli, hidden, refusal
 from split_helpers import REGISTRY, wait_for_job
-from support import key_slot, wait_until
+from support import free_port, key_slot, wait_until
 
 OPEN = "[defaults]\nmax-value = off\n"
 RULE = "[rule pages]\nmatch = z:*\ncompress = 1kb\n"
@@ -190,7 +190,10 @@ def before_request(relay, word, act):
     relay.on_request = intercept
 
 
-def test_a_swap_during_a_walk(redis, new_relay, new_proxy):
+@pytest.mark.parametrize("upheaval", ["swap", "failover"])
+def test_a_change_that_is_undone_during_a_walk(redis, new_relay, new_proxy, upheaval):
+    commands = {"swap": [("SWAPDB", 0, 1)] * 2,
+                "failover": [("REPLICAOF", "127.0.0.1", free_port()), ("REPLICAOF", "NO", "ONE")]}
     relay, direct = new_relay(redis), redis.client()
     proxy = new_proxy(backend=relay)
     plant(redis, "a")
@@ -198,7 +201,7 @@ def test_a_swap_during_a_walk(redis, new_relay, new_proxy):
     def checks():
         return [each["check"] for each in cli(proxy, "scan")["health"]]
     assert "incomplete" not in checks()
-    before_request(relay, b"SCAN", lambda: direct.pipeline([("SWAPDB", 0, 1)] * 2))
+    before_request(relay, b"SCAN", lambda: direct.pipeline(commands[upheaval]))
     assert "incomplete" in checks()
 
 

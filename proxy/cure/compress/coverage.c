@@ -73,11 +73,12 @@ static const struct kw_str *find_in_rules(const struct kw_policy *policy, glob_t
 
 static bool any_glob(const struct kw_coverage *coverage, glob_test *test, struct kw_str subject)
 {
+    const struct kw_policy *policy = coverage->lease->split->worker->config->policy;
     for (const struct kw_lease *lease = coverage->lease; lease; lease = lease->first_db)
         for (const struct pattern *each = lease->listed->patterns; each; each = each->next)
             if (test(each->glob, subject))
                 return true;
-    return find_in_rules(coverage->lease->split->worker->config->policy, test, subject);
+    return find_in_rules(policy, test, subject);
 }
 
 static bool was_met(const struct kw_worker *worker, struct kw_str key)

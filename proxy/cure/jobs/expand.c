@@ -65,15 +65,6 @@ static bool fails_on(struct kw_job *job, struct kw_str replies)
     return false;
 }
 
-/* The engine passes a cancel on to no part of a job. */
-static bool was_cancelled(struct kw_job *job)
-{
-    bool cancelled = job->parent && job->parent->cancelled;
-    if (cancelled)
-        kw_job_end(job, KW_JOB_CANCELLED, "cancelled");
-    return cancelled;
-}
-
 static uint64_t room_in(struct kw_str reply)
 {
     struct kw_str info = kw_value_of(reply).text;
@@ -181,8 +172,6 @@ static void expand_next(struct kw_job *job, struct kw_str reply)
 {
     struct expansion *expansion = (struct expansion *)job;
     struct kw_survey *survey = &expansion->survey;
-    if (was_cancelled(job))
-        return;
     if (!survey->count)
         return kw_survey_go_on(job, reply);
     uint64_t bytes = expansion->lengths[--survey->count];
@@ -295,8 +284,6 @@ static void take_rest(struct kw_job *job, struct kw_str reply)
 static void end_walk(struct kw_job *job, struct kw_str reply)
 {
     struct expansion *expansion = (struct expansion *)job;
-    if (was_cancelled(job))
-        return;
     if (expansion->dry)
         return kw_job_end(job, KW_JOB_DONE, "done");
     if (!expansion->walks || expansion->survey.unsettled)
@@ -331,6 +318,7 @@ struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, u
     struct expansion *expansion = kw_job_new(control, &kind, db, KW_STR(""));
     if (!expansion)
         return NULL;
+    expansion->survey.job.abandonable = true;
     expansion->survey.one_db = true;
     expansion->survey.type = "string";
     expansion->survey.hears_unsettled = !dry;
