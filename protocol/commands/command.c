@@ -20,7 +20,7 @@
 #define RETURNS(name) .returns = KW_RETURNS_##name
 
 static const struct kw_command commands[KW_CMD_COUNT] = {
-    {.name = "unknown", .id = KW_CMD_UNKNOWN, .arity = -1, .flags = KW_SESSION},
+    {.name = "unknown", .id = KW_CMD_UNKNOWN, .arity = -1, .flags = KW_SESSION | KW_UNTRUSTED},
     {.name = "learned", .id = KW_CMD_LEARNED, .arity = -1},
 #define KW_COMMAND(row, text, count, ...) \
     {.name = (text), .id = KW_CMD_##row, .arity = (count), .flags = __VA_ARGS__},

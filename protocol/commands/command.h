@@ -16,6 +16,8 @@ enum kw_command_flag {
     KW_SCRIPT = 1 << 6,
     KW_ROUTE_ONLY = 1 << 7, /* what stands in the key positions is a shard channel or a cursor */
     KW_HAS_SUBCOMMANDS = 1 << 8,
+    KW_UNTRUSTED = 1 << 9, /* it may get more or less than one reply, as from an error that repeats
+                              a client's text with its line ends */
 };
 
 enum kw_command_id {

@@ -80,7 +80,7 @@ static void send_to_nodes(struct kw_client *client, const struct kw_call *call, 
     if (!gather)
         return;
     struct kw_parcel parcel = {call->raw, 1, KW_NO_SLOT, NULL, flags};
-    parcel.flags |= call->command->flags & KW_WRITES ? KW_PARCEL_WRITES : 0;
+    parcel.flags |= kw_parcel_flags(call->command->flags);
     parcel.flags |= KW_PARCEL_EVERY_SLOT;
     for (uint32_t i = 0, part = 0; i < node_count; i++)
         if (is_addressed(parcel.node = backend->nodes[i], replicas_too))

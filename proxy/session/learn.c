@@ -55,13 +55,14 @@ static void on_described(struct kw_waiter *waiter, struct kw_str reply)
     uint32_t flags = flags_of(fields[FLAGS].items);
     entry->is_container = fields[SUBCOMMANDS].number > 0;
     if ((flags || fields[FIRST_KEY].number > 0) && !entry->is_container)
-        entry->command = (struct kw_command){.name = entry->name,
-                                             .id = KW_CMD_LEARNED,
-                                             .flags = flags & KW_READS ? flags : flags | KW_WRITES,
-                                             .arity = (int16_t)fields[ARITY].number,
-                                             .first_key = (int16_t)fields[FIRST_KEY].number,
-                                             .last_key = (int16_t)fields[LAST_KEY].number,
-                                             .key_step = (int16_t)fields[KEY_STEP].number};
+        entry->command =
+            (struct kw_command){.name = entry->name,
+                                .id = KW_CMD_LEARNED,
+                                .flags = flags | KW_UNTRUSTED | (flags & KW_READS ? 0 : KW_WRITES),
+                                .arity = (int16_t)fields[ARITY].number,
+                                .first_key = (int16_t)fields[FIRST_KEY].number,
+                                .last_key = (int16_t)fields[LAST_KEY].number,
+                                .key_step = (int16_t)fields[KEY_STEP].number};
     entry->asking = false;
     entry->answered_ms = kw_now_ms(entry->worker);
     kw_parked_release(&entry->parked);

@@ -106,6 +106,8 @@ static void send_rest(struct kw_transaction *transaction, struct kw_str ending,
     transaction->sent_parts = transaction->part_count;
     if (transaction->streamed || transaction->isolated)
         parcel.flags |= KW_PARCEL_OWN_LINK;
+    if (!ending.len) /* nothing runs yet, and a proof would become a part of the transaction */
+        parcel.flags &= ~(uint32_t)KW_PARCEL_UNTRUSTED;
     if (transaction->bytes.failed) {
         kw_client_lose(transaction->client);
         kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
@@ -362,8 +364,8 @@ bool kw_transaction_add(struct kw_client *client, const struct kw_call *call,
         kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
         return false;
     }
-    transaction->parcel.flags |=
-        parcel->flags & (KW_PARCEL_WRITES | KW_PARCEL_MANY_KEYS | KW_PARCEL_SCRIPT);
+    transaction->parcel.flags |= parcel->flags & (KW_PARCEL_WRITES | KW_PARCEL_MANY_KEYS |
+                                                  KW_PARCEL_SCRIPT | KW_PARCEL_UNTRUSTED);
     transaction->reads += (call->command->flags & KW_READS) != 0;
     transaction->isolated |= (parcel->flags & KW_PARCEL_OWN_LINK) != 0;
     if (parcel->slot >= 0)

@@ -6,13 +6,21 @@
 
 /* Beside the KW_PARCEL_ flags. */
 enum kw_exchange_flag {
-    KW_EXCHANGE_PINNED = 1 << 8,     /* to its link */
-    KW_EXCHANGE_FIXED = 1 << 9,      /* to its node */
-    KW_EXCHANGE_BOUNCED = 1 << 10,   /* a Cluster has sent it back */
-    KW_EXCHANGE_ASKED = 1 << 11,     /* with ASK, which concerns its keys and not its whole slot */
-    KW_EXCHANGE_OVERTAKEN = 1 << 12, /* a later command has run since, so it may not */
-    KW_EXCHANGE_UNCONNECTED = 1 << 13, /* its last link never connected, so its wait goes on */
-    KW_EXCHANGE_PUT_OFF = 1 << 14,     /* until its client reads; see put_off.c */
+    KW_EXCHANGE_PINNED = 1 << 16,    /* to its link */
+    KW_EXCHANGE_FIXED = 1 << 17,     /* to its node */
+    KW_EXCHANGE_BOUNCED = 1 << 18,   /* a Cluster has sent it back */
+    KW_EXCHANGE_ASKED = 1 << 19,     /* with ASK, which concerns its keys and not its whole slot */
+    KW_EXCHANGE_OVERTAKEN = 1 << 20, /* a later command has run since, so it may not */
+    KW_EXCHANGE_UNCONNECTED = 1 << 21, /* its last link never connected, so its wait goes on */
+    KW_EXCHANGE_PUT_OFF = 1 << 22,     /* until its client reads; see put_off.c */
+};
+
+/* What follows an exchange that has been sent; see proof.h. */
+enum __attribute__((packed)) kw_proof {
+    KW_PROOF_NONE,
+    KW_PROOF_BY_ECHO,
+    KW_PROOF_BY_ERROR,
+    KW_PROOF_BY_COUNT
 };
 
 struct kw_exchange {
@@ -26,6 +34,9 @@ struct kw_exchange {
     uint32_t commands; /* in `bytes` */
     uint32_t flags;
     int slot;
+    enum kw_proof proof;
+    uint8_t proof_bytes; /* in the link's `out`, after `bytes` */
+    bool several;        /* it left with more than one command */
     uint64_t stamp;
     uint64_t began_ms;   /* of its wait for a link */
     uint64_t bounced_ms; /* when a Cluster first sent it back */
@@ -39,8 +50,15 @@ struct kw_exchange {
     union {
         uint64_t due_us; /* in a backlog */
         size_t offset;   /* in its batch, while it is being rescued */
+        uint64_t token;  /* of its proof */
     };
 };
+
+/* How much of its link's `out` it takes. */
+static inline size_t kw_exchange_span(const struct kw_exchange *exchange)
+{
+    return exchange->bytes + exchange->proof_bytes;
+}
 
 /* Returns NULL if memory has run out. */
 struct kw_exchange *kw_exchange_new(struct kw_worker *worker, struct kw_client *client,

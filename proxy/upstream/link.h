@@ -56,6 +56,16 @@ struct kw_link_pace {
     bool timing;        /* the next read ends a round trip */
 };
 
+/* See proof.h. */
+struct kw_link_proofs {
+    struct kw_waiter trial; /* of ECHO */
+    bool tried, echoes;
+    bool doubted;    /* an ECHO may have been refused, so the input is kept until that is settled */
+    size_t searched; /* bytes of that input */
+    bool surplus;    /* the first exchange got more replies than it has commands */
+    bool garbled;    /* or something that is no reply */
+};
+
 struct kw_link {
     struct kw_buf out;
     struct kw_exchange *first, *unsent, *last;
@@ -70,6 +80,7 @@ struct kw_link {
     uint64_t batch;              /* names the unsent batch; unique on this worker */
     struct kw_tasks before_send; /* run once, just before that batch goes or is given up */
     uint32_t gap_us;             /* least time between batches, while all in this one agree */
+    uint32_t batch_flags;        /* of the exchanges that were put in it */
     struct kw_link_pace pace;
     uint64_t progress_ms; /* when it last read, or began to wait */
     size_t sealed;        /* bytes of `out` in batches that were let go */
@@ -85,6 +96,7 @@ struct kw_link {
     bool marked;   /* it has a string with KW_STRING_MARK, so the rest of it is kept whole */
     struct kw_scanner rest; /* where that rest starts; zeroed if nothing has been passed on */
     char head[16];          /* its first bytes, once they have been passed on */
+    struct kw_link_proofs proofs;
 
     struct kw_socket *socket;
     struct kw_dial *dial;

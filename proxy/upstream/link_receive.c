@@ -8,6 +8,7 @@
 #include "proxy/upstream/batching.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
+#include "proxy/upstream/proof.h"
 #include "proxy/upstream/spares.h"
 
 enum {
@@ -76,8 +77,10 @@ static void complete(struct kw_link *link, struct kw_str reply)
 {
     struct kw_exchange *exchange = link->first;
     struct kw_worker *worker = link->worker;
-    size_t bytes = exchange->bytes;
+    size_t bytes = kw_exchange_span(exchange);
     bool early = link->written < bytes;
+    exchange->proof = KW_PROOF_NONE;
+    exchange->proof_bytes = 0;
     link->first = exchange->next;
     link->patient = link->patient && !(exchange->flags & KW_PARCEL_BLOCKS);
     if (KW_UNLIKELY(worker->backend.clustered) && !early && kw_redirect(link, exchange, reply)) {
@@ -86,7 +89,7 @@ static void complete(struct kw_link *link, struct kw_str reply)
     }
     struct kw_client *client = kw_exchange_client(exchange);
     if (reply.len && KW_UNLIKELY(is_notable(reply, reply.len)) && client && exchange->commands == 1)
-        notice(link, client, bytes, reply, reply.len);
+        notice(link, client, exchange->bytes, reply, reply.len);
     drop_bytes(link, bytes);
     kw_exchange_land(exchange);
     worker->backend.replying = link;
@@ -150,29 +153,37 @@ static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
         status = KW_SCAN_DONE;
     }
     kw_client_relay(run->client, relayed, answered);
-    if (!owed)
+    if (!owed && KW_LIKELY(!run->proof))
         complete(link, (struct kw_str){0});
     return status;
 }
 
+static void complete_gathered(struct kw_link *link)
+{
+    complete(link, link->gathered.failed ? KW_REPLY_UNCERTAIN : kw_buf_str(&link->gathered));
+    kw_buf_clear(&link->gathered);
+}
+
+/* An exchange with a proof is not complete until that has come too. */
 static void take_reply(struct kw_link *link, struct kw_str reply)
 {
     struct kw_exchange *exchange = link->first;
-    if (!exchange->waiter && exchange->client) {
+    if (KW_UNLIKELY(!exchange->replies)) {
+        link->proofs.surplus = true;
+    } else if (!exchange->waiter && exchange->client) {
         if (is_notable(reply, reply.len))
             notice_in_run(link, exchange->replies, reply, reply.len);
         exchange->replies--;
         kw_client_relay(exchange->client, reply, 1);
-        if (link->first == exchange && !exchange->replies)
+        if (link->first == exchange && !exchange->replies && !exchange->proof)
             complete(link, (struct kw_str){0});
-    } else if (exchange->commands == 1) {
+    } else if (exchange->commands == 1 &&
+               (KW_LIKELY(!exchange->proof) || link->written < exchange->bytes)) {
         complete(link, reply);
     } else {
         kw_buf_add(&link->gathered, reply);
-        if (--exchange->replies)
-            return;
-        complete(link, link->gathered.failed ? KW_REPLY_UNCERTAIN : kw_buf_str(&link->gathered));
-        kw_buf_clear(&link->gathered);
+        if (!--exchange->replies && !exchange->proof)
+            complete_gathered(link);
     }
 }
 
@@ -294,7 +305,7 @@ static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input
         return KW_SCAN_DONE;
     else if (KW_UNLIKELY(!kw_link_awaits(link)))
         return KW_SCAN_BAD;
-    else if (KW_UNLIKELY(link->marked))
+    else if (KW_UNLIKELY(link->marked) && link->first->replies)
         take_marked(link, frame);
     else
         take_reply(link, frame);
@@ -306,21 +317,10 @@ static bool can_relay(const struct kw_link *link, struct kw_str input)
     const struct kw_exchange *next = link->first;
     if (KW_UNLIKELY(link->marked))
         return false;
-    return link->relaying ||
-           (kw_link_awaits(link) && !next->waiter && next->client && input.ptr[0] != '>' &&
-            (KW_LIKELY(!link->owner) ||
-             (!link->scanned && !link->fate && kw_own_is_quiet(next->client))));
-}
-
-static void read_on(struct kw_link *link)
-{
-    struct kw_client *client = link->first ? kw_exchange_client(link->first) : NULL;
-    if (KW_UNLIKELY(link->use == KW_LINK_RETIRED) && !link->first)
-        kw_spares_give(link);
-    else if (KW_UNLIKELY(client && kw_client_is_congested(client)))
-        kw_link_pause(link, client);
-    else
-        kw_link_schedule(link);
+    return link->relaying || (kw_link_awaits(link) && !next->waiter && next->client &&
+                              next->replies && input.ptr[0] != '>' &&
+                              (KW_LIKELY(!link->owner) ||
+                               (!link->scanned && !link->fate && kw_own_is_quiet(next->client))));
 }
 
 static enum kw_scan_status take_some(struct kw_link *link, struct kw_str *input)
@@ -333,6 +333,79 @@ static enum kw_scan_status take_some(struct kw_link *link, struct kw_str *input)
         link->rest = (struct kw_scanner){0};
     }
     return status;
+}
+
+/* Where Redis gave one command several replies, the first is taken. Those to several commands, as
+ * in EXEC's array, cannot be told apart, so their client must not go on as if they had been. */
+static void complete_proven(struct kw_link *link)
+{
+    struct kw_exchange *exchange = link->first;
+    bool surplus = link->proofs.surplus || link->proofs.garbled || link->scanned || link->fate;
+    bool several = exchange->several || kw_str_starts(kw_buf_str(&link->gathered), KW_STR("*"));
+    bool wrong = exchange->replies || (surplus && several);
+    if (link->relaying || link->fate == KW_REPLY_PASSED) /* no error can follow half a reply */
+        kw_client_cut(exchange->client);
+    else if (wrong && !exchange->waiter)
+        kw_client_lose(exchange->client);
+    KW_METRIC(link->worker, miscounted) += wrong || surplus;
+    link->scanner = link->rest = (struct kw_scanner){0};
+    link->scanned = link->passed = 0;
+    link->fate = KW_REPLY_KEPT;
+    link->relaying = link->marked = link->proofs.surplus = link->proofs.garbled = false;
+    link->gathered.failed |= wrong;
+    complete_gathered(link);
+}
+
+/* Gives the first exchange what comes before its proof, and nothing else. */
+__attribute__((noinline)) static enum kw_scan_status take_unproven(struct kw_link *link,
+                                                                   struct kw_str *input)
+{
+    struct kw_exchange *exchange = link->first;
+    /* A run forgets commands as it counts replies, which must not get ahead of the writing. */
+    if (!exchange->waiter && link->written < exchange->bytes)
+        return KW_SCAN_MORE;
+    struct kw_proof_search proof = kw_proof_find(link, *input);
+    if (proof.status == KW_PROOF_HOPELESS)
+        return KW_SCAN_BAD;
+    bool counted = proof.status == KW_PROOF_COUNTED;
+    struct kw_str own = {input->ptr, proof.start};
+    enum kw_scan_status status = link->proofs.garbled ? KW_SCAN_BAD : KW_SCAN_DONE;
+    while (own.len && status == KW_SCAN_DONE && (exchange->replies || !counted)) {
+        bool was_owed = exchange->replies;
+        status = take_some(link, &own);
+        if (link->first != exchange || link->state == KW_LINK_CLOSED)
+            return KW_SCAN_BAD;
+        if (was_owed && !exchange->replies && proof.status == KW_PROOF_AHEAD) {
+            *input = kw_str_skip(*input, proof.start - own.len);
+            return KW_SCAN_DONE; /* what follows may be a refusal of the proof */
+        }
+    }
+    if (status == KW_SCAN_BAD) {
+        link->proofs.garbled = true;
+        link->scanned = own.len = 0;
+    }
+    if (proof.status == KW_PROOF_AHEAD) {
+        *input = kw_str_skip(*input, proof.start - own.len);
+        return KW_SCAN_MORE;
+    }
+    if (counted)
+        kw_value_next(&own);
+    else
+        link->proofs.surplus |= own.len > 0;
+    *input = counted ? own : kw_str_skip(*input, proof.end);
+    complete_proven(link);
+    return KW_SCAN_DONE;
+}
+
+static void read_on(struct kw_link *link)
+{
+    struct kw_client *client = link->first ? kw_exchange_client(link->first) : NULL;
+    if (KW_UNLIKELY(link->use == KW_LINK_RETIRED) && !link->first)
+        kw_spares_give(link);
+    else if (KW_UNLIKELY(client && kw_client_is_congested(client)))
+        kw_link_pause(link, client);
+    else
+        kw_link_schedule(link);
 }
 
 void kw_link_read(struct kw_link *link)
@@ -351,8 +424,12 @@ void kw_link_read(struct kw_link *link)
     if (KW_UNLIKELY(link->node->down) && link->established)
         kw_backend_reached(link->worker, link->node);
     enum kw_scan_status status = KW_SCAN_DONE;
-    while (input.len && status == KW_SCAN_DONE && link->state != KW_LINK_CLOSED)
-        status = take_some(link, &input);
+    while (input.len && status == KW_SCAN_DONE && link->state != KW_LINK_CLOSED) {
+        if (KW_UNLIKELY(link->first && link->first->proof))
+            status = take_unproven(link, &input);
+        else
+            status = take_some(link, &input);
+    }
     if (KW_UNLIKELY(link->state == KW_LINK_CLOSED))
         return;
     kw_socket_keep(&link->in, input);

@@ -4,6 +4,7 @@
 #include "proxy/upstream/batching.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
+#include "proxy/upstream/proof.h"
 
 void kw_link_schedule(struct kw_link *link)
 {
@@ -32,6 +33,7 @@ void kw_link_append(struct kw_link *link, struct kw_exchange *exchange, const ch
         link->unsent = exchange;
     kw_link_end_run(link);
     link->gap_us = 0;
+    link->batch_flags |= exchange->flags;
     kw_exchange_depart(exchange);
     kw_link_schedule(link);
 }
@@ -53,6 +55,12 @@ static void seal(struct kw_link *link)
 {
     struct kw_worker *worker = link->worker;
     kw_tasks_run(&link->before_send);
+    if (KW_UNLIKELY(link->batch_flags & KW_PARCEL_UNTRUSTED) && !kw_proofs_add(link)) {
+        link->out.failed = false;
+        kw_link_lose(link, "out of memory");
+        return;
+    }
+    link->batch_flags = 0;
     if (!kw_link_awaits(link))
         link->progress_ms = kw_now_ms(worker);
     kw_batch_left(link);
@@ -84,7 +92,7 @@ void kw_link_write(struct kw_task *task)
     bool replaced = KW_UNLIKELY(link->deposed) && !link->worker->backend.clustered;
     if (replaced && !kw_link_awaits(link))
         kw_link_lose(link, NULL);
-    else if (!replaced && kw_batch_may_go(link))
+    else if (!replaced && (kw_batch_may_go(link) || (link->proofs.doubted && link->unsent)))
         seal(link);
     if (KW_UNLIKELY(link->state != KW_LINK_READY))
         return;

@@ -25,14 +25,14 @@ static bool can_repeat(const struct kw_exchange *exchange, struct kw_str command
 
 static bool can_repeat_all(const struct kw_link *link, const struct kw_client *client)
 {
-    struct kw_str rest = kw_str_skip(kw_buf_str(&link->out), link->first->bytes);
+    struct kw_str rest = kw_str_skip(kw_buf_str(&link->out), kw_exchange_span(link->first));
     for (const struct kw_exchange *each = link->first->next; each; each = each->next) {
         for (const struct kw_exchange *sharer = each->followers; sharer; sharer = sharer->next)
             if (sharer->client == client)
                 return false;
         if (each->client == client && !can_repeat(each, (struct kw_str){rest.ptr, each->bytes}))
             return false;
-        rest = kw_str_skip(rest, each->bytes);
+        rest = kw_str_skip(rest, kw_exchange_span(each));
     }
     return true;
 }
@@ -41,7 +41,7 @@ static bool can_repeat_all(const struct kw_link *link, const struct kw_client *c
 static bool cut_first_run(struct kw_link *link)
 {
     struct kw_exchange *run = link->first;
-    if (run->waiter || run->replies == 1)
+    if (run->waiter || run->proof || run->replies == 1)
         return true;
     size_t size = kw_link_next_in_run(link, run->replies).len;
     struct kw_exchange *rest =
@@ -86,7 +86,7 @@ static void put_off(struct kw_link *link, struct kw_exchange *exchange, struct k
     kw_exchange_land(exchange);
     exchange->client = NULL;
     exchange->waiter = &kw_ignore;
-    exchange->flags = KW_EXCHANGE_PINNED;
+    exchange->flags = KW_EXCHANGE_PINNED | (exchange->flags & KW_PARCEL_UNTRUSTED);
 }
 
 void kw_link_put_off_reads(struct kw_link *link)
@@ -97,10 +97,10 @@ void kw_link_put_off_reads(struct kw_link *link)
         return;
     kw_link_end_run(link);
     struct kw_waiter *latest_place = NULL;
-    struct kw_str rest = kw_str_skip(kw_buf_str(&link->out), link->first->bytes);
+    struct kw_str rest = kw_str_skip(kw_buf_str(&link->out), kw_exchange_span(link->first));
     for (struct kw_exchange *each = link->first->next; each; each = each->next) {
         if (each->client == client)
             put_off(link, each, (struct kw_str){rest.ptr, each->bytes}, &latest_place);
-        rest = kw_str_skip(rest, each->bytes);
+        rest = kw_str_skip(rest, kw_exchange_span(each));
     }
 }

@@ -12,10 +12,8 @@ bool kw_parcel_of(const struct kw_worker *worker, const struct kw_call *call,
                   struct kw_parcel *parcel)
 {
     uint32_t flags = call->command->flags;
-    *parcel = (struct kw_parcel){.bytes = call->raw,
-                                 .slot = KW_NO_SLOT,
-                                 .flags = (flags & KW_WRITES ? KW_PARCEL_WRITES : 0) |
-                                          (flags & KW_SCRIPT ? KW_PARCEL_SCRIPT : 0)};
+    *parcel =
+        (struct kw_parcel){.bytes = call->raw, .slot = KW_NO_SLOT, .flags = kw_parcel_flags(flags)};
     if (!worker->backend.clustered)
         return true;
     struct kw_keys keys = flags & KW_ROUTE_ONLY ? kw_call_routing_keys(call) : kw_call_keys(call);
@@ -129,6 +127,10 @@ void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_wa
                 start_run(client, call->raw, flags & KW_SCRIPT))) {
         if (flags & KW_WRITES)
             client->wrote |= kw_node_bit(backend->primary);
+        if (KW_UNLIKELY(flags & KW_UNTRUSTED)) {
+            client->run_link->last->flags |= KW_PARCEL_UNTRUSTED;
+            client->run_link->batch_flags |= KW_PARCEL_UNTRUSTED;
+        }
     } else {
         kw_route_call(client, call, 0, to);
     }

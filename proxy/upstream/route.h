@@ -2,7 +2,7 @@
  * Nothing that may have run is sent twice. */
 #pragma once
 
-#include "protocol/call.h"
+#include "protocol/commands/command.h"
 #include "proxy/upstream/link.h"
 
 enum kw_parcel_flag {
@@ -16,6 +16,7 @@ enum kw_parcel_flag {
     /* Its last reply is the client's next. If that is large, the waiter gets KW_REPLY_GONE_AHEAD.
      */
     KW_PARCEL_VERBATIM = 1 << 7,
+    KW_PARCEL_UNTRUSTED = 1 << 8, /* to get one reply for each command; see proof.h */
 };
 
 #define KW_REPLY_GONE_AHEAD KW_STR("*0\r\n")
@@ -56,6 +57,14 @@ void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_wa
 /* Sends a call as it is, with these KW_PARCEL_ flags. */
 void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_t flags,
                    struct kw_waiter *to);
+
+/* The KW_PARCEL_ flags that follow from a command's own. */
+static inline uint32_t kw_parcel_flags(uint32_t command_flags)
+{
+    return (command_flags & KW_WRITES ? KW_PARCEL_WRITES : 0) |
+           (command_flags & KW_SCRIPT ? KW_PARCEL_SCRIPT : 0) |
+           (command_flags & KW_UNTRUSTED ? KW_PARCEL_UNTRUSTED : 0);
+}
 
 /* Describes a call. Returns false if its keys are in several slots of a Cluster. */
 bool kw_parcel_of(const struct kw_worker *worker, const struct kw_call *call,
