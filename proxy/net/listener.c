@@ -4,6 +4,7 @@
 #include "proxy/core/log.h"
 #include "proxy/core/server.h"
 #include "proxy/net/address.h"
+#include "proxy/net/claim.h"
 #include "proxy/net/handover.h"
 #include "proxy/net/socket.h"
 
@@ -27,6 +28,7 @@ struct listener {
     bool tls;
     char *path;  /* of a unix socket */
     ino_t inode; /* tells ours from one that a newer process has put there */
+    struct kw_claim claim;
     struct kw_handover handover;
     struct listener *next;
 };
@@ -37,6 +39,7 @@ struct kw_listeners {
     void (*take)(struct kw_worker *worker, int fd); /* NULL for clients */
     unsigned turn;
     int spare_fd; /* given up for a moment to refuse a client when descriptors run out */
+    char refusal[KW_CLAIM_REASON];
 };
 
 struct arrival {
@@ -139,6 +142,13 @@ static int listen_at(const struct sockaddr *address, socklen_t len)
     return -error;
 }
 
+static struct kw_service service_of(const struct kw_listeners *all, bool tls)
+{
+    return (struct kw_service){&all->worker->config->backend.url, all->take ? KW_SERVES_HTTP
+                                                                  : tls     ? KW_SERVES_TLS
+                                                                            : KW_SERVES_RESP};
+}
+
 static struct listener *add(struct kw_listeners *all, int fd, bool tls)
 {
     struct listener *listener = calloc(1, sizeof *listener);
@@ -170,6 +180,8 @@ static const char *open_unix(struct kw_listeners *all, const char *path, bool tl
     bool replacing = !lstat(path, &file);
     if (replacing && !S_ISSOCK(file.st_mode))
         return "a file that is no socket is in the way";
+    if (replacing && !kw_claim_may_replace(service_of(all, tls), path, &file, all->refusal))
+        return all->refusal;
     if (!replacing)
         address.sun_path[strlen(path)] = '\0';
     else if (!lstat(beside, &file) && S_ISSOCK(file.st_mode))
@@ -178,11 +190,24 @@ static const char *open_unix(struct kw_listeners *all, const char *path, bool tl
     if (fd < 0)
         return uv_strerror(fd);
     struct listener *listener = add(all, fd, tls);
-    if (!listener || !(listener->path = strdup(path)) || (replacing && rename(beside, path)) ||
-        lstat(path, &file))
+    if (!listener || !(listener->path = strdup(path)) || lstat(address.sun_path, &file) ||
+        !kw_claim_make(&listener->claim, service_of(all, tls), &file, true) ||
+        (replacing && rename(beside, path)))
         return uv_strerror(-errno);
     listener->inode = file.st_ino;
     return NULL;
+}
+
+static int add_tcp(struct kw_listeners *all, int fd, bool tls)
+{
+    struct stat file;
+    struct listener *listener = add(all, fd, tls);
+    if (!listener)
+        return UV_ENOMEM;
+    if (fstat(fd, &file) || !kw_claim_make(&listener->claim, service_of(all, tls), &file, false))
+        return -errno;
+    kw_handover_reset(fd);
+    return 0;
 }
 
 /* A name may have addresses that this machine lacks, as localhost does without IPv6. */
@@ -195,16 +220,19 @@ static const char *open_tcp(struct kw_listeners *all, const struct kw_address *a
     if (status)
         return gai_strerror(status);
     status = UV_EADDRNOTAVAIL;
+    bool refused = false;
     for (const struct addrinfo *each = found; each; each = each->ai_next) {
+        if ((refused = !kw_claim_may_join(service_of(all, tls), each->ai_addr, each->ai_addrlen,
+                                          all->refusal)))
+            break;
         int fd = listen_at(each->ai_addr, each->ai_addrlen);
         if (fd == UV_EADDRNOTAVAIL || fd == UV_EAFNOSUPPORT)
             continue;
-        if ((status = KW_MIN(fd, 0)) || (status = add(all, fd, tls) ? 0 : UV_ENOMEM))
+        if ((status = fd < 0 ? fd : add_tcp(all, fd, tls)))
             break;
-        kw_handover_reset(fd);
     }
     freeaddrinfo(found);
-    return status ? uv_strerror(status) : NULL;
+    return refused ? all->refusal : status ? uv_strerror(status) : NULL;
 }
 
 static bool open_each(struct kw_listeners *all, const struct kw_addresses *addresses, bool tls)
@@ -233,6 +261,7 @@ static void close_all(struct kw_listeners *all)
             unlink(listener->path);
         kw_handover_end(&listener->handover);
         kw_socket_close(listener->socket);
+        kw_claim_drop(&listener->claim);
         free(listener->path);
         free(listener);
     }
@@ -252,10 +281,13 @@ static struct kw_listeners *open_all(struct kw_worker *worker, const struct kw_a
     all->worker = worker;
     all->take = take;
     all->spare_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (open_each(all, plain, false) && open_each(all, tls, true))
-        return all;
-    close_all(all);
-    return NULL;
+    int lock = kw_claims_lock();
+    if (!open_each(all, plain, false) || !open_each(all, tls, true)) {
+        close_all(all);
+        all = NULL;
+    }
+    kw_claims_unlock(lock);
+    return all;
 }
 
 struct kw_listeners *kw_listeners_open(struct kw_worker *worker)

@@ -1,5 +1,5 @@
-/* Accepts clients on the first worker, and deals them out to all in turn. A second process may
- * bind the same addresses at any time, which is how an upgrade refuses no connection. */
+/* Accepts clients on the first worker, and deals them out to all in turn. A second process with
+ * the same backend may bind the same addresses, which is how an upgrade refuses no connection. */
 #pragma once
 
 #include "proxy/core/worker.h"

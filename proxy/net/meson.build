@@ -1,1 +1,2 @@
-proxy_sources += files('address.c', 'dial.c', 'handover.c', 'listener.c', 'socket.c', 'tls.c')
+proxy_sources += files('address.c', 'claim.c', 'dial.c', 'handover.c', 'holders.c', 'listener.c', 'socket.c',
+  'tls.c')
