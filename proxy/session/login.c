@@ -75,6 +75,35 @@ static void move_own_links(struct move *move, struct kw_lane *lane)
     }
 }
 
+struct recheck {
+    struct kw_waiter waiter;
+    struct kw_ticket ticket;
+    struct kw_client *client;
+};
+
+static void on_rechecked(struct kw_waiter *waiter, struct kw_str verdict)
+{
+    struct recheck *recheck = KW_CONTAINER(waiter, struct recheck, waiter);
+    if (kw_reply_is_error(verdict))
+        kw_client_lose(recheck->client);
+    kw_client_release(recheck->client);
+    free(recheck);
+}
+
+/* An OK in EXEC's array may be another command's: a script's error can add elements, and newer
+ * servers leave a failed AUTH out. So the client does nothing more until the gate agrees. */
+static void recheck_login(struct kw_client *client)
+{
+    struct recheck *recheck = malloc(sizeof *recheck);
+    if (!recheck) {
+        kw_client_lose(client);
+        return;
+    }
+    *recheck = (struct recheck){{on_rechecked}, {&recheck->waiter, NULL}, client};
+    kw_client_hold(client);
+    kw_gate_check(client->lane->login, false, &recheck->ticket);
+}
+
 static void on_accepted(struct kw_errand *errand, struct kw_str reply)
 {
     struct move *move = (struct move *)errand;
@@ -93,6 +122,8 @@ static void on_accepted(struct kw_errand *errand, struct kw_str reply)
     client->pins.sticky |= move->sticks;
     client->standing = KW_LOGGED_IN;
     kw_client_switch(client, lane);
+    if (errand->queued && move->change.password.ptr)
+        recheck_login(client);
     if (move->change.name.ptr)
         kw_name_set(&client->name, move->change.name);
     if (errand->call->command->id == KW_CMD_HELLO)
@@ -158,6 +189,7 @@ static void send_on_own_link(struct move *move)
     move->on_own_link = true;
     move->sticks = move->change.name.ptr || carries_db_over(client, &move->change);
     if (errand->queued) {
+        parcel.flags |= move->change.password.ptr ? KW_PARCEL_UNTRUSTED : 0;
         kw_transaction_add(client, errand->call, &parcel, &errand->waiter);
     } else {
         parcel.node = client->own ? client->own->node : NULL;

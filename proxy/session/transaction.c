@@ -174,6 +174,8 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
     struct kw_client *client = transaction->client;
     struct kw_link *link = client->worker->backend.replying;
     check_refusal(transaction, replies);
+    if (link && transaction->isolated && transaction->parcel.flags & KW_PARCEL_UNTRUSTED)
+        link->soiled = true; /* the replies may not tell what it did to the connection */
     bool began = transaction->streamed ||
                  (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend.clustered);
     if (transaction->parcel.node && kw_watch_has_moved(replies)) {

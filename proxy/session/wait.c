@@ -111,6 +111,8 @@ static void send_marker(struct leg *leg)
         write_auth(&out, client->lane->login);
     struct kw_parcel parcel = {kw_buf_str(&out), leg->borrowed_login ? 4 : 2, KW_NO_SLOT, leg->node,
                                KW_PARCEL_OWN_LINK};
+    if (leg->borrowed_login) /* newer servers do not answer an AUTH that fails behind others */
+        parcel.flags |= KW_PARCEL_UNTRUSTED;
     if (named && !out.failed)
         kw_route_parcel(client, &parcel, &leg->waiter);
     else

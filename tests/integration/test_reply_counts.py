@@ -1,4 +1,5 @@
 """A command that Redis gives more or less than one reply affects only its sender."""
+import re
 from contextlib import suppress
 
 import pytest
@@ -204,6 +205,27 @@ def test_a_link_goes_back_to_the_spares_with_nothing_left_on_it(stepwise, proxy)
                 "OK", "ERR Unexpected flag in script shebang: a", "OK"]
         assert other.pipeline([["WATCH", "k"], ["ECHO", "mine"], ["UNWATCH"]]) == [
             "OK", b"mine", "OK"]
+
+
+def test_a_select_that_seems_to_have_failed_is_not_left_on_a_spare(redis, proxy):
+    redis.call("SET", "k", "db 0")
+    sender = proxy.client()
+    sender.write(b"".join(encode(*command) for command in (
+        ["MULTI"], attack(b"!5\r\n"), ["SELECT", 5], ["EXEC"], ["QUIT"])))
+    assert b"\r\n+OK\r\n+OK\r\n" in sender.read_to_end()
+    for other in [proxy.client() for _ in range(3)]:
+        assert other.pipeline([["WATCH", "k"], ["GET", "k"]]) == ["OK", b"db 0"]
+
+
+def test_a_login_in_a_transaction_cannot_be_forged(redis, new_relay, new_proxy):
+    """The relay makes the failure in EXEC's array read as OK, as a script's error could."""
+    redis.call("ACL", "SETUSER", "boss", "on", ">pw")
+    relay = new_relay(redis)
+    relay.on_reply = lambda link, data: re.sub(
+        rb"^\*1\r\n(-WRONGPASS.*\n)?", b"*1\r\n+OK\r\n", data)
+    sender = new_proxy(backend=relay).client()
+    assert replies_of(sender, [["MULTI"], ["AUTH", "boss", "wrong"], ["EXEC"],
+                               ["CLIENT", "REPLY", "ON"]]) == ["OK", "QUEUED", ["OK"]]
 
 
 def test_an_unknown_command_that_is_answered_twice(redis, new_relay, new_proxy):
