@@ -1,1 +1,2 @@
-proxy_sources += files('fanout.c', 'gather.c', 'info.c', 'redirect.c', 'scan.c', 'topology.c')
+proxy_sources += files('fanout.c', 'gather.c', 'info.c', 'members.c', 'redirect.c', 'scan.c',
+  'topology.c')

@@ -1,6 +1,7 @@
 #include "proxy/cluster/topology.h"
 
 #include "protocol/slot.h"
+#include "proxy/cluster/members.h"
 #include "proxy/core/log.h"
 #include "proxy/upstream/link_life.h"
 
@@ -18,7 +19,7 @@ struct kw_topology {
     struct kw_link *link;
     struct kw_waiter waiter;
     struct kw_tasks waiting;
-    bool asking, doubted, read_once, complained;
+    bool asking, doubted, read_once, complained, denied;
     uint64_t asked_ms;
     uint32_t turn, failures;
     struct kw_node *owners[KW_SLOTS];
@@ -148,7 +149,10 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_worker *worker = topology->worker;
     struct kw_value ranges = kw_value_of(reply);
     topology->asking = false;
-    if (ranges.type == '*' && ranges.number) {
+    if (!kw_reply_is_outage(reply))
+        topology->denied = kw_reply_has_code(reply, "NOPERM");
+    if (ranges.type == '*' && ranges.number &&
+        kw_members_update(worker, worker->backend.replying->node, ranges.items)) {
         KW_METRIC(worker, slot_map_reads)++;
         topology->read_once = true;
         topology->failures = 0;
@@ -201,8 +205,7 @@ static void ask(struct kw_topology *topology)
     topology->doubted = false;
     topology->asking = topology->link;
     if (topology->asking)
-        kw_link_send(topology->link, NULL, KW_STR("*2\r\n$7\r\nclusteR\r\n$5\r\nSLOTS\r\n"), 1,
-                     &topology->waiter);
+        kw_link_send(topology->link, NULL, KW_ASK_SLOT_MAP, 1, &topology->waiter);
     else
         release_waiting(topology);
 }
@@ -219,7 +222,8 @@ void kw_topology_start(struct kw_worker *worker, struct kw_login *login)
         backend->owners = topology->owners;
         backend->clustered = true;
     }
-    if (!topology->borrowed || topology->borrowed->refused || topology->failures) {
+    if (!topology->borrowed || topology->borrowed->refused ||
+        (topology->read_once ? topology->denied : topology->failures > 0)) {
         login->refs++;
         kw_login_unref(topology->borrowed);
         topology->borrowed = login;
@@ -232,6 +236,17 @@ bool kw_topology_is_wanted(const struct kw_worker *worker)
 {
     const struct kw_topology *topology = worker->backend.topology;
     return !worker->backend.greeted || (topology && !topology->read_once);
+}
+
+struct kw_lane *kw_topology_lane(struct kw_login *login)
+{
+    const struct kw_topology *topology = login->worker->backend.topology;
+    return kw_lane_for_chores(topology ? topology->borrowed : login);
+}
+
+bool kw_topology_is_denied(const struct kw_worker *worker)
+{
+    return !worker->backend.topology || worker->backend.topology->denied;
 }
 
 bool kw_topology_wait(struct kw_worker *worker, struct kw_task *task)

@@ -11,6 +11,14 @@ void kw_topology_start(struct kw_worker *worker, struct kw_login *login);
 /* Whether it is unknown what the backend is, or its map has never been read. */
 bool kw_topology_is_wanted(const struct kw_worker *worker);
 
+#define KW_ASK_SLOT_MAP KW_STR("*2\r\n$7\r\nclusteR\r\n$5\r\nSLOTS\r\n")
+
+/* The lane that reads the map, or would if it were for this login. NULL if memory has run out. */
+struct kw_lane *kw_topology_lane(struct kw_login *login);
+
+/* Whether this worker has no login that is known to be allowed to read it. */
+bool kw_topology_is_denied(const struct kw_worker *worker);
+
 /* If the first map is being read, queues the task for when that ends and returns true. */
 bool kw_topology_wait(struct kw_worker *worker, struct kw_task *task);
 

@@ -1,6 +1,7 @@
 /* The running proxy: its workers, listeners and signals. */
 #pragma once
 
+#include "proxy/cluster/members.h"
 #include "proxy/core/worker.h"
 
 #include <stdatomic.h>
@@ -13,7 +14,8 @@ struct kw_server {
     struct kw_listeners *listeners; /* on workers[0] */
     atomic_uint_fast64_t last_client_id, client_count, trouble_logged_ms;
     atomic_uint tours;
-    bool leaving; /* a shutdown has begun; for the control worker */
+    struct kw_members members; /* of the Cluster */
+    bool leaving;              /* a shutdown has begun; for the control worker */
 };
 
 /* Serves until SIGTERM or SIGINT. Takes over the reference; returns the exit status. SIGHUP is

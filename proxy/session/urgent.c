@@ -58,8 +58,10 @@ void kw_run_urgent(struct kw_client *client, const struct kw_call *call, struct 
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {
         struct kw_link *link = kw_link_open(lane, node, &owner, urgent);
         urgent->pending += link != NULL;
-        if (link)
+        if (link) {
+            link->urgent = true;
             kw_link_send(link, NULL, call->raw, 1, &urgent->errand.waiter);
+        }
     }
     leave(urgent);
 }

@@ -123,6 +123,8 @@ void kw_backend_greeted(struct kw_worker *worker, struct kw_login *login, struct
 
 void kw_backend_reached(struct kw_worker *worker, struct kw_node *node)
 {
+    if (node->stranger)
+        return;
     if (node->down && node->logged_ms)
         kw_log(worker->index ? KW_LOG_DEBUG : KW_LOG_INFO, "%s answers again", node->name);
     node->down = false;

@@ -15,6 +15,8 @@ struct kw_node {
     uint16_t first_slot;
     struct kw_node *replica_of; /* known on a Cluster only */
     bool down;                  /* the last attempt to connect failed */
+    bool stranger;              /* the server at its address is not in the Cluster */
+    struct kw_link *witness;    /* see vetting.h */
     bool serving; /* it had slots when the map was last read, or has been given some since */
     uint64_t suspect_until_ms; /* it is slow, so the map is read from another */
     unsigned attempts;         /* to connect */

@@ -3,10 +3,12 @@
  * A capital at the end of a name keeps the command out of clients' MONITOR output. */
 #include "protocol/write.h"
 #include "proxy/clients/replies.h"
+#include "proxy/cluster/topology.h"
 #include "proxy/core/log.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/spares.h"
+#include "proxy/upstream/vetting.h"
 
 #include <utlist.h>
 
@@ -16,9 +18,12 @@ void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from)
     const struct kw_login *login = lane->login;
     struct kw_buf *out = &link->greeting;
     struct kw_str version = lane->resp == 3 ? KW_STR("3") : KW_STR("2");
-    if (!from && login->password.ptr)
+    /* Redis may have logged the connection in already, as the user that the proxy's certificate
+     * names. So a client that sent no AUTH asks for `default` outright: a user that needs no
+     * password takes any. */
+    if (!from && (login->password.ptr || !login->own))
         KW_WRITE_COMMAND(out, KW_STR("hellO"), version, KW_STR("AUTH"), login->user,
-                         login->password);
+                         login->password.ptr ? login->password : KW_STR(""));
     else if (!from || from->resp != lane->resp)
         KW_WRITE_COMMAND(out, KW_STR("hellO"), version);
     link->greeting_replies += !from || from->resp != lane->resp;
@@ -28,6 +33,8 @@ void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from)
         kw_write_bulk_int(out, lane->db);
         link->greeting_replies++;
     }
+    if (!from)
+        link->greeting_replies += kw_vetting_ask(link);
 }
 
 static bool has_established_link(const struct kw_login *login)
@@ -53,6 +60,12 @@ static void on_login_refused(struct kw_link *link, struct kw_str reply)
 {
     struct kw_login *login = link->lane->login;
     struct kw_worker *worker = link->worker;
+    /* On a Cluster, that says more about a node that has been away than about the login. */
+    if (login->own && worker->backend.clustered && !kw_node_is_healthy(worker, link->node) &&
+        has_established_link(login)) {
+        kw_link_lose(link, "the server there refuses the proxy's login");
+        return;
+    }
     if (login->own) {
         if (!login->refused && worker->control)
             kw_log(login->password.ptr ? KW_LOG_ERROR : KW_LOG_WARNING,
@@ -88,33 +101,55 @@ static void derail(struct kw_link *link)
     kw_link_lose(link, NULL);
 }
 
-void kw_link_greeted(struct kw_link *link, struct kw_str reply)
+static void on_refused(struct kw_link *link, struct kw_str error)
+{
+    if (link->use == KW_LINK_SHARED && link->track >= KW_TRACK_LENT)
+        derail(link);
+    else if (kw_reply_has_code(error, "WRONGPASS") || kw_reply_has_code(error, "NOAUTH"))
+        on_login_refused(link, error);
+    else
+        kw_link_refuse(link, error);
+}
+
+static void become_ready(struct kw_link *link)
+{
+    link->state = KW_LINK_READY;
+    kw_buf_free(&link->greeting);
+    kw_link_schedule(link);
+}
+
+void kw_link_admit(struct kw_link *link)
 {
     struct kw_worker *worker = link->worker;
-    if (kw_reply_is_error(reply) && link->use == KW_LINK_SHARED && link->track >= KW_TRACK_LENT) {
-        derail(link);
+    struct kw_value hello = kw_value_of(kw_buf_str(&link->hello));
+    link->redis_id = kw_value_field(hello, "id").number;
+    link->lane->login->refused = false;
+    link->established = true;
+    KW_METRIC(worker, links_opened)++;
+    become_ready(link);
+    kw_backend_reached(worker, link->node);
+    if (!kw_str_is(kw_value_field(hello, "mode").text, "sentinel"))
+        kw_backend_greeted(worker, link->lane->login, hello.raw);
+    kw_buf_free(&link->hello);
+}
+
+void kw_link_greeted(struct kw_link *link, struct kw_str reply)
+{
+    if (!link->greeting_replies) {
+        kw_link_lose(link, "it sent something that is no reply");
         return;
     }
-    if (kw_reply_has_code(reply, "WRONGPASS") || kw_reply_has_code(reply, "NOAUTH")) {
-        on_login_refused(link, reply);
+    bool is_id = link->asked_id && !link->established && link->greeting_replies == 1;
+    if (kw_reply_is_error(reply) && !is_id) {
+        on_refused(link, reply);
         return;
     }
-    if (kw_reply_is_error(reply)) {
-        kw_link_refuse(link, reply);
+    if (!link->established && !kw_buf_len(&link->hello))
+        kw_buf_add(&link->hello, reply);
+    if (--link->greeting_replies)
         return;
-    }
-    if (!link->redis_id) {
-        struct kw_value hello = kw_value_of(reply);
-        link->redis_id = kw_value_field(hello, "id").number;
-        link->lane->login->refused = false;
-        link->established = true;
-        KW_METRIC(worker, links_opened)++;
-        kw_backend_reached(worker, link->node);
-        if (!kw_str_is(kw_value_field(hello, "mode").text, "sentinel"))
-            kw_backend_greeted(worker, link->lane->login, reply);
-    }
-    if (link->state == KW_LINK_GREETING && !--link->greeting_replies) {
-        link->state = KW_LINK_READY;
-        kw_buf_free(&link->greeting);
-    }
+    if (link->established)
+        become_ready(link);
+    else
+        kw_vetting_begin(link, kw_buf_str(&link->hello), is_id ? reply : KW_STR(""));
 }

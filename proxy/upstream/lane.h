@@ -11,6 +11,7 @@ struct kw_login {
     struct kw_str password; /* NULL ptr if none was given */
     bool own;               /* the proxy's */
     bool refused;           /* Redis turned it down when a link last tried it */
+    bool may_not_ask_id;    /* with CLUSTER MYID */
     uint32_t refs;
     struct kw_link *spares; /* idle links, logged in, most recently used first */
     UT_hash_handle hh;

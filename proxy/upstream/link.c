@@ -1,10 +1,12 @@
 /* Opening and closing a link. */
 #include "proxy/clients/replies.h"
+#include "proxy/cluster/topology.h"
 #include "proxy/net/dial.h"
 #include "proxy/upstream/exchange.h"
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/order.h"
 #include "proxy/upstream/spares.h"
+#include "proxy/upstream/vetting.h"
 
 #include <utlist.h>
 
@@ -26,6 +28,7 @@ static void on_dialled(void *context, struct kw_socket *socket, const char *reas
     struct kw_link *link = context;
     link->dial = NULL;
     if (!socket) {
+        link->node->stranger = false;
         kw_link_lose(link, reason);
         return;
     }
@@ -120,6 +123,7 @@ void kw_link_disuse(struct kw_link *link)
 
 static void hang_up(struct kw_link *link)
 {
+    kw_vetting_cancel(link);
     kw_dial_cancel(link->dial);
     kw_socket_close(link->socket);
     link->dial = NULL;
@@ -135,6 +139,7 @@ static void release(struct kw_task *task)
     kw_buf_free(&link->in);
     kw_buf_free(&link->gathered);
     kw_buf_free(&link->greeting);
+    kw_buf_free(&link->hello);
     free(link);
 }
 
@@ -205,6 +210,7 @@ static void redial(struct kw_link *link)
 {
     hang_up(link);
     kw_buf_free(&link->greeting);
+    kw_buf_free(&link->hello);
     kw_buf_clear(&link->in);
     link->scanner = link->rest = (struct kw_scanner){0};
     link->marked = false;
@@ -241,11 +247,13 @@ void kw_link_lose(struct kw_link *link, const char *reason)
     }
     bool broke = !expected && link->established && lane;
     KW_METRIC(worker, links_lost) += broke;
-    if (!expected && link->established && !was_closed_as_idle(link))
+    if (!expected && link->established && !was_closed_as_idle(link)) {
         kw_clients_doubt(worker, link->node);
+        kw_topology_doubt(worker, link->node); /* another server may take its address */
+    }
     tell_owner_and_shut_down(link);
     kw_order_rescue(link);
-    fail_exchanges(link, KW_REPLY_UNREACHABLE);
+    fail_exchanges(link, link->node->stranger ? KW_REPLY_STRANGER : KW_REPLY_UNREACHABLE);
     if (broke && lane->refs && !lane->login->own)
         kw_spares_warm(lane); /* finds out whether the user still exists */
 }

@@ -102,6 +102,10 @@ struct kw_link {
     struct kw_dial *dial;
     struct kw_buf greeting;
     uint32_t greeting_replies;
+    struct kw_buf hello;        /* the reply to that, until the link is established */
+    struct kw_vetting *vetting; /* while another link finds out who has answered */
+    bool asked_id;              /* the greeting ends with CLUSTER MYID */
+    bool urgent;                /* its command is one that a busy Redis takes */
     uint64_t opened_ms;
     int64_t redis_id;             /* its CLIENT ID on the node */
     bool established;             /* Redis has accepted its login */

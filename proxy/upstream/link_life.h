@@ -29,6 +29,9 @@ void kw_link_retire(struct kw_link *link);
 
 /* Takes a reply to the greeting. */
 void kw_link_greeted(struct kw_link *link, struct kw_str reply);
+
+/* Lets a new link's commands go. */
+void kw_link_admit(struct kw_link *link);
 void kw_link_write_greeting(struct kw_link *link, const struct kw_lane *from);
 
 /* The command of the link's first run that `owed` replies are still to come from. Those before it

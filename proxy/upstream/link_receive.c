@@ -343,11 +343,15 @@ static void complete_proven(struct kw_link *link)
     bool surplus = link->proofs.surplus || link->proofs.garbled || link->scanned || link->fate;
     bool several = exchange->several || kw_str_starts(kw_buf_str(&link->gathered), KW_STR("*"));
     bool wrong = exchange->replies || (surplus && several);
+    KW_METRIC(link->worker, miscounted) += wrong || surplus;
+    if (wrong && link->use == KW_LINK_OWNED) { /* its state is unknown */
+        kw_link_lose(link, NULL);
+        return;
+    }
     if (link->relaying || link->fate == KW_REPLY_PASSED) /* no error can follow half a reply */
         kw_client_cut(exchange->client);
     else if (wrong && !exchange->waiter)
         kw_client_lose(exchange->client);
-    KW_METRIC(link->worker, miscounted) += wrong || surplus;
     link->scanner = link->rest = (struct kw_scanner){0};
     link->scanned = link->passed = 0;
     link->fate = KW_REPLY_KEPT;
@@ -424,13 +428,13 @@ void kw_link_read(struct kw_link *link)
     if (KW_UNLIKELY(link->node->down) && link->established)
         kw_backend_reached(link->worker, link->node);
     enum kw_scan_status status = KW_SCAN_DONE;
-    while (input.len && status == KW_SCAN_DONE && link->state != KW_LINK_CLOSED) {
+    while (input.len && status == KW_SCAN_DONE && link->socket) {
         if (KW_UNLIKELY(link->first && link->first->proof))
             status = take_unproven(link, &input);
         else
             status = take_some(link, &input);
     }
-    if (KW_UNLIKELY(link->state == KW_LINK_CLOSED))
+    if (KW_UNLIKELY(!link->socket)) /* it was closed, or is being dialled again */
         return;
     kw_socket_keep(&link->in, input);
     if (KW_UNLIKELY(status == KW_SCAN_BAD || link->in.failed))

@@ -17,6 +17,7 @@ EXTRAS = {
     "an unfinished array": b"*9\r\n+b",
     "an unfinished push": b">9\r\n+b",
     "no RESP": b"?b",
+    "a compressed value": b"$6\r\n\xffKWZab",
     "a proof": b"$16\r\naaaaaaaaaaaaaaaa\r\n+b",
     "a refusal": b"-NOPERM this user has no permissions to run the 'echo' command\r\n+b",
 }
@@ -269,3 +270,6 @@ def test_large_replies_of_scripts(backend, new_proxy, request):
         script = ["EVAL", "return string.rep(ARGV[1], 500000)", 0, text]
         assert client.pipeline([script, ["PING"], script]) == [
             text * 500_000, "PONG", text * 500_000]
+    marked = b"\xffKWZ".ljust(300_000)  # as a compressed value starts
+    script = ["EVAL", "return {string.rep('x', 500000), ARGV[1], 1}", 0, marked]
+    assert client.pipeline([script, script]) == [[b"x" * 500_000, marked, 1]] * 2
