@@ -88,5 +88,10 @@ static inline bool kw_reply_is_error(struct kw_str reply)
 /* Whether the reply is an error whose first word is `code`. */
 bool kw_reply_has_code(struct kw_str reply, const char *code);
 
+static inline bool kw_reply_is_unknown_command(struct kw_str reply)
+{
+    return kw_str_starts(reply, KW_STR("-ERR unknown command"));
+}
+
 /* The first error among replies that are end to end, or nothing. */
 struct kw_str kw_first_error(struct kw_str replies);

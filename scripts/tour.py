@@ -79,12 +79,12 @@ def split_a_hash(redis: Redis, proxy: Keyweir) -> None:
     for first in range(0, 8000, 500):
         client.call("HSET", key, *(f"{word}{i}" for i in range(first, first + 500)
                                    for word in ("field", "value")))
+    wait_until(lambda: b"split" in client.call("KEYWEIR", "EXPLAIN", key), "the split")
     show(client, "HLEN", key)
     show(client, "HGET", key, "field4242")
     show(client, "TYPE", key)
     show(client, "KEYS", "user:*")
-    sizes = [redis.call("HLEN", name) for name in redis.call("KEYS", f"*{key}*")
-             if redis.call("TYPE", name) == "hash"]
+    sizes = [redis.call("HLEN", name) for name in redis.call("KEYS", f"{key}*:[0-9]*")]
     print(f"  Redis itself holds {len(sizes)} hashes of {min(sizes)} to {max(sizes)} fields.")
 
 

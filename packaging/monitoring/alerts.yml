@@ -93,3 +93,10 @@ groups:
         annotations:
           summary: "A background job failed at {{ $labels.instance }}"
           description: Run keyweir jobs for the reason.
+
+      - alert: KeyweirSplitKeyDamaged
+        expr: increase(keyweir_split_keys_damaged_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A split key has lost elements, as found by {{ $labels.instance }}"
+          description: Run keyweir orphans for its name, then restore a snapshot or run keyweir repair.

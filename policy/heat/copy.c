@@ -1,5 +1,6 @@
 #include "policy/heat/copy.h"
 
+#include "policy/rules/acl.h"
 #include "policy/rules/glob.h"
 #include "protocol/info.h"
 #include "protocol/reply.h"
@@ -161,32 +162,11 @@ bool kw_copy_fits(struct kw_str info, int64_t bytes)
     return used && (!most || used + bytes <= most / 10 * 8);
 }
 
-/* A rule for keys is ~glob or %R~glob, and may open or close a selector's brackets. */
-static struct kw_str key_pattern(struct kw_str rule, bool *in_selector)
-{
-    bool opens = kw_str_starts(rule, KW_STR("("));
-    *in_selector |= opens;
-    rule = kw_str_skip(rule, opens);
-    if (*in_selector && rule.len && rule.ptr[rule.len - 1] == ')') {
-        *in_selector = false;
-        rule.len--;
-    }
-    if (!kw_str_starts(rule, KW_STR("~")) && !kw_str_starts(rule, KW_STR("%")))
-        return KW_STR("");
-    kw_str_cut(&rule, '~');
-    return rule;
-}
-
 bool kw_copy_is_exposed(struct kw_str users, struct kw_str name, struct kw_str key)
 {
-    for (users = kw_value_of(users).items; users.len;) {
-        bool in_selector = false;
-        for (struct kw_str rules = kw_value_next(&users).text; rules.len;) {
-            struct kw_str pattern = key_pattern(kw_str_cut(&rules, ' '), &in_selector);
-            if (!kw_str_contains(pattern, KW_STR(KW_HIDDEN_MARK)) && kw_glob_match(pattern, name) &&
-                !kw_glob_match(pattern, key))
-                return true;
-        }
-    }
+    struct kw_acl_walk walk = kw_acl_walk_of(users);
+    for (struct kw_str pattern; (pattern = kw_acl_next_stray(&walk, key)).len;)
+        if (kw_glob_match(pattern, name))
+            return true;
     return false;
 }

@@ -4,7 +4,6 @@
 #include "policy/layout/scripts.h"
 #include "protocol/hash.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #define RUN_ROOM "00000000"
@@ -69,7 +68,7 @@ static uint32_t width_of(const struct kw_batch_item *item)
     case KW_FORM_SCAN:
         return after_key + 1 - (scan_count_at(item->call, &count) ? 2 : 0);
     case KW_FORM_MOVE:
-        return 4;
+        return 3;
     default:
         return after_key;
     }
@@ -86,25 +85,23 @@ static void end_run(struct kw_batch_text *batch)
         digits[at] = (char)('0' + rest % 10);
 }
 
-static void write_heading(struct kw_batch_text *batch, const struct kw_form *form,
-                          const struct kw_run *run)
+static void write_heading(struct kw_batch_text *batch, const struct kw_run *run)
 {
     char heading[128];
-    snprintf(heading, sizeof heading, "%s %s %s %c %u %u", form->name, run->command->name,
-             kw_key_type_name(run->command->type), form->effect, run->buckets, run->width);
+    snprintf(heading, sizeof heading, "%s %s %s %c %u", run->form->name, run->command->name,
+             kw_key_type_name(run->command->type), run->form->effect, run->width);
     kw_write_word(&batch->arguments, heading);
     batch->argument_count++;
 }
 
-static void join_run(struct kw_batch_text *batch, const struct kw_form *form, struct kw_run run)
+static void join_run(struct kw_batch_text *batch, struct kw_run run)
 {
     struct kw_run *last = &batch->run;
-    bool alike =
-        last->command == run.command && last->buckets == run.buckets && last->width == run.width;
+    bool alike = last->command == run.command && last->form == run.form && last->width == run.width;
     if (!alike || last->key != run.key) {
         end_run(batch);
         if (!alike)
-            write_heading(batch, form, &run);
+            write_heading(batch, &run);
         kw_write_word(&batch->arguments, RUN_ROOM);
         batch->argument_count++;
         *last = run;
@@ -154,7 +151,6 @@ static void write_arguments(struct kw_batch_text *batch, const struct kw_batch_i
         return write_scan(out, call);
     case KW_FORM_MOVE:
         kw_write_bulk_int(out, key_index(batch, call->argv[2]) + 1);
-        kw_write_bulk_int(out, item->buckets);
         return write_elements(out, call, 3, 1);
     default:
         for (uint32_t at = (uint32_t)call->command->first_key + 1; at < call->argc; at++)
@@ -168,31 +164,26 @@ uint32_t kw_batch_add(struct kw_batch_text *batch, const struct kw_batch_item *i
     struct kw_run run = {
         .command = item->call->command,
         .key = key_index(batch, kw_form_key(item->call)),
-        .buckets = form->effect == 'g' ? item->buckets : 0,
+        .form = form,
         .width = width_of(item),
     };
-    join_run(batch, form, run);
+    join_run(batch, run);
     write_arguments(batch, item);
     batch->writes |= form->effect != 'r';
     batch->rare |= form->rare;
     return run.key;
 }
 
-void kw_batch_write(struct kw_batch_text *batch, uint64_t random, const char *born, bool by_sha1,
-                    struct kw_buf *out)
+void kw_batch_write(struct kw_batch_text *batch, bool by_sha1, struct kw_buf *out)
 {
     static const char *const commands[2][2] = {{"EVAL_RO", "EVAL"}, {"EVALSHA_RO", "EVALSHA"}};
     const struct kw_script *script = batch->rare ? &kw_script_any_form : &kw_script_elements;
     end_run(batch);
-    char generation[KW_GENERATION_LEN];
-    snprintf(generation, sizeof generation, "%012" PRIx64, random >> 16);
-    kw_write_array(out, 5 + 2 * batch->key_count + batch->argument_count);
+    kw_write_array(out, 3 + 2 * batch->key_count + batch->argument_count);
     kw_write_word(out, commands[by_sha1][batch->writes]);
     kw_write_bulk(out, by_sha1 ? kw_str_of(script->sha1) : script->body);
     kw_write_bulk_int(out, 2 * batch->key_count);
     kw_buf_add(out, kw_buf_str(&batch->keys));
-    kw_write_word(out, generation);
-    kw_write_word(out, born);
     kw_buf_add(out, kw_buf_str(&batch->arguments));
     out->failed |= batch->keys.failed || batch->arguments.failed;
 }

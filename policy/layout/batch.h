@@ -1,9 +1,8 @@
 /* Commands in their split forms, gathered into one call of a script.
  *
  * KEYS   each key, and its stem
- * ARGV   the start of the generation of any new key; the registry's `born`, if a new key may be
- *        split only while that stands; then headings and runs. A heading holds until the next:
- *          "form command type effect buckets-if-new arguments-each"
+ * ARGV   headings and runs. A heading holds until the next:
+ *          "form command type effect arguments-each"
  *        A run is of such commands on one key: repeats * 1000 + the key's index from 1, and then
  *        the arguments of each.
  * reply  a list with a note on each key; a list of {key, marker} for markers that ended or got
@@ -22,8 +21,7 @@ enum {
 struct kw_batch_item {
     const struct kw_call *call;
     const struct kw_form *form;
-    uint32_t buckets; /* for the key that it may create; 0 for a plain one */
-    bool at_once;     /* a whole read must not be put off to a scan */
+    bool at_once; /* a whole read must not be put off to a scan */
 };
 
 /* Zero it first. */
@@ -37,7 +35,8 @@ struct kw_batch_text {
     bool writes, rare;
     struct kw_run {
         const struct kw_command *command;
-        uint32_t key, buckets, width, repeats;
+        const struct kw_form *form;
+        uint32_t key, width, repeats;
         size_t number_at; /* in `arguments` */
     } run;
 };
@@ -47,9 +46,7 @@ uint32_t kw_batch_add(struct kw_batch_text *batch, const struct kw_batch_item *i
 
 struct kw_str kw_batch_key(const struct kw_batch_text *batch, uint32_t index);
 
-/* Writes the call. `random` must not repeat; `born` may be empty. */
-void kw_batch_write(struct kw_batch_text *batch, uint64_t random, const char *born, bool by_sha1,
-                    struct kw_buf *out);
+void kw_batch_write(struct kw_batch_text *batch, bool by_sha1, struct kw_buf *out);
 
 /* Takes the next key's note off the reply's list. Returns whether the key is split; if it is not,
  * only the marker's type is set. */

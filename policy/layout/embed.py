@@ -11,32 +11,37 @@ import string
 import sys
 from pathlib import Path
 
-UPKEEP = ["marker", "walk", "upkeep"]
+UPKEEP = ["marker", "memory", "walk", "upkeep", "owner"]
 SCRIPTS = {
     "elements": ["marker", "elements", "batch"],
     "any_form": ["marker", "elements", "walk", "whole", "pick", "batch"],
     **{name: [*UPKEEP, name]
-       for name in ["prepare", "inspect", "page", "begin", "step", "steer", "reclaim"]},
-    "register": ["marker", "register"],
-    "turn": ["marker", "turn"],
-    "unregister": ["unregister"],
+       for name in ["prepare", "inspect", "page", "begin", "step", "steer", "reclaim", "audit",
+                    "repair"]},
+    "register": ["journal", "register"],
+    "turn": ["memory", "turn"],
+    "unregister": ["journal", "unregister"],
+    "plain": ["plain"],
+    "plain_read": ["plain"],
     "rights": ["rights"],
-    "cover": ["marker", "reopen", "register"],
+    "cover": ["journal", "reopen", "register"],
     **{name: [name] for name in ["close", "guard", "expand", "shift", "sieve"]},
     "guard_read": ["guard"],
     **{name: ["marker", "length", name] for name in ["describe", "trim", "witness"]},
     **{name: ["marker", "length", "discard", name] for name in ["delete", "swap"]},
 }
-READS = {"inspect", "page", "rights", "guard_read", "describe", "sieve", "witness"}
+READS = {"inspect", "page", "rights", "plain_read", "guard_read", "describe", "sieve", "witness"}
 # Redis hashes a script's text at each call, which for these takes longer than running it.
 CARRY_COMMANDS = {"elements", "any_form"}
 
-TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|\d+\.\d+|\w+|\.+|[=~<>]=|\S""")
+STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+TOKEN = re.compile(STRING + r"|\d+\.\d\w*|\w+|\.+|[=~<>]=|\S")
+COMMENT = re.compile(f"({STRING})|--.*")
 DECLARATION = re.compile(r"\b(?:local (?:function )?|for |function[\w. ]*\()(\w+(?:, \w+)*)")
 
 
 def compact(source: str) -> str:
-    lines = (line.partition("--")[0].strip() for line in source.splitlines())
+    lines = (COMMENT.sub(r"\1", line).strip() for line in source.splitlines())
     return " ".join(filter(None, lines))
 
 

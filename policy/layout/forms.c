@@ -7,6 +7,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+enum {
+    MOST_OPTIONS = 1000 /* Lua can pass only so many */
+};
+
 #define FORM(id, name, effect, syntax, ...) \
     [KW_CMD_##id] = {name, effect, KW_FORM_##syntax, __VA_ARGS__}
 #define COMMON .rare = false
@@ -58,6 +62,8 @@ static const struct kw_form forms[KW_CMD_COUNT] = {
     FORM(MEMORY_USAGE, "usage", 'r', AS_GIVEN, RARE),
 };
 
+const struct kw_form kw_form_page = {"page", 'r', KW_FORM_SCAN, RARE};
+
 bool kw_cursor_parse(struct kw_str text, uint64_t *cursor)
 {
     char digits[64] = {0}, *end;
@@ -84,9 +90,6 @@ static bool pick_is_sound(const struct kw_call *call)
 
 static bool is_sound(const struct kw_form *form, const struct kw_call *call)
 {
-    enum {
-        MOST_OPTIONS = 1000 /* Lua can pass only so many */
-    };
     int64_t count;
     uint64_t cursor;
     switch (form->syntax) {
@@ -245,5 +248,22 @@ enum kw_key_use kw_key_use_of(const struct kw_call *call, struct kw_keys keys, u
         return KW_USE_FIELD_TTL;
     default:
         return other_use(call, keys, position);
+    }
+}
+
+bool kw_call_acts_on_marker(const struct kw_call *call)
+{
+    switch (call->command->id) {
+    case KW_CMD_RENAME:
+    case KW_CMD_RENAMENX:
+    case KW_CMD_COPY:
+    case KW_CMD_MOVE:
+    case KW_CMD_DUMP:
+    case KW_CMD_XADD:
+    case KW_CMD_XTRIM:
+    case KW_CMD_XDEL:
+        return kw_call_arity_ok(call) && call->argc < MOST_OPTIONS;
+    default:
+        return false;
     }
 }

@@ -39,6 +39,9 @@ struct kw_form {
 /* NULL if the call has none, or is so malformed that Redis refuses it before it looks at a key. */
 const struct kw_form *kw_form_of(const struct kw_call *call);
 
+/* For an HSCAN or SSCAN that is one page of a whole read. The reply also has the key's layout. */
+extern const struct kw_form kw_form_page;
+
 /* The key of a call that has a form; for SMOVE, the source. */
 static inline struct kw_str kw_form_key(const struct kw_call *call)
 {
@@ -70,6 +73,10 @@ enum kw_key_use {
 };
 
 enum kw_key_use kw_key_use_of(const struct kw_call *call, struct kw_keys keys, uint32_t position);
+
+/* Whether the call would change or copy a marker under its first key, where most commands that need
+ * a plain key get WRONGTYPE. lua/plain.lua can run it. */
+bool kw_call_acts_on_marker(const struct kw_call *call);
 
 /* Whether the call is DEL, EXPIRE or the like, which can act on a marker with no script. */
 static inline bool kw_form_is_on_key(const struct kw_call *call)

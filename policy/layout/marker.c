@@ -1,6 +1,7 @@
 #include "policy/layout/marker.h"
 
 #include "policy/layout/names.h"
+#include "policy/rules/rule.h"
 #include "protocol/write.h"
 
 static bool take_number(struct kw_str *rest, uint64_t most, uint64_t *value)
@@ -15,10 +16,10 @@ static bool take_number(struct kw_str *rest, uint64_t most, uint64_t *value)
 static bool parse_layout(struct kw_str text, struct kw_layout *layout)
 {
     uint64_t buckets;
-    if (!take_number(&text, INT32_MAX, &buckets))
+    if (!take_number(&text, KW_MOST_BUCKETS, &buckets))
         return false;
     *layout = (struct kw_layout){(uint32_t)buckets, text};
-    return kw_name_is_hidden(text);
+    return kw_prefix_is_sound(text);
 }
 
 static struct kw_str next_value(struct kw_str *fields)
@@ -44,7 +45,7 @@ enum kw_marker_status kw_marker_at_rest(uint64_t count, struct kw_str identity,
 {
     bool sound = parse_identity(identity, marker) && marker->layout.buckets;
     marker->count = count;
-    return sound ? KW_MARKER_OK : KW_MARKER_UNKNOWN;
+    return sound ? KW_MARKER_OK : KW_NO_MARKER;
 }
 
 enum kw_marker_status kw_marker_parse(struct kw_value fields, struct kw_marker *marker)
@@ -53,15 +54,21 @@ enum kw_marker_status kw_marker_parse(struct kw_value fields, struct kw_marker *
     if (fields.type != '*' || fields.number < 2 ||
         !kw_str_equal(kw_value_next(&rest).text, KW_STR(KW_HIDDEN_MARK)))
         return KW_NO_MARKER;
-    if (!kw_str_equal(kw_value_next(&rest).text, KW_STR("1")) || fields.number < 6)
+    if (!kw_str_equal(kw_value_next(&rest).text, KW_STR("1")))
         return KW_MARKER_UNKNOWN;
 
     struct kw_str count = next_value(&rest);
-    bool sound = parse_identity(next_value(&rest), marker) &&
-                 take_number(&count, INT64_MAX, &marker->count) &&
-                 (fields.number < 8 ? marker->layout.buckets > 0
-                                    : parse_layout(next_value(&rest), &marker->old));
-    return sound ? KW_MARKER_OK : KW_MARKER_UNKNOWN;
+    bool sound =
+        parse_identity(next_value(&rest), marker) && take_number(&count, INT64_MAX, &marker->count);
+    for (int64_t left = fields.number - 6; sound && left >= 2; left -= 2) {
+        struct kw_str name = kw_value_next(&rest).text, value = kw_value_next(&rest).text;
+        if (kw_str_is(name, "old"))
+            sound = parse_layout(value, &marker->old);
+        else if (kw_str_is(name, "damaged"))
+            sound = take_number(&value, INT64_MAX, &marker->lost);
+    }
+    return sound && (marker->layout.buckets || kw_marker_is_moving(marker)) ? KW_MARKER_OK
+                                                                            : KW_NO_MARKER;
 }
 
 void kw_marker_ask(struct kw_buf *out, struct kw_str key)
@@ -84,5 +91,6 @@ enum kw_marker_status kw_marker_of_reply(struct kw_str reply, struct kw_marker *
 
 bool kw_marker_is_astray(const struct kw_marker *marker, struct kw_str key)
 {
-    return !kw_str_equal(kw_hidden_owner(marker->layout.prefix), key);
+    return !kw_str_equal(kw_hidden_owner(marker->layout.prefix), key) ||
+           (kw_marker_is_moving(marker) && !kw_str_equal(kw_hidden_owner(marker->old.prefix), key));
 }

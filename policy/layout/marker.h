@@ -22,13 +22,14 @@ struct kw_marker {
     uint32_t tag;
     uint64_t sizing;
     struct kw_layout layout, old; /* old.prefix is empty unless a move is in progress */
+    uint64_t lost;                /* elements that it counts and the buckets were found to lack */
     struct kw_str identity;       /* differs for every layout and every move that a key has had */
 };
 
 enum kw_marker_status {
-    KW_NO_MARKER,
+    KW_NO_MARKER, /* or a malformed one */
     KW_MARKER_OK,
-    KW_MARKER_UNKNOWN /* of another version, or damaged */
+    KW_MARKER_UNKNOWN /* of another version */
 };
 
 /* The marker borrows from the reply. `fields` is a stream entry's list of names and values. */
@@ -47,5 +48,6 @@ static inline bool kw_marker_is_moving(const struct kw_marker *marker)
     return marker->old.prefix.len;
 }
 
-/* Whether it was renamed behind the proxy's back, so that its buckets bear another key's name. */
+/* Whether its buckets bear another key's name. It has been renamed, copied or forged, and only
+ * lua/marker.lua can tell which, so do not follow it to them. */
 bool kw_marker_is_astray(const struct kw_marker *marker, struct kw_str key);

@@ -1,4 +1,6 @@
 lua_parts = files(
+  'lua/audit.lua', 'lua/journal.lua', 'lua/memory.lua', 'lua/owner.lua', 'lua/plain.lua',
+  'lua/repair.lua',
   'lua/batch.lua', 'lua/begin.lua', 'lua/elements.lua', 'lua/inspect.lua', 'lua/marker.lua',
   'lua/page.lua', 'lua/pick.lua', 'lua/prepare.lua', 'lua/reclaim.lua', 'lua/register.lua',
   'lua/rights.lua', 'lua/steer.lua', 'lua/step.lua', 'lua/turn.lua', 'lua/unregister.lua',
@@ -11,6 +13,6 @@ lua_parts = files(
 )
 core_sources += custom_target('scripts', input: lua_parts, output: 'embedded.c',
   command: [find_program('embed.py'), '@OUTPUT@', '@INPUT@'])
-core_sources += files('batch.c', 'forms.c', 'marker.c', 'names.c', 'pace.c', 'registry.c',
+core_sources += files('batch.c', 'exposure.c', 'forms.c', 'marker.c', 'names.c', 'pace.c', 'registry.c',
   'scripts.c', 'sizing.c')
 unit_tests += ['layout']

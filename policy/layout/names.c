@@ -36,29 +36,36 @@ struct kw_str kw_hidden_owner(struct kw_str name)
     return (struct kw_str){name.ptr, 0};
 }
 
-static bool is_generation(const char *text)
+/* Takes up to `most` bytes of these kinds off the end, and returns how many. */
+static size_t take_last(struct kw_str *text, const char *kinds, size_t most)
 {
-    for (int at = 0; at < KW_GENERATION_LEN; at++)
-        if (!text[at] || !strchr("0123456789abcdef", text[at]))
-            return false;
-    return true;
+    size_t taken = 0;
+    for (; taken < most && text->len && text->ptr[text->len - 1] &&
+           strchr(kinds, text->ptr[text->len - 1]);
+         text->len--)
+        taken++;
+    return taken;
 }
 
-bool kw_bucket_parse(struct kw_str name, struct kw_str *prefix, uint32_t *index)
+bool kw_prefix_is_sound(struct kw_str prefix)
 {
-    struct kw_str tail = kw_str_skip(name, kw_hidden_owner(name).len);
-    if (!kw_str_starts(tail, KW_STR(KW_HIDDEN_MARK)))
+    struct kw_str tail = kw_str_skip(prefix, kw_hidden_owner(prefix).len);
+    if (!take_last(&tail, ":", 1) ||
+        take_last(&tail, "0123456789abcdef", KW_GENERATION_LEN) < KW_GENERATION_LEN)
         return false;
-    tail = kw_str_skip(tail, strlen(KW_HIDDEN_MARK));
-    struct kw_str generation = kw_str_cut(&tail, ':');
-    int64_t number;
-    if (generation.len < KW_GENERATION_LEN || generation.len > KW_GENERATION_LEN + 6 ||
-        !is_generation(generation.ptr + generation.len - KW_GENERATION_LEN) ||
-        !kw_str_to_int(tail, &number) || number < 0 || number > INT32_MAX)
-        return false;
-    *prefix = (struct kw_str){name.ptr, name.len - tail.len};
-    *index = (uint32_t)number;
-    return true;
+    take_last(&tail, "{@ABCDEFGHIJKLMNO}", SIZE_MAX);
+    return kw_str_equal(tail, KW_STR(KW_HIDDEN_MARK));
+}
+
+bool kw_piece_parse(struct kw_str name, struct kw_str *prefix, int64_t *index)
+{
+    const char *colon = memrchr(name.ptr, ':', name.len);
+    *prefix = (struct kw_str){name.ptr, colon ? (size_t)(colon + 1 - name.ptr) : 0};
+    struct kw_str rest = kw_str_skip(name, prefix->len);
+    *index = KW_OWNER_RECORD;
+    return kw_prefix_is_sound(*prefix) &&
+           (kw_str_equal(rest, KW_STR("owner")) ||
+            (kw_str_to_int(rest, index) && *index >= 0 && *index < INT32_MAX));
 }
 
 bool kw_cursor_is_tagged(struct kw_str cursor)

@@ -7,6 +7,7 @@
 #define KW_AGENDA KW_STR(KW_HIDDEN_MARK "agenda")
 
 enum {
+    KW_OWNER_RECORD = -1,
     KW_GENERATION_LEN = 16 /* lower-case hex digits */
 };
 
@@ -23,8 +24,12 @@ uint32_t kw_element_crc(struct kw_str element);
 /* The key that a hidden name was made for; empty if there is none. */
 struct kw_str kw_hidden_owner(struct kw_str name);
 
-/* Cuts a bucket's name into its layout's prefix and its index. False for any other name. */
-KW_MUST_CHECK bool kw_bucket_parse(struct kw_str name, struct kw_str *prefix, uint32_t *index);
+/* Whether the text is a stem, a generation and a colon, which is how a layout's names start. */
+bool kw_prefix_is_sound(struct kw_str prefix);
+
+/* Cuts the name of a bucket or an owner record into its layout's prefix and its index, which for
+ * the latter is KW_OWNER_RECORD. False for any other name. */
+KW_MUST_CHECK bool kw_piece_parse(struct kw_str name, struct kw_str *prefix, int64_t *index);
 
 /* Whether an HSCAN or SSCAN cursor came from a split key. A plain key would take it, and skip. */
 bool kw_cursor_is_tagged(struct kw_str cursor);

@@ -1,6 +1,8 @@
 #include "policy/layout/registry.h"
 
+#include "policy/layout/names.h"
 #include "policy/rules/glob.h"
+#include "protocol/write.h"
 
 #include <stdio.h>
 
@@ -89,29 +91,49 @@ static void copy_stamp(char stamp[24], struct kw_str text)
     snprintf(stamp, 24, "%.*s", (int)KW_MIN(text.len, 23), text.len ? text.ptr : "");
 }
 
-static bool list(struct kw_registry *registry, struct kw_str field, struct kw_str value,
-                 uint64_t now_ms)
+void kw_registry_set_stamp(struct kw_registry *registry, struct kw_str stamp)
+{
+    copy_stamp(registry->stamp, stamp);
+}
+
+bool kw_registry_read_on(struct kw_registry_read *read, struct kw_str reply, struct kw_buf *out)
+{
+    struct kw_str page = kw_value_of(reply).items;
+    struct kw_str cursor = reply.len ? kw_value_next(&page).text : KW_STR("0");
+    struct kw_value fields = kw_value_next(&page);
+    kw_buf_add(&read->fields, fields.items);
+    read->count += fields.number;
+    if (reply.len && (!fields.type || kw_str_is(cursor, "0")))
+        return false;
+    KW_WRITE_COMMAND(out, KW_STR("HSCAN"), KW_REGISTRY, cursor, KW_STR("COUNT"), KW_STR("4000"));
+    return true;
+}
+
+static bool list(struct kw_registry *registry, struct kw_str field, uint64_t now_ms)
 {
     bool is_pattern = kw_str_starts(field, KW_STR("p:"));
     if (!is_pattern && !kw_str_starts(field, KW_STR("k:")))
         return true;
-    struct kw_entry *entry = kw_registry_add(registry, kw_str_skip(field, 2), is_pattern, now_ms);
-    if (!entry)
-        return false;
-    int64_t since;
-    if (!kw_str_to_int(value, &since) || since < 1)
-        since = 1;
-    if (entry->since && entry->since != -since)
-        entry->ripe_ms = 0;
-    entry->since = since;
-    return true;
+    struct kw_str text = kw_str_skip(field, 2);
+    bool is_new = !is_pattern && !kw_registry_find(registry, text, false);
+    struct kw_entry *entry = kw_registry_add(registry, text, is_pattern, now_ms);
+    if (entry && is_new && registry->on_listed)
+        registry->on_listed(registry, text);
+    return entry && (entry->listed = true);
+}
+
+static void unlist(struct kw_entry *entry, uint64_t now_ms)
+{
+    if (entry && entry->listed) {
+        entry->listed = false;
+        entry->seen_ms = now_ms;
+    }
 }
 
 bool kw_registry_update(struct kw_registry *registry, struct kw_value fields, uint64_t now_ms)
 {
-    /* Negative until it is found again. */
     for (struct kw_entry *entry = NULL; (entry = kw_registry_next(registry, entry));)
-        entry->since = -entry->since;
+        unlist(entry, now_ms);
     registry->stamp[0] = registry->born[0] = 0;
     registry->unknown_version = false;
 
@@ -126,18 +148,47 @@ bool kw_registry_update(struct kw_registry *registry, struct kw_value fields, ui
         else if (kw_str_is(field, "born"))
             copy_stamp(registry->born, value);
         else
-            complete &= list(registry, field, value, now_ms);
-    }
-
-    for (struct kw_entry *entry = NULL; (entry = kw_registry_next(registry, entry));) {
-        if (entry->since < 0)
-            entry->seen_ms = now_ms;
-        if (entry->since <= 0)
-            entry->since = 0, entry->ripe_ms = 0;
+            complete &= list(registry, field, now_ms);
     }
     if (!complete)
         registry->stamp[0] = 0;
     return complete;
+}
+
+/* A change is a line feed, the stamps before and after, + or -, and a field after its length. */
+static bool take_change(struct kw_registry *registry, struct kw_str *changes, uint64_t now_ms)
+{
+    struct kw_str before = kw_str_cut(changes, ' '), after = kw_str_cut(changes, ' ');
+    struct kw_str size = kw_str_cut(changes, ' ');
+    int64_t len;
+    if (!before.len || !kw_str_equal(kw_str_skip(before, 1), kw_str_of(registry->stamp)) ||
+        !size.len || !kw_str_to_int(kw_str_skip(size, 1), &len) || (uint64_t)len > changes->len)
+        return false;
+    struct kw_str field = {changes->ptr, (size_t)len};
+    *changes = kw_str_skip(*changes, field.len);
+    if (!kw_str_starts(field, KW_STR("k:")) ||
+        (size.ptr[0] == '+' && !list(registry, field, now_ms)))
+        return false;
+    if (size.ptr[0] == '-')
+        unlist(kw_registry_find(registry, kw_str_skip(field, 2), false), now_ms);
+    copy_stamp(registry->stamp, after);
+    return true;
+}
+
+bool kw_registry_follow(struct kw_registry *registry, struct kw_str changes, struct kw_str stamp,
+                        uint64_t now_ms)
+{
+    char start[sizeof registry->stamp + 2];
+    int len = snprintf(start, sizeof start, "\n%s ", registry->stamp);
+    const char *first =
+        registry->stamp[0] && changes.len ? memmem(changes.ptr, changes.len, start, len) : NULL;
+    if (!first)
+        return false;
+    changes = kw_str_skip(changes, (size_t)(first - changes.ptr));
+    while (changes.len)
+        if (!take_change(registry, &changes, now_ms))
+            return false;
+    return kw_str_equal(stamp, kw_str_of(registry->stamp));
 }
 
 static size_t prune(struct kw_entry **table, uint64_t before_ms, bool all)
@@ -145,11 +196,11 @@ static size_t prune(struct kw_entry **table, uint64_t before_ms, bool all)
     size_t left = 0;
     struct kw_entry *entry, *next;
     HASH_ITER (hh, *table, entry, next) {
-        if (all || (!entry->since && entry->seen_ms < before_ms && !entry->claiming)) {
+        if (all || (!entry->listed && entry->seen_ms < before_ms)) {
             HASH_DEL(*table, entry); /* NOLINT(clang-analyzer-*): it cannot follow uthash */
             free(entry);
         } else {
-            left += !entry->since;
+            left += !entry->listed;
         }
     }
     return left;

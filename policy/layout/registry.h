@@ -1,6 +1,8 @@
-/* A copy of one db's registry: the keys and patterns that may be split. Zero it first. */
+/* A copy of one db's registry: the keys that may be split, and the patterns under which
+ * earlier releases split keys. Zero it first. */
 #pragma once
 
+#include "protocol/buf.h"
 #include "protocol/hash.h"
 #include "protocol/reply.h"
 
@@ -16,11 +18,9 @@ struct kw_entry {
     bool is_pattern;
     size_t literal; /* bytes at the start of `text` that match only themselves */
 
-    int64_t since;    /* its stored value; 0 unless the last read listed it */
-    uint64_t seen_ms; /* when a read last did, or it was added */
-    uint64_t ripe_ms; /* when every proxy will know of it; 0 if that is not known */
-    uint64_t used_ms; /* when a key may last have been split under it */
-    bool claiming;
+    bool listed;      /* by the last read */
+    bool in_use;      /* for a sweep: its key has a marker or buckets */
+    uint64_t seen_ms; /* when a read last listed it, or it was added */
     UT_hash_handle hh;
     char bytes[];
 };
@@ -29,6 +29,7 @@ struct kw_registry {
     struct kw_entry *keys, *patterns; /* each by `text` */
     char stamp[24], born[24];         /* empty if Redis has no registry */
     bool unknown_version;
+    void (*on_listed)(struct kw_registry *registry, struct kw_str key); /* anew; may be NULL */
 };
 
 static inline bool kw_registry_is_empty(const struct kw_registry *registry)
@@ -48,10 +49,32 @@ struct kw_entry *kw_registry_match(const struct kw_registry *registry, struct kw
 /* Whether a pattern of SORT's BY or GET could read a field of a key that is covered. */
 bool kw_registry_reached_by(const struct kw_registry *registry, struct kw_str sort_pattern);
 
-/* Takes in the reply to HGETALL. An entry that has gone stays, with `since` 0, until
- * kw_registry_prune. Returns false if memory ran out. */
+/* A read of the whole registry, in pages. Zero it first. */
+struct kw_registry_read {
+    struct kw_buf fields;
+    int64_t count;
+};
+
+/* Takes in the reply to the command that it wrote last, if any. Returns true if it has written
+ * another. */
+bool kw_registry_read_on(struct kw_registry_read *read, struct kw_str reply, struct kw_buf *out);
+
+static inline struct kw_value kw_registry_fields(const struct kw_registry_read *read)
+{
+    return (struct kw_value){'*', read->count, .items = kw_buf_str(&read->fields)};
+}
+
+/* Takes in all the fields. An entry that has gone stays, unlisted, until kw_registry_prune. Returns
+ * false if memory ran out. */
 KW_MUST_CHECK bool kw_registry_update(struct kw_registry *registry, struct kw_value fields,
                                       uint64_t now_ms);
+
+/* Catches up through the `changes` field. Returns false if that does not lead from the copy's stamp
+ * to this one, so that all must be read. */
+KW_MUST_CHECK bool kw_registry_follow(struct kw_registry *registry, struct kw_str changes,
+                                      struct kw_str stamp, uint64_t now_ms);
+
+void kw_registry_set_stamp(struct kw_registry *registry, struct kw_str stamp);
 
 /* Drops the entries that Redis has not listed since `before_ms`. Returns how many such are left. */
 size_t kw_registry_prune(struct kw_registry *registry, uint64_t before_ms);

@@ -12,7 +12,8 @@ struct kw_script {
 
 extern const struct kw_script kw_script_elements, kw_script_any_form;
 extern const struct kw_script kw_script_prepare, kw_script_inspect, kw_script_page, kw_script_begin,
-    kw_script_step, kw_script_steer, kw_script_reclaim;
+    kw_script_step, kw_script_steer, kw_script_reclaim, kw_script_audit, kw_script_repair;
+extern const struct kw_script kw_script_plain, kw_script_plain_read;
 extern const struct kw_script kw_script_register, kw_script_unregister, kw_script_turn,
     kw_script_rights;
 

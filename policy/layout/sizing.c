@@ -4,7 +4,16 @@
 
 enum {
     MOST_BUCKET_BYTES = 9000, /* leaves room for the sample to be a little off */
-    FEWEST_BUCKETS = 2
+    FEWEST_BUCKETS = 2,
+    /* One long value is enough to lose the compact encoding, and that alone makes no key big. */
+    SMALL_KEY_BYTES = 64 * 1024,
+
+    /* What Redis needs beside the bytes themselves. */
+    KEY_BYTES = 128,
+    COMPACT_ENTRY_BYTES = 4,
+    TABLE_ENTRY_BYTES = 64,
+    REHASH_BYTES = 16,
+    COMPACT_ELEMENT_BYTES = 132
 };
 
 struct kw_bucket_count kw_size_choose(uint64_t count, uint64_t element_bytes,
@@ -33,4 +42,29 @@ bool kw_size_is_outgrown(const struct kw_marker *marker, uint32_t rule_buckets)
     /* Only upwards, or two proxies with different rules would move the key to and fro. */
     return rule_buckets == KW_BUCKETS_AUTO ? marker->count > (uint64_t)buckets * KW_COMPACT_ENTRIES
                                            : rule_buckets > buckets;
+}
+
+bool kw_size_is_worth_splitting(uint64_t count, uint64_t bytes, bool compact)
+{
+    return !compact && count > 1 && (count > KW_COMPACT_ENTRIES || bytes > SMALL_KEY_BYTES);
+}
+
+static uint64_t overhead(struct kw_footprint key)
+{
+    bool compact = key.buckets ? key.count / key.buckets <= KW_COMPACT_ENTRIES &&
+                                     key.element_bytes <= COMPACT_ELEMENT_BYTES
+                               : key.compact;
+    uint64_t entry = compact ? COMPACT_ENTRY_BYTES
+                             : TABLE_ENTRY_BYTES +
+                                   KW_MIN(key.element_bytes, (uint64_t)COMPACT_ELEMENT_BYTES) / 8;
+    return KW_MIN(key.buckets, key.count) * (KEY_BYTES + key.name_bytes) + key.count * entry;
+}
+
+uint64_t kw_size_growth(struct kw_footprint key, uint32_t buckets)
+{
+    struct kw_footprint moved = key;
+    moved.buckets = buckets;
+    moved.compact = false;
+    uint64_t before = overhead(key), after = overhead(moved);
+    return (after > before ? after - before : 0) + (buckets ? 0 : key.count * REHASH_BYTES);
 }

@@ -1,2 +1,2 @@
-core_sources += files('arena.c', 'glob.c', 'index.c', 'policy.c')
+core_sources += files('acl.c', 'search_index.c', 'arena.c', 'glob.c', 'index.c', 'policy.c')
 unit_tests += ['rules']

@@ -11,10 +11,12 @@
 
 /* In the order of --help. Declare each in subcommand.h. */
 static const struct kw_subcommand *const subcommands[] = {
-    &kw_check_subcommand,    &kw_top_subcommand,      &kw_report_subcommand,  &kw_reload_subcommand,
-    &kw_override_subcommand, &kw_drill_subcommand,    &kw_scan_subcommand,    &kw_delete_subcommand,
-    &kw_trim_subcommand,     &kw_snapshot_subcommand, &kw_restore_subcommand, &kw_split_subcommand,
-    &kw_merge_subcommand,    &kw_verify_subcommand,   &kw_jobs_subcommand,
+    &kw_check_subcommand,    &kw_top_subcommand,      &kw_report_subcommand,
+    &kw_reload_subcommand,   &kw_override_subcommand, &kw_drill_subcommand,
+    &kw_scan_subcommand,     &kw_delete_subcommand,   &kw_trim_subcommand,
+    &kw_snapshot_subcommand, &kw_restore_subcommand,  &kw_split_subcommand,
+    &kw_merge_subcommand,    &kw_verify_subcommand,   &kw_repair_subcommand,
+    &kw_orphans_subcommand,  &kw_jobs_subcommand,
 };
 
 static enum kw_exit serve(struct kw_cli *cli)

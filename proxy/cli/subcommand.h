@@ -64,6 +64,8 @@ extern const struct kw_subcommand kw_drill_subcommand;
 extern const struct kw_subcommand kw_split_subcommand;
 extern const struct kw_subcommand kw_merge_subcommand;
 extern const struct kw_subcommand kw_verify_subcommand;
+extern const struct kw_subcommand kw_repair_subcommand;
+extern const struct kw_subcommand kw_orphans_subcommand;
 extern const struct kw_subcommand kw_jobs_subcommand;
 extern const struct kw_subcommand kw_scan_subcommand;
 extern const struct kw_subcommand kw_delete_subcommand;

@@ -67,8 +67,9 @@ struct kw_client {
     struct kw_transaction *transaction;
     struct kw_queued *queuing; /* the command of that transaction which is passing the stages */
     struct kw_place *places, *last_place; /* replies owed, after the direct ones */
-    uint32_t direct;                      /* replies that go from one link straight to `out` */
-    uint32_t pending;                     /* direct replies and places */
+    struct kw_gap *gaps; /* direct replies that a stage has taken; all output waits behind them */
+    uint32_t direct;     /* replies that go from one link straight to `out` */
+    uint32_t pending;    /* direct replies and places */
     uint32_t holds;
     uint32_t db; /* the lane's, or the one that a queued SELECT names */
     enum kw_standing standing;

@@ -3,18 +3,32 @@
 
 #include "protocol/call.h"
 #include "protocol/reply.h"
+#include "proxy/core/waiter.h"
 
 enum {
     KW_NOTABLE_SIZE = 8 * 1024
 };
 
-/* An error, or a reply of KW_NOTABLE_SIZE bytes or more, to a client's single command. */
+#define KW_REPLY_STREAM KW_STR("+stream\r\n")
+
+/* An error, TYPE's KW_REPLY_STREAM, or a reply of KW_NOTABLE_SIZE bytes or more, to a client's
+ * single command. */
 struct kw_notice {
     struct kw_client *client;
     struct kw_call call; /* as it went to Redis */
     struct kw_str head;  /* the reply's start, with its first header or an error's code */
     size_t size;
+
+    /* If `waiter` is set, `head` is the whole reply, and a stage may take it: see kw_notice_take.
+     */
+    struct kw_waiter **waiter; /* points to NULL for a direct reply */
+    struct kw_str later;       /* the commands behind it on its link, of any client */
+    bool taken;
 };
+
+/* Keeps the reply from its client. Returns the waiter for what it gets instead, or NULL if memory
+ * has run out. */
+struct kw_waiter *kw_notice_take(struct kw_notice *notice);
 
 /* A reply that has a string with KW_STRING_MARK, before its client or any waiter gets it. */
 struct kw_marked {

@@ -1,6 +1,10 @@
 #include "proxy/clients/replies.h"
 
+#include "protocol/write.h"
+#include "proxy/clients/notice.h"
 #include "proxy/net/socket.h"
+
+#include <utlist.h>
 
 enum {
     /* A piece this large is worth a system call of its own, to save copying it. */
@@ -16,6 +20,14 @@ struct kw_place {
     size_t len;
     bool muted;
     char room[SHORT_REPLY];
+};
+
+struct kw_gap {
+    struct kw_waiter waiter;
+    struct kw_client *client;
+    struct kw_gap *prev, *next;
+    struct kw_buf reply, after;
+    bool answered;
 };
 
 static size_t send_some(struct kw_client *client, struct kw_str bytes)
@@ -52,6 +64,12 @@ static void emit(struct kw_client *client, struct kw_str bytes)
     client->flight.reply_bytes += bytes.len;
     if (KW_UNLIKELY(client->deaf))
         return;
+    if (KW_UNLIKELY(client->gaps)) {
+        kw_buf_add(&client->gaps->prev->after, bytes);
+        client->held_bytes += bytes.len;
+        is_over_limit(client);
+        return;
+    }
     if (KW_UNLIKELY(bytes.len >= WRITE_THROUGH) && !kw_buf_len(&client->out))
         bytes = kw_str_skip(bytes, send_some(client, bytes));
     if (KW_UNLIKELY(!bytes.len))
@@ -75,6 +93,44 @@ static void emit_reply(struct kw_client *client, struct kw_str reply, bool muted
         kw_client_cut(client);
     else if (!muted)
         emit(client, reply);
+}
+
+static void on_gap_answered(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_gap *gap = KW_CONTAINER(waiter, struct kw_gap, waiter), *rest;
+    struct kw_client *client = gap->client;
+    gap->answered = true;
+    kw_buf_add(&gap->reply, reply);
+    for (; (gap = rest = client->gaps) && gap->answered; client->gaps = rest) {
+        DL_DELETE(rest, gap);
+        client->gaps = NULL;
+        client->held_bytes -= kw_buf_len(&gap->after);
+        client->pending--;
+        emit_reply(client, kw_written(&gap->reply), false);
+        emit(client, kw_buf_str(&gap->after));
+        if (gap->after.failed)
+            kw_client_close(client);
+        kw_buf_free(&gap->reply);
+        kw_buf_free(&gap->after);
+        free(gap);
+    }
+    kw_client_progress(client);
+}
+
+struct kw_waiter *kw_notice_take(struct kw_notice *notice)
+{
+    struct kw_waiter *waiter = *notice->waiter;
+    struct kw_gap *gap = waiter ? NULL : malloc(sizeof *gap);
+    if (waiter)
+        *notice->waiter = &kw_ignore;
+    if (gap) {
+        *gap = (struct kw_gap){.waiter.done = on_gap_answered, .client = notice->client};
+        DL_APPEND(notice->client->gaps, gap);
+        notice->client->pending++;
+        waiter = &gap->waiter;
+    }
+    notice->taken = waiter;
+    return waiter;
 }
 
 static void drop_first_place(struct kw_client *client)

@@ -1,5 +1,6 @@
 #include "proxy/hot/copier.h"
 
+#include "policy/rules/search_index.h"
 #include "protocol/write.h"
 #include "proxy/hot/relief.h"
 
@@ -78,6 +79,43 @@ static bool is_exposed(const struct kw_standin *standin, struct kw_str users)
     return false;
 }
 
+static void on_indexes_defined(struct kw_standin *standin, struct kw_str replies,
+                               uint32_t tag KW_UNUSED)
+{
+    for (uint32_t i = 0; i < standin->copies.count; i++)
+        if (kw_search_index_covering(replies, kw_buf_str(&standin->sources[i].name)).len)
+            return kw_standin_give_up(standin, AFTER_REFUSAL_MS,
+                                      "a search index would cover its copies", (struct kw_str){0});
+    if (kw_first_error(replies).len)
+        kw_standin_give_up(standin, AFTER_REFUSAL_MS, "copies of a hash need FT.INFO",
+                           kw_first_error(replies));
+    else
+        fetch_piece(standin);
+}
+
+static void on_indexes_named(struct kw_standin *standin, struct kw_str reply,
+                             uint32_t tag KW_UNUSED)
+{
+    KW_SCOPED_BUF(commands);
+    uint32_t count = kw_search_index_ask_definitions(&commands, reply);
+    if (count)
+        kw_standin_ask(standin, NULL, standin->sources[0].slot, &commands, count,
+                       on_indexes_defined, 0);
+    else if (kw_reply_is_error(reply) && !kw_reply_is_unknown_command(reply))
+        kw_standin_give_up(standin, AFTER_REFUSAL_MS, "copies of a hash need FT._LIST", reply);
+    else
+        fetch_piece(standin);
+}
+
+static void check_indexes(struct kw_standin *standin)
+{
+    if (standin->copies.walk.type != KW_TYPE_HASH)
+        return fetch_piece(standin);
+    KW_SCOPED_BUF(command);
+    kw_search_index_ask_names(&command);
+    kw_standin_ask(standin, NULL, standin->sources[0].slot, &command, 1, on_indexes_named, 0);
+}
+
 static void on_node_checked(struct kw_standin *standin, struct kw_str replies,
                             uint32_t copies_there)
 {
@@ -97,7 +135,7 @@ static void on_node_checked(struct kw_standin *standin, struct kw_str replies,
         kw_standin_give_up(standin, AFTER_REFUSAL_MS,
                            "an ACL pattern would reach a copy but not the key", (struct kw_str){0});
     else if (!--standin->copies.awaited)
-        fetch_piece(standin);
+        check_indexes(standin);
 }
 
 static void on_measured(struct kw_standin *standin, struct kw_str replies, uint32_t tag KW_UNUSED)

@@ -72,7 +72,9 @@ static void take_page(struct kw_job *job, struct kw_str reply)
     job->done += (uint64_t)(items.len ? kw_value_of(items) : names).number;
     for (survey->count = 0; names.number--;) {
         survey->names[survey->count] = kw_value_next(&names.items).text;
-        survey->count += kw_name_is_hidden(survey->names[survey->count]) == survey->hidden;
+        bool hidden = kw_name_is_hidden(survey->names[survey->count]);
+        survey->met_hidden |= hidden;
+        survey->count += hidden == survey->hidden;
     }
     if (survey->count)
         survey->on_page(survey);

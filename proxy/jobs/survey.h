@@ -32,6 +32,7 @@ struct kw_survey {
     struct kw_node *node;
     struct kw_str *names;
     size_t count;
+    bool met_hidden;
     bool unsettled; /* for `then`: the walk may have missed keys */
 
     /* The walk's. */

@@ -106,7 +106,7 @@ static struct kw_str judge(struct kw_gate *gate, struct kw_str replies)
 {
     struct kw_login *login = gate->current->login;
     struct kw_str first = kw_value_next(&replies).raw, hello = kw_value_next(&replies).raw;
-    if (!login->password.ptr && kw_str_starts(first, KW_STR("-ERR unknown command")))
+    if (!login->password.ptr && kw_reply_is_unknown_command(first))
         return KW_STR("-UNSUPPORTED keyweir needs the RESET command, which Redis has from 6.2\r\n");
     if (kw_reply_is_error(first))
         return first;

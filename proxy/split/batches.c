@@ -6,9 +6,10 @@
 #include "proxy/session/queue.h"
 #include "proxy/session/transaction.h"
 #include "proxy/split/background/keeper.h"
-#include "proxy/split/claims.h"
+#include "proxy/split/damage.h"
 #include "proxy/split/detours.h"
 #include "proxy/split/layouts.h"
+#include "proxy/split/stage.h"
 
 enum {
     /* In about microseconds of Redis's time. A client that is in a batch may overfill it. */
@@ -51,7 +52,7 @@ struct kw_batch {
     uint32_t db;
     int slot;
     size_t work;
-    bool guards_creation, queued, by_sha1;
+    bool queued, by_sha1;
     bool exclusive; /* its clients send nothing else until it is back */
     struct kw_batch_text text;
     struct kw_buf ops, calls, out;
@@ -128,6 +129,13 @@ static void retire(struct kw_batch *batch)
     split->spare_batches = batch;
 }
 
+static bool is_known_damaged(const struct kw_batch *batch, const struct op *op)
+{
+    const struct kw_known *known =
+        kw_known_find(op->client->worker->split, batch->db, kw_batch_key(&batch->text, op->key));
+    return known && known->state == KW_KNOWN_DAMAGED;
+}
+
 static void answer(struct kw_batch *batch, const struct op *op, struct kw_str raw_call,
                    struct kw_str reply)
 {
@@ -140,7 +148,10 @@ static void answer(struct kw_batch *batch, const struct op *op, struct kw_str ra
         kw_rights_doubt(client);
 
     bool as_plain = denied || (batch->scope.impatient && kw_script_was_put_off(reply));
-    if (batch->queued || !(as_plain || (op->whole && kw_value_of(reply).type == '_'))) {
+    if (kw_reply_has_code(reply, "DAMAGED") && !is_known_damaged(batch, op)) {
+        kw_damage_audit(client->worker, batch->db, kw_batch_key(&batch->text, op->key),
+                        KW_AUDIT_SHORTFALL, op->to);
+    } else if (batch->queued || !(as_plain || (op->whole && kw_value_of(reply).type == '_'))) {
         kw_waiter_done(op->to, kw_shape_apply(op->shape, reply, &batch->out));
     } else {
         struct kw_call *call = kw_call_of_raw(raw_call);
@@ -165,8 +176,12 @@ static void take_notes(struct kw_batch *batch, struct kw_str notes)
             op++;
         struct kw_marker marker;
         bool split = kw_batch_next_note(&notes, &marker);
-        kw_known_learn(op->client->lane, kw_batch_key(&batch->text, index), split ? &marker : NULL,
-                       marker.type);
+        struct kw_str key = kw_batch_key(&batch->text, index);
+        kw_known_learn(op->client->lane, key, split ? &marker : NULL, marker.type);
+        /* A direct client may have emptied its marker. */
+        if (!split && marker.type == KW_TYPE_STREAM &&
+            kw_split_holds(op->client->worker, batch->db, key))
+            kw_split_consider(op->client->lane, key);
     }
 }
 
@@ -177,7 +192,7 @@ static void take_ended(struct kw_lane *lane, uint32_t db, struct kw_value ended)
         struct kw_str key = kw_value_next(&pair).text;
         struct kw_marker marker;
         if (kw_marker_parse(kw_value_next(&pair), &marker) == KW_MARKER_OK)
-            kw_keeper_tend(lane->worker, db, key, &marker, 0);
+            kw_keeper_tend(lane->worker, db, key, &marker, KW_EVIDENCE_NONE);
     }
 }
 
@@ -212,11 +227,8 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
 static void transmit(struct kw_batch *batch)
 {
     struct kw_worker *worker = batch->scope.lane->worker;
-    const struct kw_lease *lease = kw_lease_find(worker->split, batch->db);
     kw_buf_clear(&batch->out);
-    kw_batch_write(&batch->text, kw_split_random(worker->split),
-                   batch->guards_creation && lease ? lease->registry.born : "", batch->by_sha1,
-                   &batch->out);
+    kw_batch_write(&batch->text, batch->by_sha1, &batch->out);
     struct kw_parcel parcel = {kw_buf_str(&batch->out), .slot = batch->slot,
                                .flags = KW_PARCEL_MANY_KEYS |
                                         (batch->text.writes ? KW_PARCEL_WRITES : 0)};
@@ -310,7 +322,6 @@ static struct kw_batch *new_batch(struct kw_client *client, const struct kw_requ
     batch->db = client->db;
     batch->slot = kw_backend_slot(worker, kw_form_key(request->call));
     batch->work = 0;
-    batch->guards_creation = request->rights != KW_RIGHTS_SOME_KEYS && !worker->backend.clustered;
     batch->queued = kw_transaction_is_queuing(client);
     batch->exclusive = exclusive;
     batch->send.run = send_batch;
@@ -412,16 +423,14 @@ void kw_batches_add(struct kw_client *client, const struct kw_request *request,
     if (!op || !kw_buf_reserve(&batch->calls, call->raw.len))
         return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
 
-    struct kw_batch_item item = {call, form, .at_once = batch->queued};
-    if (form->effect == 'g' || form->syntax == KW_FORM_MOVE)
-        item.buckets = kw_claim_buckets(client, call->argv[form->effect == 'g' ? 1 : 2]);
+    struct kw_batch_item item = {call, form, .at_once = batch->queued || request->at_once};
     *op = (struct op){
         .client = client,
         .to = kw_client_place(client, to),
         .call_len = call->raw.len,
         .key = kw_batch_add(&batch->text, &item),
         .shape = kw_form_shape(form, call, kw_client_resp(client)),
-        .whole = form->syntax == KW_FORM_WHOLE && !batch->queued,
+        .whole = form->syntax == KW_FORM_WHOLE && !item.at_once,
         .borrowed = request->rights < KW_RIGHTS_SOME_KEYS,
     };
     batch->ops.tail += sizeof *op;

@@ -1,55 +1,34 @@
 #include "proxy/split/blind.h"
 
 #include "policy/cure/handling.h"
-#include "policy/layout/forms.h"
-#include "protocol/write.h"
 
 #define REPLY_BLIND \
     KW_STR("-TRYAGAIN keyweir cannot yet read which keys are split; nothing was written\r\n")
 
-static bool has_rule_for_layout(struct kw_client *client, const struct kw_call *call)
+static bool would_compress(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
         const struct kw_rule *rule = kw_client_rule(client, call->argv[kw_keys_at(keys, at)]);
-        if (rule->buckets != KW_BUCKETS_OFF ||
-            (rule->compress != KW_UNLIMITED && kw_command_sets_strings(call->command)))
+        if (rule->compress != KW_UNLIMITED && kw_command_sets_strings(call->command))
             return true;
     }
     return false;
 }
 
-struct check {
-    struct kw_waiter waiter;
-    struct kw_waiter *to;
-};
-
-static void check_reply(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct check *check = KW_CONTAINER(waiter, struct check, waiter);
-    struct kw_waiter *to = check->to;
-    free(check);
-    kw_waiter_done(to, kw_reply_has_code(reply, "WRONGTYPE") ? REPLY_BLIND : reply);
-}
-
 /* One server would have said the same to the command as to the read. In a Cluster, the registry's
  * node must not take the others' keys down with it. */
 bool kw_blind_takes(struct kw_client *client, const struct kw_call *call,
-                    const struct kw_lease *lease, struct kw_waiter **to)
+                    const struct kw_lease *lease, struct kw_waiter *to)
 {
     bool clustered = client->worker->backend.clustered;
     if (!clustered && kw_buf_len(&lease->outage)) {
-        kw_client_answer(client, *to, kw_buf_str(&lease->outage));
+        kw_client_answer(client, to, kw_buf_str(&lease->outage));
         return true;
     }
-    if (!clustered || has_rule_for_layout(client, call)) {
-        kw_client_answer(client, *to, REPLY_BLIND);
+    if (!clustered || would_compress(client, call)) {
+        kw_client_answer(client, to, REPLY_BLIND);
         return true;
-    }
-    struct check *check = kw_form_of(call) ? malloc(sizeof *check) : NULL;
-    if (check) {
-        *check = (struct check){{check_reply}, kw_client_place(client, *to)};
-        *to = &check->waiter;
     }
     return false;
 }

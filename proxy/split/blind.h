@@ -10,6 +10,6 @@ static inline bool kw_lease_is_blind(const struct kw_lease *lease)
            (lease->lane || kw_buf_len(&lease->outage));
 }
 
-/* Answers a command that might otherwise get a wrong reply, or puts a check in front of `to`. */
+/* Answers a command that might otherwise get a wrong reply. A marker is found by its WRONGTYPE. */
 bool kw_blind_takes(struct kw_client *client, const struct kw_call *call,
-                    const struct kw_lease *lease, struct kw_waiter **to);
+                    const struct kw_lease *lease, struct kw_waiter *to);

@@ -1,4 +1,4 @@
-/* keyweir split, merge and verify. */
+/* keyweir split, merge, verify, repair and orphans. */
 #include "proxy/jobs/cli.h"
 
 #include "proxy/cure/cli/keys.h"
@@ -52,6 +52,26 @@ static enum kw_exit run_verify(struct kw_cli *cli)
     return run_on_key(cli, "VERIFY");
 }
 
+static enum kw_exit run_with_flag(struct kw_cli *cli, const char *command, const char *flag,
+                                  const char *keyword)
+{
+    struct kw_order_words words;
+    if (!kw_order_start(&words, cli, command))
+        return KW_EXIT_USAGE;
+    kw_order_pass(&words, cli, flag, keyword);
+    return kw_cli_run_job(cli, false, words.argv, words.argc);
+}
+
+static enum kw_exit run_repair(struct kw_cli *cli)
+{
+    return run_with_flag(cli, "REPAIR", "accept-loss", "ACCEPTLOSS");
+}
+
+static enum kw_exit run_orphans(struct kw_cli *cli)
+{
+    return run_with_flag(cli, "ORPHANS", "free", "FREE");
+}
+
 const struct kw_subcommand kw_split_subcommand = {
     .name = "split",
     .usage = "KEY [--buckets N]",
@@ -97,4 +117,33 @@ const struct kw_subcommand kw_verify_subcommand = {
     .most_arguments = 1,
     .flags = (const struct kw_cli_flag[]){KW_ESCAPED_FLAG, KW_PACE_FLAG, {0}},
     .run = run_verify,
+};
+
+const struct kw_subcommand kw_repair_subcommand = {
+    .name = "repair",
+    .usage = "KEY [--accept-loss]",
+    .help = "Give a split key its marker back, or accept the loss of some of its elements",
+    .example = "repair user:index",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .flags =
+        (const struct kw_cli_flag[]){
+            {"accept-loss", NULL, "Go on with the elements that are left"},
+            KW_ESCAPED_FLAG,
+            {0},
+        },
+    .run = run_repair,
+};
+
+const struct kw_subcommand kw_orphans_subcommand = {
+    .name = "orphans",
+    .usage = "[--free]",
+    .help = "List buckets that have lost their marker, and split keys that have lost elements",
+    .example = "orphans",
+    .flags =
+        (const struct kw_cli_flag[]){
+            {"free", NULL, "Delete those buckets now, not after a day"},
+            {0},
+        },
+    .run = run_orphans,
 };

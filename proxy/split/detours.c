@@ -4,12 +4,15 @@
 #include "protocol/write.h"
 #include "proxy/cure/compress/compress.h"
 #include "proxy/split/batches.h"
-#include "proxy/split/stage.h"
 
 #include <utlist.h>
 
 #define REPLY_TOO_LARGE \
     KW_STR("-TOOBIG Reply too large: it would pass client-output-limit; use HSCAN or SSCAN\r\n")
+
+enum {
+    MOST_RESTARTS = 4 /* of a whole read, before it is done in one step */
+};
 
 /* The elements that a scan has given, since it may give one twice. */
 struct seen {
@@ -27,7 +30,8 @@ struct kw_detour {
 
     enum kw_rights rights;
     struct seen seen;
-    struct kw_buf items;
+    struct kw_buf items, layout; /* and the layout that they are of */
+    unsigned restarts;
 };
 
 void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -41,6 +45,11 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
     for (uint32_t at = 0; at < call->argc; at++)
         kw_write_bulk(&raw, at == 2 ? KW_STR("0") : call->argv[at]);
     kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
+}
+
+bool kw_detour_owns(const struct kw_client *client, const struct kw_waiter *waiter)
+{
+    return client->split.detours && &client->split.detours->waiter == waiter;
 }
 
 void kw_detours_advance(struct kw_client *client)
@@ -62,6 +71,7 @@ static void end(struct kw_detour *detour)
     free(detour->call);
     free(detour->seen.hashes);
     kw_buf_free(&detour->items);
+    kw_buf_free(&detour->layout);
     free(detour);
     kw_detours_advance(client);
 }
@@ -92,13 +102,10 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     const struct kw_call *call = detour->call;
     if (kw_form_met_marker(call, reply)) {
         kw_batches_add(client,
-                       &(struct kw_request){call, kw_form_of(call), KW_RIGHTS_NO_SCRIPTS, false},
+                       &(struct kw_request){call, kw_form_of(call), .rights = KW_RIGHTS_NO_SCRIPTS},
                        detour->to);
         return end(detour);
     }
-    if (!kw_reply_is_error(reply) && kw_form_of(call)->effect == 'g' &&
-        kw_rule_fixed_buckets(kw_client_rule(client, kw_form_key(call))))
-        kw_split_consider(client->lane, kw_form_key(call));
     end_with(detour, reply);
 }
 
@@ -150,15 +157,15 @@ static bool is_new(struct seen *seen, struct kw_str element)
     return true;
 }
 
-static void ask(struct kw_detour *detour, struct kw_call *call)
+static void ask(struct kw_detour *detour, const struct kw_call *call, const struct kw_form *form,
+                void (*done)(struct kw_waiter *, struct kw_str))
 {
+    struct kw_request request = {call, form, detour->rights, .at_once = true};
+    detour->waiter.done = done;
     if (call)
-        kw_batches_add(detour->client,
-                       &(struct kw_request){call, kw_form_of(call), detour->rights, false},
-                       &detour->waiter);
+        kw_batches_add(detour->client, &request, &detour->waiter);
     else
         end_with(detour, KW_REPLY_NO_MEMORY);
-    free(call);
 }
 
 static bool is_hash(const struct kw_detour *detour)
@@ -166,20 +173,38 @@ static bool is_hash(const struct kw_detour *detour)
     return detour->call->command->type == KW_TYPE_HASH;
 }
 
+static void take_page(struct kw_waiter *waiter, struct kw_str reply);
+
 static void ask_for_page(struct kw_detour *detour, struct kw_str cursor)
 {
-    ask(detour, KW_CALL_NEW(is_hash(detour) ? KW_STR("HSCAN") : KW_STR("SSCAN"),
-                            detour->call->argv[1], cursor, KW_STR("COUNT"), KW_STR("2000")));
+    struct kw_call *call =
+        KW_CALL_NEW(is_hash(detour) ? KW_STR("HSCAN") : KW_STR("SSCAN"), detour->call->argv[1],
+                    cursor, KW_STR("COUNT"), KW_STR("2000"));
+    ask(detour, call, &kw_form_page, take_page);
+    free(call);
 }
 
-/* A key that was deleted on the way reads as empty, not as the part that came before. */
-static void take_count(struct kw_waiter *waiter, struct kw_str reply)
+static void take_whole(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct kw_detour *detour = KW_CONTAINER(waiter, struct kw_detour, waiter);
-    if (kw_reply_is_error(reply))
-        return end_with(detour, reply);
-    bool exists = kw_value_of(reply).number > 0;
-    size_t count = exists ? detour->seen.count : 0;
+    end_with(KW_CONTAINER(waiter, struct kw_detour, waiter), reply);
+}
+
+/* The key has been replaced or has begun a move, and two versions must not be mixed. */
+static void start_again(struct kw_detour *detour, bool still_split)
+{
+    free(detour->seen.hashes);
+    detour->seen = (struct seen){0};
+    kw_buf_clear(&detour->items);
+    kw_buf_clear(&detour->layout);
+    if (still_split && detour->restarts++ < MOST_RESTARTS)
+        ask_for_page(detour, KW_STR("0"));
+    else
+        ask(detour, detour->call, kw_form_of(detour->call), take_whole);
+}
+
+static void end_pages(struct kw_detour *detour)
+{
+    size_t count = detour->seen.count;
     enum kw_command_id id = detour->call->command->id;
     int resp = kw_client_resp(detour->client);
     KW_SCOPED_BUF(whole);
@@ -187,8 +212,7 @@ static void take_count(struct kw_waiter *waiter, struct kw_str reply)
         kw_write_map(&whole, resp, count);
     else
         kw_write_header(&whole, id == KW_CMD_SMEMBERS && resp == 3 ? '~' : '*', (int64_t)count);
-    if (exists)
-        kw_buf_add(&whole, kw_buf_str(&detour->items));
+    kw_buf_add(&whole, kw_buf_str(&detour->items));
     kw_buf_free(&detour->items);
     end_with(detour, kw_written(&whole));
 }
@@ -216,18 +240,23 @@ static void take_page(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_detour *detour = KW_CONTAINER(waiter, struct kw_detour, waiter);
     struct kw_client *client = detour->client;
     struct kw_value page = kw_value_of(reply);
-    if (page.type != '*' || client->closed)
-        return end_with(detour, page.type == '*' ? KW_REPLY_UNREACHABLE : reply);
+    if (kw_reply_is_error(reply) || client->closed)
+        return end_with(detour, client->closed ? KW_REPLY_UNREACHABLE : reply);
     struct kw_str cursor = kw_value_next(&page.items).text;
-    if (!gather(detour, kw_value_of(page.items)))
+    struct kw_value items = kw_value_next(&page.items);
+    struct kw_str layout = kw_value_next(&page.items).text;
+    if (!kw_buf_len(&detour->layout))
+        kw_buf_add(&detour->layout, layout);
+    if (!layout.len || !kw_str_equal(layout, kw_buf_str(&detour->layout)))
+        return start_again(detour, layout.len);
+    if (!gather(detour, items))
         return end_with(detour, KW_REPLY_NO_MEMORY);
     if (kw_buf_len(&detour->items) > client->worker->config->proxy.client_output_limit)
         return end_with(detour, REPLY_TOO_LARGE);
-    if (!kw_str_is(cursor, "0"))
-        return ask_for_page(detour, cursor);
-    detour->waiter.done = take_count;
-    ask(detour,
-        KW_CALL_NEW(is_hash(detour) ? KW_STR("HLEN") : KW_STR("SCARD"), detour->call->argv[1]));
+    if (kw_str_is(cursor, "0"))
+        end_pages(detour);
+    else
+        ask_for_page(detour, cursor);
 }
 
 static void start_pages(struct kw_detour *detour)

@@ -12,6 +12,9 @@ void kw_detour_as_plain(struct kw_client *client, const struct kw_call *call, st
 void kw_detour_in_pages(struct kw_client *client, const struct kw_call *call, bool borrowed,
                         struct kw_waiter *to);
 
+/* Whether the waiter is that of the client's detour. */
+bool kw_detour_owns(const struct kw_client *client, const struct kw_waiter *waiter);
+
 /* Starts the client's next one, if its turn has come. */
 void kw_detours_advance(struct kw_client *client);
 

@@ -5,6 +5,7 @@
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/batches.h"
+#include "proxy/split/candidates.h"
 #include "proxy/split/explain.h"
 #include "proxy/split/lease.h"
 #include "proxy/split/rounds.h"
@@ -22,6 +23,7 @@ static int start(struct kw_worker *worker)
 static void tick(struct kw_worker *worker)
 {
     kw_leases_tick(worker->split);
+    kw_candidates_tick(worker->split);
     if (worker->ticks % 50 == 0)
         kw_rights_sweep(worker->split, false);
     if (worker->control)
@@ -41,6 +43,7 @@ static void stop(struct kw_worker *worker)
     kw_leases_free(split);
     kw_rights_sweep(split, true);
     kw_known_free(split);
+    kw_candidates_free(split);
     kw_batches_free(split);
     kw_rounds_free(split);
     free(split->memos);
@@ -114,13 +117,48 @@ static struct kw_job *make_verify(struct kw_worker *control, struct kw_admin_req
                : NULL;
 }
 
+/* Whether the keyword stands at `at`, as the last argument. Fails the request on anything else. */
+static bool read_keyword(struct kw_admin_request *request, uint32_t at, const char *keyword,
+                         bool *given)
+{
+    *given = request->argc > at;
+    if (!*given || kw_str_is(request->argv[at], keyword))
+        return true;
+    kw_write_error(&request->reply, "ERR expected %s or nothing", keyword);
+    return false;
+}
+
 static struct kw_job *make_merge_all(struct kw_worker *control, struct kw_admin_request *request,
                                      KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
 {
-    if (!request->argc || kw_str_is(request->argv[0], "dryrun"))
-        return kw_backout_new(control, request->argc > 0);
-    kw_write_error(&request->reply, "ERR expected DRYRUN or nothing");
-    return NULL;
+    bool dry_run;
+    return read_keyword(request, 0, "DRYRUN", &dry_run) ? kw_backout_new(control, dry_run) : NULL;
+}
+
+static struct kw_job *make_repair(struct kw_worker *control, struct kw_admin_request *request,
+                                  uint32_t db, KW_UNUSED struct kw_str user)
+{
+    bool accepts;
+    return read_keyword(request, 1, "ACCEPTLOSS", &accepts)
+               ? kw_repair_new(control, db, request->argv[0], accepts)
+               : NULL;
+}
+
+static struct kw_job *make_orphans(struct kw_worker *control, struct kw_admin_request *request,
+                                   KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
+{
+    bool frees;
+    return read_keyword(request, 0, "FREE", &frees) ? kw_orphans_new(control, frees, NULL) : NULL;
+}
+
+static void run_repair(struct kw_admin_request *request)
+{
+    kw_admin_start_job(request, make_repair);
+}
+
+static void run_orphans(struct kw_admin_request *request)
+{
+    kw_admin_start_job(request, make_orphans);
 }
 
 static void run_split(struct kw_admin_request *request)
@@ -158,6 +196,10 @@ const struct kw_feature kw_split_feature = {
              run_merge_all},
             {"VERIFY", "key [PACE pace]", "Start a job that checks a hash or set.", 1, 3,
              run_verify},
+            {"REPAIR", "key [ACCEPTLOSS]", "Start a job that makes a damaged split key usable.", 1,
+             2, run_repair},
+            {"ORPHANS", "[FREE]", "Start a job that lists or frees buckets with no marker.", 0, 1,
+             run_orphans},
             {0},
         },
     .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", NULL}, {0}},

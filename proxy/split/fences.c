@@ -4,15 +4,13 @@
 #include "policy/layout/scripts.h"
 #include "protocol/slot.h"
 #include "proxy/split/background/keeper.h"
+#include "proxy/split/damage.h"
 
 enum {
     MERGED_AT_ONCE = 1024, /* elements */
     FENCE_MS = 1000,
-    LASTING_FENCE_MS = 3600 * 1000,
-    TEND_DELAY_MS = 300
+    LASTING_FENCE_MS = KW_PLAIN_USE_MS
 };
-
-const struct kw_need kw_only_look = {0};
 
 struct key_step {
     struct kw_waiter waiter;
@@ -31,7 +29,7 @@ static enum kw_memo_kind memo_of(const struct kw_need *need)
 
 bool kw_fence_stands(const struct kw_client *client, struct kw_str key, const struct kw_need *need)
 {
-    return need->fence && kw_memo_has(client->worker->split, memo_of(need), client->db, key);
+    return kw_memo_has(client->worker->split, memo_of(need), client->db, key);
 }
 
 void kw_fencing_end(struct kw_fencing *all)
@@ -65,26 +63,27 @@ static const char *judge(const struct key_step *step, struct kw_str reply)
     struct kw_client *client = step->all->client;
     struct kw_value result = kw_value_of(reply);
     if (result.type != '*')
-        return step->need->refusal ? refusal_for_error(reply) : NULL;
+        return refusal_for_error(reply);
     struct kw_str outcome = kw_value_next(&result.items).text;
     struct kw_marker marker;
     bool found = kw_marker_parse(kw_value_next(&result.items), &marker) == KW_MARKER_OK;
     bool merged = kw_str_is(outcome, "merged");
     KW_METRIC(client->worker, split_keys_merged_for_a_command) += merged;
-    if (found && (merged || !step->need->refusal))
-        kw_keeper_tend(client->worker, client->db, step->key, &marker, merged ? 0 : TEND_DELAY_MS);
+    if (found && merged)
+        kw_keeper_tend(client->worker, client->db, step->key, &marker, KW_EVIDENCE_NONE);
+    if (kw_str_is(outcome, "damaged")) {
+        kw_damage_report(client->worker, client->db, step->key);
+        return "-" KW_DAMAGED_TEXT "\r\n";
+    }
     if (!merged && !kw_str_is(outcome, "plain"))
         return found && step->suits && step->suits != marker.type ? NULL : step->need->refusal;
-    if (step->need->fence)
-        kw_memo_set(client->worker->split, memo_of(step->need), client->db, step->key,
-                    KW_FENCE_TRUSTED_MS);
+    kw_memo_set(client->worker->split, memo_of(step->need), client->db, step->key,
+                KW_FENCE_TRUSTED_MS);
     return NULL;
 }
 
-static void prepared(struct kw_waiter *waiter, struct kw_str reply)
+static void end_step(struct key_step *step, const char *refusal)
 {
-    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
-    const char *refusal = judge(step, reply);
     if (refusal)
         step->all->refusal = refusal;
     kw_fencing_end(step->all);
@@ -92,16 +91,37 @@ static void prepared(struct kw_waiter *waiter, struct kw_str reply)
     free(step);
 }
 
+static void prepared(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
+    end_step(step, judge(step, reply));
+}
+
+static void write_script(struct kw_buf *out, struct kw_str key, const struct kw_need *need)
+{
+    kw_script_on_key(out, &kw_script_prepare, key, 3);
+    kw_write_bulk_int(out, need->merges ? MERGED_AT_ONCE : 0);
+    kw_write_word(out, need->fence);
+    kw_write_bulk_int(out, need->lasting ? LASTING_FENCE_MS : FENCE_MS);
+}
+
+void kw_fence_if_used(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    bool by_script = kw_plain_use_seen(KW_PLAIN_FOR_SCRIPT, db, key);
+    if (!by_script && !kw_plain_use_seen(KW_PLAIN_FOR_LOGIN, db, key))
+        return;
+    KW_SCOPED_BUF(command);
+    write_script(&command, key,
+                 &(struct kw_need){.fence = by_script ? "script" : "login", .lasting = true});
+    kw_split_send(kw_lane_of_proxy(worker, db, 2), key, &command, &kw_ignore);
+}
+
 /* With a node, it follows no redirect. */
 static void send_script(struct key_step *step, struct kw_node *node,
                         void (*done)(struct kw_waiter *, struct kw_str))
 {
-    const struct kw_need *need = step->need;
     KW_SCOPED_BUF(command);
-    kw_script_on_key(&command, &kw_script_prepare, step->key, 3);
-    kw_write_bulk_int(&command, need->merges ? MERGED_AT_ONCE : 0);
-    kw_write_word(&command, need->fence ? need->fence : "");
-    kw_write_bulk_int(&command, need->lasting ? LASTING_FENCE_MS : need->fence ? FENCE_MS : 0);
+    write_script(&command, step->key, step->need);
     struct kw_parcel parcel = {
         kw_buf_str(&command), .slot = kw_backend_slot(step->lane->worker, step->key), .node = node};
     step->waiter.done = done;
@@ -116,8 +136,7 @@ static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
     if (kw_marker_of_reply(reply, &marker) != KW_NO_MARKER ||
         (kw_reply_is_error(reply) && !kw_reply_has_code(reply, "WRONGTYPE")))
         return send_script(step, NULL, prepared);
-    step->need = &kw_only_look;
-    prepared(waiter, KW_STR("*0\r\n"));
+    end_step(step, NULL);
 }
 
 static void take_first_try(struct kw_waiter *waiter, struct kw_str reply)

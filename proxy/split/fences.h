@@ -12,13 +12,10 @@ enum {
 /* What to do about one key. */
 struct kw_need {
     bool merges;       /* if it is small */
-    const char *fence; /* its reason; NULL for none */
+    const char *fence; /* its reason */
     bool lasting;
     const char *refusal; /* the reply if it stays split */
 };
-
-/* Only has the marker's buckets reclaimed, in case the command ends it. */
-extern const struct kw_need kw_only_look;
 
 /* The keys of one command or transaction. Its outcome is left in client->split. */
 struct kw_fencing {
@@ -39,3 +36,7 @@ void kw_fencing_end(struct kw_fencing *all);
 
 /* Whether this worker has just put up such a fence. */
 bool kw_fence_stands(const struct kw_client *client, struct kw_str key, const struct kw_need *need);
+
+/* A key has been listed for splitting: asks that it stay plain if this proxy has seen a use that a
+ * split would break. */
+void kw_fence_if_used(struct kw_worker *worker, uint32_t db, struct kw_str key);

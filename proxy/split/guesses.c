@@ -3,7 +3,6 @@
 #include "policy/layout/names.h"
 #include "protocol/write.h"
 #include "proxy/split/batches.h"
-#include "proxy/split/stage.h"
 
 /* A read that goes by itself, through routing. */
 struct lone_read {
@@ -35,7 +34,7 @@ void kw_guess_ask_again(struct kw_client *client, const struct kw_call *call, en
     client->worker->split->changes++;
     KW_METRIC(client->worker, split_reads_repeated)++;
     if (call)
-        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), rights, false}, to);
+        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), .rights = rights}, to);
     else
         kw_waiter_done(to, KW_REPLY_NO_MEMORY);
 }
@@ -79,12 +78,9 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
 void kw_guess_plain(struct kw_client *client, const struct kw_request *request,
                     struct kw_waiter *to)
 {
-    struct kw_str key = kw_form_key(request->call);
     struct lone_read *read = new_lone_read(client, request->call, request->rights, to);
     if (!read)
         return;
-    if (kw_rule_fixed_buckets(kw_client_rule(client, key)))
-        kw_split_consider(client->lane, key);
     read->waiter.done = take_plain;
     kw_route(client, request->call, &read->waiter);
 }
@@ -108,7 +104,8 @@ bool kw_guess_write_read(struct kw_buf *out, struct kw_buf *name, const struct k
 
 bool kw_guess_was_right(const struct kw_marker *marker, struct kw_str identity)
 {
-    return !kw_marker_is_moving(marker) && kw_str_equal(marker->identity, identity);
+    return !kw_marker_is_moving(marker) && !marker->lost &&
+           kw_str_equal(marker->identity, identity);
 }
 
 static void take_lone_check(struct kw_waiter *waiter, struct kw_str reply)

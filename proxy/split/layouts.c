@@ -28,11 +28,15 @@ struct kw_known *kw_known_find(struct kw_split *split, uint32_t db, struct kw_st
     return cell ? *cell : NULL;
 }
 
-static enum kw_known_state state_of(const struct kw_marker *marker, enum kw_key_type type)
+static enum kw_known_state state_of(struct kw_str key, const struct kw_marker *marker,
+                                    enum kw_key_type type)
 {
-    if (marker)
-        return kw_marker_is_moving(marker) ? KW_KNOWN_MOVING : KW_KNOWN_SPLIT;
-    return type == KW_TYPE_HASH || type == KW_TYPE_SET ? KW_KNOWN_PLAIN : KW_KNOWN_NOTHING;
+    if (!marker)
+        return type == KW_TYPE_HASH || type == KW_TYPE_SET ? KW_KNOWN_PLAIN : KW_KNOWN_NOTHING;
+    if (marker->lost)
+        return KW_KNOWN_DAMAGED;
+    return kw_marker_is_moving(marker) || kw_marker_is_astray(marker, key) ? KW_KNOWN_MOVING
+                                                                           : KW_KNOWN_SPLIT;
 }
 
 static struct kw_known *new_known(uint32_t db, struct kw_str key, const struct kw_marker *marker,
@@ -82,15 +86,15 @@ static void remember(struct kw_split *split, uint32_t db, struct kw_str key,
 void kw_known_learn(struct kw_lane *lane, struct kw_str key, const struct kw_marker *marker,
                     enum kw_key_type type)
 {
-    enum kw_known_state state = state_of(marker, type);
+    enum kw_known_state state = state_of(key, marker, type);
+    const struct kw_known *before = kw_known_find(lane->worker->split, lane->db, key);
+    bool written_anew = state == KW_KNOWN_PLAIN && before && before->state != KW_KNOWN_PLAIN;
     remember(lane->worker->split, lane->db, key, marker, state);
-    if (state == KW_KNOWN_NOTHING)
-        return;
-    const struct kw_rule *rule =
-        kw_policy_match(lane->worker->config->policy, key, lane->db, lane->login->user);
-    if (marker ? state == KW_KNOWN_MOVING || kw_size_is_outgrown(marker, rule->buckets) ||
-                     kw_marker_is_astray(marker, key)
-               : kw_rule_fixed_buckets(rule))
+    const struct kw_policy *policy = lane->worker->config->policy;
+    if (written_anew || state == KW_KNOWN_MOVING ||
+        (state == KW_KNOWN_SPLIT &&
+         kw_size_is_outgrown(marker,
+                             kw_policy_match(policy, key, lane->db, lane->login->user)->buckets)))
         kw_split_consider(lane, key);
 }
 

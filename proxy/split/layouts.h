@@ -7,7 +7,8 @@
 enum kw_known_state {
     KW_KNOWN_NOTHING,
     KW_KNOWN_PLAIN,
-    KW_KNOWN_MOVING,
+    KW_KNOWN_MOVING, /* or renamed */
+    KW_KNOWN_DAMAGED,
     KW_KNOWN_SPLIT,
 };
 

@@ -3,7 +3,7 @@
 #include "protocol/write.h"
 #include "proxy/cure/compress/coverage.h"
 #include "proxy/split/background/keeper.h"
-#include "proxy/split/claims.h"
+#include "proxy/split/fences.h"
 
 #include <stdatomic.h>
 
@@ -53,6 +53,9 @@ static void end_read(struct kw_lease *lease, uint64_t renew_ms, uint64_t until_m
     uint64_t grace_ms = kw_now_ms(worker) + (tells ? OUTAGE_MS : GRACE_MS);
     kw_lane_unref(lease->lane);
     lease->lane = NULL;
+    kw_buf_free(&lease->whole.fields);
+    kw_buf_free(&lease->stamp);
+    lease->whole.count = 0;
     lease->renew_ms = lease->outdated ? 0 : KW_MAX(renew_ms, grace_ms);
     lease->until_ms = lease->outdated ? 0 : KW_MAX(until_ms, grace_ms);
     publish_quiet(lease);
@@ -105,30 +108,61 @@ static void ask(struct kw_lease *lease, void (*next)(struct kw_lease *, struct k
     kw_split_send(lease->lane, KW_REGISTRY, &command, &lease->waiter);
 }
 
-static void take_entries(struct kw_lease *lease, struct kw_str reply)
+static void take_entries(struct kw_lease *lease)
 {
-    struct kw_value fields = kw_value_of(reply);
-    if (fields.type != '*' ||
+    struct kw_value fields = kw_registry_fields(&lease->whole);
+    if (lease->whole.fields.failed ||
         !kw_registry_update(&lease->registry, fields, kw_now_ms(lease->split->worker)))
-        return fail(lease, reply);
-    if (!kw_coverage_update(lease, fields))
-        lease->registry.stamp[0] = 0;
+        return fail(lease, KW_REPLY_NO_MEMORY);
+    /* What changed between the pages is caught up with next time. */
+    kw_registry_set_stamp(&lease->registry, kw_coverage_update(lease, fields)
+                                                ? kw_buf_str(&lease->stamp)
+                                                : KW_STR(""));
     lease->unlisted = 1;
-    kw_claims_restore(lease);
     succeed(lease);
+}
+
+static void take_page(struct kw_lease *lease, struct kw_str reply)
+{
+    KW_SCOPED_BUF(command);
+    lease->next = take_page;
+    if (kw_reply_is_error(reply))
+        fail(lease, reply);
+    else if (kw_registry_read_on(&lease->whole, reply, &command))
+        kw_split_send(lease->lane, KW_REGISTRY, &command, &lease->waiter);
+    else
+        take_entries(lease);
+}
+
+static void take_changes(struct kw_lease *lease, struct kw_str reply)
+{
+    if (kw_reply_is_error(reply))
+        return fail(lease, reply);
+    struct kw_str items = kw_value_of(reply).items, stamp = kw_value_next(&items).text;
+    lease->unlisted = 1;
+    if (kw_registry_follow(&lease->registry, kw_value_next(&items).text, stamp,
+                           kw_now_ms(lease->split->worker)))
+        return succeed(lease);
+    kw_buf_add(&lease->stamp, stamp);
+    take_page(lease, KW_STR(""));
 }
 
 static void take_stamp(struct kw_lease *lease, struct kw_str reply)
 {
     struct kw_value stamp = kw_value_of(reply);
-    if (kw_reply_is_error(reply))
+    if (kw_reply_is_error(reply)) {
         fail(lease, reply);
-    else if (stamp.type == '_')
-        take_entries(lease, KW_STR("*0\r\n"));
-    else if (kw_str_equal(stamp.text, kw_str_of(lease->registry.stamp)))
+    } else if (stamp.type == '_') {
+        take_entries(lease);
+    } else if (kw_str_equal(stamp.text, kw_str_of(lease->registry.stamp))) {
         succeed(lease);
-    else
-        ask(lease, take_entries, KW_STRS(KW_STR("HGETALL"), KW_REGISTRY));
+    } else if (lease->registry.stamp[0]) {
+        ask(lease, take_changes,
+            KW_STRS(KW_STR("HMGET"), KW_REGISTRY, KW_STR("stamp"), KW_STR("changes")));
+    } else {
+        kw_buf_add(&lease->stamp, stamp.text);
+        take_page(lease, KW_STR(""));
+    }
 }
 
 static void ask_for_stamp(struct kw_lease *lease)
@@ -183,6 +217,13 @@ static void lose_patience(struct kw_task *task)
         kw_task_after(worker, task, 1000UL * PATIENCE_MS);
 }
 
+static void take_listed(struct kw_registry *registry, struct kw_str key)
+{
+    const struct kw_lease *lease = KW_CONTAINER(registry, struct kw_lease, registry);
+    if (lease->ever_read && !lease->split->worker->stopping)
+        kw_fence_if_used(lease->split->worker, lease->db, key);
+}
+
 static struct kw_lease *open_lease(struct kw_split *split, uint32_t db, struct kw_lease *first_db)
 {
     struct kw_lease *lease = kw_lease_find(split, db);
@@ -190,6 +231,7 @@ static struct kw_lease *open_lease(struct kw_split *split, uint32_t db, struct k
         return lease;
     *lease = (struct kw_lease){.db = db,
                                .split = split,
+                               .registry.on_listed = take_listed,
                                .listed = kw_coverage_new(lease),
                                .first_db = first_db,
                                .waiter.done = take_reply,
@@ -308,12 +350,13 @@ void kw_lease_run_flush(struct kw_client *client, const struct kw_call *call, st
     kw_route(client, call, &flush->waiter);
 }
 
-/* A key split under an entry that had just gone is found by one more read. */
+/* A pattern that went just as it was used is put back after one more read. */
 void kw_leases_tick(struct kw_split *split)
 {
     for (struct kw_lease *lease = split->leases; lease; lease = lease->hh.next)
-        if (lease->used_ms && lease->used_ms + KW_LEASE_MS / 2 > lease->asked_ms && !lease->lane &&
-            kw_now_ms(split->worker) >= lease->renew_ms && !split->worker->stopping)
+        if ((kw_now_ms(split->worker) < lease->watched_until_ms ||
+             (lease->used_ms && lease->used_ms + KW_LEASE_MS / 2 > lease->asked_ms)) &&
+            !lease->lane && kw_now_ms(split->worker) >= lease->renew_ms && !split->worker->stopping)
             start_read(lease, NULL);
 }
 
@@ -324,9 +367,10 @@ void kw_leases_free(struct kw_split *split)
     for (struct kw_lease *next; lease; lease = next) {
         next = lease->hh.next;
         kw_task_cancel(&lease->patience);
-        kw_task_cancel(&lease->ripe);
         kw_registry_free(&lease->registry);
         kw_buf_free(&lease->outage);
+        kw_buf_free(&lease->whole.fields);
+        kw_buf_free(&lease->stamp);
         kw_coverage_free(lease->listed);
         free(lease);
     }

@@ -22,16 +22,16 @@ struct kw_lease {
     struct kw_lane *lane;
     void (*next)(struct kw_lease *lease, struct kw_str reply);
     struct kw_waiter waiter;
+    struct kw_registry_read whole;
+    struct kw_buf stamp; /* before its first page */
     uint64_t asked_ms;
     bool outdated;
     struct kw_task patience;
     struct kw_parked parked;
 
-    /* For claims.h. */
-    struct kw_parked ripening;
-    struct kw_task ripe;
-    uint64_t claim_after_ms; /* Redis has refused one, so nothing is split until then */
-    uint64_t used_ms;        /* the latest of its entries' */
+    uint64_t claim_after_ms; /* the proxy's own login was denied, so nothing is split until then */
+    uint64_t used_ms;        /* when a value was last compressed under one of its patterns */
+    uint64_t watched_until_ms; /* it is read even while no command comes: see kw_fence_if_used */
     UT_hash_handle hh;
 };
 

@@ -15,6 +15,7 @@ enum kw_envelopes {
 
 struct kw_split_order {
     uint32_t owed;      /* commands that the stage has taken and not yet answered; among them: */
+    uint32_t retries;   /* plain commands that met a marker, or may have; see unlisted.c */
     uint32_t exclusive; /* those in batches that the client's later commands wait for */
     uint32_t wholes;    /* whole reads, which may turn into scans */
     uint32_t guesses;   /* reads sent on a guess at the layout, which may have to be asked again */
@@ -24,10 +25,10 @@ struct kw_split_order {
     struct kw_detour *detours;  /* commands that go one at a time, oldest first */
     uint64_t multi_ms;          /* when its transaction began */
     uint64_t alone_until_ms;    /* it mixes commands, so its batches are its own until then */
-    uint64_t permitted_call;    /* hash of a command that Redis has said the login may run */
+    uint64_t permitted_call;    /* hash of the command in hand, if Redis lets the login run it */
     uint64_t prepared_call;     /* hash of the command whose keys were last prepared */
     uint64_t prepared_until_ms; /* and how long that holds */
-    const char *refusal;        /* the reply for that command, if it may not run */
+    const char *refusal;        /* the reply for the command in hand, if it may not run */
     enum kw_envelopes envelopes;
     uint8_t sent; /* bits for what its open transaction needs to send only once */
 };

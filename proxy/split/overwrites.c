@@ -1,18 +1,24 @@
 #include "proxy/split/overwrites.h"
 
-#include "policy/layout/forms.h"
 #include "protocol/write.h"
-#include "proxy/cure/compress/compress.h"
 #include "proxy/split/background/keeper.h"
 
 /* A command that may end markers, and what they were just before it. */
 struct overwrite {
     struct kw_waiter on_reply;
+    struct kw_client *client;
     struct kw_worker *worker;
     struct kw_waiter *to;
     uint32_t db;
+    bool zero_ends, only_expires;
+    enum kw_evidence evidence;
     struct kw_buf found; /* each key and the reply that has its marker */
     size_t waiting;
+
+    /* A login that may not look waits while the proxy's does. */
+    size_t holding;
+    struct kw_call *unsent;
+    kw_send_fn *send;
 };
 
 struct peek {
@@ -29,10 +35,21 @@ static void end_overwrite(struct overwrite *all)
         struct kw_str key = kw_value_next(&rest).text;
         struct kw_marker marker;
         if (kw_marker_of_reply(kw_value_next(&rest).raw, &marker) == KW_MARKER_OK)
-            kw_keeper_tend(all->worker, all->db, key, &marker, 0);
+            kw_keeper_tend(all->worker, all->db, key, &marker, all->evidence);
     }
     kw_buf_free(&all->found);
     free(all);
+}
+
+static void stop_holding(struct overwrite *all)
+{
+    if (!all->holding || --all->holding)
+        return;
+    struct kw_client *client = all->client;
+    if (all->unsent)
+        all->send(client, all->unsent, &all->on_reply);
+    free(all->unsent);
+    kw_client_release(client);
 }
 
 static void peeked(struct kw_waiter *waiter, struct kw_str reply)
@@ -43,20 +60,26 @@ static void peeked(struct kw_waiter *waiter, struct kw_str reply)
         kw_write_bulk(&peek->all->found, peek->call->argv[1]);
         kw_buf_add(&peek->all->found, reply);
     }
+    stop_holding(peek->all);
     end_overwrite(peek->all);
     free(peek->call);
     free(peek);
 }
 
+/* An error, a nil and mostly a zero say that the command did nothing. */
 static void overwritten(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct overwrite *all = KW_CONTAINER(waiter, struct overwrite, on_reply);
+    struct kw_value result = kw_value_of(reply);
+    if (!all->only_expires &&
+        (result.type == '+' || (result.type == ':' && (result.number || all->zero_ends))))
+        all->evidence = KW_EVIDENCE_ENDED;
     kw_waiter_done(all->to, reply);
     end_overwrite(all);
 }
 
 /* Without memory for this, the sweep finds the buckets. */
-static void start_peek(struct kw_client *client, struct overwrite *all, struct kw_str key)
+static void start_peek(struct overwrite *all, struct kw_str key)
 {
     KW_SCOPED_BUF(command);
     kw_marker_ask(&command, key);
@@ -66,27 +89,54 @@ static void start_peek(struct kw_client *client, struct overwrite *all, struct k
         return free(peek);
     *peek = (struct peek){{peeked}, all, call};
     all->waiting++;
-    kw_route(client, call, &peek->waiter);
+    if (!all->holding)
+        return kw_route(all->client, call, &peek->waiter);
+    all->holding++;
+    kw_split_send(kw_lane_of_proxy(all->worker, all->db, 2), key, &command, &peek->waiter);
+}
+
+static bool may_end(const struct kw_call *call, struct kw_keys keys, uint32_t index,
+                    const struct kw_lease *lease)
+{
+    uint32_t position = kw_keys_at(keys, index);
+    return kw_key_use_of(call, keys, position) == KW_USE_REPLACES &&
+           kw_lease_match(lease, call->argv[position]);
+}
+
+static bool only_expires(enum kw_command_id id)
+{
+    return id == KW_CMD_EXPIRE || id == KW_CMD_PEXPIRE || id == KW_CMD_EXPIREAT ||
+           id == KW_CMD_PEXPIREAT || id == KW_CMD_PERSIST;
 }
 
 void kw_overwrite_run(struct kw_client *client, const struct kw_call *call,
-                      const struct kw_lease *lease, struct kw_waiter *to)
+                      const struct kw_lease *lease, enum kw_rights rights, kw_send_fn *send,
+                      struct kw_waiter *to)
 {
-    struct overwrite *all = NULL;
     struct kw_keys keys = kw_call_keys(call);
-    for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
-        struct kw_str key = call->argv[kw_keys_at(keys, at)];
-        if (kw_key_use_of(call, keys, kw_keys_at(keys, at)) != KW_USE_REPLACES ||
-            !kw_lease_match(lease, key))
-            continue;
-        if (!all && (all = malloc(sizeof *all)))
-            *all = (struct overwrite){.on_reply.done = overwritten,
-                                      .worker = client->worker,
-                                      .to = kw_client_place(client, to),
-                                      .db = client->db,
-                                      .waiting = 1};
-        if (all)
-            start_peek(client, all, key);
-    }
-    kw_compress_route(client, call, all ? &all->on_reply : to);
+    uint32_t at = 0;
+    while (at < kw_keys_count(keys) && !may_end(call, keys, at, lease))
+        at++;
+    struct overwrite *all = at < kw_keys_count(keys) ? malloc(sizeof *all) : NULL;
+    if (!all)
+        return send(client, call, to);
+    *all = (struct overwrite){.on_reply.done = overwritten,
+                              .client = client,
+                              .worker = client->worker,
+                              .to = kw_client_place(client, to),
+                              .db = client->db,
+                              .zero_ends = call->command->effect == KW_EFFECT_RESULT,
+                              .only_expires = only_expires(call->command->id),
+                              .waiting = 2,
+                              .holding = rights < KW_RIGHTS_SOME_KEYS,
+                              .send = send};
+    if (all->holding)
+        kw_client_hold(client);
+    for (; at < kw_keys_count(keys); at++)
+        if (may_end(call, keys, at, lease))
+            start_peek(all, call->argv[kw_keys_at(keys, at)]);
+    if (!all->holding || client->transaction || !(all->unsent = kw_call_copy(call)))
+        send(client, call, &all->on_reply);
+    stop_holding(all);
+    end_overwrite(all);
 }

@@ -1,8 +1,11 @@
-/* Runs a write as it is, just after a read of each marker that it may end, so that the buckets can
- * be reclaimed at once. */
 #pragma once
 
 #include "proxy/split/lease.h"
+#include "proxy/split/rights.h"
 
+typedef void kw_send_fn(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
+/* Sends a call behind a look at each marker that it may end, so that their buckets can be freed. */
 void kw_overwrite_run(struct kw_client *client, const struct kw_call *call,
-                      const struct kw_lease *lease, struct kw_waiter *to);
+                      const struct kw_lease *lease, enum kw_rights rights, kw_send_fn *send,
+                      struct kw_waiter *to);

@@ -32,7 +32,7 @@ static const struct kw_need *need_of(const struct kw_client *client, const struc
 {
     enum kw_key_use use = kw_key_use_of(call, keys, position);
     if (use == KW_USE_REPLACES)
-        return rights < KW_RIGHTS_SOME_KEYS ? &kw_only_look : NULL;
+        return NULL;
     if (use == KW_USE_ANY)
         return !kw_form_of(call)              ? NULL
                : rights < KW_RIGHTS_SOME_KEYS ? &for_limited_login
@@ -83,16 +83,10 @@ static bool await_steps(struct kw_fencing *all, struct kw_str subject)
     return false;
 }
 
-static bool is_prepared(const struct kw_client *client, struct kw_str subject)
+static bool is_freshly_prepared(const struct kw_client *client, struct kw_str subject)
 {
-    return client->split.prepared_until_ms && client->split.prepared_call == kw_hash(subject);
-}
-
-static bool is_freshly_prepared(struct kw_client *client, struct kw_str subject)
-{
-    if (kw_now_ms(client->worker) >= client->split.prepared_until_ms)
-        client->split.prepared_until_ms = 0;
-    return is_prepared(client, subject);
+    return kw_now_ms(client->worker) < client->split.prepared_until_ms &&
+           client->split.prepared_call == kw_hash(subject);
 }
 
 struct dry_run {
@@ -140,10 +134,16 @@ static bool would_change_keys(struct kw_client *client, const struct kw_call *ca
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
         const struct kw_need *need = unmet_need(client, call, keys, at, lease, rights);
-        if (need && need->fence)
+        if (need)
             return true;
     }
     return false;
+}
+
+void kw_prepare_forget(struct kw_client *client)
+{
+    client->split.prepared_until_ms = client->split.permitted_call = 0;
+    client->split.refusal = NULL;
 }
 
 bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
@@ -151,20 +151,51 @@ bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, stru
 {
     if (is_freshly_prepared(client, call->raw))
         return true;
-    if (rights < KW_RIGHTS_ALL_KEYS && !lease->own_login_denied &&
-        client->split.permitted_call != kw_hash(call->raw) &&
-        would_change_keys(client, call, lease, rights)) {
-        ask_whether_permitted(client, call);
-        return false;
+    client->split.refusal = NULL;
+    if (client->split.permitted_call != kw_hash(call->raw)) {
+        client->split.permitted_call = 0;
+        if (!lease->own_login_denied &&
+            (kw_call_acts_on_marker(call) || would_change_keys(client, call, lease, rights))) {
+            ask_whether_permitted(client, call);
+            return false;
+        }
     }
     struct kw_fencing *all = NULL;
     return start_steps(client, call, lease, rights, &all) && await_steps(all, call->raw);
 }
 
-static bool is_the_proxys(const struct kw_call *call)
+static void send_guarded(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    return call->command->id == KW_CMD_XREVRANGE ||
-           (call->command->flags & KW_SCRIPT && call->argc > 1 && kw_script_is_ours(call->argv[1]));
+    /* A script needs every right to the keys that it declares, and only a Cluster needs them. */
+    struct kw_keys keys =
+        client->worker->backend.clustered ? kw_call_keys(call) : (struct kw_keys){0};
+    KW_SCOPED_BUF(raw);
+    kw_script_start(&raw,
+                    call->command->flags & KW_WRITES ? &kw_script_plain : &kw_script_plain_read,
+                    kw_keys_count(keys), 1 + call->argc);
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
+        kw_write_bulk(&raw, call->argv[kw_keys_at(keys, at)]);
+    kw_write_word(&raw, call->command->type == KW_TYPE_STREAM
+                            ? "WRONGTYPE Operation against a key holding the wrong kind of value"
+                            : "TRYAGAIN The key was split just now; nothing was written");
+    kw_buf_add(&raw, kw_value_of(call->raw).items);
+    kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
+}
+
+/* The client's command behind a queued one; NULL for one of the proxy's own. */
+static struct kw_call *as_the_client_sent(struct kw_call *call)
+{
+    bool script = call->command->flags & KW_SCRIPT && call->argc > 1;
+    if (call->command->id != KW_CMD_XREVRANGE && !(script && kw_script_is_ours(call->argv[1])))
+        return call;
+    struct kw_call *inner = NULL;
+    if (script && (kw_str_equal(call->argv[1], kw_script_plain.body) ||
+                   kw_str_equal(call->argv[1], kw_script_plain_read.body))) {
+        uint32_t first = 4 + kw_keys_count(kw_call_keys(call));
+        inner = first < call->argc ? kw_call_new(call->argv + first, call->argc - first) : NULL;
+    }
+    free(call);
+    return inner;
 }
 
 bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease)
@@ -175,14 +206,14 @@ bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease)
     struct kw_str queued = kw_transaction_queued(client);
     if (is_freshly_prepared(client, queued)) {
         client->transaction->doomed |= client->split.refusal != NULL;
-        client->split.prepared_until_ms = 0;
+        kw_prepare_forget(client);
         return true;
     }
     struct kw_fencing *all = NULL;
     bool started = true;
     for (struct kw_str rest = queued; rest.len && started;) {
         struct kw_call *call = kw_call_of_raw(kw_value_next(&rest).raw);
-        if (call && !is_the_proxys(call))
+        if (call && (call = as_the_client_sent(call)))
             started = start_steps(client, call, lease, KW_RIGHTS_ALL_KEYS, &all);
         free(call);
     }
@@ -192,15 +223,18 @@ bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease)
 void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
                     enum kw_rights rights, struct kw_waiter *to)
 {
-    const char *refusal = is_prepared(client, call->raw) ? client->split.refusal : NULL;
-    client->split.prepared_until_ms = client->split.permitted_call = 0;
+    /* An earlier stage may have rewritten the call since it was prepared. */
+    const char *refusal = client->split.refusal;
+    bool guards = client->split.permitted_call && rights >= KW_RIGHTS_SOME_KEYS &&
+                  kw_call_acts_on_marker(call) &&
+                  !kw_coverage_has(kw_coverage_of(client), call->argv[1]);
+    kw_prepare_forget(client);
     if (refusal) {
         KW_METRIC(client->worker, split_commands_refused)++;
         kw_client_answer(client, to, kw_str_of(refusal));
-    } else if (rights >= KW_RIGHTS_SOME_KEYS && call->command->flags & KW_WRITES) {
-        kw_overwrite_run(client, call, lease, to);
     } else {
-        kw_compress_route(client, call, to);
+        kw_overwrite_run(client, call, lease, rights, guards ? send_guarded : kw_compress_route,
+                         to);
     }
 }
 

@@ -1,8 +1,9 @@
 /* Commands that go to Redis as they are although a key of theirs may be split.
  *
- * If the command needs a plain key, a script first merges a small split one and puts up a fence,
- * which keeps every proxy from splitting it until the command has run. If the command may end a
- * marker, the marker is noted first, so that its buckets can be reclaimed. */
+ * If the command needs a plain key, a script first merges a small split one, and puts up a fence
+ * that asks every proxy not to split it for a moment. Should it be split all the same, the command
+ * fails: by itself with WRONGTYPE, or through lua/plain.lua if it would have acted on the marker.
+ */
 #pragma once
 
 #include "proxy/split/lease.h"
@@ -12,6 +13,9 @@ bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, stru
                       enum kw_rights rights);
 void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
                     enum kw_rights rights, struct kw_waiter *to);
+
+/* The command in hand needs no preparing. */
+void kw_prepare_forget(struct kw_client *client);
 
 /* For EXEC. A key may have been split, or a fence have lapsed, since a command was queued as it is.
  * The keys of such commands are prepared again, and the transaction aborted if that fails. */

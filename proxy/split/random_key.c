@@ -87,8 +87,8 @@ static void take_random(struct kw_waiter *waiter, struct kw_str reply)
     if (name.type != '$' || !kw_name_is_hidden(name.text))
         return finish(draw, reply);
     struct kw_str owner = kw_hidden_owner(name.text), prefix;
-    uint32_t index;
-    bool is_bucket = kw_bucket_parse(name.text, &prefix, &index);
+    int64_t index;
+    bool is_bucket = kw_piece_parse(name.text, &prefix, &index);
     if (!draw->held)
         return finish_with_name(draw, is_bucket ? owner : (struct kw_str){0});
     if (is_bucket) {

@@ -20,6 +20,7 @@ struct kw_request {
     /* On a Cluster, if the script cannot run just now the command is tried as it is, so that a key
      * that is not split does not wait for its slot to migrate. */
     bool impatient;
+    bool at_once; /* a whole read must not be put off to pages */
 };
 
 enum kw_rights kw_rights_of(const struct kw_client *client);

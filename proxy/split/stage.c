@@ -5,7 +5,7 @@
 #include "proxy/cure/compress/compress.h"
 #include "proxy/split/batches.h"
 #include "proxy/split/blind.h"
-#include "proxy/split/claims.h"
+#include "proxy/split/candidates.h"
 #include "proxy/split/detours.h"
 #include "proxy/split/guesses.h"
 #include "proxy/split/listing.h"
@@ -23,7 +23,7 @@ const bool kw_split_watches[KW_CMD_COUNT] = {
 };
 
 enum way {
-    UNCOVERED, /* none of its keys can be split */
+    UNCOVERED, /* none of its keys is listed as split */
     PREPARED,
     IN_BUCKET,
     AS_PLAIN,
@@ -62,7 +62,7 @@ static enum way way_of_read(struct kw_client *client, struct plan *plan, bool sc
     struct kw_str key = kw_form_key(call);
     plan->known = kw_known_find(client->worker->split, client->db, key);
     if (!plan->known)
-        return kw_rule_fixed_buckets(kw_client_rule(client, key)) ? IN_SCRIPT : AS_PLAIN;
+        return IN_SCRIPT;
     if (plan->known->state == KW_KNOWN_PLAIN)
         return AS_PLAIN;
     return plan->known->state == KW_KNOWN_SPLIT && form->direct &&
@@ -83,7 +83,7 @@ static struct plan plan_for(struct kw_client *client, const struct kw_call *call
     if (!plan.lease || kw_registry_is_empty(&plan.lease->registry) ||
         !covers_any(plan.lease, call) || crosses_slots(client, call))
         return plan;
-    plan.request = (struct kw_request){call, kw_form_of(call), kw_rights_of(client), false};
+    plan.request = (struct kw_request){call, kw_form_of(call), .rights = kw_rights_of(client)};
     plan.request.impatient = client->worker->backend.clustered && kw_client_is_plain(client) &&
                              !plan.lease->own_login_denied;
     bool scripts = plan.request.rights >= KW_RIGHTS_SOME_KEYS;
@@ -136,17 +136,27 @@ static bool may_be_split_later(struct kw_client *client, const struct kw_call *c
                                const struct plan *plan)
 {
     return client->transaction && plan->way == UNCOVERED && call->command->type != KW_TYPE_ANY &&
-           kw_form_of(call) &&
-           kw_client_rule(client, kw_form_key(call))->buckets == KW_BUCKETS_AUTO;
+           kw_form_of(call) && kw_client_rule(client, kw_form_key(call))->buckets != KW_BUCKETS_OFF;
+}
+
+/* Whether the call copies such a key. Were it held up on its way for longer than a lease, it could
+ * copy a marker. One that is renamed or moved still finds its buckets. */
+static bool copies_what_may_be_split(struct kw_client *client, const struct kw_call *call,
+                                     const struct plan *plan)
+{
+    return (call->command->id == KW_CMD_COPY || call->command->id == KW_CMD_DUMP) &&
+           plan->way == UNCOVERED && plan->lease && !client->transaction &&
+           kw_call_acts_on_marker(call) &&
+           kw_client_rule(client, call->argv[1])->buckets != KW_BUCKETS_OFF;
 }
 
 bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
 {
-    if (needs_lease(call) && !(kw_lease_ready(client) && kw_claim_ready(client, call) &&
-                               kw_compress_ready(client, call)))
+    if (needs_lease(call) && !(kw_lease_ready(client) && kw_compress_ready(client, call)))
         return false;
     struct plan plan = plan_for(client, call);
-    if ((plan.way != UNCOVERED || may_be_split_later(client, call, &plan)) &&
+    bool guarded = copies_what_may_be_split(client, call, &plan);
+    if ((plan.way != UNCOVERED || guarded || may_be_split_later(client, call, &plan)) &&
         kw_rights_of(client) == KW_RIGHTS_UNKNOWN) {
         kw_rights_ask(client, call);
         return false;
@@ -155,15 +165,38 @@ bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
         return false;
     if (call->command->id == KW_CMD_EXEC)
         return kw_prepare_exec_ready(client, plan.lease);
-    return plan.way != PREPARED || kw_prepare_ready(client, call, plan.lease, plan.request.rights);
+    if (plan.way == PREPARED || guarded)
+        return kw_prepare_ready(client, call, plan.lease, kw_rights_of(client));
+    kw_prepare_forget(client);
+    return true;
 }
 
 static void note_plain_use(const struct kw_client *client, const struct kw_call *call,
-                           enum kw_plain_use use)
+                           struct kw_lease *lease, enum kw_plain_use use)
 {
     struct kw_keys keys = kw_call_keys(call);
-    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
-        kw_plain_use_note(use, client->db, call->argv[kw_keys_at(keys, at)]);
+    bool has_buckets = client->worker->config->policy->summary.has_buckets;
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
+        struct kw_str key = call->argv[kw_keys_at(keys, at)];
+        kw_plain_use_note(use, client->db, key);
+        if (has_buckets && lease && kw_client_rule(client, key)->buckets != KW_BUCKETS_OFF)
+            lease->watched_until_ms = kw_now_ms(client->worker) + KW_PLAIN_USE_MS;
+    }
+}
+
+static bool may_have_become_big(struct kw_client *client, const struct kw_call *call,
+                                const struct plan *plan)
+{
+    enum kw_key_type type = call->command->type;
+    if (!client->worker->config->policy->summary.has_buckets ||
+        (type != KW_TYPE_HASH && type != KW_TYPE_SET) || !kw_keys_count(kw_call_keys(call)) ||
+        call->command->first_key != 1 ||
+        !kw_rule_fixed_buckets(kw_client_rule(client, call->argv[1])))
+        return false;
+    const struct kw_known *known =
+        plan->way == UNCOVERED ? NULL
+                               : kw_known_find(client->worker->split, client->db, call->argv[1]);
+    return !known || known->state == KW_KNOWN_PLAIN;
 }
 
 static void run_uncovered(struct kw_client *client, const struct kw_call *call,
@@ -194,24 +227,28 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
     if (plan.way != IN_SCRIPT && client->split.batch)
         kw_batches_leave(client);
     if (call->command->flags & KW_SCRIPT)
-        note_plain_use(client, call, KW_PLAIN_FOR_SCRIPT);
+        note_plain_use(client, call, plan.lease, KW_PLAIN_FOR_SCRIPT);
     if (may_be_split_later(client, call, &plan) && kw_rights_of(client) == KW_RIGHTS_NO_SCRIPTS)
-        note_plain_use(client, call, KW_PLAIN_FOR_LOGIN);
+        note_plain_use(client, call, plan.lease, KW_PLAIN_FOR_LOGIN);
+    if (may_have_become_big(client, call, &plan))
+        to = kw_candidate_meet(client, call, to);
     if (call->command->flags & KW_SCRIPT || call->command->id == KW_CMD_SCRIPT_FLUSH ||
         call->command->id == KW_CMD_MULTI)
         client->split.sent = 0;
     if (plan.lease && kw_lease_is_blind(plan.lease) && needs_lease(call) &&
-        !(call->command->flags & KW_SESSION) && kw_blind_takes(client, call, plan.lease, &to))
+        !(call->command->flags & KW_SESSION) && kw_blind_takes(client, call, plan.lease, to))
         return;
     if (kw_prepare_refuses_sort(client, call, plan.lease, to) ||
         (plan.lease && plan.lease->coverage && kw_compress_takes(client, call, &to)))
         return;
 
+    if (copies_what_may_be_split(client, call, &plan))
+        plan.way = PREPARED;
     switch (plan.way) {
     case UNCOVERED:
         return run_uncovered(client, call, to);
     case PREPARED:
-        return kw_prepare_run(client, call, plan.lease, plan.request.rights, to);
+        return kw_prepare_run(client, call, plan.lease, kw_rights_of(client), to);
     case IN_BUCKET:
         return kw_round_add(client, &plan.request, plan.known, to);
     case AS_PLAIN:

@@ -52,7 +52,7 @@ static inline bool kw_split_passes(const struct kw_client *client, const struct 
            !kw_split_attends(client, call->argv[call->command->first_key]);
 }
 
-void kw_split_notice(const struct kw_notice *notice);
+void kw_split_notice(struct kw_notice *notice);
 
 /* Whether the key is in the registry under its own name, as one that an operator split is. */
 bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key);

@@ -1,7 +1,6 @@
 #include "proxy/split/state.h"
 
 #include "policy/layout/names.h"
-#include "policy/rules/glob.h"
 #include "protocol/write.h"
 
 #include <inttypes.h>
@@ -106,17 +105,4 @@ void kw_split_send(struct kw_lane *lane, struct kw_str key, const struct kw_buf 
     }
     struct kw_parcel parcel = {kw_buf_str(command), .slot = kw_backend_slot(lane->worker, key)};
     kw_route_as(lane, &parcel, waiter);
-}
-
-struct kw_str kw_rule_pattern(const struct kw_policy *policy, const struct kw_rule *rule,
-                              struct kw_str key)
-{
-    for (uint32_t at = policy->override_count; at--;)
-        if (rule->overrides >> at & 1 &&
-            policy->overrides[at].offset == offsetof(struct kw_rule, buckets))
-            return policy->overrides[at].pattern;
-    for (size_t at = 0; at < rule->patterns.count; at++)
-        if (kw_glob_match(rule->patterns.items[at], key))
-            return rule->patterns.items[at];
-    return KW_STR("*");
 }

@@ -6,6 +6,8 @@
 
 enum {
     KW_QUIET_DBS = 16,
+    KW_PLAIN_USE_MS =
+        3600 * 1000, /* for which a script's use of a key keeps other proxies from splitting it */
     KW_MEMO_SIZE = 4096
 };
 
@@ -21,6 +23,7 @@ struct kw_split {
     struct kw_line *lines;
     struct kw_batch *spare_batches;
     struct kw_round *open_rounds, *spare_rounds;
+    struct kw_candidates *candidates;
     uint32_t errands; /* on their way to the keeper */
     struct kw_memo {
         uint64_t hash, until_ms;
@@ -32,8 +35,8 @@ struct kw_split {
 enum kw_memo_kind {
     KW_MEMO_CONSIDERED,
     KW_MEMO_SEARCHED, /* for a marker, after a WRONGTYPE */
-    KW_MEMO_PROBED,
-    KW_MEMO_EXISTS,
+    KW_MEMO_MEASURED,
+    KW_MEMO_LOGGED,
     KW_MEMO_FENCED,
     KW_MEMO_FENCED_LONG,
     KW_MEMO_WATCHED,
@@ -76,12 +79,8 @@ void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_wai
 void kw_split_send(struct kw_lane *lane, struct kw_str key, const struct kw_buf *command,
                    struct kw_waiter *waiter);
 
-/* The count that a rule gives new keys, or 0. */
+/* The count that a rule gives its keys once they are big, or 0. */
 static inline uint32_t kw_rule_fixed_buckets(const struct kw_rule *rule)
 {
     return rule->buckets == KW_BUCKETS_AUTO ? 0 : rule->buckets;
 }
-
-/* The pattern by which a rule selects a key. */
-struct kw_str kw_rule_pattern(const struct kw_policy *policy, const struct kw_rule *rule,
-                              struct kw_str key);

@@ -23,16 +23,17 @@ static void drop_bytes(struct kw_link *link, size_t count)
     link->written -= KW_MIN(count, link->written);
 }
 
-/* Tells the stages of a reply to the first command that `out` holds. */
-static void notice(struct kw_link *link, struct kw_client *client, size_t command_size,
-                   struct kw_str head, size_t size)
+/* Tells the stages of a reply to the first command that `out` holds. If there is a `waiter`, one
+ * of them may take the reply, and then this returns true. */
+static bool offer_notice(struct kw_link *link, struct kw_client *client, size_t command_size,
+                         struct kw_str head, size_t size, struct kw_waiter **waiter)
 {
     struct kw_worker *worker = link->worker;
     struct kw_buf *copy = &worker->backend.noticed; /* a stage may append to this very link */
     struct kw_framer framer = {0};
     struct kw_frame frame;
     if (link->marked) /* they have heard of it as Redis sent it */
-        return;
+        return false;
     if (kw_reply_has_code(head, "READONLY"))
         kw_backend_demoted(worker, link->node);
     kw_buf_clear(copy);
@@ -40,16 +41,30 @@ static void notice(struct kw_link *link, struct kw_client *client, size_t comman
         kw_buf_add(copy, (struct kw_str){kw_buf_str(&link->out).ptr, command_size});
     if (kw_frame_next(&framer, &worker->arguments, kw_buf_str(copy), false, &frame) !=
         KW_FRAME_CALL)
-        return;
-    struct kw_notice news = {client, frame.call, head, size};
+        return false;
+    struct kw_notice news = {client, frame.call, head, size, .waiter = waiter};
     news.call.command = kw_command_find(frame.call.argv, frame.call.argc);
     kw_admission_notice(&news);
+    news.later = kw_str_skip(kw_buf_str(&link->out), command_size);
     kw_split_notice(&news);
+    return news.taken;
+}
+
+static void notice(struct kw_link *link, struct kw_client *client, size_t command_size,
+                   struct kw_str head, size_t size)
+{
+    offer_notice(link, client, command_size, head, size, NULL);
+}
+
+/* Whether a push, an error or what may be KW_REPLY_STREAM starts here. Those are taken singly. */
+static bool starts_rare_reply(const char *at, const char *end)
+{
+    return *at == '>' || *at == '-' || (*at == '+' && end - at > 1 && at[1] == 's');
 }
 
 static bool is_notable(struct kw_str head, size_t size)
 {
-    return size >= KW_NOTABLE_SIZE || head.ptr[0] == '-';
+    return size >= KW_NOTABLE_SIZE || head.ptr[0] == '-' || kw_str_equal(head, KW_REPLY_STREAM);
 }
 
 static struct kw_str first_command(const struct kw_link *link)
@@ -89,7 +104,9 @@ static void complete(struct kw_link *link, struct kw_str reply)
     }
     struct kw_client *client = kw_exchange_client(exchange);
     if (reply.len && KW_UNLIKELY(is_notable(reply, reply.len)) && client && exchange->commands == 1)
-        notice(link, client, exchange->bytes, reply, reply.len);
+        offer_notice(link, client, exchange->bytes, reply, reply.len,
+                     exchange->flags & KW_PARCEL_CALL && exchange->client ? &exchange->waiter
+                                                                          : NULL);
     drop_bytes(link, bytes);
     kw_exchange_land(exchange);
     worker->backend.replying = link;
@@ -137,10 +154,10 @@ static enum kw_scan_status relay_run(struct kw_link *link, struct kw_str *input)
             link->scanned = 0;
             if (size >= KW_NOTABLE_SIZE)
                 notice_in_run(link, owed, (struct kw_str){link->head, sizeof link->head}, size);
-        } else if (KW_UNLIKELY(is_notable(piece, piece.len))) {
+        } else if (KW_UNLIKELY(piece.len >= KW_NOTABLE_SIZE)) {
             notice_in_run(link, owed, piece, piece.len);
         }
-    } while (--owed && at < end && *at != '>');
+    } while (--owed && at < end && !starts_rare_reply(at, end));
 
     uint32_t answered = run->replies - owed;
     struct kw_str relayed = {input->ptr, (size_t)(at - input->ptr)};
@@ -171,8 +188,10 @@ static void take_reply(struct kw_link *link, struct kw_str reply)
     if (KW_UNLIKELY(!exchange->replies)) {
         link->proofs.surplus = true;
     } else if (!exchange->waiter && exchange->client) {
-        if (is_notable(reply, reply.len))
-            notice_in_run(link, exchange->replies, reply, reply.len);
+        if (is_notable(reply, reply.len) &&
+            offer_notice(link, exchange->client, kw_link_next_in_run(link, exchange->replies).len,
+                         reply, reply.len, exchange->proof ? NULL : &exchange->waiter))
+            reply.len = 0;
         exchange->replies--;
         kw_client_relay(exchange->client, reply, 1);
         if (link->first == exchange && !exchange->replies && !exchange->proof)
@@ -317,10 +336,11 @@ static bool can_relay(const struct kw_link *link, struct kw_str input)
     const struct kw_exchange *next = link->first;
     if (KW_UNLIKELY(link->marked))
         return false;
-    return link->relaying || (kw_link_awaits(link) && !next->waiter && next->client &&
-                              next->replies && input.ptr[0] != '>' &&
-                              (KW_LIKELY(!link->owner) ||
-                               (!link->scanned && !link->fate && kw_own_is_quiet(next->client))));
+    return link->relaying ||
+           (kw_link_awaits(link) && !next->waiter && next->client && next->replies &&
+            !starts_rare_reply(input.ptr, input.ptr + input.len) &&
+            (KW_LIKELY(!link->owner) ||
+             (!link->scanned && !link->fate && kw_own_is_quiet(next->client))));
 }
 
 static enum kw_scan_status take_some(struct kw_link *link, struct kw_str *input)

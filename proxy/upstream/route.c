@@ -71,10 +71,12 @@ void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_
         return;
     }
     parcel.flags |= flags;
-    if (KW_UNLIKELY(kw_transaction_is_queuing(client)))
+    if (KW_UNLIKELY(kw_transaction_is_queuing(client))) {
         kw_transaction_add(client, call, &parcel, to);
-    else
+    } else {
+        parcel.flags |= KW_PARCEL_CALL;
         kw_route_parcel(client, &parcel, kw_client_place(client, to));
+    }
 }
 
 __attribute__((noinline)) static bool start_run(struct kw_client *client, struct kw_str command,

@@ -17,6 +17,7 @@ enum kw_parcel_flag {
      */
     KW_PARCEL_VERBATIM = 1 << 7,
     KW_PARCEL_UNTRUSTED = 1 << 8, /* to get one reply for each command; see proof.h */
+    KW_PARCEL_CALL = 1 << 9,      /* one command, whose waiter can be answered out of turn */
 };
 
 #define KW_REPLY_GONE_AHEAD KW_STR("*0\r\n")

@@ -8,9 +8,9 @@
 static void read_name(struct kw_str name)
 {
     struct kw_str prefix;
-    uint32_t index;
+    int64_t index;
     assert_within(kw_hidden_owner(name), name);
-    if (kw_bucket_parse(name, &prefix, &index))
+    if (kw_piece_parse(name, &prefix, &index))
         assert_within(prefix, name);
 }
 
@@ -32,6 +32,9 @@ static void read_registry(struct kw_str reply)
     assert(updated);
     kw_registry_match(&registry, KW_STR("user:1"));
     kw_registry_reached_by(&registry, KW_STR("user:*->name"));
+    kw_registry_set_stamp(&registry, KW_STR("a"));
+    KW_UNUSED bool followed =
+        kw_registry_follow(&registry, kw_value_of(reply).text, KW_STR("b"), 1500);
     kw_registry_prune(&registry, 2000);
     kw_registry_free(&registry);
 }

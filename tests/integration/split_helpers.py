@@ -39,6 +39,11 @@ def buckets(redis):
     return redis.call("KEYS", b"*" + MARK + b"*:[0-9]*")
 
 
+def explanation(client, key, field=None):
+    lines = as_dict(client.call("KEYWEIR", "EXPLAIN", key))
+    return lines[field.encode()].decode() if field else str(lines)
+
+
 def job(client, number):
     return {name.decode(): value.decode() if isinstance(value, bytes) else value
             for name, value in as_dict(client.call("KEYWEIR", "JOB", number)).items()}
@@ -55,6 +60,29 @@ def run_job(client, *command, state="done"):
     outcome = wait_for_job(client, client.call("KEYWEIR", *command))
     assert outcome["state"] == state, outcome
     return outcome
+
+
+def split(client, contents, count=8):
+    """Writes each key and has it split, whatever its size."""
+    for key, content in contents.items():
+        fill(client, key, content)
+    for number in [client.call("KEYWEIR", "SPLIT", key, "BUCKETS", count) for key in contents]:
+        outcome = wait_for_job(client, number)
+        assert outcome["state"] == "done", outcome
+
+
+def wait_for_split(redis, key, count=8):
+    wait_until(lambda: bucket_count(redis, key) == count, f"{key!r} to be split")
+
+
+def sweep(redis):
+    """Has the next proxy that asks sweep the db, and waits until one has."""
+    redis.call("HSET", REGISTRY, "sweep", 0)
+
+    def is_over():
+        due, now = redis.batch([["HGET", REGISTRY, "sweep"], ["TIME"]])
+        return due is None or 0 < int(due) < 1000 * int(now[0]) + 30_000
+    wait_until(is_over, "a sweep")
 
 
 def start_slow_move(client, *command):

@@ -5,6 +5,7 @@ import pytest
 
 from hot_helpers import (COPIES, SERVED, counter, explain, hot_policy, read_until,
                          read_until_reason, relieve)
+from split_helpers import split
 from support import Error, encode, wait_until
 
 every_action = pytest.mark.parametrize("action", list(SERVED))
@@ -398,11 +399,9 @@ def test_a_large_shared_reply_is_not_copied_for_a_whole_pipeline(redis, new_prox
 
 
 @pytest.mark.parametrize("action", ["auto", "copies"])
-def test_a_split_key_is_cached_and_stays_exact(redis, new_proxy, action):
-    policy = hot_policy(action, "[rule wide]\nmatch = k\nbuckets = 4")
-    client, other = new_proxy(policy).client(), new_proxy(policy).client()
-    other.call("HSET", "k", "a", 1, "b", 2)
-    wait_until(lambda: redis.call("TYPE", "k") == "stream")
+def test_a_split_key_is_cached_and_stays_exact(new_proxy, action):
+    client, other = new_proxy(hot_policy(action)).client(), new_proxy(hot_policy(action)).client()
+    split(other, {"k": {"a": 1, "b": 2}})
     relieve(client, "cache", "HGET", "k", "a")
     other.call("HSET", "k", "a", 3)
     assert client.pipeline([("HGET", "k", "a"), ("HLEN", "k")] * 2) == [b"3", 2] * 2

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from split_helpers import (MARK, REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill,
-                           marker, run_job, scan_all, start_slow_move, wait_for_job)
+                           marker, run_job, scan_all, split, start_slow_move, wait_for_job,
+                           wait_for_split)
 from support import Push, wait_until
 
 
@@ -14,11 +15,13 @@ def proxy(new_proxy):
     return new_proxy(RULE)
 
 
-def test_a_new_hash_is_split_at_once_and_stays_hidden(redis, client):
-    fill(client, "s:h", fields(200))
-    client.pipeline([["SADD", "s:s", "a"], ["HSET", "plain", "f", "v"], ["XADD", "s:x", "*", 1, 2]])
-    assert bucket_count(redis, "s:h") == 8 and redis.call("TYPE", "plain") == "hash"
-    assert sum(redis.call("HLEN", name) for name in buckets(redis) if b"s:h" in name) == 200
+def test_a_big_hash_is_split_and_its_buckets_stay_hidden(redis, client):
+    fill(client, "s:h", fields(600))
+    split(client, {"s:s": ["a"]})
+    wait_for_split(redis, "s:h")
+    client.pipeline([["HSET", "plain", "f", "v"], ["XADD", "s:x", "*", 1, 2]])
+    assert redis.call("TYPE", "plain") == "hash"
+    assert sum(redis.call("HLEN", name) for name in buckets(redis) if b"s:h" in name) == 600
     assert redis.client().error("HGET", "s:h", "f1").startswith("WRONGTYPE")
     assert client.error("XADD", "s:h", "*", 1, 2).startswith("WRONGTYPE")
 
@@ -33,18 +36,21 @@ def test_a_new_hash_is_split_at_once_and_stays_hidden(redis, client):
     assert client.call("RANDOMKEY") is None
 
     client.call("FLUSHALL")
-    client.call("HSET", "s:h", "f", "v")
-    assert bucket_count(redis, "s:h") == 8
+    fill(client, "s:h", fields(600))
+    wait_for_split(redis, "s:h")
 
 
 def test_any_name_and_any_size(redis, new_proxy):
     client = new_proxy("[defaults]\nbuckets = 4\n").client(3)
-    for key in ["", "a{b", "a{}b", "{t}", b"\0 \r\n%d\xff", "k" * 2000, ":~keyweir~"]:
-        fill(client, key, fields(20))
-        assert bucket_count(redis, key) == 4
-        assert client.call("HGET", key, "f3") == b"v3" and client.call("HGETALL", key) == fields(20)
+    keys = ["", "a{b", "a{}b", "{t}", b"\0 \r\n%d\xff", "k" * 2000, ":~keyweir~", "big"]
+    for key in keys:
+        fill(client, key, fields(600))
+    for key in keys:
+        wait_for_split(redis, key, 4)
+        assert client.call("HGET", key, "f3") == b"v3"
+        assert client.call("HGETALL", key) == fields(600)
     content = fields(20000) | {b"large": b"x" * 2_000_000}
-    assert client.call("HSET", "big", *(part for pair in content.items() for part in pair)) == 20001
+    assert client.call("HSET", "big", *(part for pair in content.items() for part in pair)) == 19401
     whole, _, count = client.pipeline([["HGETALL", "big"], ["HDEL", "big", "f1"], ["HLEN", "big"]])
     assert whole == content and count == 20000
     del content[b"f1"]
@@ -54,19 +60,23 @@ def test_any_name_and_any_size(redis, new_proxy):
 
 
 @pytest.mark.parametrize("ending", [["DEL", "s:h"], ["UNLINK", "other", "s:h"], ["SET", "s:h", 1],
-                                    ["PEXPIRE", "s:h", 20], ["RENAME", "other", "s:h"]])
-def test_buckets_are_reclaimed(redis, new_proxy, ending):
-    client = new_proxy(RULE.replace("8", "1500")).client()
-    fill(client, "s:h", fields(3000))
+                                    ["PEXPIRE", "s:h", 1000], ["RENAME", "other", "s:h"]])
+@pytest.mark.parametrize("rights", [[], ["+@keyspace", "+set"]], ids=["any", "no scripts"])
+def test_buckets_are_reclaimed(redis, new_proxy, ending, rights):
+    client = new_proxy().client()
+    split(client, {"s:h": fields(3000)}, 1500)
     client.call("SET", "other", 1)
     assert len(buckets(redis)) > 1000
     redis.call("HSET", REGISTRY, "sweep", 2 ** 50)
+    if rights:
+        redis.call("ACL", "SETUSER", "app", "on", ">p", "~*", *rights)
+        client.call("AUTH", "app", "p")
     client.call(*ending)
-    wait_until(lambda: not buckets(redis) and not redis.call("EXISTS", MARK + b"agenda"), "reclaim")
+    wait_until(lambda: redis.call("KEYS", b"*" + MARK + b"*") == [REGISTRY], "reclaim")
 
 
 def test_a_deadline_that_is_put_off_is_still_kept(redis, client):
-    fill(client, "s:h", fields(100))
+    split(client, {"s:h": fields(100)})
     redis.call("HSET", REGISTRY, "sweep", 2 ** 50)
     client.pipeline([["PEXPIRE", "s:h", 200], ["HSET", "s:h", "f", "v"], ["PEXPIRE", "s:h", 600]])
     wait_until(lambda: not buckets(redis), "reclaim")
@@ -76,8 +86,7 @@ def test_a_deadline_that_is_put_off_is_still_kept(redis, client):
 @pytest.mark.versions
 def test_random_picks(proxy):
     client, content = proxy.client(3), fields(40)
-    fill(client, "s:h", content)
-    fill(client, "s:s", list(content))
+    split(client, {"s:h": content, "s:s": list(content)})
     counts = collections.Counter(client.pipeline([["HRANDFIELD", "s:h"]] * 4000))
     assert counts.keys() == content.keys() and 40 < min(counts.values())
     assert max(counts.values()) < 170
@@ -115,7 +124,7 @@ def test_scans_span_moves(proxy, client):
 @pytest.mark.versions
 def test_watch_and_tracking_see_every_change(proxy, client):
     watcher, tracker = proxy.client(), proxy.client(3)
-    client.call("HSET", "s:h", "f", 1)
+    split(client, {"s:h": {"f": 1}})
     for change, outcome in [(["HSET", "s:h", "f", 2], None), (["HDEL", "s:h", "absent"], [3])]:
         watcher.call("WATCH", "s:h")
         watcher.call("HGET", "s:h", "f")
@@ -135,8 +144,7 @@ def test_watch_and_tracking_see_every_change(proxy, client):
 
 
 def test_commands_with_no_split_form(redis, client):
-    fill(client, "s:large", [f"m{i}" for i in range(2000)])
-    fill(client, "s:small", ["a", "b"])
+    split(client, {"s:large": [f"m{i}" for i in range(2000)], "s:small": ["a", "b"]})
     for command in [["RENAME", "s:large", "x"], ["DUMP", "s:large"], ["SORT", "s:large"],
                     ["SINTER", "s:small", "s:large"], ["COPY", "s:large", "x"],
                     ["EVAL", "redis.call('SET', 'ran', 1)", 1, "s:large"],
@@ -162,7 +170,7 @@ def test_commands_with_no_split_form(redis, client):
 
 @pytest.mark.versions
 def test_a_transaction_sends_its_script_once(redis, proxy, client):
-    client.call("HSET", "s:h", "n", 0)
+    split(client, {"s:h": {"n": 0}})
     redis.call("HSET", "other", "f", "v")
     redis.call("SCRIPT", "FLUSH")
     before, add = redis.calls("evalsha"), ["HINCRBY", "s:h", "n", 1]
@@ -176,7 +184,7 @@ def test_a_transaction_sends_its_script_once(redis, proxy, client):
 
 def test_commands_that_share_a_script_in_a_transaction(redis, proxy, client):
     client.call("KEYWEIR", "OVERRIDE", "other", "max-value=10kb", "FOR", "1h")
-    client.call("HSET", "s:h", "n", 0)
+    split(client, {"s:h": {"n": 0}})
     add, refused = ["HINCRBY", "s:h", "n", 1], ["SET", "other", "x" * 20_000]
     replies = client.pipeline([["MULTI"], add, refused, add, ["EXEC"]])
     assert [each.split()[0] for each in replies[1:]] == ["QUEUED", "TOOBIG", "QUEUED", "EXECABORT"]
@@ -223,6 +231,7 @@ def test_clients_keep_their_order_while_scripts_are_flushed(request, new_proxy, 
     backend = request.getfixturevalue(backend)
     proxy = new_proxy(RULE, backend)
     redis = backend.owner("s:h") if hasattr(backend, "owner") else backend
+    split(proxy.client(), {"s:h": {"c0": 0}})
 
     def count(name):
         client = proxy.client()
@@ -242,15 +251,17 @@ def test_clients_keep_their_order_while_scripts_are_flushed(request, new_proxy, 
 
 
 def test_one_pipeline_over_many_keys(client):
-    keys = [f"s:{i}" for i in range(1200)]
-    assert client.pipeline(["HSET", key, "f", key] for key in keys) == [1] * 1200
+    keys = [f"s:{i}" for i in range(600)]
+    for first in range(0, 600, 150):
+        split(client, dict.fromkeys(keys[first:first + 150], {"e": 1}))
+    assert client.pipeline(["HSET", key, "f", key] for key in keys) == [1] * 600
     replies = client.pipeline(["HMGET", key, "f", "g"] for key in keys + keys[::-1])
     assert replies == [[key.encode(), None] for key in keys + keys[::-1]]
 
 
 @pytest.mark.versions
 def test_each_login_has_its_own_rights(redis, proxy, client):
-    fill(client, "s:h", fields(10))
+    split(client, {"s:h": fields(10)})
 
     def login(*rights):
         name = f"u{len(redis.call('ACL', 'USERS'))}"
@@ -293,7 +304,7 @@ def test_a_proxy_with_no_login_of_its_own(new_redis, new_proxy):
     client = new_proxy(RULE, redis).client()
     for each in (splitter, client):
         each.call("AUTH", "secret")
-    fill(splitter, "s:h", fields(10))
+    split(splitter, {"s:h": fields(10)})
     for i in range(300):
         assert client.pipeline([["HGET", "s:h", "f1"], ["HSET", f"s:{i}", 1, 1]]) == [b"v1", 1]
     assert int(redis.info("stats")["total_error_replies"]) < 30
@@ -301,7 +312,7 @@ def test_a_proxy_with_no_login_of_its_own(new_redis, new_proxy):
 
 @pytest.mark.versions
 def test_full_memory_lets_only_shrinking_writes_through(redis, client):
-    fill(client, "s:h", fields(100))
+    split(client, {"s:h": fields(100)})
     redis.call("CONFIG", "SET", "maxmemory", 1)
     replies = client.pipeline([["HDEL", "s:h", "f1"], ["HSET", "s:h", "new", 1], ["HLEN", "s:h"],
                                ["DEL", "s:h"]])
@@ -311,7 +322,7 @@ def test_full_memory_lets_only_shrinking_writes_through(redis, client):
 @pytest.mark.versions
 @pytest.mark.parametrize("queued_first", [False, True])
 def test_full_memory_aborts_a_whole_transaction(redis, client, queued_first):
-    client.pipeline([["SADD", "s:from", "m"], ["SADD", "s:to", "n"]])
+    split(client, {"s:from": ["m"], "s:to": ["n"]})
     queue = [["MULTI"], ["SREM", "s:from", "m"], ["SADD", "s:to", "m"]]
     client.pipeline(queue * queued_first)
     redis.call("CONFIG", "SET", "maxmemory", 1)
@@ -320,16 +331,14 @@ def test_full_memory_aborts_a_whole_transaction(redis, client, queued_first):
 
 
 def test_eviction_keeps_keys_whole(redis, client):
-    for key in ("s:lasting", "s:expiring"):
-        fill(client, key, fields(50))
+    split(client, dict.fromkeys(("s:lasting", "s:expiring"), fields(50)))
     redis.call("CONFIG", "SET", "maxmemory", "100mb", "maxmemory-policy", "volatile-lru")
     client.call("EXPIRE", "s:expiring", 1000)
     wait_until(lambda: not marker(redis, "s:expiring"), "a merge")
     assert marker(redis, "s:lasting") and redis.call("TTL", "s:expiring") > 9
 
     redis.call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
-    client.call("HSET", "s:new", "f", "v")
-    assert redis.call("TYPE", "s:new") == "hash"
+    fill(client, "s:new", fields(600))
     wait_until(lambda: not marker(redis, "s:lasting"), "a merge")
     assert "allkeys-lru" in run_job(client, "SPLIT", "s:new", state="failed")["message"]
     assert "allkeys-lru" in str(client.call("KEYWEIR", "EXPLAIN", "s:new"))
@@ -343,8 +352,7 @@ def skip_without_field_ttls(redis):
 @pytest.mark.versions
 def test_field_ttls_exclude_splitting(redis, client):
     skip_without_field_ttls(redis)
-    fill(client, "s:small", fields(5))
-    fill(client, "s:large", fields(2000))
+    split(client, {"s:small": fields(5), "s:large": fields(2000)})
     assert client.call("HEXPIRE", "s:small", 100, "FIELDS", 1, "f1") == [1]
     assert client.error("HEXPIRE", "s:large", 100, "FIELDS", 1, "f1").startswith("UNSUPPORTED")
     fill(redis, "direct", fields(2000))
@@ -368,10 +376,9 @@ def test_a_field_ttl_that_a_split_meets_late_turns_it_round(redis, client):
 
 
 def test_markers_that_were_tampered_with(redis, client):
-    for key in ("s:a", "s:b"):
-        fill(client, key, fields(50))
+    split(client, dict.fromkeys(("s:a", "s:b"), fields(50)))
     redis.call("RENAME", "s:a", "renamed")
-    wait_until(lambda: client.pipeline([["HLEN", "renamed"]]) == [50], "the marker to be found")
+    assert client.call("HLEN", "renamed") == 50
     wait_until(lambda: not any(name.startswith(b"s:a") for name in buckets(redis)), "adoption")
     assert as_dict(client.call("HGETALL", "renamed")) == fields(50)
 

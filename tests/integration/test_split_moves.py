@@ -12,7 +12,8 @@ from contextlib import ExitStack
 import pytest
 
 from split_helpers import (MARK, REGISTRY, RULE, as_dict, bucket_count, buckets, fields, fill, job,
-                           marker, run_job, start_slow_move, wait_for_job)
+                           marker, run_job, split, start_slow_move, sweep, wait_for_job,
+                           wait_for_split)
 from support import key_slot, wait_until
 from workload import running
 
@@ -71,24 +72,22 @@ def test_large_values_get_small_buckets(redis, client):
 
 def test_verify_finds_damage(redis, new_proxy):
     client = new_proxy(RULE).client()
-    fill(client, "s:h", fields(100))
+    split(client, {"s:h": fields(100)})
     first, second = buckets(redis)[:2]
     field = redis.call("HKEYS", first)[0]
     redis.call("HDEL", first, field)
-    assert "lost buckets" in client.error("HGETALL", "s:h")
+    assert client.error("HGETALL", "s:h").startswith("DAMAGED")
     assert "count is wrong" in run_job(client, "VERIFY", "s:h", state="failed")["message"]
     redis.call("HSET", second, field, "v")
     assert run_job(client, "VERIFY", "s:h", state="failed")["misplaced"] == 1
-    redis.call("HDEL", second, field)
-    assert "1 more had been lost" in run_job(client, "MERGE", "s:h")["message"]
 
 
 def test_rules_move_the_keys_that_they_meet(redis, new_proxy):
-    fill(redis, "s:old", fields(500))
+    fill(redis, "s:old", fields(600))
     proxy = new_proxy(RULE + "[rule auto]\nmatch = a:*\nbuckets = auto\nmax-elements = 100\n")
     client = proxy.client()
     assert client.call("HGET", "s:old", "f1") == b"v1"
-    wait_until(lambda: bucket_count(redis, "s:old") == 8, "the split")
+    wait_for_split(redis, "s:old")
 
     fill(client, "a:small", fields(50))
     fill(client, "a:set", range(150))
@@ -222,9 +221,9 @@ def test_buckets_follow_a_marker_to_another_db(redis, new_proxy):
     proxy = new_proxy(RULE)
     client, there, content = proxy.client(), proxy.client(), fields(100)
     there.call("SELECT", 2)
-    there.call("HSET", "s:first", "f", "v")
+    split(client, dict.fromkeys(["s:swept", "s:merged"], content))
+    redis.call("HSET", REGISTRY, "sweep", 2 ** 50)
     for key in ("s:swept", "s:merged"):
-        fill(client, key, content)
         redis.call("MOVE", key, 2)
     run_job(there, "MERGE", "s:merged")
     there.call("HSET", "s:swept", "f1", "newer", "added", "too")
@@ -238,9 +237,7 @@ def test_buckets_follow_a_marker_to_another_db(redis, new_proxy):
 
 def test_the_sweep_finds_what_direct_clients_leave(redis, new_proxy):
     client = new_proxy(RULE).client()
-    for key in ("s:deleted", "s:renamed", "s:kept"):
-        fill(client, key, fields(100))
-    redis.call("DEL", "s:deleted")
+    split(client, dict.fromkeys(["s:renamed", "s:kept"], fields(100)))
     redis.call("RENAME", "s:renamed", "elsewhere")
     redis.call("HSET", REGISTRY, "sweep", 0, "k:stale", 1)
     owners = {b"elsewhere", b"s:kept"}
@@ -254,26 +251,27 @@ def test_keys_carried_to_another_server_one_by_one(redis, new_redis, new_proxy):
     """Both servers sweep while the marker is on one, and the buckets on the other."""
     other = new_redis()
     source, target = new_proxy(RULE), new_proxy(RULE, other)
-    for key in ("s:ahead", "s:behind", "s:lost"):
-        fill(source.client(), key, fields(100))
-    target.client().call("HSET", "s:first", "f", "v")
+    split(source.client(), dict.fromkeys(["s:ahead", "s:behind", "s:lost"], fields(100)))
+    split(target.client(), {"s:first": {"f": "v"}})
 
     def carry(*names):
         redis.call("MIGRATE", other.host, other.port, "", 0, 30000, "KEYS", *names)
 
     def buckets_of(*keys):
-        return [name for name in buckets(redis) if name.startswith(keys)]
+        return [name for name in redis.call("KEYS", b"*" + MARK + b"*") if name.startswith(keys)]
     carry("s:ahead", *buckets_of(b"s:behind"))
     redis.call("DEL", "s:lost")
     for server, proxy, key in [(redis, source, "s:ahead"), (redis, source, "s:lost"),
                                (other, target, "s:behind")]:
-        server.call("HSET", REGISTRY, "sweep", 0)
+        sweep(server)
         proxy.wait_for_log(f"the buckets of {key} in db 0 have no marker")
     carry("s:behind", *buckets_of(b"s:ahead"))
     for key in ("s:ahead", "s:behind"):
         assert as_dict(target.client().call("HGETALL", key)) == fields(100)
 
     assert len(buckets(redis)) == 8
+    for record in redis.call("KEYS", "*:owner"):
+        redis.call("HINCRBY", record, "orphaned", -24 * 3600 * 1000)
     for chore in redis.call("ZRANGE", MARK + b"agenda", 0, -1):
         redis.call("ZINCRBY", MARK + b"agenda", -24 * 3600 * 1000, chore)
     wait_until(lambda: not buckets(redis), "the day to be over")
@@ -283,8 +281,8 @@ def test_merge_all_leaves_nothing(redis, new_proxy):
     proxy = new_proxy(RULE)
     client, other_db = proxy.client(), proxy.client()
     other_db.call("SELECT", 3)
-    for each, key in [(client, "s:a"), (client, "s:orphan"), (other_db, "s:b")]:
-        fill(each, key, fields(2000))
+    split(client, dict.fromkeys(["s:a", "s:orphan"], fields(2000)))
+    split(other_db, {"s:b": fields(2000)})
     client.call("EXPIRE", "s:a", 1000)
     client.call("EVAL", "return 1", 1, "s:fenced")
     redis.batch([["DUMP", "s:orphan"], ["DEL", "s:orphan"]])
@@ -312,8 +310,9 @@ def test_a_job_has_its_callers_rights(redis, proxy):
 def test_on_a_cluster_through_resharding(cluster, new_proxy):
     proxy = new_proxy(RULE, cluster)
     client, content, slot = proxy.client(), fields(5000), key_slot("h")
+    split(client, dict.fromkeys(["s:a{b", "s:{t}", "s:x"], fields(50)))
+    fill(client, "s:{}", fields(50))
     for key in ("s:a{b", "s:{t}", "s:x", "s:{}"):
-        fill(client, key, fields(50))
         assert bool(marker(cluster.owner(key), key)) == (key != "s:{}")
         assert as_dict(client.call("HGETALL", key)) == fields(50)
     assert "braces" in run_job(client, "SPLIT", "s:{}", state="failed")["message"]
@@ -340,7 +339,8 @@ def test_on_a_cluster_through_resharding(cluster, new_proxy):
 def test_reads_go_on_and_writes_wait_while_a_slot_is_open(cluster, new_proxy):
     proxy = new_proxy(RULE, cluster)
     reader, writer, content, slot = proxy.client(), proxy.client(), fields(100), key_slot("s:h")
-    fill(writer, "s:h", content)
+    split(writer, {"s:h": content})
+    writer.call("HLEN", "s:h")
     source = cluster.owner("s:h")
     target = next(node for node in cluster.primaries if node is not source)
     cluster.open_slot(slot, source, target)
@@ -356,7 +356,8 @@ def test_reads_go_on_and_writes_wait_while_a_slot_is_open(cluster, new_proxy):
 
 def test_keys_that_are_not_split_do_not_wait_for_their_slot(cluster, new_proxy):
     client, slot = new_proxy(RULE, cluster).client(), key_slot("t")
-    client.pipeline([["HSET", "s:first", 1, 1], ["SET", "s:{t}string", 1]])
+    cluster.owner(REGISTRY).call("HSET", REGISTRY, "version", 1, "stamp", 1, "p:s:*", 1)
+    client.call("SET", "s:{t}string", 1)
     source = cluster.owner("t")
     target = next(node for node in cluster.primaries if node is not source)
     cluster.open_slot(slot, source, target)

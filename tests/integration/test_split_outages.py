@@ -4,15 +4,15 @@ import time
 
 import pytest
 
-from split_helpers import REGISTRY, RULE
-from support import Error, wait_until
+from split_helpers import REGISTRY, RULE, split
+from support import wait_until
 
 ERRORS = "[backend]\non-backend-loss = error\nconnect-timeout = 200ms\n"
 LOADING = b"-LOADING Redis is loading the dataset in memory\r\n"
 
 
 def test_while_redis_loads(redis, new_relay, new_proxy):
-    new_proxy(RULE).client().call("HSET", "s:1", "f", "v")
+    split(new_proxy().client(), {"s:1": {"f": "v"}})
     relay = new_relay(redis)
 
     def refuse_to_size_the_registry(link, data):
@@ -26,7 +26,7 @@ def test_while_redis_loads(redis, new_relay, new_proxy):
 
 
 def test_while_redis_is_slow(redis, new_proxy):
-    new_proxy(RULE).client().call("HSET", "s:1", "f", "v")
+    split(new_proxy().client(), {"s:1": {"f": "v"}})
     client = new_proxy().client()
     client.call("PING")
     with redis.paused():
@@ -40,10 +40,8 @@ def test_while_the_registry_s_node_is_away(policy, cluster, new_proxy):
     away = cluster.owner(REGISTRY)
     key, plain = [next(f"{prefix}{i}" for i in range(99) if cluster.owner(f"{prefix}{i}") != away)
                   for prefix in ("s:", "plain")]
-    new_proxy(RULE, cluster).client().call("HSET", key, "f", "v")
+    split(new_proxy("", cluster).client(), {key: {"f": "v"}})
     client = new_proxy(ERRORS + policy, cluster).client()
     client.call("PING")
     with away.paused():
-        split, other = client.pipeline([["HGET", key, "f"], ["HSET", plain, "f", "v"]])
-    assert isinstance(split, Error) and split.startswith("TRYAGAIN") and other == 1
-    wait_until(lambda: client.pipeline([["HGET", key, "f"]]) == [b"v"])
+        assert client.pipeline([["HGET", key, "f"], ["HSET", plain, "f", "v"]]) == [b"v", 1]

@@ -38,11 +38,11 @@ static void buckets_share_their_keys_slot(KW_UNUSED void **state)
         KW_SCOPED_BUF(name);
         kw_stem_of(&name, key);
         kw_buf_add(&name, KW_STR("0123456789abcdef:77"));
-        uint32_t index;
+        int64_t index;
         assert_true(kw_key_can_split(key, true));
         assert_int_equal(kw_key_slot(kw_buf_str(&name)), kw_key_slot(key));
         assert_text(kw_hidden_owner(kw_buf_str(&name)), keys[at]);
-        assert_true(kw_bucket_parse(kw_buf_str(&name), &prefix, &index));
+        assert_true(kw_piece_parse(kw_buf_str(&name), &prefix, &index));
         assert_int_equal(index, 77);
         assert_int_equal(prefix.len, kw_buf_len(&name) - 2);
     }
@@ -60,9 +60,9 @@ static void other_names_are_not_buckets(KW_UNUSED void **state)
                            PREFIX "1x",
                            KW_HIDDEN_MARK "copy:1:0123456789abcdef:1"};
     struct kw_str prefix;
-    uint32_t index;
+    int64_t index;
     for (size_t at = 0; at < KW_COUNT(names); at++)
-        assert_false(kw_bucket_parse(kw_str_of(names[at]), &prefix, &index));
+        assert_false(kw_piece_parse(kw_str_of(names[at]), &prefix, &index));
 }
 
 static void stored_checksums_never_change(KW_UNUSED void **state)
@@ -86,16 +86,23 @@ static void markers_are_read_or_refused(KW_UNUSED void **state)
     assert_false(kw_marker_is_astray(&marker, KW_STR("k")));
     assert_true(kw_marker_is_astray(&marker, KW_STR("other")));
 
-    const char *unknown[] = {
-        KW_HIDDEN_MARK "|2|count|1|layout|set 7 0 64 " PREFIX,
+    fields = list_of(&text, KW_HIDDEN_MARK "|1|count|12|layout|set 7 96 64 " PREFIX "|damaged|3");
+    assert_int_equal(kw_marker_parse(fields, &marker), KW_MARKER_OK);
+    assert_true(marker.lost == 3 && !kw_marker_is_moving(&marker));
+    fields = list_of(&text, KW_HIDDEN_MARK "|2|count|1|layout|set 7 0 64 " PREFIX);
+    assert_int_equal(kw_marker_parse(fields, &marker), KW_MARKER_UNKNOWN);
+
+    const char *malformed[] = {
+        KW_HIDDEN_MARK "|1|count|1|layout|set 7 0 64 " PREFIX "1",
+        KW_HIDDEN_MARK "|1|count|1|layout|set 7 0 99999999 " PREFIX,
         KW_HIDDEN_MARK "|1",
         KW_HIDDEN_MARK "|1|count|-1|layout|set 7 0 64 " PREFIX,
         KW_HIDDEN_MARK "|1|count|1|layout|list 7 0 64 " PREFIX,
         KW_HIDDEN_MARK "|1|count|1|layout|set 7 0 0 " PREFIX,
         KW_HIDDEN_MARK "|1|count|1|layout|set 7 0 64 visible:",
     };
-    for (size_t at = 0; at < KW_COUNT(unknown); at++)
-        assert_int_equal(kw_marker_parse(list_of(&text, unknown[at]), &marker), KW_MARKER_UNKNOWN);
+    for (size_t at = 0; at < KW_COUNT(malformed); at++)
+        assert_int_equal(kw_marker_parse(list_of(&text, malformed[at]), &marker), KW_NO_MARKER);
     assert_int_equal(kw_marker_parse(list_of(&text, "field|1"), &marker), KW_NO_MARKER);
     assert_int_equal(kw_marker_of_reply(KW_STR("*0\r\n"), &marker), KW_NO_MARKER);
     assert_int_equal(kw_marker_of_reply(KW_STR("-WRONGTYPE x\r\n"), &marker), KW_NO_MARKER);
@@ -116,17 +123,31 @@ static void the_registry_follows_redis(KW_UNUSED void **state)
     assert_false(kw_registry_reached_by(&registry, KW_STR("item:*->f")));
 
     struct kw_entry *key = kw_registry_match(&registry, KW_STR("a*"));
-    key->ripe_ms = 1;
     assert_true(kw_registry_update(&registry, list_of(&text, "version|1|k:a*|6"), 200));
-    assert_int_equal(key->ripe_ms, 1);
+    assert_true(key->listed);
     assert_int_equal(kw_registry_prune(&registry, 200), 1);
     assert_int_equal(kw_registry_prune(&registry, 201), 0);
     assert_null(kw_registry_match(&registry, KW_STR("user:1:x")));
 
     assert_true(kw_registry_update(&registry, list_of(&text, "version|2|k:a*|7"), 300));
-    assert_int_equal(key->ripe_ms, 0);
     assert_true(registry.unknown_version);
     assert_true(kw_registry_update(&registry, kw_value_of(KW_STR(":9000000000000000\r\n")), 400));
+    kw_registry_free(&registry);
+}
+
+static void the_registry_follows_its_changes(KW_UNUSED void **state)
+{
+    KW_SCOPED_BUF(text);
+    struct kw_registry registry = {0};
+    assert_true(kw_registry_update(&registry, list_of(&text, "stamp|b|k:old|1"), 100));
+    struct kw_str changes = KW_STR("ut off\na b +5 k:old\nb c +9 k:x\nc d y\nc d -5 k:old");
+    assert_true(kw_registry_follow(&registry, changes, KW_STR("d"), 200));
+    assert_true(kw_registry_match(&registry, KW_STR("x\nc d y"))->listed);
+    assert_false(kw_registry_match(&registry, KW_STR("old"))->listed);
+
+    /* A writer that keeps no journal, and an entry of another kind. */
+    assert_false(kw_registry_follow(&registry, changes, KW_STR("e"), 300));
+    assert_false(kw_registry_follow(&registry, KW_STR("\nd e +3 z:*"), KW_STR("e"), 300));
     kw_registry_free(&registry);
 }
 
@@ -198,19 +219,19 @@ static void like_commands_share_a_heading(KW_UNUSED void **state)
                            "hlen k"};
     for (size_t at = 0; at < KW_COUNT(lines); at++) {
         const struct kw_call *call = call_of(lines[at]);
-        kw_batch_add(&batch, &(struct kw_batch_item){call, kw_form_of(call), 8, false});
+        kw_batch_add(&batch, &(struct kw_batch_item){call, kw_form_of(call), false});
     }
     assert_int_equal(batch.key_count, 2);
     assert_text(kw_batch_key(&batch, 1), "j");
     KW_SCOPED_BUF(out);
-    kw_batch_write(&batch, 0, "", false, &out);
+    kw_batch_write(&batch, false, &out);
     struct kw_value call = kw_value_of(kw_buf_str(&out));
-    assert_int_equal(call.number, 3 + 4 + 2 + 12 + 6 + 2);
-    for (int at = 0; at < 9; at++)
+    assert_int_equal(call.number, 3 + 4 + 12 + 6 + 2);
+    for (int at = 0; at < 7; at++)
         kw_value_next(&call.items);
-    assert_text(kw_value_next(&call.items).text, "set hset hash g 8 3");
+    assert_text(kw_value_next(&call.items).text, "set hset hash g 3");
     assert_text(kw_value_next(&call.items).text, "00002001");
-    for (int at = 11; at < call.number; at++)
+    for (int at = 9; at < call.number; at++)
         assert_int_equal(kw_value_next(&call.items).type, '$');
     assert_int_equal(call.items.len, 0);
     kw_batch_free(&batch);
@@ -224,6 +245,7 @@ int main(void)
         cmocka_unit_test(stored_checksums_never_change),
         cmocka_unit_test(markers_are_read_or_refused),
         cmocka_unit_test(the_registry_follows_redis),
+        cmocka_unit_test(the_registry_follows_its_changes),
         cmocka_unit_test(chosen_counts_keep_buckets_small),
         cmocka_unit_test(the_pace_follows_redis),
         cmocka_unit_test(every_hash_and_set_command_is_provided_for),

@@ -13,6 +13,9 @@ for i = 1, #fields, 2 do
     left[#left + 1] = field:sub(3)
   end
 end
+if changed then
+  call('HDEL', registry, 'changes')
+end
 if ARGV[3] == 'unlink' and #left == 0 or changed and call('HLEN', registry) <= 4 then
   call('UNLINK', registry)
 elseif changed then

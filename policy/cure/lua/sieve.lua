@@ -18,8 +18,10 @@ end
 local page, left = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', ARGV[3]), {}
 local names = page[2]
 for i = 1, #names do
-  local usage = try('MEMORY', 'USAGE', names[i], 'SAMPLES', samples)
-  if type(usage) == 'table' or usage and usage > small and is_suspect(names[i], usage) then
+  local hidden = names[i]:find(':~keyweir~:', 1, true)
+  local usage = not hidden and try('MEMORY', 'USAGE', names[i], 'SAMPLES', samples)
+  if hidden or type(usage) == 'table' or
+      usage and usage > small and is_suspect(names[i], usage) then
     left[#left + 1] = names[i]
   end
 end

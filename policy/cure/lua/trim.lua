@@ -23,7 +23,6 @@ local excess = keep ~= '' and math.max(length - keep, 0) or 0
 local first = kind == 'stream' and call('XRANGE', key, '-', '+', 'COUNT', '1')[1]
 local split = state.fields or state.fault or first and first[2][1] == kw.MARK
 
-local DASHES = ('-'):rep(2) -- written out, they would be cut off as a comment
 local unfit = ''
 local function misfit(reason)
   if arguments[3] == 'strict' then
@@ -41,7 +40,7 @@ end
 local function score_of_age()
   local per_second = ({s = 1, ms = 1e3, us = 1e6, ns = 1e9})[arguments[2]]
   if not per_second then
-    return misfit('a sorted set has no age without ' .. DASHES .. 'unit or trim-unit: ' ..
+    return misfit('a sorted set has no age without --unit or trim-unit: ' ..
       's, ms, us or ns, if its scores are Unix times')
   end
   return ('%.17g'):format(cutoff_ms() * per_second / 1000)
@@ -111,7 +110,7 @@ local function plan()
     below = misfit('the entries of a list have no score or age; trim it by length')
   end
   if oldest == '' and keep ~= '' then
-    misfit('a list needs the oldest option (' .. DASHES .. 'oldest or trim-oldest): ' ..
+    misfit('a list needs the oldest option (--oldest or trim-oldest): ' ..
       'head if RPUSH fills it, tail if LPUSH does')
     return 0
   end

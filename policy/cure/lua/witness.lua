@@ -80,9 +80,14 @@ local ways = {
     end},
 }
 
--- The elements of a split key are not under its name. A login may lack a command used here.
-local way = not state.fields and ways[kind]
-if ARGV[1] == 'seek' then
+-- A split key is known by its layout, and so also counts as replaced once another move has begun or
+-- it has been merged. A login may lack a command used here.
+local way, layout = not state.fields and ways[kind], state.fields and redis.sha1hex(state.fields[6])
+if ARGV[1] == 'take' and layout then
+  return {'split', layout}
+elseif ARGV[2] == 'split' then
+  return layout == ARGV[3] and 0 or 1
+elseif ARGV[1] == 'seek' then
   local ok, replaced = pcall(function()
     return way and ARGV[2] == kind and ARGV[3] and way.replaced({unpack(ARGV, 3)})
   end)

@@ -1,10 +1,18 @@
 -- Runs a batch of commands; policy/layout/batch.h describes the arguments and the reply.
-local call, KEYS, ARGV = redis.call, KEYS, ARGV
-local states, births, refusal, eviction = {}, 0, nil, nil
+--
+-- A script does not roll back, and its commands may be of many clients. So whatever can fail is
+-- caught where it concerns one command or one key, and every marker is saved at the end.
+local KEYS, ARGV = KEYS, ARGV
+local states, refusal = {}, nil
 
--- All are read before anything is written, so that a failure here leaves nothing half done.
+local function as_error(failure)
+  return type(failure) == 'table' and failure or {err = failure}
+end
+
 for index = 1, #KEYS / 2 do
-  states[index] = kw.open(KEYS[2 * index - 1], KEYS[2 * index])
+  local state = kw.state(KEYS[2 * index - 1], KEYS[2 * index])
+  local ok, failure = pcall(kw.load, state)
+  states[index], state.fault = state, ok and state.fault or not ok and as_error(failure).err or nil
 end
 kw.states = states
 
@@ -16,38 +24,24 @@ function kw.check_type(state, kind)
   end
 end
 
--- Makes a key that is about to be created a split one, if that is safe.
-function kw.create(state, kind, buckets)
-  if buckets == 0 or state.type ~= 'none' or
-      call('EXISTS', state.stem .. 'busy', state.stem .. 'plain') > 0 or
-      ARGV[2] ~= '' and call('HGET', kw.MARK .. 'registry', 'born') ~= ARGV[2] then
-    return
-  end
-  if eviction == nil then
-    eviction = kw.eviction() or false
-  end
-  if not eviction then
-    births = births + 1
-    local prefix = state.stem .. ('%s%04x:'):format(ARGV[1], births)
-    state.type, state.count = kind, 0
-    kw.lay_out(state, (tonumber(ARGV[1]:sub(1, 4), 16) + 2 * births) % 8191 + 1, 0,
-      {buckets = buckets, n = buckets, prefix = prefix})
-  end
-end
-
--- After a write: a split key with no elements does not exist, and a plain one may have come or
--- gone.
+-- After a write: a plain key may have come or gone, and a split one with no elements does not
+-- exist. A count can be wrong, so the buckets have the last word. If they are too many to ask,
+-- they are left as orphans.
 function kw.settle(state)
   if not state.new then
     kw.load(state)
   elseif state.count <= 0 then
-    state.expires = call('PTTL', state.key) >= 0
-    call('UNLINK', state.key)
-    kw.tend(state, 0)
+    local counted = kw.bucket_count(state) <= 2 ^ 17
+    state.count = counted and kw.recount(state) or 0
+    if state.count == 0 then
+      state.expires = redis.call('PTTL', state.key) >= 0
+      redis.call('UNLINK', state.key)
+      kw.tend(state, counted)
+    end
   end
 end
 
-local function run(state, form, command, kind, effect, buckets, at, last)
+local function run(state, form, command, kind, effect, at, last)
   if effect ~= 'r' then
     if refusal == nil then
       refusal = kw.refusal(state) or false
@@ -57,16 +51,17 @@ local function run(state, form, command, kind, effect, buckets, at, last)
     end
   end
   if kind ~= 'none' and (kind ~= state.type or state.fault) then
-    if form == kw.forms.update and state.type ~= 'none' and not state.fault then
-      call(command, state.key, ARGV[at + 1], ARGV[at + 2]) -- a bad number is the earlier error
+    if form == kw.forms.update and state.new then
+      redis.call(command, state.key, ARGV[at + 1], ARGV[at + 2]) -- a bad number is the first error
     end
-    kw.check_type(state, kind)
-    kw.create(state, kind, buckets)
+    if state.new or state.fault or form ~= kw.forms.update then
+      kw.check_type(state, kind)
+    end
   end
   return form(state, command, at, last)
 end
 
-local replies, count, at = {}, 2, 3
+local replies, count, at = {}, 2, 1
 
 -- Once one HSET of a field has worked on a key at rest, its like need none of the checks.
 local function set_fields(state, repeats)
@@ -82,25 +77,21 @@ local function set_fields(state, repeats)
   state.count, at = state.count + added, at + 3 * repeats
 end
 
-local form, command, kind, effect, buckets, width
+local form, command, kind, effect, width
 
 local function take_heading(heading)
-  form, command, kind, effect, buckets, width =
-    heading:match('(%S+) (%S+) (%S+) (%S) (%d+) (%d+)')
-  form, buckets, width = kw.forms[form], buckets + 0, width + 0
+  form, command, kind, effect, width = heading:match('(%S+) (%S+) (%S+) (%S) (%d+)')
+  form, width = kw.forms[form], width + 0
 end
 
 local function take_run(state, repeats)
   for left = repeats - 1, 0, -1 do
-    local ok, reply = pcall(run, state, form, command, kind, effect, buckets, at, at + width - 1)
-    if not ok then
-      reply = type(reply) == 'table' and reply or {err = reply}
-    end
+    local ok, reply = pcall(run, state, form, command, kind, effect, at, at + width - 1)
     if effect ~= 'r' and not (state.new and state.count > 0) then
-      kw.settle(state)
+      pcall(kw.settle, state)
     end
     count, at = count + 1, at + width
-    replies[count] = reply
+    replies[count] = not ok and as_error(reply) or reply
     if left > 0 and ok and command == 'hset' and width == 3 and state.new and not state.old then
       return set_fields(state, left)
     end
@@ -123,12 +114,12 @@ end
 local notes, noted = {}, 0
 for _, state in ipairs(states) do
   if state.new and state.changed then
-    kw.save(state)
+    pcall(kw.save, state)
   end
-  if state.new and not state.old and not state.fault then
+  if state.new and not state.old and not state.damaged then
     notes[noted + 1], notes[noted + 2], noted = state.count, state.fields[6], noted + 2
   else
-    notes[noted + 1], noted = not state.fault and state.fields or state.type, noted + 1
+    notes[noted + 1], noted = state.fields or not state.fault and state.type or 'none', noted + 1
   end
 end
 replies[1], replies[2] = notes, kw.ended

@@ -29,14 +29,30 @@ local function changed(state, added)
 end
 kw.changed = changed
 
-function forms.get(state, command, at)
+-- An element that a damaged key lacks may be a lost one, so nothing may be concluded from that.
+local function refuse_misses(state, at, last)
+  for i = at, state.damaged and last or 0, 2 do
+    if call(kw.kinds[state.type].has, locate(state, ARGV[i], ARGV[i + 1]), ARGV[i + 1]) == 0 then
+      kw.fail_damaged()
+    end
+  end
+end
+kw.refuse_misses = refuse_misses
+
+local function on_element(state, command, at)
   return call(command, locate(state, ARGV[at], ARGV[at + 1]), ARGV[at + 1])
 end
 
+function forms.get(state, command, at)
+  refuse_misses(state, at, at)
+  return on_element(state, command, at)
+end
+
 function forms.each(state, command, at, last)
+  refuse_misses(state, at, last)
   local replies = {}
   for i = at, last, 2 do
-    replies[#replies + 1] = forms.get(state, command, i)[1]
+    replies[#replies + 1] = on_element(state, command, i)[1]
   end
   return replies
 end
@@ -61,8 +77,11 @@ end
 -- SADD, SREM and HDEL change the key only if they count something.
 function forms.toggle(state, command, at, last)
   local total = 0
+  if command ~= 'sadd' then
+    refuse_misses(state, at, last)
+  end
   for i = at, last, 2 do
-    if forms.get(state, command, i) == 1 then
+    if on_element(state, command, i) == 1 then
       total = total + 1
       changed(state, command == 'sadd' and 1 or -1)
     end
@@ -72,9 +91,10 @@ end
 
 -- A result of HINCRBY that Lua would round goes back as text.
 function forms.update(state, command, at)
+  refuse_misses(state, at, at)
   local field = ARGV[at + 1]
   local bucket = locate(state, ARGV[at], field)
-  local added = 1 - call('HEXISTS', bucket, field)
+  local added = state.new and 1 - call('HEXISTS', bucket, field) or 0
   local reply = call(command, bucket, field, ARGV[at + 2])
   if command ~= 'hsetnx' or reply == 1 then
     changed(state, added)
@@ -83,32 +103,35 @@ function forms.update(state, command, at)
 end
 
 function forms.type(state)
-  return {ok = state.type}
+  return state.new and {ok = state.type} or call('TYPE', state.key)
 end
 
--- The marker is gone or has another deadline. Few buckets go at once; the proxy sees to the rest.
-function kw.tend(state, count)
-  local new, old, fields = state.new, state.old, state.fields
-  if not kw.load(state).new and not old and new.n <= 256 and count <= 16384 then
+-- The marker is gone or has another deadline, and its owner records are told in the same step.
+-- Few buckets go at once, and the proxy sees to the rest; none go unless the key has `ended`.
+function kw.tend(state, ended)
+  local layouts, count, ending = kw.layouts(state), state.count, {state.key, state.fields}
+  kw.ended[#kw.ended + 1] = ending
+  local deadline = kw.load(state).new and kw.deadline(state)
+  local new = layouts[1]
+  if ended and not deadline and #layouts == 1 and new.n <= 256 and count <= 16384 then
     local names = {}
-    for i = 1, count > 0 and new.n or 0 do
+    for i = 1, new.n do
       names[i] = new.prefix .. (i - 1)
     end
-    call('UNLINK', state.stem, unpack(names))
-    if not state.expires then
-      return
+    call('UNLINK', new.prefix .. 'owner', unpack(names))
+    kw.ended[#kw.ended] = state.expires and ending or nil
+  elseif ended or deadline then
+    for _, layout in ipairs(layouts) do
+      kw.note(state, layout, deadline and 'deadline' or 'ended', deadline or '1')
     end
   end
-  kw.ended[#kw.ended + 1] = {state.key, fields}
 end
 
--- DEL, EXPIRE and their kin act on the marker. A deadline that is only put off needs no tending:
--- the look that is due at the old one finds the new one.
+-- DEL, EXPIRE and their kin act on the marker. A deadline that is only put off needs nothing of the
+-- proxy: the look that is due at the old one finds the new one.
 function forms.key(state, command, at, last)
-  if not state.new or state.fault then
-    local reply = call(command, state.key, unpack(ARGV, at, last))
-    kw.load(state)
-    return reply
+  if not state.new then
+    return call(command, state.key, unpack(ARGV, at, last))
   end
   if state.changed then
     kw.save(state)
@@ -116,8 +139,9 @@ function forms.key(state, command, at, last)
   local ttl = call('PTTL', state.key)
   local reply = call(command, state.key, unpack(ARGV, at, last))
   state.expires = ttl >= 0
-  if reply == 1 and not (state.expires and call('PTTL', state.key) >= ttl) then
-    kw.tend(state, state.count)
+  if reply == 1 and pcall(kw.tend, state, true) and state.new and state.expires and
+      call('PTTL', state.key) >= ttl then
+    kw.ended[#kw.ended] = nil
   end
   return reply
 end

@@ -6,7 +6,8 @@ local expires = call('PTTL', state.key) >= 0
 local reply = {'type', state.type, 'fault', state.fault or false, 'marker', state.fields or false,
   'fence', call('GET', state.stem .. 'plain'), 'eviction', kw.eviction(expires) or false}
 if not kind or state.fault then
-  return reply
+  local emptied = state.type == 'stream' and not state.fault and kw.emptied_layout(state)
+  return kw.append(reply, {'foreign', state.foreign and 1 or 0, 'emptied', emptied or false})
 end
 
 local sampled, bytes = 0, 0
@@ -29,10 +30,11 @@ local function stranded_in()
   end)
 end
 
-local job = kw.job(state)
+local job, encoding = kw.job(state), redis.pcall('OBJECT', 'ENCODING', state.key)
 return kw.append(reply, {
   'count', state.new and state.count or call(kind.len, state.key),
   'element-size', math.ceil(bytes / math.max(sampled, 1)),
+  'compact', (encoding == 'listpack' or encoding == 'intset') and 1 or 0,
   'busy', call('EXISTS', state.stem .. 'busy'),
   'expires', expires and 1 or 0,
   'field-ttls', not state.new and kw.field_ttls_exist(state) and 1 or 0,

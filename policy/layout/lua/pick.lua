@@ -23,7 +23,9 @@ local function candidates(state, wanted)
   local breadth, most = math.max(8, wanted), math.max(2 ^ 17, 8 * wanted)
   while true do
     local buckets, elements = sample(state, breadth)
-    if elements >= math.min(math.max(2 * wanted, 256), state.count) or
+    if breadth >= kw.bucket_count(state) and elements < state.count then
+      kw.fail_damaged()
+    elseif elements >= math.min(math.max(2 * wanted, 256), state.count) or
         breadth >= kw.bucket_count(state) or breadth >= most and elements >= wanted then
       return buckets, elements
     elseif breadth >= most then
@@ -90,6 +92,8 @@ end
 function kw.forms.pick(state, command, at, last)
   if not state.new then
     return call(command, state.key, unpack(ARGV, at, last))
+  elseif state.damaged then
+    kw.fail_damaged()
   end
   local one = at > last and try_for_one(state)
   if one then

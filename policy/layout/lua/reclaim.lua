@@ -1,25 +1,56 @@
--- Deletes some buckets of a layout, unless a marker still uses them. If a direct client has moved
--- the marker to another db, they are sent after it.
--- ARGV: the layout's bucket count and prefix, the first bucket to delete, how many, this db, and
--- 'orphan' if nobody saw the marker end.
--- Reply: {'live', the deadline or -1, an eviction policy that endangers it}, {'in-transit'}, or
--- {'dead', the bucket to go on from or 0, how many were deleted}.
+-- Sees to a layout's buckets: deletes some if their key is known to have ended, and otherwise notes
+-- what has become of it. If a direct client has moved the marker to another db, they follow it.
+-- ARGV: the layout's bucket count and prefix, the first bucket to delete, how many, this db, a
+-- token, and what the proxy knows: nothing, that the agenda says it is 'due', that the key has
+-- 'ended', or that an operator wants it 'freed'.
+-- Replies:
+--   {'live', the deadline or -1, the time, an eviction policy that endangers the key}
+--   {'held'} by another key, or by a marker of another version
+--   {'rebuilt'}, or {'emptied', the key} if its marker is left to an operator
+--   {'orphan', the ms to keep it, 'new', 'old' or, if it has no record to tell, 'none'}
+--   {'dead', the bucket to go on from or 0, how many were deleted}
 local call, state = redis.call, kw.subject()
 local buckets, prefix, first, home = math.max(ARGV[1], 1), ARGV[2], ARGV[3] + 0, ARGV[5]
-local stop = math.min(first + ARGV[4], buckets)
+local stop, token, evidence = math.min(first + ARGV[4], buckets), ARGV[6], ARGV[7]
+local DAY_MS = 24 * 3600 * 1000
 
-if kw.holds(state.key, prefix) then
-  local deadline = math.min(call('PEXPIRETIME', state.key), 2 ^ 53)
-  return {'live', deadline, deadline >= 0 and kw.eviction(true) or false}
-elseif kw.holds(prefix:match('^(.*):~keyweir~:'), prefix) then
-  return {'live', -1, false}
+local function uses_them(subject)
+  return subject.new and (subject.new.prefix == prefix or (subject.old or {}).prefix == prefix)
+end
+
+local function shows_token(record)
+  return kw.tokens(state.key)[prefix] == (record.token or false)
+end
+
+local record, now = kw.record_of(prefix), kw.now()
+local owner = record.key or kw.named(prefix)
+if (owner ~= state.key or state.fault) and kw.holds(owner, prefix) then
+  return {'held'}
+elseif uses_them(state) then
+  kw.overdraw(state)
+  kw.record(state, token)
+  local deadline = math.min(kw.deadline(state), 2 ^ 53)
+  return {'live', deadline, now, deadline >= 0 and kw.eviction(true) or false}
+end
+
+-- A stream that was their marker keeps them for as long as it is there.
+if state.type == 'stream' and not state.fault and record.layout and not record.ended and
+    shows_token(record) and kw.recall(state, record) then
+  if kw.bucket_count(state) > kw.MOST_COUNTED then
+    return {'emptied', state.key}
+  end
+  kw.rebuild(state, token)
+  return {'rebuilt'}
+elseif not record.ended and evidence ~= 'ended' and call('TYPE', owner).ok == 'stream' and
+    call('XLEN', owner) == 0 and (not next(kw.tokens(owner)) or kw.tokens(owner)[prefix]) then
+  return {'emptied', owner}
 end
 
 -- Writes to the moved key may have made the bucket anew. What they wrote is the newer, and was
 -- counted as added even if it replaced something.
 local function join(name, db)
   call('SELECT', db)
-  local moved = kw.open(state.key, state.stem)
+  local moved = kw.subject()
   local kind = kw.kinds[moved.type]
   local newer = call(kind.all, name)
   call('SELECT', home)
@@ -37,24 +68,40 @@ local function send_to(db)
       call('MOVE', name, db)
     end
   end
+  if stop == buckets and call('MOVE', prefix .. 'owner', db) == 0 then
+    call('UNLINK', prefix .. 'owner')
+  end
   return 0
 end
 
--- Keys that are carried between servers go one by one, so a marker may have left before its buckets
--- or be about to follow them. On a Cluster, MIGRATE is how whole slots move.
-local function keys_travel()
-  local info = redis.acl_check_cmd('INFO') and call('INFO', 'commandstats', 'cluster') or ''
-  return info:find('\ncmdstat_restore:') or info:find('\ncmdstat_dump:') or
-    info:find('\ncmdstat_migrate:') and not info:find('\ncluster_enabled:1')
+local db = not record.ended and kw.other_db(home, function()
+  return uses_them(kw.subject()) and (not record.token or shows_token(record))
+end)
+
+-- An orphan's deadline is void, since its marker went before that. Buckets with no record have only
+-- the agenda to go by.
+local deadline = not record.orphaned and tonumber(record.deadline) or -1
+local kept_ms = DAY_MS + (tonumber(record.orphaned) or now) - now
+local ended = record.ended or evidence == 'freed' or evidence == 'ended' and owner == state.key or
+  evidence == 'due' and not record.key or deadline >= 0 and now >= deadline or kept_ms <= 0
+kw.overdraw(state)
+if not db and not ended then
+  if record.key then
+    call('HSETNX', prefix .. 'owner', 'orphaned', ('%d'):format(now))
+  end
+  return {'orphan', kept_ms, not record.key and 'none' or record.orphaned and 'old' or 'new'}
 end
 
-local db = kw.other_db(home, function()
-  return kw.holds(state.key, prefix) and not kw.open(state.key, state.stem).fault
-end)
-if not db and ARGV[6] == 'orphan' and first == 0 and keys_travel() then
-  return {'in-transit'}
-end
 if not state.old and not state.fault then
   call('UNLINK', state.job)
 end
-return {'dead', stop % buckets, db and send_to(db) or kw.unlink(prefix, first, stop)}
+if db then
+  return {'dead', stop % buckets, send_to(db)}
+elseif record.key then
+  call('HSET', prefix .. 'owner', 'ended', '1')
+end
+local deleted = kw.unlink(prefix, first, stop)
+if stop == buckets then
+  call('UNLINK', prefix .. 'owner')
+end
+return {'dead', stop % buckets, deleted}

@@ -1,6 +1,7 @@
--- Lists a key or a pattern in the registry, unless it is there. KEYS: the registry.
--- ARGV: the entry, a random stamp, and 'new' if no key has been split under it yet.
+-- Lists an entry in the registry, unless it is there. KEYS: the registry.
+-- ARGV: the entry, a random stamp, and 'new' if its key has yet to be split.
 -- Reply: {the entry's age in ms, the registry's first stamp}.
+local MOST_ENTRIES = 100000
 local call, registry = redis.call, KEYS[1]
 local version = call('HGET', registry, 'version')
 if version and version ~= '1' then
@@ -14,11 +15,11 @@ end
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 if call('HEXISTS', registry, ARGV[1]) == 0 then
-  local eviction = ARGV[3] == 'new' and kw.eviction()
-  if eviction and eviction ~= 'unknown' then
-    return {err = 'UNSUPPORTED maxmemory-policy ' .. eviction .. ' could evict a part of the key'}
+  if ARGV[3] == 'new' and call('HLEN', registry) >= MOST_ENTRIES then
+    return {err = 'UNSUPPORTED this db has ' .. MOST_ENTRIES .. ' split keys, which is the most'}
   end
-  call('HSET', registry, 'version', '1', 'stamp', ARGV[2], ARGV[1], ('%d'):format(now))
+  kw.restamp(ARGV[2], '+', ARGV[1])
+  call('HSET', registry, ARGV[1], ('%d'):format(now))
   call('HSETNX', registry, 'born', ARGV[2])
   call('HSETNX', registry, 'sweep', ('%d'):format(now + 10000))
 end

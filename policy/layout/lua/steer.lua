@@ -11,6 +11,7 @@ if ARGV[1] == 'cancel' and not job.cancelled then
   kw.turn_round(state, job, ARGV[2])
   return 1
 end
+kw.overdraw(state)
 if not job.tag then
   call('UNLINK', state.job)
   call('HSET', state.job, 'tag', state.tag, 'id', ARGV[2], 'total', state.count)

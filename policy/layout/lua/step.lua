@@ -2,8 +2,7 @@
 -- proxy works out their CRCs in between. Any number of proxies may do this to one move at once.
 -- ARGV: the marker's `layout`, this proxy's name, how many to name, then for each old bucket its
 -- index and a count, followed by that many pairs of a new bucket's index and an element.
--- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}. After 'done', the last
--- is how many elements a merged key has fewer than its marker said.
+-- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}.
 local call, ARGV, state = redis.call, ARGV, kw.subject()
 local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS = 1500, 2 ^ 20, 2048
 
@@ -21,7 +20,17 @@ if job.paused == '1' then
 elseif job.owner and job.owner ~= ARGV[2] and math.abs(now - job.beat) < OWNER_SILENCE_MS then
   return {'taken', moved, total, {}}
 end
-kw.insist(state)
+
+-- Buckets mostly take less memory than one key, so only a merge is stopped for want of it.
+local full = kw.insist(state)
+if state.new.buckets == 0 and not job.final and (full or kw.room() < 0) then
+  if kw.evicts_buckets() then
+    kw.evict(state)
+    return {'evicted', moved, total, {}}
+  end
+  kw.turn_round(state, job, job.id or '')
+  return {'no-room', moved, total, {}}
+end
 
 -- Redis has confirmed each element as new, or else it is read back.
 local function check(bucket, name, value)
@@ -78,8 +87,16 @@ local function move(source, first, count)
   end
   local values = call(kind.width == 2 and 'HMGET' or 'SMISMEMBER', source, unpack(names))
   local copy = state.new.n / state.old.n > count / 2 and copy_each or copy_in_groups
-  copy(first, names, values)
-  moved = moved + call(kind.del, source, unpack(names))
+  kw.or_undo(function()
+    copy(first, names, values)
+    moved = moved + call(kind.del, source, unpack(names))
+  end, function()
+    for i = 1, count do
+      if values[i] and values[i] ~= 0 then
+        redis.pcall(kind.del, state.new.prefix .. ARGV[first + 2 * i - 2], names[i])
+      end
+    end
+  end)
   return true
 end
 
@@ -115,29 +132,30 @@ local function name_next(position, cursor, wanted)
   return groups, cursor
 end
 
+-- A merge that falls short leaves its key split, in one bucket, so that it is known as damaged.
 local function finish()
+  local new, old, merges = state.new, state.old, state.new.buckets == 0
+  state.old = nil
+  local found = new.n <= kw.MOST_COUNTED and kw.recount(state)
   call('UNLINK', state.job)
-  local missing = 0
-  if state.new.buckets == 0 then
-    missing = state.count - call(kind.len, state.new.prefix .. '0')
-    kw.replace(state, function()
-      if missing == state.count then
-        call('UNLINK', state.key)
-      else
-        call('RENAME', state.new.prefix .. '0', state.key)
-      end
-    end)
-  else
-    kw.lay_out(state, state.tag, state.limit, state.new)
-    kw.save(state)
+  if merges and found >= state.count and found > 0 then
+    kw.replace_marker(state, new.prefix .. '0')
+    call('UNLINK', old.prefix .. 'owner', new.prefix .. 'owner')
+    return {'done', moved, total, {}}
   end
-  return {'done', moved, total, missing}
+  new.buckets = new.n
+  kw.lay_out(state, state.tag, merges and 1 or state.limit, new)
+  kw.save(state)
+  kw.record(state)
+  kw.disown(state, old)
+  return {found and kw.judge(state, found) == 'evicted' and 'evicted' or 'done', moved, total, {}}
 end
 
 local at = 4
 while ARGV[at] do
   if not move(state.old.prefix .. ARGV[at], at + 2, ARGV[at + 1] + 0) then
     kw.turn_round(state, job, job.id or '')
+    call('HSET', state.job, 'final', '1')
     return {'field-ttl', moved, total, {}}
   end
   at = at + 2 + 2 * ARGV[at + 1]

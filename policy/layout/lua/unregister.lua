@@ -7,9 +7,8 @@ if not since or call('TIME')[1] * 1000 + 999 - since < ARGV[2] + 0 then
   return 0
 end
 call('HDEL', registry, entry)
-if call('HLEN', registry) <= 4 then
+kw.restamp(ARGV[1], '-', entry)
+if call('HLEN', registry) <= 5 then
   call('UNLINK', registry)
-else
-  call('HSET', registry, 'stamp', ARGV[1])
 end
 return 1

@@ -1,14 +1,8 @@
 -- Visits the buckets of a split key.
 local call = redis.call
 
--- Oldest first: elements only ever go from the old layout to the new, so this order misses none.
-function kw.layouts(state)
-  return {state.old or state.new, state.old and state.new}
-end
-
-function kw.bucket_count(state)
-  return state.new.n + (state.old and state.old.n or 0)
-end
+-- Counting this many buckets in one step takes some milliseconds.
+kw.MOST_COUNTED = 20000
 
 function kw.append(list, items)
   local size = #list
@@ -40,18 +34,24 @@ function kw.unlink(prefix, first, stop)
   return kw.spread('UNLINK', KEYS[2], kw.bucket_names(prefix, first, stop))
 end
 
--- Joins a command's replies for every bucket. `width` is the number of items an element gives.
-function kw.gather(state, command, width)
-  local items, wanted = {}, state.count * width
+-- Joins a command's replies for every bucket.
+function kw.gather(state, command)
+  local items, lost = {}, {}
   for _, layout in ipairs(kw.layouts(state)) do
     for index = 0, layout.n - 1 do
-      if #items >= wanted then
-        return items
-      end
-      kw.append(items, call(command, layout.prefix .. ('%d'):format(index)))
+      kw.append(items, kw.read(command, layout.prefix .. ('%d'):format(index), lost))
     end
   end
   return items
+end
+
+-- For each page of a scan. Pages cannot be added up while the key changes, so the last one counts
+-- the buckets, if they are no more than `most`.
+function kw.check_page(state, cursor, most)
+  if state.damaged or state.new and cursor == '0' and kw.bucket_count(state) <= most and
+      kw.recount(state) < state.count then
+    kw.fail_damaged()
+  end
 end
 
 -- A cursor is a tag above 40 bits of position: a bucket, and Redis's own cursor inside it. The new
@@ -85,7 +85,7 @@ function kw.scan(state, cursor, wanted, options, visit)
   local index, inner = position % layout.n, math.floor(position / layout.n)
   for _ = 1, math.max(wanted, 1024) do
     local bucket = layout.prefix .. ('%d'):format(index)
-    local size = call(kind.len, bucket)
+    local size = kw.read(kind.len, bucket, 0)
     if size > 0 then
       local reply = call(kind.scan, bucket, ('%d'):format(inner), 'COUNT', ('%d'):format(wanted),
         unpack(options))

@@ -7,23 +7,21 @@ function forms.all(state, command, at)
     return call(command, state.key)
   end
   local most = ARGV[at] + 0
-  if most > 0 and state.count + kw.bucket_count(state) / 2 > most then
+  if state.damaged then
+    kw.fail_damaged()
+  elseif most > 0 and state.count + kw.bucket_count(state) / 2 > most then
     call(command, state.stem)
     return false
   end
-  local width = command == 'hgetall' and 2 or 1
-  local items = kw.gather(state, command, width)
-  if #items < state.count * width then
-    kw.fail('UNSUPPORTED This split key has lost buckets; run keyweir verify on it')
+  local items = kw.gather(state, command)
+  if #items < state.count * (command == 'hgetall' and 2 or 1) then
+    kw.fail_damaged()
   end
   return items
 end
 
 -- Arguments: cursor, count, other options. A small key comes in one piece, as a plain one does.
-function forms.scan(state, _, at, last)
-  if state.type == 'none' then
-    return {'0', {}}
-  end
+local function scan(state, at, last, most_counted)
   local items, wanted = {}, ARGV[at + 1] + 0
   if state.new and state.count <= 128 then
     wanted = math.max(wanted, 129)
@@ -31,11 +29,28 @@ function forms.scan(state, _, at, last)
   local cursor = kw.scan(state, ARGV[at] + 0, wanted, {unpack(ARGV, at + 2, last)}, function(found)
     kw.append(items, found)
   end)
+  kw.check_page(state, cursor, most_counted)
   return {cursor, items}
+end
+
+function forms.scan(state, _, at, last)
+  return state.type == 'none' and {'0', {}} or scan(state, at, last, kw.MOST_COUNTED)
+end
+
+-- A page of a whole read, with the layout that it is of; nil once the key is not split. Counting
+-- the buckets takes a small part of the time that the plain command would have.
+function forms.page(state, _, at, last)
+  if not state.new then
+    return false
+  end
+  local page = scan(state, at, last, kw.MOST_COUNTED + math.min(state.count / 16, 2 ^ 19))
+  page[3] = state.fields[6]
+  return page
 end
 
 -- Commands that end in FIELDS and a list.
 function forms.listed(state, command, at, last)
+  kw.refuse_misses(state, at, last)
   local replies = {}
   for i = at, last, 2 do
     local bucket = kw.locate(state, ARGV[i], ARGV[i + 1])
@@ -48,8 +63,8 @@ function forms.listed(state, command, at, last)
   return replies
 end
 
--- Arguments: the destination's index and bucket count, and the member. Removing comes first because
--- SMOVE is allowed when memory is full, and SADD then only after another write.
+-- Arguments: the destination's index, and the member. It is added first, so that no failure loses
+-- it. The SMOVE that does nothing is a write, after which SADD too is allowed when memory is full.
 function forms.move(state, command, at)
   call(command, state.stem, state.stem, '')
   if state.type == 'none' then
@@ -57,16 +72,13 @@ function forms.move(state, command, at)
   end
   local destination = kw.states[ARGV[at] + 0]
   kw.check_type(destination, 'set')
-  if destination.key == state.key then
-    return forms.get(state, 'sismember', at + 2)
+  local found = forms.get(state, 'sismember', at + 1)
+  if found == 1 and destination ~= state then
+    forms.toggle(destination, 'sadd', at + 1, at + 2)
+    pcall(kw.settle, destination)
+    forms.toggle(state, 'srem', at + 1, at + 2)
   end
-  if forms.toggle(state, 'srem', at + 2, at + 3) == 0 then
-    return 0
-  end
-  kw.create(destination, 'set', ARGV[at + 1] + 0)
-  forms.toggle(destination, 'sadd', at + 2, at + 3)
-  kw.settle(destination)
-  return 1
+  return found
 end
 
 function forms.encoding(state)

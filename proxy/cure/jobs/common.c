@@ -84,10 +84,11 @@ void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *nex
         return next(job, KW_STR(""));
     job->phase = "deleting buckets";
     /* The caller may lack the right to them. */
-    kw_keeper_tend(job->worker, job->db, job->key, &marker, SECOND_TRY_MS);
+    kw_keeper_tend(job->worker, job->db, job->key, &marker, KW_EVIDENCE_ENDED);
     const struct kw_layout layouts[] = {marker.layout, marker.old};
     for (size_t i = 0; i < KW_COUNT(layouts) && layouts[i].prefix.len; i++) {
-        struct kw_job *part = kw_reclaim_new(job->worker, job->db, job->key, layouts[i], 0);
+        struct kw_job *part =
+            kw_reclaim_new(job->worker, job->db, job->key, layouts[i], KW_EVIDENCE_ENDED);
         if (part)
             kw_job_spawn(part, job);
     }

@@ -29,6 +29,8 @@ static const char *const needs[][2] = {
     {"GETRANGE " SAMPLE_KEY " 0 0", "+@read"},
     {"HGETALL " SAMPLE_KEY, "+@read"},
     {"XREVRANGE " SAMPLE_KEY " + -", "+@read"},
+    {"XINFO GROUPS " SAMPLE_KEY, "+@read"},
+    {"XGROUP CREATE " SAMPLE_KEY " g 0", "+@write"},
     {"HSET " SAMPLE_KEY " f v", "+@write"},
     {"XADD " SAMPLE_KEY " * f v", "+@write"},
     {"RENAME " SAMPLE_KEY " " SAMPLE_KEY, "+@write"},
@@ -56,6 +58,25 @@ static void check_walk(struct kw_scan *scan)
     kw_buf_add(&problem, KW_STR(KW_SURVEY_UNSETTLED));
     kw_buf_add(&fix, KW_STR("scan again once that has ended"));
     flag(scan, "incomplete", &problem, &fix);
+}
+
+static void check_split_keys(struct kw_scan *scan)
+{
+    struct kw_job *job = &scan->survey.job;
+    KW_SCOPED_BUF(problem);
+    KW_SCOPED_BUF(fix);
+    kw_buf_add(&fix, KW_STR("keyweir repair KEY brings a key back or accepts its loss; "
+                            "keyweir orphans --free deletes every orphaned bucket"));
+    for (struct kw_str lines = kw_buf_str(&scan->apart); lines.len; kw_buf_clear(&problem)) {
+        kw_buf_add(&problem, kw_str_cut(&lines, '\n'));
+        flag(scan, "split-keys", &problem, &fix);
+    }
+    if (!job->failed_children || scan->survey.unsettled)
+        return;
+    kw_buf_printf(&problem, "orphans could not be looked for%s", kw_text_of(&job->message));
+    kw_buf_clear(&fix);
+    kw_buf_add(&fix, KW_STR("run keyweir orphans"));
+    flag(scan, "unchecked", &problem, &fix);
 }
 
 static void check_fragmentation(struct kw_scan *scan, struct kw_str info)
@@ -199,6 +220,7 @@ void kw_scan_check_health(struct kw_job *job, KW_UNUSED struct kw_str reply)
     job->phase = "checking health";
     if (!(survey->node = kw_backend_next_primary(job->worker, survey->node))) {
         check_walk((struct kw_scan *)job);
+        check_split_keys((struct kw_scan *)job);
         KW_WRITE_COMMAND(out, KW_STR("PING"));
         return kw_job_send_parcel(job, (struct kw_parcel){.slot = KW_NO_SLOT},
                                   KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_own_ping);

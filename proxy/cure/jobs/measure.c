@@ -92,7 +92,8 @@ static void weigh_more(struct kw_scan *scan)
 static void take_marker(struct kw_suspect_key *suspect, struct kw_str reply)
 {
     struct kw_marker marker;
-    if (kw_marker_of_reply(reply, &marker) != KW_MARKER_OK)
+    if (kw_marker_of_reply(reply, &marker) != KW_MARKER_OK ||
+        kw_marker_is_astray(&marker, suspect->finding.key))
         return;
     suspect->finding.type = marker.type;
     suspect->finding.size.length = marker.count;

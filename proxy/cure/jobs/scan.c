@@ -2,6 +2,7 @@
 
 #include "proxy/cure/routine/webhook.h"
 #include "proxy/hot/hot.h"
+#include "proxy/split/background/jobs.h"
 #include "proxy/split/stage.h"
 
 #include <inttypes.h>
@@ -118,6 +119,17 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, HISTORY, KW_JOB_SEES_ERRORS, take_history);
 }
 
+static void look_for_orphans(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    struct kw_job *part =
+        scan->survey.met_hidden ? kw_orphans_new(job->worker, false, &scan->apart) : NULL;
+    job->phase = "looking for orphans";
+    if (part)
+        kw_job_spawn(part, job);
+    kw_job_await(job, kw_scan_check_health);
+}
+
 static void keep_only_report(struct kw_job *job)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
@@ -126,6 +138,7 @@ static void keep_only_report(struct kw_job *job)
     kw_findings_free(&scan->findings);
     kw_buf_free(&scan->history);
     kw_buf_free(&scan->answers);
+    kw_buf_free(&scan->apart);
     kw_config_unref(scan->config);
     json_decref(scan->health);
     free(scan->suspects);
@@ -153,7 +166,7 @@ static struct kw_scan *new_scan(struct kw_worker *control, uint32_t db)
         return NULL;
     scan->survey.on_page = kw_scan_measure_page;
     scan->survey.hears_unsettled = true;
-    scan->survey.then = kw_scan_check_health;
+    scan->survey.then = look_for_orphans;
     scan->survey.job.pace = control->config->policy->rules->pace;
     scan->config = kw_config_ref(control->config);
     scan->health = json_array();

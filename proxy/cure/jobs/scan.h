@@ -37,6 +37,7 @@ struct kw_scan {
     struct kw_findings findings;
     uint64_t measured, denied;
     json_t *health;
+    struct kw_buf apart; /* a line for each split key that has come apart */
 };
 
 void kw_scan_set_sieve(struct kw_scan *scan);

@@ -3,6 +3,7 @@
 #include "policy/cure/envelope.h"
 #include "policy/cure/scripts.h"
 #include "proxy/cure/state.h"
+#include "proxy/split/damage.h"
 
 #include <inttypes.h>
 
@@ -343,6 +344,13 @@ static void release(struct kw_job *job)
     kw_buf_free(&((struct kw_snapshot *)job)->sample);
 }
 
+static void end(struct kw_job *job)
+{
+    if (kw_str_equal(kw_buf_str(&job->message), KW_STR(KW_DAMAGED_TEXT)))
+        kw_damage_audit(job->worker, job->db, job->key, KW_AUDIT_SHORTFALL, &kw_ignore);
+    release(job);
+}
+
 struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_request *request,
                                 uint32_t db, struct kw_str user)
 {
@@ -351,7 +359,7 @@ struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_reque
                                             .hatch = offsetof(struct kw_snapshot, hatch),
                                             .patient = true,
                                             .start = start,
-                                            .ended = release,
+                                            .ended = end,
                                             .release = release};
     struct kw_str drop_idmp = {0};
     const struct kw_keyword keywords[] = {{.name = "DROPIDMP", &drop_idmp}, {0}};

@@ -19,8 +19,6 @@ enum {
 
 struct backout {
     struct kw_census census;
-    struct kw_node *node; /* being asked for its dbs */
-    struct kw_buf dbs;    /* yet to clear, each a uint32_t */
     unsigned round;
 
     /* For the report. */
@@ -118,10 +116,10 @@ static void unlink_name(struct kw_job *job, struct kw_str name)
 }
 
 /* The registry and the agenda stay until no key needs them. */
-static void drop_hidden(struct kw_census *census, struct kw_str name, bool is_bucket)
+static void drop_hidden(struct kw_census *census, struct kw_str name, bool is_piece)
 {
     note_last((struct backout *)census, name);
-    if (!is_bucket && !census->only_counts && !census->found.unknown &&
+    if (!is_piece && !census->only_counts && !census->found.unknown &&
         !kw_str_equal(name, KW_REGISTRY) && !kw_str_equal(name, KW_AGENDA))
         unlink_name(&census->survey.job, name);
 }
@@ -136,13 +134,11 @@ static void conclude(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void next_db(struct backout *backout)
 {
     struct kw_job *job = &backout->census.survey.job;
-    if (!kw_buf_len(&backout->dbs)) {
+    if (!kw_census_next_db(&backout->census)) {
         if (!backout->census.only_counts)
             kw_census_spawn(&backout->census, kw_catalog_removal_new(job->worker));
         return kw_job_await(job, conclude);
     }
-    memcpy(&job->db, kw_buf_str(&backout->dbs).ptr, sizeof job->db);
-    kw_buf_take(&backout->dbs, sizeof job->db);
     backout->round = 0;
     start_round(job, KW_STR(""));
 }
@@ -158,7 +154,7 @@ static void end_round(struct kw_job *job, struct kw_str reply)
     struct backout *backout = (struct backout *)job;
     const struct kw_tally *found = &backout->census.found;
     backout->all.markers += found->markers;
-    backout->all.orphans += found->orphans;
+    backout->all.orphans += backout->census.only_counts ? found->orphans : found->freed;
     backout->all.others += found->others;
     if (found->unknown)
         return report(backout, "it has data in a format that this keyweir does not know");
@@ -202,42 +198,20 @@ static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, KW_REGISTRY, 0, take_registry);
 }
 
-static void add_db(struct kw_buf *dbs, uint32_t db)
+static void start_db(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    for (size_t at = 0; at < kw_buf_len(dbs); at += sizeof db)
-        if (!memcmp(dbs->data + at, &db, sizeof db))
-            return;
-    kw_buf_add(dbs, (struct kw_str){(const char *)&db, sizeof db});
+    next_db((struct backout *)job);
 }
 
-/* On a Cluster, the node that was asked may have no key in a db that others have some in. */
-static void take_keyspace(struct kw_job *job, struct kw_str reply)
-{
-    struct backout *backout = (struct backout *)job;
-    struct kw_str info = kw_value_of(reply).text;
-    uint64_t keys;
-    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
-        add_db(&backout->dbs, db);
-    if (backout->dbs.failed)
-        return kw_job_out_of_memory(job);
-    if (!(backout->node = kw_backend_next_primary(job->worker, backout->node)))
-        return next_db(backout);
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
-    kw_job_send_to_node(job, backout->node, 1, 0, take_keyspace);
-}
-
-/* This answer also means that a Cluster's nodes are known. */
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
-    kw_job_send(job, KW_REGISTRY, 0, take_keyspace);
+    kw_census_find_dbs((struct kw_census *)job, start_db);
 }
 
 static void release(struct kw_job *job)
 {
     struct backout *backout = (struct backout *)job;
     kw_census_free(&backout->census);
-    kw_buf_free(&backout->dbs);
     kw_buf_free(&backout->names);
     kw_buf_free(&backout->last);
 }
@@ -250,6 +224,7 @@ struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run)
     if (!census)
         return NULL;
     census->only_counts = dry_run;
+    census->frees = true;
     census->on_marker = merge;
     census->on_hidden = drop_hidden;
     return &census->survey.job;

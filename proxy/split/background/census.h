@@ -3,7 +3,7 @@
  *   markers:       note the layouts in use
  *   hidden names:  a bucket of any other layout is a suspect
  *   markers again: clear the suspects that one uses after all
- *   then reclaim the rest
+ *   then hand the rest to jobs that reclaim them, if there is evidence for that
  */
 #pragma once
 
@@ -12,19 +12,23 @@
 
 struct kw_tally {
     uint64_t markers, unknown, orphans, others;
+    uint64_t freed; /* buckets */
 };
 
 /* Such a job's struct starts with this. */
 struct kw_census {
     struct kw_survey survey;
     bool only_counts;
+    bool frees; /* orphans, at once */
 
-    /* Called in the first pass; the marker is NULL if it is of an unknown version. Returns false if
-     * it has spawned a job that ends the marker, which the census waits for. */
+    /* Called in the first pass, if set; the marker is NULL if it is of an unknown version. Returns
+     * false if it has spawned a job that ends the marker, which the census waits for. */
     bool (*on_marker)(struct kw_census *census, struct kw_str key, const struct kw_marker *marker);
-    /* For each orphan, and each hidden name that is not a bucket's. Without it, the latter are not
-     * counted. */
-    void (*on_hidden)(struct kw_census *census, struct kw_str name, bool is_bucket);
+    /* For each piece of a suspect, and each hidden name that is no layout's. Without it, the latter
+     * are not counted. */
+    void (*on_hidden)(struct kw_census *census, struct kw_str name, bool is_piece);
+    /* For each layout that has no marker, with the buckets that it has. May be NULL. */
+    void (*on_orphan)(struct kw_census *census, struct kw_layout layout, uint64_t seen);
 
     struct kw_tally found;
     bool any_in_use;
@@ -32,9 +36,16 @@ struct kw_census {
 
     /* The census's. */
     struct kw_sighting *layouts;
-    bool first_pass, short_of_memory;
+    struct kw_buf astray; /* the keys of a page whose markers are yet to be validated */
+    struct kw_node *node; /* being asked for its dbs */
+    struct kw_buf dbs;    /* yet to visit, each a uint32_t */
+    bool first_pass, has_suspects, short_of_memory;
     kw_job_step *then;
 };
+
+/* For a job over every db: finds them, and then makes each in turn the job's. */
+void kw_census_find_dbs(struct kw_census *census, kw_job_step *then);
+bool kw_census_next_db(struct kw_census *census);
 
 /* Of job.db. It may be started again once `then` has been reached. */
 void kw_census_start(struct kw_census *census, kw_job_step *then);

@@ -2,6 +2,7 @@
 
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
+#include "policy/layout/sizing.h"
 #include "proxy/split/state.h"
 
 void kw_inspection_write(struct kw_buf *out, uint32_t db, struct kw_str key)
@@ -18,6 +19,9 @@ struct kw_inspection kw_inspection_of(struct kw_str reply)
     struct kw_inspection key = {
         .fault = kw_value_field(fields, "fault").text,
         .type_name = kw_value_field(fields, "type").text,
+        .foreign = kw_value_field(fields, "foreign").number == 1,
+        .emptied = kw_value_field(fields, "emptied").text,
+        .compact = kw_value_field(fields, "compact").number == 1,
         .can_split = kw_value_field(fields, "count").type == ':',
         .count = (uint64_t)kw_value_field(fields, "count").number,
         .element_size = (uint64_t)kw_value_field(fields, "element-size").number,
@@ -47,6 +51,14 @@ void kw_inspection_ask(struct kw_job *job, kw_job_step *next)
         return kw_job_end(job, KW_JOB_FAILED, "it is never split: " KW_UNFIT_NAME);
     kw_inspection_write(kw_job_request(job), job->db, job->key);
     kw_job_send(job, job->key, 0, next);
+}
+
+bool kw_inspection_is_big(const struct kw_inspection *key, const struct kw_rule *rule)
+{
+    if (rule->buckets == KW_BUCKETS_AUTO)
+        return key->count >= rule->max_elements.value;
+    return rule->buckets != KW_BUCKETS_OFF &&
+           kw_size_is_worth_splitting(key->count, key->count * key->element_size, key->compact);
 }
 
 bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct kw_worker *worker,

@@ -3,6 +3,7 @@
 
 #include "policy/layout/marker.h"
 #include "proxy/jobs/job.h"
+#include "proxy/split/background/keeper.h"
 
 enum kw_goal {
     KW_GOAL_BY_RULE,
@@ -33,14 +34,24 @@ void kw_move_resume(struct kw_worker *control, uint32_t db, struct kw_str key, b
 struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                              enum kw_pace pace);
 
-/* Deletes a layout's buckets if no marker uses them, and otherwise notes the marker's deadline. */
+/* Deletes a layout's buckets if their key is known to have ended. Otherwise it notes the marker's
+ * deadline or, if there is no marker, that they are orphans. */
 struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
-                              struct kw_layout layout, uint64_t delay_ms);
+                              struct kw_layout layout, enum kw_evidence evidence);
 
-/* The same for buckets that were found with no marker. Unless `at_once`, they are left for a day if
- * keys are being carried between servers. */
-struct kw_job *kw_reclaim_orphan_new(struct kw_worker *control, uint32_t db,
-                                     struct kw_layout layout, bool at_once);
+/* Has it add the buckets that it deletes to a count, which must outlive it. */
+void kw_reclaim_count_in(struct kw_job *job, uint64_t *deleted);
+
+/* Starts one, unless the layout has one. Returns the one that stands, or NULL. */
+struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
+                                struct kw_layout layout, enum kw_evidence evidence);
+
+struct kw_job *kw_repair_new(struct kw_worker *control, uint32_t db, struct kw_str key,
+                             bool accepts_loss);
+
+/* Lists the orphans and damaged keys of every db, and may free the former. If there are `lines`,
+ * which must outlive it, it adds one for each finding. */
+struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees, struct kw_buf *lines);
 
 struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db);
 

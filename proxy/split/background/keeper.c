@@ -25,7 +25,7 @@ struct errand {
     uint32_t db;
     struct kw_str key, text; /* a user's name or a layout's prefix */
     uint32_t buckets;
-    uint64_t delay_ms;
+    enum kw_evidence evidence;
     bool unlisted;
     char bytes[];
 };
@@ -74,30 +74,24 @@ void kw_split_consider(struct kw_lane *lane, struct kw_str key)
         kw_keeper_look(lane, key, KW_LOOK_BY_RULE);
 }
 
-static struct kw_job *offer_reclaim(struct kw_worker *control, uint32_t db, struct kw_chore chore,
-                                    uint64_t delay_ms)
-{
-    struct kw_job *job = kw_reclaim_new(control, db, chore.key, chore.layout, delay_ms);
-    return job ? kw_job_offer(job, chore.layout.prefix) : NULL;
-}
-
 static void tend_layout(struct kw_tour *tour, struct kw_worker *control)
 {
     const struct errand *errand = KW_CONTAINER(tour, struct errand, tour);
-    struct kw_chore chore = {errand->key, {errand->buckets, errand->text}};
-    struct kw_job *job = offer_reclaim(control, errand->db, chore, errand->delay_ms);
+    struct kw_job *job =
+        kw_reclaim_offer(control, errand->db, errand->key,
+                         (struct kw_layout){errand->buckets, errand->text}, errand->evidence);
     if (job)
         job->again = true;
 }
 
 void kw_keeper_tend(struct kw_worker *worker, uint32_t db, struct kw_str key,
-                    const struct kw_marker *marker, uint64_t delay_ms)
+                    const struct kw_marker *marker, enum kw_evidence evidence)
 {
     const struct kw_layout layouts[] = {marker->layout, marker->old};
     for (int at = 0; at < 1 + kw_marker_is_moving(marker); at++) {
         struct errand errand = {.db = db, .key = key, .text = layouts[at].prefix};
         errand.buckets = layouts[at].buckets;
-        errand.delay_ms = delay_ms;
+        errand.evidence = evidence;
         send_errand(worker, errand, tend_layout);
     }
 }
@@ -114,7 +108,7 @@ static void start_chore(struct kw_job *job, struct kw_chore chore)
 {
     kw_agenda_post(job, chore, (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     if (chore.layout.prefix.len)
-        offer_reclaim(job->worker, job->db, chore, 0);
+        kw_reclaim_offer(job->worker, job->db, chore.key, chore.layout, KW_EVIDENCE_DUE);
     else
         kw_move_resume(job->worker, job->db, chore.key, false);
 }

@@ -11,12 +11,22 @@ enum kw_look {
     KW_LOOK_UNLISTED /* and the registry may lack it */
 };
 
+/* Why a layout's buckets may go, beside what their owner record says. Each outranks those before.
+ */
+enum kw_evidence {
+    KW_EVIDENCE_NONE,
+    KW_EVIDENCE_DUE,   /* by the agenda, which counts for buckets that have no record */
+    KW_EVIDENCE_ENDED, /* the proxy saw a command end their marker */
+    KW_EVIDENCE_FREED  /* by an operator */
+};
+
 /* Finishes the key's move, or starts one that its rule, its size or its safety calls for. */
 void kw_keeper_look(struct kw_lane *lane, struct kw_str key, enum kw_look look);
 
-/* The marker has ended or got another deadline: reclaims its buckets, or notes when to. */
+/* The marker may have ended or got another name or deadline: reclaims its buckets, or notes when
+ * to. */
 void kw_keeper_tend(struct kw_worker *worker, uint32_t db, struct kw_str key,
-                    const struct kw_marker *marker, uint64_t delay_ms);
+                    const struct kw_marker *marker, enum kw_evidence evidence);
 
 /* The db has a registry, so its agenda needs following. */
 void kw_keeper_watch(struct kw_worker *worker, uint32_t db);

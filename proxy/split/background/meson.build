@@ -1,2 +1,2 @@
 proxy_sources += files('backout.c', 'census.c', 'inspection.c', 'keeper.c', 'move.c', 'mover.c',
-  'reclaim.c', 'records.c', 'sweep.c', 'verify.c')
+  'orphans.c', 'reclaim.c', 'repair.c', 'records.c', 'sweep.c', 'verify.c')

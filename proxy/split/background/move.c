@@ -1,12 +1,14 @@
 #include "conf/text.h"
 #include "policy/layout/names.h"
+#include "policy/layout/registry.h"
 #include "policy/layout/scripts.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/background/mover.h"
 #include "proxy/split/background/records.h"
-#include "proxy/split/claims.h"
+#include "proxy/split/damage.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #define HAS_FIELD_TTLS "some of its fields have a TTL"
 
@@ -29,25 +31,40 @@ static void leave_alone(struct kw_job *job, uint64_t ms)
     kw_memo_set(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key, ms);
 }
 
-/* A rule's pattern if it has one for the key, so that the registry stays short. */
-static void send_register(struct kw_move *move, bool is_new, kw_job_step *next)
+static void refuse(struct kw_move *move, uint64_t respected_ms, const char *why)
 {
-    struct kw_job *job = &move->job;
-    const struct kw_rule *rule = rule_of(move);
-    bool by_pattern = kw_rule_fixed_buckets(rule);
-    KW_SCOPED_BUF(field);
-    kw_buf_add(&field, by_pattern ? KW_STR("p:") : KW_STR("k:"));
-    kw_buf_add(&field, by_pattern ? kw_rule_pattern(job->worker->config->policy, rule, job->key)
-                                  : job->key);
-    kw_claim_write(job->worker->split, kw_job_request(job), kw_buf_str(&field), is_new);
-    job->request.failed |= field.failed;
-    kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY, next);
+    leave_alone(&move->job, respected_ms);
+    kw_job_end(&move->job, KW_JOB_FAILED, "not split: %s", why);
+}
+
+static void fail_damaged(struct kw_job *job)
+{
+    kw_damage_report(job->worker, job->db, job->key);
+    kw_job_end(job, KW_JOB_FAILED, KW_DAMAGED_TEXT);
+}
+
+static void fail_for_room(struct kw_move *move, int64_t room)
+{
+    leave_alone(&move->job, REFUSAL_RESPECTED_MS);
+    kw_job_end(&move->job, KW_JOB_FAILED,
+               "it does not fit under maxmemory: the move needs about %" PRIu64
+               " bytes, and %" PRId64 " can be spared; nothing was changed",
+               kw_size_growth(move->footprint, move->size.buckets), room);
 }
 
 static void take_begin(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
-    move->begun = kw_str_is(kw_value_of(reply).text, "begun");
+    struct kw_str items = kw_value_of(reply).items, status = kw_value_next(&items).text;
+    move->begun = kw_str_is(status, "begun");
+    if (!move->begun)
+        kw_agenda_post(job, (struct kw_chore){.key = job->key}, -1);
+    if (kw_str_is(status, "evicted"))
+        return kw_move_end_evicted(move);
+    if (kw_str_is(status, "damaged"))
+        return fail_damaged(job);
+    if (kw_str_is(status, "no-room"))
+        return fail_for_room(move, kw_value_of(items).number);
     /* In case the registry was flushed meanwhile. */
     move->order.unlisted |= move->begun && move->from_plain;
     kw_move_inspect(job, reply);
@@ -63,22 +80,21 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_agenda_post(job, (struct kw_chore){.key = job->key},
                    (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     struct kw_buf *out = kw_job_request(job);
-    kw_script_on_key(out, &kw_script_begin, job->key, 7);
+    kw_script_on_key(out, &kw_script_begin, job->key, 9);
     kw_write_bulk_int(out, move->size.buckets);
     kw_write_bulk_int(out, (int64_t)move->size.sizing);
+    kw_write_word(out, move->generation);
     kw_split_write_random(job->worker->split, out);
-    kw_split_write_random(job->worker->split, out);
-    kw_write_word(out, !move->from_plain ? "split" : move->order.force ? "force" : "plain");
+    kw_write_word(out, move->rescues       ? "rescue"
+                       : !move->from_plain ? "split"
+                       : move->order.force ? "force"
+                                           : "plain");
     kw_write_bulk_int(out, (int64_t)job->id);
     kw_write_word(out, job->pace == KW_PACE_GENTLE ? "gentle" : "adaptive");
+    kw_write_bulk_int(out, (int64_t)kw_size_growth(move->footprint, move->size.buckets));
+    kw_split_write_random(job->worker->split, out);
     move->begun = true;
     kw_job_send(job, job->key, 0, take_begin);
-}
-
-static void refuse(struct kw_move *move, uint64_t respected_ms, const char *why)
-{
-    leave_alone(&move->job, respected_ms);
-    kw_job_end(&move->job, KW_JOB_FAILED, "not split: %s", why);
 }
 
 static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor);
@@ -156,6 +172,8 @@ static void conclude(struct kw_move *move, const struct kw_inspection *key)
         kw_agenda_post(job, (struct kw_chore){.key = job->key}, -1);
     if (move->met_field_ttl)
         return refuse(move, FIELD_TTLS_RESPECTED_MS, HAS_FIELD_TTLS);
+    if (key->split && key->marker.lost)
+        return fail_damaged(job);
     KW_SCOPED_BUF(text);
     kw_job_result_int(job, "elements", key->count);
     kw_job_result_int(job, "buckets", key->split ? key->marker.layout.buckets : 0);
@@ -166,8 +184,11 @@ static void conclude(struct kw_move *move, const struct kw_inspection *key)
         kw_buf_printf(&text, "%" PRIu64 " elements in one plain key", key->count);
     else
         kw_buf_printf(&text, "the key was deleted or replaced meanwhile");
-    if (move->missing > 0)
-        kw_buf_printf(&text, "; %" PRId64 " more had been lost from its buckets", move->missing);
+    if (move->ran_short) {
+        leave_alone(job, REFUSAL_RESPECTED_MS);
+        return kw_job_end(job, KW_JOB_FAILED, "Redis came near maxmemory, so it moved back: %s",
+                          kw_text_of(&text));
+    }
     if (move->order.goal == KW_GOAL_MERGE && rule->buckets) {
         leave_alone(job, REFUSAL_RESPECTED_MS);
         kw_buf_printf(&text, "; rule %s would split it again", rule->name);
@@ -193,6 +214,31 @@ static bool named_size(const struct kw_move *move, const struct kw_inspection *k
     return true;
 }
 
+static void plan_move(struct kw_move *move, const struct kw_inspection *key)
+{
+    struct kw_job *job = &move->job;
+    move->from_plain = !key->split;
+    move->footprint =
+        (struct kw_footprint){key->count, key->element_size, job->key.len,
+                              key->split ? key->marker.layout.buckets : 0, key->compact};
+    snprintf(move->generation, sizeof move->generation, "%016" PRIx64,
+             kw_split_random(job->worker->split));
+}
+
+static void check_exposure(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_move *move = (struct kw_move *)job;
+    struct kw_parcel parcel = kw_job_key_parcel(job);
+    if ((parcel.replies = kw_exposure_step(&move->exposure, replies, kw_job_request(job))))
+        kw_job_send_parcel(job, parcel, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, check_exposure);
+    else if (kw_exposure_forbids(&move->exposure, move->order.force))
+        refuse(move, REFUSAL_RESPECTED_MS, kw_text_of(&move->exposure.why));
+    else if (move->from_plain)
+        kw_register(job, job->key, true, take_registration);
+    else
+        begin(job, replies);
+}
+
 static void plan_split(struct kw_move *move, const struct kw_inspection *key)
 {
     struct kw_job *job = &move->job;
@@ -204,27 +250,27 @@ static void plan_split(struct kw_move *move, const struct kw_inspection *key)
             return ask_for_setting(job, key);
         move->size = kw_size_choose(key->count, key->element_size, move->compact_entries);
     }
-    move->from_plain = !key->split;
+    plan_move(move, key);
     job->total = key->count;
     if (key->split && move->size.buckets == key->marker.layout.buckets &&
         (move->size.sizing > KW_SIZED_BY_OPERATOR) == (key->marker.sizing > KW_SIZED_BY_OPERATOR) &&
         !kw_size_is_outgrown(&key->marker, KW_BUCKETS_OFF) &&
         !kw_marker_is_astray(&key->marker, job->key))
         return conclude(move, key);
-    if (key->split)
-        return begin(job, KW_STR(""));
-    if (key->busy) {
+    if (!key->split && key->busy) {
         kw_job_set_idle(job, true);
         return kw_job_sleep(job, FENCE_POLL_MS, kw_move_inspect);
     }
     move->ttls_unchecked = key->field_ttls_possible && !move->ttls_checked;
-    send_register(move, true, take_registration);
+    kw_exposure_start(&move->exposure, job->key, kw_str_of(move->generation), move->size.buckets,
+                      kw_str_is(key->type_name, "hash"));
+    check_exposure(job, KW_STR(""));
 }
 
-static void plan_merge(struct kw_move *move)
+static void plan_merge(struct kw_move *move, const struct kw_inspection *key)
 {
     move->size = (struct kw_bucket_count){0};
-    move->from_plain = false;
+    plan_move(move, key);
     begin(&move->job, KW_STR(""));
 }
 
@@ -235,11 +281,10 @@ static bool rule_wants_split(const struct kw_move *move, const struct kw_inspect
     if (kw_memo_has(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key))
         return false;
     if (key->split)
-        return kw_size_is_outgrown(&key->marker, rule->buckets) ||
-               kw_marker_is_astray(&key->marker, job->key);
+        return !key->marker.lost && (kw_size_is_outgrown(&key->marker, rule->buckets) ||
+                                     kw_marker_is_astray(&key->marker, job->key));
     return key->can_split && move->order.goal == KW_GOAL_BY_RULE && !move->followed &&
-           (kw_rule_fixed_buckets(rule) ||
-            (rule->buckets == KW_BUCKETS_AUTO && key->count >= rule->max_elements.value));
+           kw_inspection_is_big(key, rule);
 }
 
 static void plan(struct kw_move *move, const struct kw_inspection *key)
@@ -247,12 +292,13 @@ static void plan(struct kw_move *move, const struct kw_inspection *key)
     enum kw_goal goal = move->order.goal;
     bool own_idea = goal == KW_GOAL_BY_RULE || goal == KW_GOAL_RESUME;
     bool endangered = key->split && key->eviction.len && !kw_str_is(key->eviction, "unknown");
-    if (move->cancelled || move->met_field_ttl || (move->begun && !own_idea))
+    move->rescues = own_idea && endangered;
+    if (move->cancelled || move->met_field_ttl || move->ran_short || (move->begun && !own_idea))
         conclude(move, key);
     else if (++move->attempts > MOST_ATTEMPTS)
         refuse(move, REFUSAL_RESPECTED_MS, "commands that need it in one piece keep coming");
     else if (own_idea ? endangered : goal == KW_GOAL_MERGE && key->split)
-        plan_merge(move);
+        plan_merge(move, key);
     else if (own_idea ? rule_wants_split(move, key) : goal == KW_GOAL_SPLIT)
         plan_split(move, key);
     else if (!own_idea && !key->can_split && !move->followed && !move->job.parent)
@@ -277,7 +323,8 @@ static void fetch_buckets(struct kw_move *move, const struct kw_inspection *key)
     const struct kw_layout layouts[] = {key->marker.layout, key->marker.old};
     move->buckets_fetched = true;
     for (int at = 0; at < 1 + kw_marker_is_moving(&key->marker); at++) {
-        struct kw_job *part = kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at], 0);
+        struct kw_job *part =
+            kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at], KW_EVIDENCE_NONE);
         if (part)
             kw_job_spawn(part, job);
         else
@@ -295,10 +342,19 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
         return fetch_buckets(move, &key);
     bool unlisted = move->order.unlisted;
     move->order.unlisted = false;
+    if (key.split)
+        kw_move_keep_layouts(move, &key.marker);
+    if (key.split && kw_marker_is_astray(&key.marker, job->key) && !move->followed)
+        kw_keeper_tend(job->worker, job->db, job->key, &key.marker, KW_EVIDENCE_NONE);
+    if (key.emptied.len)
+        kw_reclaim_offer(job->worker, job->db, job->key, (struct kw_layout){0, key.emptied},
+                         KW_EVIDENCE_NONE);
     if (key.fault.len)
         kw_job_end(job, KW_JOB_FAILED, "%.*s", (int)key.fault.len, key.fault.ptr);
+    else if (key.emptied.len)
+        kw_job_end(job, KW_JOB_FAILED, KW_EMPTIED);
     else if (key.split && unlisted)
-        send_register(move, false, kw_move_inspect);
+        kw_register(job, job->key, false, kw_move_inspect);
     else if (key.split && kw_marker_is_moving(&key.marker))
         kw_move_follow(move, &key);
     else
@@ -314,6 +370,7 @@ static void release(struct kw_job *job)
 {
     struct kw_move *move = (struct kw_move *)job;
     kw_buf_free(&move->user);
+    kw_exposure_free(&move->exposure);
     kw_buf_free(&move->identity);
     kw_buf_free(&move->layouts[0]);
     kw_buf_free(&move->layouts[1]);

@@ -1,13 +1,10 @@
 #include "proxy/split/background/mover.h"
 
-#include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
-#include "proxy/core/log.h"
 #include "proxy/split/background/keeper.h"
 #include "proxy/split/background/records.h"
-
-#include <inttypes.h>
+#include "proxy/split/damage.h"
 
 enum {
     /* Each time that a merged key doubles, Redis gives it a new table. Until that is paged in, an
@@ -67,16 +64,30 @@ static void first_step(struct kw_job *job, KW_UNUSED struct kw_str reply)
     send_step((struct kw_move *)job, (struct kw_value){0});
 }
 
-/* The deadline of a layout that is no more needs no keeping. */
-static void end_move(struct kw_move *move, int64_t missing)
+void kw_move_keep_layouts(struct kw_move *move, const struct kw_marker *marker)
+{
+    const struct kw_layout layouts[] = {marker->layout, marker->old};
+    for (int at = 0; at < 2; at++) {
+        kw_buf_clear(&move->layouts[at]);
+        kw_buf_add(&move->layouts[at], layouts[at].prefix);
+        move->layout_buckets[at] = layouts[at].buckets;
+    }
+}
+
+void kw_move_end_evicted(struct kw_move *move)
 {
     struct kw_job *job = &move->job;
-    if ((move->missing = missing) > 0) {
-        KW_SCOPED_BUF(key);
-        kw_buf_add_escaped(&key, job->key);
-        kw_log(KW_LOG_WARNING, "%" PRId64 " elements of %s in db %u were lost before its merge",
-               missing, kw_text_of(&key), job->db);
-    }
+    struct kw_marker marker = {.layout = {move->layout_buckets[0], kw_buf_str(&move->layouts[0])},
+                               .old = {move->layout_buckets[1], kw_buf_str(&move->layouts[1])}};
+    kw_eviction_report(job->worker, job->db, job->key);
+    kw_keeper_tend(job->worker, job->db, job->key, &marker, KW_EVIDENCE_NONE);
+    kw_job_end(job, KW_JOB_FAILED, "it was evicted whole, as Redis may evict any of its buckets");
+}
+
+/* The deadline of a layout that is no more needs no keeping. */
+static void end_move(struct kw_move *move)
+{
+    struct kw_job *job = &move->job;
     KW_METRIC(job->worker, split_moves)++;
     job->done = job->total;
     for (int at = move->buckets ? 1 : 0; at < 2; at++) {
@@ -95,7 +106,11 @@ static void take_step(struct kw_job *job, struct kw_str reply)
     struct kw_move *move = (struct kw_move *)job;
     struct kw_str items = kw_value_of(reply).items, status = kw_value_next(&items).text;
     move->met_field_ttl |= kw_str_is(status, "field-ttl");
-    if (kw_str_is(status, "changed") || kw_str_is(status, "field-ttl"))
+    move->ran_short |= kw_str_is(status, "no-room");
+    if (kw_str_is(status, "evicted"))
+        return kw_move_end_evicted(move);
+    if (kw_str_is(status, "changed") || kw_str_is(status, "field-ttl") ||
+        kw_str_is(status, "no-room"))
         return kw_move_inspect(job, reply);
     uint64_t moved = (uint64_t)kw_value_next(&items).number;
     bool paused = kw_str_is(status, "paused"), waits = paused || kw_str_is(status, "taken");
@@ -113,7 +128,7 @@ static void take_step(struct kw_job *job, struct kw_str reply)
     bool takes_over = move->waited && !waits;
     move->waited = waits;
     if (kw_str_is(status, "done"))
-        end_move(move, kw_value_of(items).number);
+        end_move(move);
     else if (takes_over) /* it may have become another job's, with another pace */
         kw_move_inspect(job, reply);
     else if (waits)
@@ -158,18 +173,12 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     kw_buf_clear(&move->identity);
     kw_buf_add(&move->identity, marker->identity);
     move->buckets = marker->layout.buckets;
-    const struct kw_layout layouts[] = {marker->layout, marker->old};
-    for (int at = 0; at < 2; at++) {
-        kw_buf_clear(&move->layouts[at]);
-        kw_buf_add(&move->layouts[at], layouts[at].prefix);
-        move->layout_buckets[at] = layouts[at].buckets;
-    }
     job->total = key->count;
     job->done = key->moved;
     kw_agenda_post(job, (struct kw_chore){.key = job->key},
                    (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     if (key->expires)
-        kw_keeper_tend(job->worker, job->db, job->key, marker, 0);
+        kw_keeper_tend(job->worker, job->db, job->key, marker, KW_EVIDENCE_NONE);
     if (move->order.goal != KW_GOAL_MERGE || key->job == job->id)
         return first_step(job, KW_STR(""));
     /* Backing out does not wait for another job, which may be paused or slow. */

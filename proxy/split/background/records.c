@@ -12,6 +12,21 @@ void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardles
     kw_write_word(out, regardless ? "now" : "");
 }
 
+void kw_register(struct kw_job *job, struct kw_str key, bool is_new, kw_job_step *next)
+{
+    KW_SCOPED_BUF(field);
+    kw_buf_add(&field, KW_STR("k:"));
+    kw_buf_add(&field, key);
+    struct kw_buf *out = kw_job_request(job);
+    kw_script_start(out, &kw_script_register, 1, 3);
+    kw_write_bulk(out, KW_REGISTRY);
+    kw_write_bulk(out, kw_buf_str(&field));
+    kw_split_write_random(job->worker->split, out);
+    kw_write_word(out, is_new ? "new" : "");
+    out->failed |= field.failed;
+    kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY, next);
+}
+
 void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms, kw_job_step *next)
 {
     struct kw_buf *out = kw_job_request(job);
@@ -62,10 +77,11 @@ bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
 {
     int64_t buckets, len;
     if (!kw_str_is(kw_str_cut(&member, ' '), "1") ||
-        !kw_str_to_int(kw_str_cut(&member, ' '), &buckets) || buckets < 0 || buckets > INT32_MAX ||
-        !kw_str_to_int(kw_str_cut(&member, ' '), &len) || len < 0 || (size_t)len > member.len)
+        !kw_str_to_int(kw_str_cut(&member, ' '), &buckets) || buckets < 0 ||
+        buckets > KW_MOST_BUCKETS || !kw_str_to_int(kw_str_cut(&member, ' '), &len) || len < 0 ||
+        (size_t)len > member.len)
         return false;
     *chore = (struct kw_chore){{member.ptr, (size_t)len},
                                {(uint32_t)buckets, kw_str_skip(member, (size_t)len)}};
-    return !chore->layout.prefix.len || kw_name_is_hidden(chore->layout.prefix);
+    return !chore->layout.prefix.len || kw_prefix_is_sound(chore->layout.prefix);
 }

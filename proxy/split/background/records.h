@@ -7,6 +7,9 @@
 /* Writes the call of lua/turn.lua. */
 void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless);
 
+/* Sends the call that lists a key in the registry. `is_new` says that it has yet to be split. */
+void kw_register(struct kw_job *job, struct kw_str key, bool is_new, kw_job_step *next);
+
 /* Sends the call that takes a key's own entry out of the registry, if it is at least that old. */
 void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms, kw_job_step *next);
 

@@ -5,7 +5,7 @@
 #include "proxy/split/background/census.h"
 #include "proxy/split/background/jobs.h"
 #include "proxy/split/background/records.h"
-#include "proxy/split/state.h"
+#include "proxy/split/damage.h"
 
 enum {
     LEAST_INTERVAL_MS = 10000,
@@ -15,17 +15,31 @@ enum {
 
 struct sweep {
     struct kw_census census;
-    struct kw_registry registry; /* an entry has `used_ms` once its key's marker is found */
-    struct kw_entry *entry;      /* the one being tidied */
+    struct kw_registry_read read;
+    struct kw_registry registry;
+    struct kw_entry *entry; /* the one being tidied */
 };
+
+static void keep_entry(struct kw_census *census, struct kw_str key)
+{
+    struct kw_entry *own = kw_registry_find(&((struct sweep *)census)->registry, key, false);
+    if (own)
+        own->in_use = true;
+}
+
+/* Orphans keep their entry too, since a db with no registry is not swept. */
+static void take_orphan(struct kw_census *census, struct kw_layout layout, KW_UNUSED uint64_t seen)
+{
+    keep_entry(census, kw_hidden_owner(layout.prefix));
+}
 
 static bool see_to(struct kw_census *census, struct kw_str key, const struct kw_marker *marker)
 {
     const struct sweep *sweep = (struct sweep *)census;
     struct kw_job *job = &census->survey.job;
-    struct kw_entry *own = kw_registry_find(&sweep->registry, key, false);
-    if (own)
-        own->used_ms = kw_now_ms(job->worker);
+    keep_entry(census, key);
+    if (marker && marker->lost) /* its buckets may be back */
+        kw_damage_audit(job->worker, job->db, key, KW_AUDIT_CHEAPLY, &kw_ignore);
     bool unlisted = !kw_registry_match(&sweep->registry, key);
     if (marker && (unlisted || census->node_evicts || kw_marker_is_moving(marker) ||
                    kw_marker_is_astray(marker, key)))
@@ -46,7 +60,7 @@ static void tidy_registry(struct kw_job *job, struct kw_str reply)
     if (sweep->entry && kw_value_of(reply).number == 1)
         kw_move_resume(job->worker, job->db, sweep->entry->text, true);
     while ((sweep->entry = kw_registry_next(&sweep->registry, sweep->entry)))
-        if (!sweep->entry->is_pattern && !sweep->entry->used_ms)
+        if (!sweep->entry->is_pattern && !sweep->entry->in_use)
             return kw_unregister(job, sweep->entry->text, LEAST_ENTRY_AGE_MS + took_ms,
                                  tidy_registry);
     kw_sweep_write_turn(kw_job_request(job), KW_MAX(REST_FACTOR * took_ms, LEAST_INTERVAL_MS),
@@ -54,10 +68,13 @@ static void tidy_registry(struct kw_job *job, struct kw_str reply)
     kw_job_send(job, KW_REGISTRY, 0, end_sweep);
 }
 
-static void take_registry(struct kw_job *job, struct kw_str reply)
+static void read_registry(struct kw_job *job, struct kw_str reply)
 {
     struct sweep *sweep = (struct sweep *)job;
-    if (!kw_registry_update(&sweep->registry, kw_value_of(reply), 0))
+    if (kw_registry_read_on(&sweep->read, reply, kw_job_request(job)))
+        kw_job_send(job, KW_REGISTRY, 0, read_registry);
+    else if (sweep->read.fields.failed ||
+             !kw_registry_update(&sweep->registry, kw_registry_fields(&sweep->read), 0))
         kw_job_out_of_memory(job);
     else if (sweep->registry.unknown_version)
         kw_job_end(job, KW_JOB_FAILED, "the registry is in an unknown format");
@@ -65,26 +82,22 @@ static void take_registry(struct kw_job *job, struct kw_str reply)
         kw_census_start(&sweep->census, tidy_registry);
 }
 
-static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("HGETALL"), KW_REGISTRY);
-    kw_job_send(job, KW_REGISTRY, 0, take_registry);
-}
-
 static void release(struct kw_job *job)
 {
     struct sweep *sweep = (struct sweep *)job;
     kw_census_free(&sweep->census);
+    kw_buf_free(&sweep->read.fields);
     kw_registry_free(&sweep->registry);
 }
 
 struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db)
 {
-    static const struct kw_job_kind kind = {"sweep", sizeof(struct sweep), 1, true,
-                                            start,   .release = release};
+    static const struct kw_job_kind kind = {"sweep", sizeof(struct sweep), 1,
+                                            true,    read_registry,        .release = release};
     struct kw_census *census = kw_job_new(control, &kind, db, KW_STR(""));
     if (!census)
         return NULL;
     census->on_marker = see_to;
+    census->on_orphan = take_orphan;
     return &census->survey.job;
 }
