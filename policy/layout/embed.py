@@ -21,6 +21,7 @@ SCRIPTS = {
     "register": ["journal", "register"],
     "turn": ["memory", "turn"],
     "unregister": ["journal", "unregister"],
+    "unite": ["unite"],
     "plain": ["plain"],
     "plain_read": ["plain"],
     "rights": ["rights"],

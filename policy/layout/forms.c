@@ -251,8 +251,18 @@ enum kw_key_use kw_key_use_of(const struct kw_call *call, struct kw_keys keys, u
     }
 }
 
-bool kw_call_acts_on_marker(const struct kw_call *call)
+/* A password must not show in MONITOR or SLOWLOG as a script's argument. */
+static struct kw_keys migrated_keys(const struct kw_call *call)
 {
+    uint32_t list = kw_call_find(call, 6, "keys");
+    uint32_t login = kw_call_find(call, 6, "auth") + kw_call_find(call, 6, "auth2");
+    return login && (!list || login < list) ? (struct kw_keys){0} : kw_call_keys(call);
+}
+
+struct kw_keys kw_call_marker_keys(const struct kw_call *call)
+{
+    if (!kw_call_arity_ok(call) || call->argc >= MOST_OPTIONS)
+        return (struct kw_keys){0};
     switch (call->command->id) {
     case KW_CMD_RENAME:
     case KW_CMD_RENAMENX:
@@ -262,8 +272,10 @@ bool kw_call_acts_on_marker(const struct kw_call *call)
     case KW_CMD_XADD:
     case KW_CMD_XTRIM:
     case KW_CMD_XDEL:
-        return kw_call_arity_ok(call) && call->argc < MOST_OPTIONS;
+        return (struct kw_keys){1, 1, 1, 0};
+    case KW_CMD_MIGRATE:
+        return migrated_keys(call);
     default:
-        return false;
+        return (struct kw_keys){0};
     }
 }

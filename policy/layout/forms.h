@@ -74,9 +74,14 @@ enum kw_key_use {
 
 enum kw_key_use kw_key_use_of(const struct kw_call *call, struct kw_keys keys, uint32_t position);
 
-/* Whether the call would change or copy a marker under its first key, where most commands that need
- * a plain key get WRONGTYPE. lua/plain.lua can run it. */
-bool kw_call_acts_on_marker(const struct kw_call *call);
+/* The keys under which the call would change or copy a marker, where most commands that need a
+ * plain key get WRONGTYPE; none if lua/plain.lua cannot run it. They are consecutive. */
+struct kw_keys kw_call_marker_keys(const struct kw_call *call);
+
+static inline bool kw_call_acts_on_marker(const struct kw_call *call)
+{
+    return kw_call_marker_keys(call).count;
+}
 
 /* Whether the call is DEL, EXPIRE or the like, which can act on a marker with no script. */
 static inline bool kw_form_is_on_key(const struct kw_call *call)

@@ -1,6 +1,6 @@
 lua_parts = files(
   'lua/audit.lua', 'lua/journal.lua', 'lua/memory.lua', 'lua/owner.lua', 'lua/plain.lua',
-  'lua/repair.lua',
+  'lua/repair.lua', 'lua/unite.lua',
   'lua/batch.lua', 'lua/begin.lua', 'lua/elements.lua', 'lua/inspect.lua', 'lua/marker.lua',
   'lua/page.lua', 'lua/pick.lua', 'lua/prepare.lua', 'lua/reclaim.lua', 'lua/register.lua',
   'lua/rights.lua', 'lua/steer.lua', 'lua/step.lua', 'lua/turn.lua', 'lua/unregister.lua',

@@ -15,7 +15,7 @@ extern const struct kw_script kw_script_prepare, kw_script_inspect, kw_script_pa
     kw_script_step, kw_script_steer, kw_script_reclaim, kw_script_audit, kw_script_repair;
 extern const struct kw_script kw_script_plain, kw_script_plain_read;
 extern const struct kw_script kw_script_register, kw_script_unregister, kw_script_turn,
-    kw_script_rights;
+    kw_script_rights, kw_script_unite;
 
 /* Writes a call up to its keys; `keys` and then `arguments` bulk strings must follow. */
 void kw_script_start(struct kw_buf *out, const struct kw_script *script, size_t keys,

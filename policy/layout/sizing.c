@@ -51,9 +51,10 @@ bool kw_size_is_worth_splitting(uint64_t count, uint64_t bytes, bool compact)
 
 static uint64_t overhead(struct kw_footprint key)
 {
-    bool compact = key.buckets ? key.count / key.buckets <= KW_COMPACT_ENTRIES &&
-                                     key.element_bytes <= COMPACT_ELEMENT_BYTES
-                               : key.compact;
+    bool compact = key.buckets
+                       ? key.compact_buckets && key.count / key.buckets <= KW_COMPACT_ENTRIES &&
+                             key.element_bytes <= COMPACT_ELEMENT_BYTES
+                       : key.compact;
     uint64_t entry = compact ? COMPACT_ENTRY_BYTES
                              : TABLE_ENTRY_BYTES +
                                    KW_MIN(key.element_bytes, (uint64_t)COMPACT_ELEMENT_BYTES) / 8;
@@ -66,5 +67,7 @@ uint64_t kw_size_growth(struct kw_footprint key, uint32_t buckets)
     moved.buckets = buckets;
     moved.compact = false;
     uint64_t before = overhead(key), after = overhead(moved);
-    return (after > before ? after - before : 0) + (buckets ? 0 : key.count * REHASH_BYTES);
+    /* A table is freed long after its elements have left, and doubles in one go as they come. */
+    after += key.count * REHASH_BYTES;
+    return after > before ? after - before : 0;
 }

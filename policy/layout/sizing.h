@@ -26,8 +26,9 @@ bool kw_size_is_worth_splitting(uint64_t count, uint64_t bytes, bool compact);
 /* A key, and how it is stored. */
 struct kw_footprint {
     uint64_t count, element_bytes, name_bytes;
-    uint32_t buckets; /* 0 for a plain key */
-    bool compact;     /* for a plain key */
+    uint32_t buckets;     /* 0 for a plain key */
+    bool compact;         /* for a plain key */
+    bool compact_buckets; /* the server has a compact encoding for its type */
 };
 
 /* An estimate of the bytes that Redis needs to move the key into this many buckets, or into none.

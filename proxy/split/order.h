@@ -28,7 +28,9 @@ struct kw_split_order {
     uint64_t permitted_call;    /* hash of the command in hand, if Redis lets the login run it */
     uint64_t prepared_call;     /* hash of the command whose keys were last prepared */
     uint64_t prepared_until_ms; /* and how long that holds */
+    bool confirmed;             /* Redis did say so, rather than refuse to tell */
     const char *refusal;        /* the reply for the command in hand, if it may not run */
     enum kw_envelopes envelopes;
-    uint8_t sent; /* bits for what its open transaction needs to send only once */
+    bool may_swap; /* see swap.h */
+    uint8_t sent;  /* bits for what its open transaction needs to send only once */
 };

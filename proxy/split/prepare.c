@@ -7,6 +7,10 @@
 #include "proxy/split/fences.h"
 #include "proxy/split/overwrites.h"
 
+enum {
+    GUARD_ARGUMENTS = 3 /* of lua/plain.lua, before the command */
+};
+
 static const char too_large[] = "-UNSUPPORTED This command needs the key in one piece, and it is a "
                                 "large split key; " KW_WAY_OUT;
 
@@ -103,6 +107,7 @@ static void take_dry_run(struct kw_waiter *waiter, struct kw_str reply)
     if (kw_value_of(reply).type == '$')
         return kw_fencing_end(all);
     client->split.permitted_call = all->call;
+    client->split.confirmed = !kw_reply_is_error(reply);
     kw_client_release(client);
     free(all);
 }
@@ -152,6 +157,9 @@ bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, stru
     if (is_freshly_prepared(client, call->raw))
         return true;
     client->split.refusal = NULL;
+    if (rights < KW_RIGHTS_SOME_KEYS && !client->transaction && !kw_client_idle(client) &&
+        kw_call_acts_on_marker(call))
+        return false;
     if (client->split.permitted_call != kw_hash(call->raw)) {
         client->split.permitted_call = 0;
         if (!lease->own_login_denied &&
@@ -164,22 +172,75 @@ bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, stru
     return start_steps(client, call, lease, rights, &all) && await_steps(all, call->raw);
 }
 
+/* A script needs every right to the keys that it declares, and only a Cluster needs them. */
+static void write_guarded(struct kw_buf *out, const struct kw_call *call, bool declares_keys)
+{
+    struct kw_keys declared = declares_keys ? kw_call_keys(call) : (struct kw_keys){0};
+    struct kw_keys guarded = kw_call_marker_keys(call);
+    kw_script_start(out,
+                    call->command->flags & KW_WRITES ? &kw_script_plain : &kw_script_plain_read,
+                    kw_keys_count(declared), GUARD_ARGUMENTS + call->argc);
+    for (uint32_t at = 0; at < kw_keys_count(declared); at++)
+        kw_write_bulk(out, call->argv[kw_keys_at(declared, at)]);
+    kw_write_word(out, call->command->type == KW_TYPE_STREAM
+                           ? "WRONGTYPE Operation against a key holding the wrong kind of value"
+                           : "TRYAGAIN The key was split just now; nothing was written");
+    kw_write_bulk_int(out, GUARD_ARGUMENTS + guarded.first + 1);
+    kw_write_bulk_int(out, GUARD_ARGUMENTS + guarded.first + guarded.count);
+    kw_buf_add(out, kw_value_of(call->raw).items);
+}
+
 static void send_guarded(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    /* A script needs every right to the keys that it declares, and only a Cluster needs them. */
-    struct kw_keys keys =
-        client->worker->backend.clustered ? kw_call_keys(call) : (struct kw_keys){0};
     KW_SCOPED_BUF(raw);
-    kw_script_start(&raw,
-                    call->command->flags & KW_WRITES ? &kw_script_plain : &kw_script_plain_read,
-                    kw_keys_count(keys), 1 + call->argc);
-    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
-        kw_write_bulk(&raw, call->argv[kw_keys_at(keys, at)]);
-    kw_write_word(&raw, call->command->type == KW_TYPE_STREAM
-                            ? "WRONGTYPE Operation against a key holding the wrong kind of value"
-                            : "TRYAGAIN The key was split just now; nothing was written");
-    kw_buf_add(&raw, kw_value_of(call->raw).items);
+    write_guarded(&raw, call, client->worker->backend.clustered);
     kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
+}
+
+struct borrowed {
+    struct kw_waiter waiter;
+    struct kw_client *client;
+    struct kw_waiter *to;
+};
+
+static void take_borrowed(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct borrowed borrowed = *KW_CONTAINER(waiter, struct borrowed, waiter);
+    free(waiter);
+    kw_waiter_done(borrowed.to, reply);
+    kw_client_release(borrowed.client);
+}
+
+/* For an idle client whose login may run the command, and no script. */
+static void send_guarded_as_proxy(struct kw_client *client, const struct kw_call *call,
+                                  struct kw_waiter *to)
+{
+    struct kw_worker *worker = client->worker;
+    struct borrowed *borrowed = malloc(sizeof *borrowed);
+    if (!borrowed)
+        return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    *borrowed = (struct borrowed){{take_borrowed}, client, kw_client_place(client, to)};
+    struct kw_str key = call->argv[kw_call_marker_keys(call).first];
+    KW_SCOPED_BUF(raw);
+    write_guarded(&raw, call, worker->backend.clustered);
+    kw_client_hold(client);
+    if (call->command->flags & KW_WRITES)
+        client->wrote |= kw_node_bit(kw_backend_node(worker, kw_backend_slot(worker, key)));
+    kw_split_send(kw_lane_of_proxy(worker, client->db, client->lane->resp), key, &raw,
+                  &borrowed->waiter);
+}
+
+static kw_send_fn *sender_of(const struct kw_client *client, const struct kw_call *call,
+                             enum kw_rights rights)
+{
+    struct kw_keys keys = kw_call_marker_keys(call);
+    if (!client->split.permitted_call || !keys.count ||
+        kw_coverage_has(kw_coverage_of(client), call->argv[keys.first]))
+        return kw_compress_route;
+    if (rights >= KW_RIGHTS_SOME_KEYS)
+        return send_guarded;
+    return client->split.confirmed && !client->transaction ? send_guarded_as_proxy
+                                                           : kw_compress_route;
 }
 
 /* The client's command behind a queued one; NULL for one of the proxy's own. */
@@ -191,7 +252,7 @@ static struct kw_call *as_the_client_sent(struct kw_call *call)
     struct kw_call *inner = NULL;
     if (script && (kw_str_equal(call->argv[1], kw_script_plain.body) ||
                    kw_str_equal(call->argv[1], kw_script_plain_read.body))) {
-        uint32_t first = 4 + kw_keys_count(kw_call_keys(call));
+        uint32_t first = 3 + GUARD_ARGUMENTS + kw_keys_count(kw_call_keys(call));
         inner = first < call->argc ? kw_call_new(call->argv + first, call->argc - first) : NULL;
     }
     free(call);
@@ -225,16 +286,13 @@ void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct
 {
     /* An earlier stage may have rewritten the call since it was prepared. */
     const char *refusal = client->split.refusal;
-    bool guards = client->split.permitted_call && rights >= KW_RIGHTS_SOME_KEYS &&
-                  kw_call_acts_on_marker(call) &&
-                  !kw_coverage_has(kw_coverage_of(client), call->argv[1]);
+    kw_send_fn *send = sender_of(client, call, rights);
     kw_prepare_forget(client);
     if (refusal) {
         KW_METRIC(client->worker, split_commands_refused)++;
         kw_client_answer(client, to, kw_str_of(refusal));
     } else {
-        kw_overwrite_run(client, call, lease, rights, guards ? send_guarded : kw_compress_route,
-                         to);
+        kw_overwrite_run(client, call, lease, rights, send, to);
     }
 }
 

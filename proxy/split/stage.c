@@ -12,6 +12,7 @@
 #include "proxy/split/prepare.h"
 #include "proxy/split/random_key.h"
 #include "proxy/split/rounds.h"
+#include "proxy/split/swap.h"
 
 const bool kw_split_watches[KW_CMD_COUNT] = {
     [KW_CMD_SCAN] = true,         [KW_CMD_KEYS] = true,       [KW_CMD_RANDOMKEY] = true,
@@ -139,23 +140,32 @@ static bool may_be_split_later(struct kw_client *client, const struct kw_call *c
            kw_form_of(call) && kw_client_rule(client, kw_form_key(call))->buckets != KW_BUCKETS_OFF;
 }
 
-/* Whether the call copies such a key. Were it held up on its way for longer than a lease, it could
- * copy a marker. One that is renamed or moved still finds its buckets. */
-static bool copies_what_may_be_split(struct kw_client *client, const struct kw_call *call,
-                                     const struct plan *plan)
+/* Whether the call takes a key elsewhere where keys are being split. Were it held up on its way for
+ * longer than a lease, it could take a marker alone. One that is renamed still finds its buckets.
+ */
+static bool exports_what_may_be_split(struct kw_client *client, const struct kw_call *call,
+                                      const struct plan *plan)
 {
-    return (call->command->id == KW_CMD_COPY || call->command->id == KW_CMD_DUMP) &&
-           plan->way == UNCOVERED && plan->lease && !client->transaction &&
-           kw_call_acts_on_marker(call) &&
-           kw_client_rule(client, call->argv[1])->buckets != KW_BUCKETS_OFF;
+    enum kw_command_id id = call->command->id;
+    if ((id != KW_CMD_COPY && id != KW_CMD_DUMP && id != KW_CMD_MOVE && id != KW_CMD_MIGRATE) ||
+        plan->way != UNCOVERED || !plan->lease || !kw_call_acts_on_marker(call))
+        return false;
+    struct kw_keys keys = kw_call_marker_keys(call);
+    bool may = !kw_registry_is_empty(&plan->lease->registry);
+    for (uint32_t at = 0; at < keys.count && !may; at++)
+        may = kw_client_rule(client, call->argv[keys.first + at])->buckets != KW_BUCKETS_OFF;
+    struct kw_parcel parcel;
+    return may && kw_parcel_of(client->worker, call, &parcel);
 }
 
 bool kw_split_gate(struct kw_client *client, const struct kw_call *call)
 {
     if (needs_lease(call) && !(kw_lease_ready(client) && kw_compress_ready(client, call)))
         return false;
+    if (call->command->id == KW_CMD_SWAPDB && !kw_swap_ready(client, call))
+        return false;
     struct plan plan = plan_for(client, call);
-    bool guarded = copies_what_may_be_split(client, call, &plan);
+    bool guarded = exports_what_may_be_split(client, call, &plan);
     if ((plan.way != UNCOVERED || guarded || may_be_split_later(client, call, &plan)) &&
         kw_rights_of(client) == KW_RIGHTS_UNKNOWN) {
         kw_rights_ask(client, call);
@@ -211,6 +221,7 @@ static void run_uncovered(struct kw_client *client, const struct kw_call *call,
     case KW_CMD_FLUSHDB:
     case KW_CMD_FLUSHALL:
     case KW_CMD_SWAPDB:
+        client->split.may_swap = false;
         return kw_lease_run_flush(client, call, to);
     case KW_CMD_MULTI:
         if (!client->transaction)
@@ -242,7 +253,7 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
         (plan.lease && plan.lease->coverage && kw_compress_takes(client, call, &to)))
         return;
 
-    if (copies_what_may_be_split(client, call, &plan))
+    if (exports_what_may_be_split(client, call, &plan))
         plan.way = PREPARED;
     switch (plan.way) {
     case UNCOVERED:

@@ -25,7 +25,8 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
 
 static inline bool kw_split_ready(struct kw_client *client, const struct kw_call *call)
 {
-    return KW_LIKELY(kw_split_is_quiet(client->worker, client->db) && !client->split.owed) ||
+    return KW_LIKELY(kw_split_is_quiet(client->worker, client->db) && !client->split.owed &&
+                     call->command->id != KW_CMD_SWAPDB) ||
            kw_split_gate(client, call);
 }
 

@@ -37,6 +37,7 @@ enum kw_memo_kind {
     KW_MEMO_SEARCHED, /* for a marker, after a WRONGTYPE */
     KW_MEMO_MEASURED,
     KW_MEMO_LOGGED,
+    KW_MEMO_SWEPT,
     KW_MEMO_FENCED,
     KW_MEMO_FENCED_LONG,
     KW_MEMO_WATCHED,

@@ -5,6 +5,7 @@
 #include "policy/layout/forms.h"
 #include "protocol/write.h"
 #include "proxy/split/background/keeper.h"
+#include "proxy/split/damage.h"
 #include "proxy/split/detours.h"
 #include "proxy/split/lease.h"
 #include "proxy/split/stage.h"
@@ -79,6 +80,8 @@ static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
         search->found = true;
         if (!kw_registry_match(&lease->registry, key_of(search))) {
             kw_lease_add(lease, key_of(search), false);
+            kw_damage_audit(search->lane->worker, lease->db, key_of(search), KW_AUDIT_CHEAPLY,
+                            &kw_ignore); /* it may have come without its buckets */
             kw_keeper_look(search->lane, key_of(search), KW_LOOK_UNLISTED);
         }
     }

@@ -1,4 +1,5 @@
 """Direct clients, forged markers and full memory: a split key is whole, or an error."""
+import itertools
 import json
 
 import pytest
@@ -263,3 +264,62 @@ def test_a_rescue_that_meets_eviction_ends_the_key_whole(redis, proxy, client):
                  ["DEL", name]])
     assert "evicted whole" in run_job(client, "MERGE", "h", state="failed")["message"]
     assert client.call("EXISTS", "h") == 0
+
+
+def test_a_deadline_that_no_proxy_watched_waits_for_a_sweep(redis, proxy, client):
+    split(client, {"tmp": fields(500), "expired": fields(500)})
+    deadline = int(redis.call("TIME")[0]) * 1000 + 4000
+    client.pipeline([["PEXPIREAT", key, deadline] for key in ("tmp", "expired")])
+    proxy.stop()
+    redis.batch([["RENAME", "tmp", "live"], ["PERSIST", "live"]])
+    wait_until(lambda: not redis.call("EXISTS", "expired"))
+    proxy.start()
+    wait_until(lambda: not redis.call("KEYS", "expired*"), "the buckets to go")
+    assert as_dict(proxy.client().call("HGETALL", "live")) == fields(500)
+
+
+def test_the_buckets_of_an_evicted_marker_go(redis, client):
+    split(client, {"h": fields(60000)}, 1024)
+    redis.call("CONFIG", "SET", "maxmemory", used(redis) * 6 // 5,
+               "maxmemory-policy", "volatile-lru")
+    client.call("EXPIRE", "h", 1000)
+    assert client.call("HLEN", "h") == 60000
+    filler, names = redis.client(), itertools.count()
+    wait_until(lambda: filler.pipeline(["SET", next(names), "x" * 2000] for _ in range(20))
+               and not redis.call("EXISTS", "h"), "the eviction")
+    wait_until(lambda: not buckets(redis), "the buckets to go")
+
+
+def test_a_split_that_takes_memory_is_refused_or_turned_round(redis, client):
+    fill(redis, "h", fields(30000, "a long name" * 5))
+    redis.call("CONFIG", "SET", "maxmemory", used(redis) * 6 // 5)
+    refused = run_job(client, "SPLIT", "h", "BUCKETS", 30000, state="failed")
+    assert "does not fit under maxmemory" in refused["message"]
+    redis.call("CONFIG", "SET", "maxmemory", "1gb")
+    number = start_slow_move(client, "SPLIT", "h", "BUCKETS", 30000)
+    wait_until(lambda: int(redis.call("HGET", *redis.call("KEYS", "*}job"), "grown")) > 2 ** 16)
+    redis.call("CONFIG", "SET", "maxmemory", 1)
+    assert "moved back" in wait_for_job(client, number)["message"]
+    assert as_dict(redis.call("HGETALL", "h")) == fields(30000, "a long name" * 5)
+
+
+def test_repair_finds_the_bucket_count_of_a_sparse_key_with_no_record(redis, client):
+    split(client, {"h": fields(10)}, 1000)
+    redis.call("DEL", prefix_of(redis, "h") + b"owner", "h")
+    run_job(client, "REPAIR", "h")
+    assert client.call("HMGET", "h", *fields(10)) == list(fields(10).values())
+
+
+def test_no_snapshot_of_an_emptied_marker(redis, proxy, client, tmp_path):
+    split(client, {"h": fields(10)}, 30000)
+    redis.call("XTRIM", "h", "MAXLEN", 0)
+    assert "keyweir repair" in proxy.cli("delete", "h", "--snapshot", tmp_path / "file").stderr
+    run_job(client, "REPAIR", "h")
+    assert client.call("HLEN", "h") == 10
+
+
+def test_a_marker_that_is_copied_to_another_db_is_damaged_there(redis, client):
+    split(client, {"h": fields(100)})
+    redis.call("COPY", "h", "h", "DB", 1)
+    client.call("SELECT", 1)
+    assert client.error("HGET", "h", "f1").startswith("DAMAGED")

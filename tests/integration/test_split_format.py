@@ -1,7 +1,8 @@
 """What version 1 stored, written out byte for byte. None of it may ever be changed."""
 import pytest
 
-from split_helpers import as_dict, bucket_count, buckets, marker, run_job, scan_all
+from split_helpers import (REGISTRY, as_dict, bucket_count, buckets, marker, run_job, scan_all,
+                           sweep)
 from support import wait_until
 
 HASH = "user:1:~keyweir~:{DNKI}5e1d0547364d1912:"
@@ -82,3 +83,10 @@ def test_writes_keep_to_version_1(redis, client):
     assert redis.call("XLEN", "user:1") == 1
     assert list(marker(redis, "user:1").items()) == [
         (b":~keyweir~:", b"1"), (b"count", b"4"), (b"layout", b"hash 3015 0 4 " + HASH.encode())]
+
+
+def test_a_pattern_gives_way_to_the_names_of_its_keys(redis, client):
+    wait_until(lambda: sweep(redis) or not redis.call("HEXISTS", REGISTRY, "p:user:*"))
+    assert redis.call("HEXISTS", REGISTRY, "k:user:1")
+    assert redis.call("HGET", HASH + "owner", "key") == b"user:1"
+    assert as_dict(client.call("HGETALL", "user:1")) == USER

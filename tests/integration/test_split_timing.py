@@ -79,16 +79,24 @@ def test_a_late_rename_takes_the_whole_key(redis, client, stalled):
     wait_until(lambda: not redis.call("KEYS", "tmp*"), "the buckets to get their key's name")
 
 
-@pytest.mark.parametrize("listed", [False, True])
-@pytest.mark.parametrize("command", [["COPY", "s:h", "late"], ["DUMP", "s:h"]])
-def test_a_late_copy_never_copies_a_marker(redis, client, stalled, command, listed):
+@pytest.mark.parametrize("how", ["rule", "listed", "another is listed", "no scripts", "MULTI"])
+@pytest.mark.parametrize("name", ["COPY", "DUMP", "MOVE", "MIGRATE"])
+def test_a_late_command_takes_no_marker_elsewhere(redis, client, stalled, new_redis, name, how):
     fill(redis, "s:h", fields(100))
-    if listed:
-        redis.call("HSET", REGISTRY, "version", 1, "stamp", 1, "sweep", 2 ** 50, "k:s:h", 1)
-    late = stalled(RULE)
-    late.send([command], b"--" + MARK + b"plain")
+    target = new_redis() if name == "MIGRATE" else redis
+    command = {"COPY": ["s:h", "late"], "DUMP": ["s:h"], "MOVE": ["s:h", 1],
+               "MIGRATE": [target.host, target.port, "", 0, 5000, "KEYS", "absent", "s:h"]}[name]
+    if "listed" in how:
+        redis.call("HSET", REGISTRY, "version", 1, "stamp", 1, "sweep", 2 ** 50,
+                   "k:s:h" if how == "listed" else "k:other", 1)
+    late = stalled("" if "listed" in how else RULE)
+    if how == "no scripts":
+        redis.call("ACL", "SETUSER", "app", "on", ">p", "+@all", "-@scripting", "~*")
+        late.client.call("AUTH", "app", "p")
+    commands = [["MULTI"], [name, *command], ["EXEC"]] if how == "MULTI" else [[name, *command]]
+    late.send(commands, b"--" + MARK + b"plain")
     run_job(client, "SPLIT", "s:h")
-    assert late.replies()[0].startswith("TRYAGAIN") and not redis.call("EXISTS", "late")
+    assert "TRYAGAIN" in str(late.replies()[-1]) and not redis.call("EXISTS", "late")
     assert as_dict(client.call("HGETALL", "s:h")) == fields(100)
 
 
@@ -120,6 +128,18 @@ def test_after_swapdb(redis, proxy, client, new_proxy, direct):
     other.pipeline([["SELECT", 1], ["GET", "x"]])
     (redis if direct else client).call("SWAPDB", 0, 1)
     assert other.pipeline([["TYPE", "h"], ["HGET", "h", "f1"]]) == ["hash", b"v1"]
+
+
+def test_every_proxy_knows_of_a_split_key_as_soon_as_swapdb_has_run(client, new_proxy):
+    split(client, {"h": fields(2000)})
+    other = new_proxy().client()
+    other.pipeline([["SELECT", 1], ["GET", "x"]])
+    client.call("SWAPDB", 1, 0)
+    replies = other.pipeline([["XLEN", "h"], ["DUMP", "h"], ["MULTI"], ["HLEN", "h"], ["EXEC"]])
+    assert [str(each).split()[0] for each in replies] == [
+        "WRONGTYPE", "UNSUPPORTED", "OK", "QUEUED", "[2000]"]
+    replies = client.pipeline([["MULTI"], ["SWAPDB", 0, 1], ["HLEN", "h"], ["EXEC"]])
+    assert replies[3] == ["OK", 2000]
 
 
 def test_a_refusal_survives_a_rewritten_command(redis, new_proxy):

@@ -83,6 +83,11 @@ local ways = {
 -- A split key is known by its layout, and so also counts as replaced once another move has begun or
 -- it has been merged. A login may lack a command used here.
 local way, layout = not state.fields and ways[kind], state.fields and redis.sha1hex(state.fields[6])
+for prefix in pairs(kind == 'stream' and kw.tokens(key) or {}) do
+  if kw.named(prefix) then
+    kw.fail('DAMAGED Its marker has been overwritten; run keyweir repair on it')
+  end
+end
 if ARGV[1] == 'take' and layout then
   return {'split', layout}
 elseif ARGV[2] == 'split' then

@@ -27,7 +27,7 @@ end
 -- After a write: a plain key may have come or gone, and a split one with no elements does not
 -- exist. A count can be wrong, so the buckets have the last word. If they are too many to ask,
 -- they are left as orphans.
-function kw.settle(state)
+local function settle(state)
   if not state.new then
     kw.load(state)
   elseif state.count <= 0 then
@@ -41,13 +41,19 @@ function kw.settle(state)
   end
 end
 
+function kw.settle(state)
+  return pcall(settle, state) or pcall(settle, state)
+end
+
 local function run(state, form, command, kind, effect, at, last)
   if effect ~= 'r' then
-    if refusal == nil then
-      refusal = kw.refusal(state) or false
+    local why = refusal == nil and kw.refusal(state) or refusal
+    local full = why and why:find('^OOM')
+    if full or not why then -- any other error may be about this key alone
+      refusal = why or false
     end
-    if refusal and (effect == 'g' or not refusal:find('^OOM')) then
-      kw.fail(refusal)
+    if why and (effect == 'g' or not full) then
+      kw.fail(why)
     end
   end
   if kind ~= 'none' and (kind ~= state.type or state.fault) then
@@ -88,7 +94,7 @@ local function take_run(state, repeats)
   for left = repeats - 1, 0, -1 do
     local ok, reply = pcall(run, state, form, command, kind, effect, at, at + width - 1)
     if effect ~= 'r' and not (state.new and state.count > 0) then
-      pcall(kw.settle, state)
+      kw.settle(state)
     end
     count, at = count + 1, at + width
     replies[count] = not ok and as_error(reply) or reply

@@ -20,10 +20,11 @@ if eviction and eviction ~= 'unknown' then
   return {'changed'}
 end
 
-local health = state.new and (state.new.n <= kw.MOST_COUNTED and kw.judge(state, kw.recount(state))
-  or state.damaged and 'damaged') or 'whole'
 local room = full and 0 or kw.room()
 local fits = not full and (growth == 0 or growth <= room)
+local counts = state.new and fits and state.new.n <= kw.MOST_COUNTED
+local health = counts and kw.judge(state, kw.recount(state)) or
+  state.damaged and 'damaged' or 'whole'
 if health ~= 'evicted' and (health == 'damaged' or not fits) and ARGV[5] == 'rescue' and
     kw.evicts_buckets() then
   kw.evict(state)

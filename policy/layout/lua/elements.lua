@@ -122,7 +122,8 @@ function kw.tend(state, ended)
     kw.ended[#kw.ended] = state.expires and ending or nil
   elseif ended or deadline then
     for _, layout in ipairs(layouts) do
-      kw.note(state, layout, deadline and 'deadline' or 'ended', deadline or '1')
+      kw.note(state, layout, deadline and 'deadline' or 'ended', deadline or '1', 'expiring',
+        kw.expiring(state))
     end
   end
 end

@@ -35,6 +35,7 @@ return kw.append(reply, {
   'count', state.new and state.count or call(kind.len, state.key),
   'element-size', math.ceil(bytes / math.max(sampled, 1)),
   'compact', (encoding == 'listpack' or encoding == 'intset') and 1 or 0,
+  'compact-buckets', (state.type == 'hash' or redis.REDIS_VERSION_NUM >= 0x70200) and 1 or 0,
   'busy', call('EXISTS', state.stem .. 'busy'),
   'expires', expires and 1 or 0,
   'field-ttls', not state.new and kw.field_ttls_exist(state) and 1 or 0,

@@ -50,7 +50,7 @@ end
 
 -- Anyone who may XADD can write a marker, so one that names another key's buckets must show the
 -- token of their owner record. Buckets that have no record go to a marker once theirs has gone.
-local function inherits(key, layout)
+function kw.inherits(key, layout)
   local prefix = layout.prefix
   if not redis.acl_check_cmd('HMGET', prefix .. 'owner', '') then
     kw.fail('NOPERM this login may not read the buckets')
@@ -113,8 +113,8 @@ function kw.load(state)
   local new, old = state.new, state.old
   if new and (new.named ~= state.key or old and old.named ~= state.key) then
     state.type, state.new, state.old, state.fields = 'stream', nil, nil, nil
-    if (new.named == state.key or inherits(state.key, new)) and
-        (not old or old.named == state.key or inherits(state.key, old)) then
+    if (new.named == state.key or kw.inherits(state.key, new)) and
+        (not old or old.named == state.key or kw.inherits(state.key, old)) then
       kw.parse(state, fields)
     else
       fault, state.foreign = "UNSUPPORTED This key is a copy of another key's marker", fields
@@ -183,9 +183,15 @@ function kw.deadline(state)
   return ('%.0f'):format(math.min(call('PEXPIRETIME', state.key), 9.2e18))
 end
 
+-- The deadline, if it is so near that a marker which is gone after it must have expired.
+function kw.expiring(state)
+  local ttl = call('PTTL', state.key)
+  return ttl >= 0 and ttl <= 250 and kw.deadline(state) or ''
+end
+
 -- Redis refuses a script for want of memory only at its first write, so ask with one that does
 -- nothing. Returns the error, if any.
 function kw.refusal(state)
   local reply = try('XADD', state.stem, 'NOMKSTREAM', '*', '', '')
-  return reply and reply.err
+  return reply and reply.err and not reply.err:find('^WRONGTYPE') and reply.err
 end

@@ -28,7 +28,8 @@ function kw.record(state, token)
         call('UNLINK', name)
       end
       call('HSET', name, 'version', '1', 'key', state.key, 'token', own, 'deadline', deadline,
-        'layout', state.fields[6], 'old', state.old and state.fields[8] or '')
+        'layout', state.fields[6], 'old', state.old and state.fields[8] or '',
+        'expiring', kw.expiring(state))
       call('HDEL', name, 'ended', 'orphaned')
       if not tokens[prefix] then
         try('XGROUP', 'CREATE', state.key, own .. ' ' .. prefix, '$')
@@ -81,15 +82,22 @@ function kw.emptied_layout(state)
   end
 end
 
--- Gives the state the layouts of a record. Returns whether it could.
+-- Gives the state the layouts of a record. Returns whether it could: a login that can write one
+-- record may have named another key's buckets in it.
 function kw.recall(state, record)
   local old = record.old ~= '' and record.old or nil
   kw.parse(state, {kw.MARK, '1', 'count', '0', 'layout', record.layout, old and 'old', old})
+  for _, layout in ipairs(kw.layouts(state)) do
+    if layout.named ~= state.key and not kw.inherits(state.key, layout) then
+      state.new, state.old, state.fields = nil, nil, nil
+    end
+  end
   return state.new
 end
 
--- Writes the marker of a state that has been recalled. Returns as kw.judge.
-function kw.rebuild(state, token)
+-- Writes the marker of a state that has been recalled. `deadline` is for a key that had gone.
+-- Returns as kw.judge.
+function kw.rebuild(state, token, deadline)
   local stream, found = try('XINFO', 'STREAM', state.key), kw.recount(state)
   for i = 1, #stream, 2 do
     if stream[i] == 'last-generated-id' then
@@ -98,7 +106,14 @@ function kw.rebuild(state, token)
   end
   state.count = math.max(state.count, found, 1)
   kw.overdraw(state)
-  kw.save(state)
+  kw.or_undo(function()
+    kw.save(state)
+    kw.expire(state.key, deadline or '-1')
+  end, function()
+    if stream.err then
+      call('UNLINK', state.key)
+    end
+  end)
   kw.record(state, token)
   return kw.judge(state, found)
 end

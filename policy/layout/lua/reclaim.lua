@@ -1,13 +1,14 @@
 -- Sees to a layout's buckets: deletes some if their key is known to have ended, and otherwise notes
 -- what has become of it. If a direct client has moved the marker to another db, they follow it.
 -- ARGV: the layout's bucket count and prefix, the first bucket to delete, how many, this db, a
--- token, and what the proxy knows: nothing, that the agenda says it is 'due', that the key has
--- 'ended', or that an operator wants it 'freed'.
+-- token, and what the proxy knows: nothing, that the agenda says it is 'due', that the db has been
+-- 'swept' and no marker found, that the key has 'ended', or that an operator wants it 'freed'.
 -- Replies:
 --   {'live', the deadline or -1, the time, an eviction policy that endangers the key}
 --   {'held'} by another key, or by a marker of another version
 --   {'rebuilt'}, or {'emptied', the key} if its marker is left to an operator
 --   {'orphan', the ms to keep it, 'new', 'old' or, if it has no record to tell, 'none'}
+--   {'unsure'} until the db has been swept
 --   {'dead', the bucket to go on from or 0, how many were deleted}
 local call, state = redis.call, kw.subject()
 local buckets, prefix, first, home = math.max(ARGV[1], 1), ARGV[2], ARGV[3] + 0, ARGV[5]
@@ -71,6 +72,11 @@ local function send_to(db)
   if stop == buckets and call('MOVE', prefix .. 'owner', db) == 0 then
     call('UNLINK', prefix .. 'owner')
   end
+  call('SELECT', db)
+  local moved = kw.subject()
+  if stop == buckets and moved.damaged and kw.bucket_count(moved) <= kw.MOST_COUNTED then
+    kw.judge(moved, kw.recount(moved))
+  end
   return 0
 end
 
@@ -78,15 +84,20 @@ local db = not record.ended and kw.other_db(home, function()
   return uses_them(kw.subject()) and (not record.token or shows_token(record))
 end)
 
--- An orphan's deadline is void, since its marker went before that. Buckets with no record have only
--- the agenda to go by.
-local deadline = not record.orphaned and tonumber(record.deadline) or -1
-local kept_ms = DAY_MS + (tonumber(record.orphaned) or now) - now
+-- A marker that was not seen just before its deadline may have expired or been evicted, or may live
+-- on under another name, which only a sweep can rule out. One that went early did not expire.
+-- Buckets with no record have only the agenda to go by.
+local deadline, kept_ms = tonumber(record.deadline) or -1, DAY_MS + (record.orphaned or now) - now
+local expired = deadline >= 0 and now >= deadline and not record.orphaned
+local likely = expired or deadline >= 0 and kw.room() < 0 and kw.eviction(true)
 local ended = record.ended or evidence == 'freed' or evidence == 'ended' and owner == state.key or
-  evidence == 'due' and not record.key or deadline >= 0 and now >= deadline or kept_ms <= 0
+  evidence == 'due' and not record.key or expired and record.expiring == record.deadline or
+  evidence == 'swept' and (likely or kept_ms <= 0)
 kw.overdraw(state)
 if not db and not ended then
-  if record.key then
+  if likely or kept_ms <= 0 then
+    return {'unsure'}
+  elseif record.key then
     call('HSETNX', prefix .. 'owner', 'orphaned', ('%d'):format(now))
   end
   return {'orphan', kept_ms, not record.key and 'none' or record.orphaned and 'old' or 'new'}

@@ -3,10 +3,37 @@
 -- Reply: {'plain' | 'whole' | 'rebuilt' | 'damaged' | 'accepted' | 'evicted', elements, lost}.
 local call, state = redis.call, kw.subject()
 
--- Buckets with no record show their type, and their number unless the last ones are empty.
-local function guess(buckets, prefix)
-  local kind = call('TYPE', prefix .. (buckets - 1)).ok
-  return {layout = ('%s 1 1 %d '):format(kind, buckets) .. prefix}
+local function crc32(text)
+  local crc = -1
+  for at = 1, #text do
+    crc = bit.bxor(crc, text:byte(at))
+    for _ = 1, 8 do
+      crc = bit.bxor(bit.rshift(crc, 1), bit.band(0xedb88320, -bit.band(crc, 1)))
+    end
+  end
+  return bit.bnot(crc) % 2 ^ 32
+end
+
+-- Buckets with no record show their type. Their number is one that puts their elements where they
+-- are, and no less than `least`, as the last ones may be empty.
+local function guess(least, prefix)
+  local name = call('TYPE', prefix .. (least - 1)).ok
+  local kind, sample = kw.kinds[name], {}
+  for index = 0, kind and least - 1 or -1 do
+    for _, element in ipairs(#sample < 1000 and call(kind.pick, prefix .. index, 32) or {}) do
+      sample[#sample + 1] = #element <= 1000 and {crc32(element), index} or nil
+    end
+  end
+  for buckets = least, #sample > 0 and math.max(least, 2 ^ 20) or 0 do
+    local at = 1
+    while sample[at] and sample[at][1] % buckets == sample[at][2] do
+      at = at + 1
+    end
+    if not sample[at] then
+      return {layout = ('%s 1 1 %d '):format(name, buckets) .. prefix}
+    end
+  end
+  kw.fail('ERR its buckets have no owner record, and fit no bucket count')
 end
 
 -- The layout that lost its marker last. Both records of a move describe all of it.
@@ -53,16 +80,17 @@ elseif not state.new then
   local record = emptied and kw.record_of(emptied) or find_record()
   if not record then
     return {'plain', 0, 0}
-  elseif state.type ~= 'none' and not emptied and
+  end
+  local deadline = state.type == 'none' and (tonumber(record.deadline) or 0) > kw.now() and
+    record.deadline
+  if state.type ~= 'none' and not emptied and
       (state.type ~= 'stream' or call('XLEN', state.key) > 0) then
     kw.fail('BUSYKEY the key has been written anew; rename that out of the way first')
   elseif not kw.recall(state, record) then
-    kw.fail('ERR its buckets are neither hashes nor sets')
+    kw.fail('ERR its owner record is malformed, or names buckets that are not its own')
   end
-  if kw.rebuild(state, ARGV[2]) == 'evicted' then
+  if kw.rebuild(state, ARGV[2], deadline) == 'evicted' then
     return {'evicted', 0, state.count}
-  elseif (tonumber(record.deadline) or 0) > kw.now() then
-    kw.expire(state.key, record.deadline)
   end
   outcome = 'rebuilt'
 end

@@ -4,7 +4,7 @@
 -- index and a count, followed by that many pairs of a new bucket's index and an element.
 -- Reply: {status, moved, total, {{old bucket's index, {element...}}...}}.
 local call, ARGV, state = redis.call, ARGV, kw.subject()
-local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS = 1500, 2 ^ 20, 2048
+local OWNER_SILENCE_MS, MOST_BYTES, MOST_BUCKETS, TRIFLING_BYTES = 1500, 2 ^ 20, 2048, 2 ^ 16
 
 if not state.old or state.fields[6] ~= ARGV[1] then
   if not state.old then
@@ -17,18 +17,24 @@ local job, now, kind = kw.job(state), kw.now(), kw.kinds[state.type]
 local moved, total = tonumber(job.moved) or 0, tonumber(job.total) or state.count
 if job.paused == '1' then
   return {'paused', moved, total, {}}
-elseif job.owner and job.owner ~= ARGV[2] and math.abs(now - job.beat) < OWNER_SILENCE_MS then
+elseif job.owner and job.owner ~= ARGV[2] and
+    math.abs(now - (tonumber(job.beat) or 0)) < OWNER_SILENCE_MS then
   return {'taken', moved, total, {}}
 end
 
--- Buckets mostly take less memory than one key, so only a merge is stopped for want of it.
-local full = kw.insist(state)
-if state.new.buckets == 0 and not job.final and (full or kw.room() < 0) then
+-- A split mostly frees memory, so it is stopped only if it has been seen to take some.
+local full, room = kw.insist(state), kw.room()
+if not job.tag then
+  call('UNLINK', state.job)
+end
+local grown = tonumber(job.grown) or 0
+if (full or room < 0) and not job.final and (state.new.buckets == 0 or grown > TRIFLING_BYTES) then
   if kw.evicts_buckets() then
     kw.evict(state)
     return {'evicted', moved, total, {}}
   end
   kw.turn_round(state, job, job.id or '')
+  call('HSET', state.job, 'final', '1')
   return {'no-room', moved, total, {}}
 end
 
@@ -101,8 +107,8 @@ local function move(source, first, count)
 end
 
 -- Nothing is ever added to the old layout, so a bucket that is once empty stays so.
-local function first_left(position)
-  local stop = math.min(position + MOST_BUCKETS, state.old.n)
+local function first_left(position, most)
+  local stop = math.min(position + (most or MOST_BUCKETS), state.old.n)
   while position < stop and call('EXISTS', state.old.prefix .. position) == 0 do
     position = position + 1
   end
@@ -138,7 +144,10 @@ local function finish()
   state.old = nil
   local found = new.n <= kw.MOST_COUNTED and kw.recount(state)
   call('UNLINK', state.job)
-  if merges and found >= state.count and found > 0 then
+  if found == 0 and state.count == 0 then
+    call('UNLINK', state.key, old.prefix .. 'owner', new.prefix .. 'owner')
+    return {'done', moved, total, {}}
+  elseif merges and found >= state.count then
     kw.replace_marker(state, new.prefix .. '0')
     call('UNLINK', old.prefix .. 'owner', new.prefix .. 'owner')
     return {'done', moved, total, {}}
@@ -161,12 +170,19 @@ while ARGV[at] do
   at = at + 2 + 2 * ARGV[at + 1]
 end
 
-local position = first_left(tonumber(job.position) or 0)
+grown = room < math.huge and grown + room - kw.room() or 0
+
+-- The job hash only saves time, so the end is checked from the start where that is quick.
+local position = first_left(math.min((job.position or ''):match('^%d+$') or 0, state.old.n))
+if position == state.old.n and state.old.n <= kw.MOST_COUNTED then
+  position = first_left(0, state.old.n)
+end
 if position == state.old.n then
   return finish()
 end
-local cursor = position == tonumber(job.position) and job.cursor or '0'
+local cursor = position == tonumber(job.position) and
+  (job.cursor or ''):match('^%d+$') or '0'
 local groups, next_cursor = name_next(position, cursor, ARGV[3] + 0)
 call('HSET', state.job, 'tag', state.tag, 'total', total, 'moved', moved, 'position', position,
-  'cursor', next_cursor, 'owner', ARGV[2], 'beat', now, 'paused', '0')
+  'cursor', next_cursor, 'owner', ARGV[2], 'beat', now, 'paused', '0', 'grown', ('%d'):format(grown))
 return {'moving', moved, total, groups}

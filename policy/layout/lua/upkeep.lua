@@ -71,7 +71,7 @@ end
 
 -- Fields of the job hash, if it is about the move in progress.
 function kw.job(state)
-  local job, fields = {}, state.old and call('HGETALL', state.job) or {}
+  local job, fields = {}, state.old and kw.read('HGETALL', state.job, {}) or {}
   for i = 1, #fields, 2 do
     job[fields[i]] = fields[i + 1]
   end
@@ -81,8 +81,8 @@ end
 -- Makes the move in progress go back the way it came.
 function kw.turn_round(state, job, id)
   -- Two new tags, because a cursor from before would miss what moves back behind it.
-  kw.lay_out(state, kw.next_tag(kw.next_tag(state.tag)), job['old-sizing'] or 0, state.old,
-    state.new)
+  kw.lay_out(state, kw.next_tag(kw.next_tag(state.tag)), tonumber(job['old-sizing']) or 0,
+    state.old, state.new)
   kw.save(state)
   kw.record(state)
   call('UNLINK', state.job)

@@ -75,7 +75,7 @@ function forms.move(state, command, at)
   local found = forms.get(state, 'sismember', at + 1)
   if found == 1 and destination ~= state then
     forms.toggle(destination, 'sadd', at + 1, at + 2)
-    pcall(kw.settle, destination)
+    kw.settle(destination)
     forms.toggle(state, 'srem', at + 1, at + 2)
   end
   return found

@@ -95,6 +95,8 @@ static void take_markers(struct kw_job *job, struct kw_str replies)
     struct kw_census *census = (struct kw_census *)job;
     for (struct kw_str rest = replies; rest.len;) {
         struct kw_value reply = kw_value_next(&rest);
+        if (kw_reply_has_code(reply.raw, "MOVED") || kw_reply_has_code(reply.raw, "ASK"))
+            return kw_job_end(job, KW_JOB_FAILED, KW_SURVEY_UNSETTLED "; run it again");
         if (kw_reply_is_error(reply.raw) && !kw_reply_has_code(reply.raw, "WRONGTYPE"))
             return kw_job_end(job, KW_JOB_FAILED, "a stream could not be read: %.*s",
                               (int)reply.text.len, reply.text.ptr);
@@ -215,10 +217,11 @@ static void see_to_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
             count_orphan(census, each);
         if (census->only_counts || (each->in_use ? each->has_record || !each->seen : !safe))
             continue;
-        struct kw_job *part =
-            kw_reclaim_new(job->worker, job->db, kw_hidden_owner(each->prefix),
-                           (struct kw_layout){each->buckets, each->prefix},
-                           census->frees && !each->in_use ? KW_EVIDENCE_FREED : KW_EVIDENCE_NONE);
+        struct kw_job *part = kw_reclaim_new(job->worker, job->db, kw_hidden_owner(each->prefix),
+                                             (struct kw_layout){each->buckets, each->prefix},
+                                             each->in_use    ? KW_EVIDENCE_NONE
+                                             : census->frees ? KW_EVIDENCE_FREED
+                                                             : KW_EVIDENCE_SWEPT);
         if (part)
             kw_reclaim_count_in(part, &census->found.freed);
         kw_census_spawn(census, part);

@@ -22,6 +22,7 @@ struct kw_inspection kw_inspection_of(struct kw_str reply)
         .foreign = kw_value_field(fields, "foreign").number == 1,
         .emptied = kw_value_field(fields, "emptied").text,
         .compact = kw_value_field(fields, "compact").number == 1,
+        .compact_buckets = kw_value_field(fields, "compact-buckets").number == 1,
         .can_split = kw_value_field(fields, "count").type == ':',
         .count = (uint64_t)kw_value_field(fields, "count").number,
         .element_size = (uint64_t)kw_value_field(fields, "element-size").number,

@@ -13,7 +13,7 @@ struct kw_inspection {
     bool foreign;          /* its marker is another key's, which is its fault */
     struct kw_str emptied; /* the prefix of the layout whose marker this stream was */
     uint64_t count, element_size;
-    bool compact;
+    bool compact, compact_buckets;
     struct kw_str fence;    /* the reason that it must stay plain, if any */
     struct kw_str eviction; /* a policy that could drop a part of it, if any */
     bool busy;              /* a command that needs it plain is under way */

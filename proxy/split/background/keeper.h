@@ -16,6 +16,7 @@ enum kw_look {
 enum kw_evidence {
     KW_EVIDENCE_NONE,
     KW_EVIDENCE_DUE,   /* by the agenda, which counts for buckets that have no record */
+    KW_EVIDENCE_SWEPT, /* a walk of the db has just found no marker of theirs */
     KW_EVIDENCE_ENDED, /* the proxy saw a command end their marker */
     KW_EVIDENCE_FREED  /* by an operator */
 };

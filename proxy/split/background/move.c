@@ -219,8 +219,9 @@ static void plan_move(struct kw_move *move, const struct kw_inspection *key)
     struct kw_job *job = &move->job;
     move->from_plain = !key->split;
     move->footprint =
-        (struct kw_footprint){key->count, key->element_size, job->key.len,
-                              key->split ? key->marker.layout.buckets : 0, key->compact};
+        (struct kw_footprint){key->count,   key->element_size,
+                              job->key.len, key->split ? key->marker.layout.buckets : 0,
+                              key->compact, key->compact_buckets};
     snprintf(move->generation, sizeof move->generation, "%016" PRIx64,
              kw_split_random(job->worker->split));
 }
@@ -344,7 +345,8 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
     move->order.unlisted = false;
     if (key.split)
         kw_move_keep_layouts(move, &key.marker);
-    if (key.split && kw_marker_is_astray(&key.marker, job->key) && !move->followed)
+    if (key.split && !move->followed &&
+        (kw_marker_is_astray(&key.marker, job->key) || (key.expires && key.eviction.len)))
         kw_keeper_tend(job->worker, job->db, job->key, &key.marker, KW_EVIDENCE_NONE);
     if (key.emptied.len)
         kw_reclaim_offer(job->worker, job->db, job->key, (struct kw_layout){0, key.emptied},

@@ -98,7 +98,7 @@ static void end_move(struct kw_move *move)
     if (move->buckets)
         kw_move_inspect(job, KW_STR(""));
     else
-        kw_unregister(job, job->key, 0, kw_move_inspect);
+        kw_unregister(job, job->key, false, 0, kw_move_inspect);
 }
 
 static void take_step(struct kw_job *job, struct kw_str reply)

@@ -10,7 +10,9 @@ enum {
     /* A marker that has gone before its deadline did not expire, so it is looked for just before.
      */
     WAKE_AHEAD_MS = 700,
-    LAST_LOOK_MS = 30,
+    LAST_LOOK_MS = 100,
+    EVICTION_LOOK_MS = 250,
+    SWEEP_AGAIN_MS = 2000,
     LOG_AGAIN_MS = 3600 * 1000
 };
 
@@ -32,7 +34,7 @@ static void take_step(struct kw_job *job, struct kw_str reply);
 
 static void write_step(struct reclaim *reclaim)
 {
-    static const char *const words[] = {"", "due", "ended", "freed"};
+    static const char *const words[] = {"", "due", "swept", "ended", "freed"};
     struct kw_job *job = &reclaim->job;
     struct kw_buf *out = kw_job_request(job);
     job->again = false;
@@ -82,17 +84,21 @@ static void take_live(struct reclaim *reclaim, struct kw_str items)
     struct kw_value eviction = kw_value_next(&items);
     if (!job->again)
         reclaim->evidence = KW_EVIDENCE_NONE;
-    if (eviction.type == '$' && !kw_str_is(eviction.text, "unknown"))
+    bool evictable = eviction.type == '$' && !kw_str_is(eviction.text, "unknown");
+    if (evictable && !kw_memo_has(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key))
         kw_move_resume(job->worker, job->db, job->key, false);
     bool soon = deadline >= 0 && left_ms <= 2 * WAKE_AHEAD_MS && !job->parent;
     int64_t due = (int64_t)kw_unix_ms() + left_ms + (soon ? KW_CHORE_RETRY_MS : -WAKE_AHEAD_MS);
+    /* Evicting a marker frees no memory, so the buckets must follow it soon. */
+    if (evictable)
+        due = KW_MIN(due, (int64_t)kw_unix_ms() + EVICTION_LOOK_MS);
     kw_agenda_post(job, chore_of(reclaim), deadline < 0 ? -1 : due);
     if (!soon)
         return kw_job_end(job, KW_JOB_DONE, "the buckets are in use");
     kw_job_set_idle(job, true);
     kw_job_sleep(
         job,
-        (uint64_t)(left_ms > 2 * LAST_LOOK_MS ? left_ms - LAST_LOOK_MS : KW_MAX(left_ms, 0) + 1),
+        (uint64_t)(left_ms > LAST_LOOK_MS + 10 ? left_ms - LAST_LOOK_MS : KW_MAX(left_ms, 0) + 1),
         start);
 }
 
@@ -127,6 +133,17 @@ static void take_orphan(struct reclaim *reclaim, struct kw_str items)
     kw_agenda_post_by(job, chore_of(reclaim), due, take_reprieve);
 }
 
+static void ask_for_sweep(struct reclaim *reclaim)
+{
+    struct kw_job *job = &reclaim->job, *sweep = NULL;
+    kw_agenda_post(job, chore_of(reclaim), (int64_t)kw_unix_ms() + SWEEP_AGAIN_MS);
+    if (kw_memo_once(job->worker->split, KW_MEMO_SWEPT, job->db, KW_STR(""), SWEEP_AGAIN_MS / 2))
+        sweep = kw_sweep_new(job->worker, job->db);
+    if (sweep)
+        kw_job_offer(sweep, KW_STR(""));
+    kw_job_end(job, KW_JOB_DONE, "the buckets wait for a sweep");
+}
+
 static void take_step(struct kw_job *job, struct kw_str reply)
 {
     struct reclaim *reclaim = (struct reclaim *)job;
@@ -137,6 +154,8 @@ static void take_step(struct kw_job *job, struct kw_str reply)
         return take_dead(reclaim, items);
     if (kw_str_is(status, "orphan"))
         return take_orphan(reclaim, items);
+    if (kw_str_is(status, "unsure"))
+        return ask_for_sweep(reclaim);
     kw_agenda_post(job, chore_of(reclaim), -1);
     if (kw_str_is(status, "rebuilt")) {
         warn(job, "marker", job->key, "had been overwritten by a direct client, and is restored");

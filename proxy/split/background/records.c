@@ -12,29 +12,34 @@ void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardles
     kw_write_word(out, regardless ? "now" : "");
 }
 
+static void write_field(struct kw_buf *out, struct kw_str text, bool is_pattern)
+{
+    kw_write_header(out, '$', (int64_t)text.len + 2);
+    kw_buf_add(out, is_pattern ? KW_STR("p:") : KW_STR("k:"));
+    kw_buf_add(out, text);
+    kw_buf_add(out, KW_STR("\r\n"));
+}
+
 void kw_register(struct kw_job *job, struct kw_str key, bool is_new, kw_job_step *next)
 {
-    KW_SCOPED_BUF(field);
-    kw_buf_add(&field, KW_STR("k:"));
-    kw_buf_add(&field, key);
     struct kw_buf *out = kw_job_request(job);
     kw_script_start(out, &kw_script_register, 1, 3);
     kw_write_bulk(out, KW_REGISTRY);
-    kw_write_bulk(out, kw_buf_str(&field));
+    write_field(out, key, false);
     kw_split_write_random(job->worker->split, out);
     kw_write_word(out, is_new ? "new" : "");
-    out->failed |= field.failed;
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY, next);
 }
 
-void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms, kw_job_step *next)
+void kw_unregister(struct kw_job *job, struct kw_str text, bool is_pattern, uint64_t least_age_ms,
+                   kw_job_step *next)
 {
     struct kw_buf *out = kw_job_request(job);
     kw_script_start(out, &kw_script_unregister, 1, 3);
     kw_write_bulk(out, KW_REGISTRY);
     kw_split_write_random(job->worker->split, out);
     kw_write_bulk_int(out, (int64_t)least_age_ms);
-    kw_write_bulk(out, key);
+    write_field(out, text, is_pattern);
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
 }
 

@@ -10,8 +10,10 @@ void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardles
 /* Sends the call that lists a key in the registry. `is_new` says that it has yet to be split. */
 void kw_register(struct kw_job *job, struct kw_str key, bool is_new, kw_job_step *next);
 
-/* Sends the call that takes a key's own entry out of the registry, if it is at least that old. */
-void kw_unregister(struct kw_job *job, struct kw_str key, uint64_t least_age_ms, kw_job_step *next);
+/* Sends the call that takes a key, or else a pattern, out of the registry, if it is at least that
+ * old. */
+void kw_unregister(struct kw_job *job, struct kw_str text, bool is_pattern, uint64_t least_age_ms,
+                   kw_job_step *next);
 
 /* The agenda says when to look at a move, or at a layout's buckets. A layout with no prefix stands
  * for the key's move. */
