@@ -184,5 +184,6 @@ local cursor = position == tonumber(job.position) and
   (job.cursor or ''):match('^%d+$') or '0'
 local groups, next_cursor = name_next(position, cursor, ARGV[3] + 0)
 call('HSET', state.job, 'tag', state.tag, 'total', total, 'moved', moved, 'position', position,
-  'cursor', next_cursor, 'owner', ARGV[2], 'beat', now, 'paused', '0', 'grown', ('%d'):format(grown))
+  'cursor', next_cursor, 'owner', ARGV[2], 'beat', now, 'paused', '0',
+  'grown', ('%d'):format(grown))
 return {'moving', moved, total, groups}

@@ -165,6 +165,8 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     /* Whoever does the steps keeps to the move's pace, or its own job would be left waiting. */
     if (key->job != job->id && move->order.goal != KW_GOAL_MERGE)
         job->pace = key->pace;
+    if (move->ran_short)
+        job->pace = KW_PACE_ADAPTIVE;
     move->cancelled |= key->cancelled && key->job == job->id;
     if (move->cancelled)
         kw_memo_set(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key, CANCEL_RESPECTED_MS);
