@@ -4,6 +4,7 @@
 #include "proxy/core/feature.h"
 #include "proxy/core/log.h"
 #include "proxy/core/server.h"
+#include "proxy/net/listener.h"
 #include "proxy/session/gate.h"
 #include "proxy/session/learn.h"
 #include "proxy/upstream/batching.h"
@@ -49,6 +50,8 @@ static void on_tick(uv_timer_t *timer)
     bool sweep = ++worker->ticks % TICKS_A_SWEEP == 0;
     kw_backend_tick(worker);
     kw_gate_tick(worker);
+    if (worker->index == 0 && !worker->server->leaving && worker->server->listeners)
+        kw_listeners_tick(worker->server->listeners);
     if (sweep || worker->draining)
         kw_clients_tick(worker);
     if (sweep) {

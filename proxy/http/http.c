@@ -164,6 +164,8 @@ void kw_http_tick(struct kw_http *http)
     struct kw_worker *control = http->site.control;
     if (control->server->leaving && !http->handed_over)
         kw_listeners_hand_over(http->listeners);
+    else if (!control->server->leaving)
+        kw_listeners_tick(http->listeners);
     http->handed_over = control->server->leaving;
     kw_site_tick(&http->site);
 }

@@ -60,10 +60,15 @@ static bool is_taken(struct name name)
     return taken;
 }
 
+int kw_claims_try_lock(void)
+{
+    return take(name_of("keyweir/1/starting/%u", (unsigned)geteuid()));
+}
+
 int kw_claims_lock(void)
 {
     for (int i = 0; i < LOCK_TRIES; i++) {
-        int lock = take(name_of("keyweir/1/starting/%u", (unsigned)geteuid()));
+        int lock = kw_claims_try_lock();
         if (lock >= 0 || errno != EADDRINUSE)
             return lock;
         usleep(LOCK_PAUSE_US);
@@ -165,6 +170,14 @@ bool kw_claim_may_join(struct kw_service service, const struct sockaddr *address
 static struct socket_id id_of(const struct stat *file, bool has_path)
 {
     return (struct socket_id){has_path ? file->st_dev : 0, file->st_ino};
+}
+
+bool kw_claim_exists(const struct stat *file)
+{
+    for (unsigned protocol = 0; protocol <= KW_SERVES_HTTP; protocol++)
+        if (is_taken(protocol_name(id_of(file, true), protocol)))
+            return true;
+    return false;
 }
 
 bool kw_claim_may_replace(struct kw_service service, const char *path, const struct stat *file,

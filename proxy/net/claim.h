@@ -31,6 +31,7 @@ enum {
 
 /* Hold this from a check until the claim is made, so that two processes cannot both pass. */
 int kw_claims_lock(void);
+int kw_claims_try_lock(void); /* fails with EADDRINUSE instead of waiting */
 void kw_claims_unlock(int lock);
 
 /* These return false, with the reason, if someone listens there for anything else. */
@@ -38,6 +39,9 @@ bool kw_claim_may_join(struct kw_service service, const struct sockaddr *address
                        char reason[KW_CLAIM_REASON]);
 bool kw_claim_may_replace(struct kw_service service, const char *path, const struct stat *file,
                           char reason[KW_CLAIM_REASON]);
+
+/* Whether a keyweir listens on the unix socket that `file` describes. */
+bool kw_claim_exists(const struct stat *file);
 
 /* `file` describes a unix socket's path, or else the socket itself. Returns false with errno set;
  * drop the claim either way. */

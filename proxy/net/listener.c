@@ -7,6 +7,7 @@
 #include "proxy/net/claim.h"
 #include "proxy/net/handover.h"
 #include "proxy/net/socket.h"
+#include "proxy/net/unix_path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,8 +27,8 @@ struct listener {
     struct kw_listeners *all;
     struct kw_socket *socket;
     bool tls;
-    char *path;  /* of a unix socket */
-    ino_t inode; /* tells ours from one that a newer process has put there */
+    struct kw_unix_path path;
+    bool complained; /* that the path cannot be taken back */
     struct kw_claim claim;
     struct kw_handover handover;
     struct listener *next;
@@ -190,12 +191,13 @@ static const char *open_unix(struct kw_listeners *all, const char *path, bool tl
     if (fd < 0)
         return uv_strerror(fd);
     struct listener *listener = add(all, fd, tls);
-    if (!listener || !(listener->path = strdup(path)) || lstat(address.sun_path, &file) ||
-        !kw_claim_make(&listener->claim, service_of(all, tls), &file, true) ||
-        (replacing && rename(beside, path)))
+    if (!listener || !(listener->path.name = strdup(path)) || lstat(address.sun_path, &file) ||
+        !kw_claim_make(&listener->claim, service_of(all, tls), &file, true))
         return uv_strerror(-errno);
-    listener->inode = file.st_ino;
-    return NULL;
+    listener->path.inode = file.st_ino;
+    if (replacing && !lstat(path, &file))
+        kw_unix_path_keep_previous(&listener->path, file.st_ino);
+    return replacing && rename(beside, path) ? uv_strerror(-errno) : NULL;
 }
 
 static int add_tcp(struct kw_listeners *all, int fd, bool tls)
@@ -252,19 +254,22 @@ static bool open_each(struct kw_listeners *all, const struct kw_addresses *addre
     return !reason;
 }
 
+static void close_one(struct kw_listeners *all, struct listener *listener)
+{
+    LL_DELETE(all->first, listener);
+    if (listener->path.name)
+        kw_unix_path_leave(&listener->path);
+    kw_handover_end(&listener->handover);
+    kw_socket_close(listener->socket);
+    kw_claim_drop(&listener->claim);
+    free(listener->path.name);
+    free(listener);
+}
+
 static void close_all(struct kw_listeners *all)
 {
-    struct listener *listener, *next;
-    LL_FOREACH_SAFE (all->first, listener, next) {
-        struct stat file;
-        if (listener->path && !lstat(listener->path, &file) && file.st_ino == listener->inode)
-            unlink(listener->path);
-        kw_handover_end(&listener->handover);
-        kw_socket_close(listener->socket);
-        kw_claim_drop(&listener->claim);
-        free(listener->path);
-        free(listener);
-    }
+    while (all->first)
+        close_one(all, all->first);
     close(all->spare_fd);
     free(all);
 }
@@ -303,11 +308,49 @@ struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
     return open_all(worker, addresses, &(struct kw_addresses){0}, take);
 }
 
+/* May close the listener, in favour of a new one. */
+static void take_back(struct listener *listener)
+{
+    struct kw_listeners *all = listener->all;
+    const struct listener *first = all->first;
+    const char *path = listener->path.name;
+    const char *reason =
+        kw_unix_path_take_back(&listener->path) ? NULL : open_unix(all, path, listener->tls);
+    if (!reason)
+        kw_log(KW_LOG_INFO, "listening on %s again", path);
+    else if (!listener->complained)
+        kw_log(KW_LOG_ERROR, "cannot listen on %s again: %s", path, reason);
+    listener->complained = reason;
+    if (all->first != first)
+        close_one(all, reason ? all->first : listener);
+}
+
+void kw_listeners_tick(struct kw_listeners *listeners)
+{
+    struct listener *listener, *next;
+    LL_FOREACH_SAFE (listeners->first, listener, next) {
+        if (!listener->path.name)
+            continue;
+        kw_unix_path_tidy(&listener->path);
+        if (!kw_unix_path_is_vacant(&listener->path))
+            continue;
+        int lock = kw_claims_try_lock();
+        if (lock < 0 && errno == EADDRINUSE)
+            return;
+        if (kw_unix_path_is_vacant(&listener->path))
+            take_back(listener);
+        kw_claims_unlock(lock);
+    }
+}
+
 void kw_listeners_hand_over(struct kw_listeners *listeners)
 {
-    for (struct listener *listener = listeners->first; listener; listener = listener->next)
-        if (!listener->path)
+    for (struct listener *listener = listeners->first; listener; listener = listener->next) {
+        if (!listener->path.name)
             kw_handover_begin(&listener->handover, listener->socket->fd);
+        else
+            kw_unix_path_leave(&listener->path);
+    }
 }
 
 void kw_listeners_close(struct kw_listeners *listeners)

@@ -12,7 +12,10 @@ struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
                                             const struct kw_addresses *addresses,
                                             void (*take)(struct kw_worker *worker, int fd));
 
-/* Steers new connections to another process on the port, if there is one. */
+/* Takes back the paths of unix sockets that a newer process has left. */
+void kw_listeners_tick(struct kw_listeners *listeners);
+
+/* Steers new connections to another process at the address, if there is one. */
 void kw_listeners_hand_over(struct kw_listeners *listeners);
 
 /* Accepts what is queued, then closes and frees them. */

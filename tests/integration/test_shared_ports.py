@@ -86,6 +86,39 @@ def test_upgrades_and_restarts(kind, policy, start, refusal, redis, new_redis):
     assert "does not say" not in start(policy(kind), other).log
 
 
+def serves(path):
+    try:
+        with Client(path) as client:
+            return client.call("PING") == "PONG"
+    except OSError:
+        return False
+
+
+def test_a_unix_socket_is_handed_back(policy, start, refusal, redis, new_redis, tmp_path):
+    old = start(policy("unix"), redis)
+    inode = Path(policy.path).stat().st_ino
+    start(policy("unix"), redis).stop()
+    assert serves(policy.path) and "again" not in old.log
+    assert "no socket" in refusal(policy("unix") + f"listen = {tmp_path}\n", redis.url)
+    assert serves(policy.path)
+    start(policy("unix"), redis).kill()
+    wait_until(lambda: serves(policy.path))
+    assert [each.stat().st_ino for each in tmp_path.glob("socket*")] == [inode]
+    Path(policy.path).unlink()
+    wait_until(lambda: serves(policy.path))
+    assert "another backend" in refusal(policy("unix"), new_redis().url)
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_an_upgrade_leaves_no_file_behind(policy, start, redis, tmp_path, end):
+    old, new = start(policy("unix"), redis), start(policy("unix"), redis)
+    getattr(old, end)()
+    wait_until(lambda: not list(tmp_path.glob("socket~*")))
+    assert serves(policy.path)
+    new.stop()
+    assert not list(tmp_path.glob("socket*"))
+
+
 def test_sentinels_with_another_primary_name(policy, start, refusal):
     sentinel = f"redis+sentinel://127.0.0.1:{free_port()}"
     start(policy("listen"), f"{sentinel}/one")
