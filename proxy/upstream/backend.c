@@ -8,6 +8,7 @@
 #include "proxy/upstream/link_life.h"
 #include "proxy/upstream/order.h"
 #include "proxy/upstream/sentinel.h"
+#include "proxy/upstream/vetting.h"
 
 #include <errno.h>
 
@@ -219,6 +220,7 @@ void kw_backend_tick(struct kw_worker *worker)
     kw_links_tick(worker);
     kw_sentinels_tick(worker);
     kw_topology_tick(worker);
+    kw_vetting_tick(worker);
     if (backend->renewing && worker->ticks % RENEW_EVERY_TICKS == 0) {
         backend->renewing = false;
         kw_links_renew(worker, backend->primary);

@@ -17,6 +17,7 @@ struct kw_node {
     bool down;                  /* the last attempt to connect failed */
     bool stranger;              /* the server at its address is not in the Cluster */
     struct kw_link *witness;    /* see vetting.h */
+    bool rechecking;            /* its witness has yet to say who it is now */
     bool serving; /* it had slots when the map was last read, or has been given some since */
     uint64_t suspect_until_ms; /* it is slow, so the map is read from another */
     unsigned attempts;         /* to connect */

@@ -73,6 +73,9 @@ void kw_links_renew(struct kw_worker *worker, struct kw_node *node);
 /* Winds up the links to a node that is a primary no longer. */
 void kw_links_depose(struct kw_worker *worker, struct kw_node *node);
 
+/* Ends at once the links that have been admitted to a node, but for its witness. */
+void kw_links_sever(struct kw_worker *worker, struct kw_node *node);
+
 /* Applies the timeouts. */
 void kw_links_tick(struct kw_worker *worker);
 void kw_links_stop(struct kw_worker *worker);

@@ -106,6 +106,18 @@ void kw_links_depose(struct kw_worker *worker, struct kw_node *node)
     for_each_link(worker, depose, node);
 }
 
+static void sever(struct kw_link *link, void *node)
+{
+    if (link->node == node && link->established && link != link->node->witness)
+        kw_link_lose(link, NULL);
+}
+
+void kw_links_sever(struct kw_worker *worker, struct kw_node *node)
+{
+    kw_clients_doubt(worker, node);
+    for_each_link(worker, sever, node);
+}
+
 static void renew(struct kw_link *link, void *node)
 {
     if (link->node != node || link->state != KW_LINK_READY)

@@ -3,7 +3,17 @@
 #include "protocol/write.h"
 #include "proxy/cluster/members.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/core/feature.h"
 #include "proxy/upstream/link_life.h"
+
+enum {
+    RECHECK_EVERY_TICKS = 1000 / KW_TICK_MS
+};
+
+#define ASK_ID KW_STR("*2\r\n$7\r\nclusteR\r\n$4\r\nMYID\r\n")
+#define STRANGER \
+    "the server there is not in this Cluster (if the Cluster was replaced on purpose, restart " \
+    "keyweir)"
 
 struct kw_vetting {
     struct kw_waiter waiter;
@@ -25,7 +35,7 @@ static bool is_checked(const struct kw_link *link)
 uint32_t kw_vetting_ask(struct kw_link *link)
 {
     if ((link->asked_id = is_checked(link) && !link->lane->login->may_not_ask_id))
-        KW_WRITE_COMMAND(&link->greeting, KW_STR("clusteR"), KW_STR("MYID"));
+        kw_buf_add(&link->greeting, ASK_ID);
     return link->asked_id;
 }
 
@@ -39,8 +49,7 @@ static void admit(struct kw_link *link)
 static void turn_away(struct kw_link *link)
 {
     link->node->stranger = true;
-    kw_link_lose(link, "the server there is not in this Cluster (if the Cluster was replaced on "
-                       "purpose, restart keyweir)");
+    kw_link_lose(link, STRANGER);
 }
 
 /* A server that is busy or loading says the same to the link's commands, whoever it is. */
@@ -80,15 +89,21 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
         admit(link);
     else
         turn_away(link);
+    if (map.type == '*' && link->node->stranger)
+        kw_links_sever(worker, link->node);
+}
+
+static struct kw_link *witness_of(struct kw_node *node, struct kw_login *login)
+{
+    if (!node->witness)
+        node->witness = kw_link_open(kw_topology_lane(login), node, &witness_owner, NULL);
+    return node->witness;
 }
 
 static void ask_witness(struct kw_link *link)
 {
     struct kw_node *node = link->node;
-    if (!node->witness)
-        node->witness =
-            kw_link_open(kw_topology_lane(link->lane->login), node, &witness_owner, NULL);
-    if (!node->witness || !(link->vetting = malloc(sizeof *link->vetting))) {
+    if (!witness_of(node, link->lane->login) || !(link->vetting = malloc(sizeof *link->vetting))) {
         kw_link_lose(link, "out of memory");
         return;
     }
@@ -110,6 +125,69 @@ void kw_vetting_begin(struct kw_link *link, struct kw_str hello, struct kw_str i
         admit(link);
     } else if (!is_unavailable(link, id)) {
         ask_witness(link);
+    }
+}
+
+struct recheck {
+    struct kw_waiter waiter;
+    struct kw_worker *worker;
+    struct kw_node *node;
+    bool asked_map;
+};
+
+/* An error or a lost connection proves nothing. */
+static void on_rechecked(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct recheck *recheck = KW_CONTAINER(waiter, struct recheck, waiter);
+    struct kw_worker *worker = recheck->worker;
+    struct kw_node *node = recheck->node;
+    struct kw_value answer = kw_value_of(reply);
+    bool denied = kw_reply_has_code(reply, "NOPERM");
+    if (!recheck->asked_map && node->witness &&
+        (denied || (answer.type == '$' && !kw_members_include(worker->server, answer.text)))) {
+        node->witness->lane->login->may_not_ask_id |= denied;
+        recheck->asked_map = true;
+        kw_link_send(node->witness, NULL, KW_ASK_SLOT_MAP, 1, waiter);
+        return;
+    }
+    free(recheck);
+    node->rechecking = false;
+    struct kw_link *witness = node->witness;
+    if (denied && witness) { /* the next may have another login */
+        node->witness = NULL;
+        kw_link_close(witness);
+    } else if (answer.type == '*' && !kw_members_update(worker, node, answer.items)) {
+        node->stranger = true;
+        kw_backend_trouble(worker, node, STRANGER);
+        kw_links_sever(worker, node);
+    }
+}
+
+static bool is_in_use(const struct kw_worker *worker, const struct kw_node *node)
+{
+    for (const struct kw_link *link = worker->backend.links; link; link = link->next)
+        if (link->node == node && link->established && link != node->witness)
+            return true;
+    return false;
+}
+
+void kw_vetting_tick(struct kw_worker *worker)
+{
+    struct kw_backend *backend = &worker->backend;
+    if (worker->ticks % RECHECK_EVERY_TICKS || kw_topology_is_denied(worker) ||
+        !kw_members_known(worker->server))
+        return;
+    for (uint32_t i = 0; i < backend->node_count; i++) {
+        struct kw_node *node = backend->nodes[i];
+        if (node->rechecking || !is_in_use(worker, node) || !witness_of(node, backend->own_login))
+            continue;
+        struct recheck *recheck = malloc(sizeof *recheck);
+        if (!recheck)
+            return;
+        bool by_map = node->witness->lane->login->may_not_ask_id;
+        *recheck = (struct recheck){{on_rechecked}, worker, node, by_map};
+        node->rechecking = true;
+        kw_link_send(node->witness, NULL, by_map ? KW_ASK_SLOT_MAP : ASK_ID, 1, &recheck->waiter);
     }
 }
 

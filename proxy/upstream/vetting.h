@@ -2,7 +2,10 @@
  *
  * The greeting asks CLUSTER MYID. If that id is new, or the link's login may not ask, the node's
  * slot map decides. It is read on the node's witness: a link of the login that reads maps. An
- * answer there, to a question put after the new link was made, is from the same server. */
+ * answer there, to a question put after the new link was made, is from the same server.
+ *
+ * A server can also join another Cluster and keep its connections, so the witness of each node in
+ * use asks again every second. */
 #pragma once
 
 #include "proxy/upstream/link.h"
@@ -13,6 +16,8 @@ uint32_t kw_vetting_ask(struct kw_link *link);
 /* Judges a link whose login was accepted. `id` is the reply to that question, if it was put. Calls
  * kw_link_admit, now or later, or else ends the connection. */
 void kw_vetting_begin(struct kw_link *link, struct kw_str hello, struct kw_str id);
+
+void kw_vetting_tick(struct kw_worker *worker);
 
 /* Call when the connection ends. */
 void kw_vetting_cancel(struct kw_link *link);

@@ -60,6 +60,22 @@ def test_a_strangers_keys_are_neither_read_nor_written(
     assert stranger.batch([["GET", lost], ["GET", kept]]) == [b"theirs"] * 2
 
 
+@pytest.mark.parametrize("user", ["default", "app"])
+def test_a_node_that_is_reset_loses_its_connections(cluster, new_proxy, user):
+    _, alive, node = cluster.nodes
+    lost, kept = cluster.key_on(node), cluster.key_on(alive)
+    proxy = new_proxy(IMPATIENT, cluster)
+    client = logged_in(proxy, user)
+    assert client.pipeline([["GET", lost], ["SET", kept, "ours"]]) == [None, "OK"]
+    node.batch([["FLUSHALL"], ["CLUSTER", "RESET", "HARD"], ["CLUSTER", "ADDSLOTSRANGE", 0, 16383]])
+    proxy.wait_for_log("not in this Cluster")
+    wait_until(lambda: b"cluster_state:ok" in node.call("CLUSTER", "INFO"))
+    node.call("SET", lost, "theirs")
+    wait_until(lambda: "not in this Cluster" in str(client.pipeline([["GET", lost]])))
+    assert "not in this Cluster" in client.error("SET", lost, "x")
+    assert (node.call("GET", lost), client.call("GET", kept)) == (b"theirs", b"ours")
+
+
 def test_a_seed_is_not_believed_when_every_node_is_gone(cluster, new_proxy, lone_node):
     proxy = new_proxy(IMPATIENT, cluster)
     client = proxy.client()
