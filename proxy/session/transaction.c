@@ -10,6 +10,9 @@
 
 #define DISCARD KW_STR("*1\r\n$7\r\nDISCARD\r\n")
 
+/* Redis discards a transaction whose EXEC has an argument, whatever rights the login has. */
+#define ABORT KW_STR("*2\r\n$4\r\nEXEC\r\n$5\r\nabort\r\n")
+
 static bool is_open(const struct kw_transaction *transaction)
 {
     return transaction->client->transaction == transaction;
@@ -252,7 +255,8 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
     if ((transaction->holds = transaction->isolated || transaction->streamed || client->own))
         kw_client_hold(client);
     close_transaction(transaction);
-    send_rest(transaction, discards ? DISCARD : call->raw, &transaction->executed);
+    struct kw_str discard = call->command->id == KW_CMD_EXEC ? ABORT : DISCARD;
+    send_rest(transaction, discards ? discard : call->raw, &transaction->executed);
 }
 
 void kw_run_exec(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

@@ -67,7 +67,9 @@ def test_a_reply_that_is_already_on_its_way_to_the_client(redis, new_proxy):
                               ("GET", "b")], [LARGE, None, listed, TEXT])]:
         assert client.pipeline([("MULTI",), *queued, ("EXEC",)])[-1] == results
         assert [client.call(*each) for each in [("MULTI",), *queued, ("EXEC",)]][-1] == results
-    assert client.pipeline([("MULTI",), many, ("MULTI",), ("EXEC",)])[-1] == [values]
+    nested = [("MULTI",), many, ("MULTI",), ("EXEC",)]
+    direct = redis.client().pipeline(nested)[-1]  # Valkey aborts it, and Redis does not
+    assert client.pipeline(nested)[-1] == ([values] if isinstance(direct, list) else direct)
     assert client.pipeline([("WATCH", "w"), many, ("PING",)]) == ["OK", values, "PONG"]
 
 
