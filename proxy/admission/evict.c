@@ -5,6 +5,11 @@
 #include "protocol/write.h"
 #include "proxy/admission/aftermath.h"
 #include "proxy/admission/inquiry.h"
+#include "proxy/split/stage.h"
+
+enum {
+    LEAST_SAVED_PART = 8
+};
 
 struct stub {
     char secret[KW_STUB_SECRET_SIZE];
@@ -99,10 +104,12 @@ bool kw_admission_drops_values(const struct kw_client *client, const struct kw_f
         return false;
     struct kw_values values =
         kw_call_values(call, frame->known - !call->argv[frame->known - 1].ptr);
-    bool any = false;
-    for (uint32_t at = 0; at < frame->known && !any; at++)
-        any = is_value(values, at) && can_be_dropped(client, call, at);
-    if (!any)
+    size_t saved = 0;
+    for (uint32_t at = 0; at < frame->known; at++)
+        if (is_value(values, at) && can_be_dropped(client, call, at))
+            saved += call->argv[at].len;
+    /* The rest is copied and framed anew, which stays linear only if it saves a share of that. */
+    if (saved <= frame->size / LEAST_SAVED_PART)
         return false;
 
     struct kw_str rest = kw_str_skip(input, frame->size);
@@ -146,8 +153,7 @@ static int write_eviction(const struct kw_client *client, const struct kw_call *
 bool kw_evict_ready(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_str user = kw_client_user(client);
-    if (call->command->id == KW_CMD_SET ||
-        kw_str_equal(user, client->worker->backend.own_login->user))
+    if (call->command->id == KW_CMD_SET)
         return true;
     uint32_t over_at = first_over(client, call);
     struct kw_inquiry *inquiry = over_at ? kw_inquiry_of(client) : NULL;
@@ -268,6 +274,16 @@ static void send_eviction(struct kw_client *client, const struct kw_eviction *ev
     kw_arguments_free(&arguments);
 }
 
+static void send_script(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_eviction eviction = {0};
+    if (write_eviction(client, call, &eviction))
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    else
+        send_eviction(client, &eviction, to);
+    kw_buf_free(&eviction.commands);
+}
+
 /* Its parts might each lie in one slot, and so run although the whole could not. */
 static bool crosses_slots(const struct kw_client *client, const struct kw_call *call)
 {
@@ -290,10 +306,12 @@ bool kw_evict_run(struct kw_client *client, const struct kw_call *call, struct k
     } else {
         possible = !write_eviction(client, call, &eviction) && !denials.of_set &&
                    !(eviction.is_script && denials.of_eval);
-        if (possible && eviction.is_script)
+        if (possible && eviction.is_script) {
             kw_hot_count(client, call);
-        if (possible)
+            kw_split_overwrite(client, call, send_script, kw_aftermath_of_write(client, call, to));
+        } else if (possible) {
             send_eviction(client, &eviction, kw_aftermath_of_write(client, call, to));
+        }
     }
     kw_buf_free(&eviction.commands);
     return possible;

@@ -9,6 +9,7 @@
 #include "proxy/split/detours.h"
 #include "proxy/split/guesses.h"
 #include "proxy/split/listing.h"
+#include "proxy/split/overwrites.h"
 #include "proxy/split/prepare.h"
 #include "proxy/split/random_key.h"
 #include "proxy/split/rounds.h"
@@ -269,6 +270,16 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
     case BY_DETOUR:
         return kw_detour_as_plain(client, call, kw_client_place(client, to));
     }
+}
+
+void kw_split_overwrite(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
+                        struct kw_waiter *to)
+{
+    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    if (lease && covers_any(lease, call))
+        kw_overwrite_run(client, call, lease, kw_rights_of(client), send, to);
+    else
+        send(client, call, to);
 }
 
 bool kw_split_covers(const struct kw_client *client, struct kw_str key)

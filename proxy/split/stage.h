@@ -61,3 +61,10 @@ bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key);
 /* Has a key looked at in the background, and split or regrown if its rule asks for that. Cheap to
  * repeat. */
 void kw_split_consider(struct kw_lane *lane, struct kw_str key);
+
+/* For a call that replaces its keys, and that `send` puts to Redis in another form, past this
+ * stage. Frees the buckets of the split keys among them. */
+void kw_split_overwrite(struct kw_client *client, const struct kw_call *call,
+                        void (*send)(struct kw_client *, const struct kw_call *,
+                                     struct kw_waiter *),
+                        struct kw_waiter *to);

@@ -189,6 +189,54 @@ def test_a_login_without_the_right_changes_nothing(redis, proxy, rights, write, 
 
 
 @pytest.mark.versions
+def test_the_proxys_own_user_is_checked_like_any_other(new_redis, new_proxy):
+    redis = new_redis()
+    redis.call("SET", "k", "old")
+    redis.call("ACL", "SETUSER", "default", "resetkeys", "~k*", "-setex")
+    client = new_proxy(EVICT, redis).client()
+    for write in ("MSET", "k", BIG, "secret", 1), ("SETEX", "k", 9, BIG):
+        assert client.error(*write).startswith("NOPERM")
+    assert redis.call("GET", "k") == b"old"
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("before", [[], [("WATCH", "w")]])
+def test_aborting_a_transaction_takes_no_right_to_discard(redis, proxy, before):
+    client = login(redis, proxy, "~*", "+@all", "-discard", "-setex")
+    for bad in ("SETEX", "k", 9, BIG), ("APPEND", "k", BIG):
+        commands = [*before, ("MULTI",), ("INCR", "n"), bad, ("EXEC",)]
+        assert client.pipeline(commands)[-1].startswith("EXECABORT")
+        assert [client.pipeline([each])[0] for each in commands][-1].startswith("EXECABORT")
+    assert client.pipeline([("MULTI",), ("INCR", "n"), ("EXEC",)])[-1] == [1]
+
+
+def test_many_small_values_before_many_large_ones(redis, client):
+    small = [word for i in range(20000) for word in (f"small:{i}", i)]
+    large = [word for i in range(200) for word in (f"large:{i}", NOISE)]
+    redis.call("MSET", "large:0", "old", "large:199", "old")
+    assert client.call("MSET", *small, *large, "huge", HUGE, "last", 1) == "OK"
+    assert redis.call("MGET", "small:19999", "large:0", "large:199", "huge", "last") == [
+        b"19999", None, None, None, b"1"]
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_the_script_frees_the_buckets_of_a_split_key(redis, client, in_transaction):
+    if not redis.call("COMMAND", "INFO", "MSETEX")[0]:
+        pytest.skip("this server has no MSETEX")
+    fill(client, "h", fields(2000))
+    run_job(client, "SPLIT", "h")
+    write = ("MSETEX", 2, "h", BIG, "j", 1, "XX")
+    assert client.pipeline([write, ("HLEN", "h"), ("SET", "j", 0)]) == [0, 2000, "OK"]
+    assert bucket_count(redis, "h")
+    if in_transaction:
+        assert client.pipeline([("MULTI",), write, ("EXEC",)])[-1] == [1]
+    else:
+        assert client.call(*write) == 1
+    wait_until(lambda: not bucket_count(redis, "h"), "the buckets to go")
+
+
+@pytest.mark.versions
 def test_a_full_redis_and_a_replica_give_their_own_errors(redis, replica, new_proxy, client):
     redis.call("SET", "k", "old")
     wait_until(lambda: replica.call("GET", "k") == b"old")
