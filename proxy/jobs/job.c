@@ -203,7 +203,7 @@ static void tell_parent(const struct kw_job *job)
     struct kw_job *parent = job->parent;
     if (job->state != KW_JOB_DONE && !parent->failed_children++) {
         kw_buf_add_escaped(&parent->message, job->key);
-        kw_buf_add(&parent->message, KW_STR(": "));
+        kw_buf_add(&parent->message, job->key.len ? KW_STR(": ") : KW_STR(""));
         kw_buf_add(&parent->message, kw_buf_str(&job->message));
     }
     if (!--parent->children)

@@ -241,3 +241,11 @@ def test_merge_all_can_be_cancelled_while_it_expands(redis, new_relay, new_proxy
     assert wait_for_job(client, number)["state"] == "cancelled"
     assert sum(redis.call("STRLEN", key) < len(TEXT) for key in keys) > 30
     assert client.call("MGET", *keys) == [TEXT * 50] * 40
+
+
+def test_a_damaged_value_does_not_keep_later_dbs_compressed(redis, new_proxy):
+    direct = redis.client()
+    direct.pipeline([("SET", "bad", envelope("bad") + b"damage"), ("SELECT", 3),
+                     ("SET", "sound", envelope("sound"))])
+    assert "db 0 is not clear: the compressed value of bad" in refusal(new_proxy(), "merge", "--all")
+    assert direct.call("GET", "sound") == TEXT

@@ -25,7 +25,8 @@ struct backout {
     struct kw_tally all;
     uint64_t expanded; /* compressed values */
     struct kw_buf names;
-    struct kw_buf last; /* what to say if the latest name that was found never goes */
+    struct kw_buf failure; /* of the first db that could not be cleared */
+    struct kw_buf last;    /* what to say if the latest name that was found never goes */
 };
 
 static void write_rules(struct kw_buf *out, const struct kw_policy *policy)
@@ -53,14 +54,28 @@ static void write_rules(struct kw_buf *out, const struct kw_policy *policy)
     }
 }
 
-static void report(struct backout *backout, const char *failure)
+static void note_failure(struct backout *backout, const char *why)
 {
+    if (why && !kw_buf_len(&backout->failure))
+        kw_buf_printf(&backout->failure, "db %u is not clear: %s", backout->census.survey.job.db,
+                      why);
+}
+
+static bool has_failed(const struct backout *backout)
+{
+    return kw_buf_len(&backout->failure) || backout->failure.failed;
+}
+
+static void report(struct backout *backout, const char *why)
+{
+    note_failure(backout, why);
+    bool failure = has_failed(backout);
     struct kw_job *job = &backout->census.survey.job;
     const struct kw_tally *all = &backout->all;
     bool dry = backout->census.only_counts;
     KW_SCOPED_BUF(text);
     if (failure) {
-        kw_buf_printf(&text, "db %u is not clear: %s", job->db, failure);
+        kw_buf_add(&text, kw_buf_str(&backout->failure));
     } else {
         kw_buf_printf(&text, "%s %" PRIu64 " split keys", dry ? "would merge" : "merged",
                       all->markers);
@@ -135,7 +150,7 @@ static void next_db(struct backout *backout)
 {
     struct kw_job *job = &backout->census.survey.job;
     if (!kw_census_next_db(&backout->census)) {
-        if (!backout->census.only_counts)
+        if (!backout->census.only_counts && !has_failed(backout))
             kw_census_spawn(&backout->census, kw_catalog_removal_new(job->worker));
         return kw_job_await(job, conclude);
     }
@@ -158,8 +173,12 @@ static void end_round(struct kw_job *job, struct kw_str reply)
     backout->all.others += found->others;
     if (found->unknown)
         return report(backout, "it has data in a format that this keyweir does not know");
-    if (job->failed_children)
-        return conclude(job, reply);
+    if (job->failed_children) { /* which says nothing of the other dbs */
+        note_failure(backout, kw_text_of(&job->message));
+        kw_buf_clear(&job->message);
+        job->failed_children = 0;
+        return next_db(backout);
+    }
     if (backout->census.only_counts || !(found->markers + found->orphans + found->others))
         return next_db(backout);
     if (++backout->round == MOST_ROUNDS)
@@ -214,6 +233,7 @@ static void release(struct kw_job *job)
     kw_census_free(&backout->census);
     kw_buf_free(&backout->names);
     kw_buf_free(&backout->last);
+    kw_buf_free(&backout->failure);
 }
 
 struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run)
