@@ -177,6 +177,17 @@ def test_a_restore_notices_that_a_failover_lost_a_batch(redis, proxy, file, when
     wait_until(lambda: redis.call("KEYS", "*") == [b"k"], "the clearing up")
 
 
+def test_a_restore_clears_up_after_a_swapdb(redis, proxy, file):
+    client, number, rest = start_restore(redis, proxy, file)
+    wait_until(lambda: hidden(redis), "the first part")
+    direct = redis.client()
+    direct.pipeline([("SELECT", 1), ("SET", "other", 1), ("SWAPDB", 0, 2), ("SELECT", 2)])
+    wait_until(lambda: client.call("KEYWEIR", "PUSH", number, rest) is None, "the end")
+    assert "dropped the part" in job(client, number)["message"]
+    wait_until(lambda: direct.call("KEYS", "*") == [b"k"] and not redis.call("DBSIZE"),
+               "the clearing up")
+
+
 @pytest.mark.parametrize("trouble", ["full", "away", "silent"])
 def test_a_restore_can_be_cancelled_in_any_trouble(redis, new_relay, new_proxy, file, request,
                                                    trouble):
