@@ -96,6 +96,11 @@ bool kw_call_sets_expiry(const struct kw_call *call)
     return kw_call_values(call, call->argc).count && expiry_of(call).option >= OPTION_EX;
 }
 
+bool kw_call_only_creates(const struct kw_call *call)
+{
+    return kw_call_find(call, first_option(call), "nx");
+}
+
 /* NULL if Redis would accept the time. Otherwise one that is sure to get the same error, whatever
  * Redis's clock says. */
 static const char *invalid_time(struct expiry expiry)

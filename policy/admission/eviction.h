@@ -37,6 +37,9 @@ static inline uint32_t kw_key_of_value(const struct kw_call *call, uint32_t valu
 /* Whether the write gives a string an expiry time. */
 bool kw_call_sets_expiry(const struct kw_call *call);
 
+/* Whether the write has the option NX. */
+bool kw_call_only_creates(const struct kw_call *call);
+
 struct kw_eviction {
     struct kw_buf commands; /* RESP, end to end; to be sent in this order */
     uint32_t count;         /* at least 1 */

@@ -124,7 +124,8 @@ static bool count_values(struct kw_worker *worker, const struct kw_call *call, s
             !(figures = kw_traffic_of_key(&worker->ops->traffic, key, kw_now_ms(worker))))
             break;
         kw_histogram_add(&figures->sizes, size, always ? 1 : weight);
-        if (kw_command_replaces_strings(call->command))
+        /* An expiring write with NX is how a lock is taken, so it is no sign of a cache. */
+        if (kw_command_replaces_strings(call->command) && !(expires && kw_call_only_creates(call)))
             *(expires ? &figures->expiring : &figures->lasting) += always ? 1 : weight;
         figures->limits[limit].largest = KW_MAX(figures->limits[limit].largest, size);
     }

@@ -118,6 +118,9 @@ static bool is_like_a_cache(const struct kw_traffic *traffic, const struct kw_tr
 {
     if (!row->figures.expiring || row->figures.lasting || !literal_bytes(row->pattern))
         return false;
+    /* Celery's results expire, but whoever waits for one that was evicted waits for ever. */
+    if (kw_str_contains(row->pattern, KW_STR("celery")))
+        return false;
     for (const struct kw_traffic_row *other = traffic->rows; other; other = other->hh.next)
         if (other->figures.lasting && overlaps(row, other))
             return false;

@@ -101,9 +101,11 @@ def test_evict_is_suggested_where_every_write_expires(new_proxy):
         ("SET", "mixed:1", LARGE, "EX", 60), ("MSET", "other:1", 1, "mixed:2", 1),
         ("SET", "grown:1", LARGE, "PX", 60000), ("APPEND", "grown:1", "x"),
         ("SET", "user:1", LARGE, "EX", 60), ("SET", "user:1:name", "Ada"),
+        ("SET", "lock:1", "owner", "NX", "EX", 60), ("SETEX", "celery-task-meta-1", 60, LARGE),
         ("SET", "kept:1", LARGE)])
     client = new_proxy(trial.cli("report").stdout).client(protocol=3)
-    keys = ["page:1", "token:1", "read:1", "mixed:1", "grown:1", "user:1", "kept:1"]
+    keys = ["page:1", "token:1", "read:1", "mixed:1", "grown:1", "user:1", "kept:1", "lock:1",
+            "celery-task-meta-1"]
     assert [key for key in keys if client.call("KEYWEIR", "EXPLAIN", key)[b"on-refusal"] == b"evict"
             ] == ["page:1", "token:1"]
     assert client.pipeline([("SET", "page:1", LARGE), ("STRLEN", "page:1"),
