@@ -247,5 +247,6 @@ def test_a_damaged_value_does_not_keep_later_dbs_compressed(redis, new_proxy):
     direct = redis.client()
     direct.pipeline([("SET", "bad", envelope("bad") + b"damage"), ("SELECT", 3),
                      ("SET", "sound", envelope("sound"))])
-    assert "db 0 is not clear: the compressed value of bad" in refusal(new_proxy(), "merge", "--all")
+    error = refusal(new_proxy(), "merge", "--all")
+    assert "db 0 is not clear: the compressed value of bad" in error
     assert direct.call("GET", "sound") == TEXT
