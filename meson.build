@@ -30,6 +30,7 @@ core = static_library('keyweir-core', core_sources, include_directories: root,
   dependencies: libraries)
 
 subdir('proxy')
+subdir('cli')
 keyweir = executable('keyweir', proxy_sources, include_directories: root, link_with: core,
   dependencies: [libraries, proxy_libraries], install: true)
 subdir('packaging')

@@ -1,5 +1,7 @@
-proxy_sources += files('main.c')
-foreach folder : ['admin', 'admission', 'cli', 'clients', 'cluster', 'core', 'cure', 'hot', 'http',
-  'jobs', 'net', 'ops', 'reload', 'session', 'split', 'upstream']
-  subdir(folder)
-endforeach
+subdir('app')
+subdir('conn')
+subdir('features')
+subdir('jobs')
+subdir('pipeline')
+subdir('runtime')
+subdir('shared')

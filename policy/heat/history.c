@@ -74,11 +74,11 @@ static bool begin(struct kw_history *history, const struct kw_heat *heat, uint64
     return true;
 }
 
-uint32_t kw_history_record(struct kw_history *history, const struct kw_board *board,
+uint32_t kw_history_record(struct kw_history *history, const struct kw_hot_table *board,
                            uint64_t unix_ms)
 {
     const struct kw_heat *hot[KW_BOARD_KEYS];
-    uint32_t count = kw_board_hottest(board, hot), fresh = 0, begun = 0;
+    uint32_t count = kw_hot_table_hottest(board, hot), fresh = 0, begun = 0;
     /* Half of the history is enough for the present. */
     for (uint32_t i = 0; i < KW_MIN(count, KW_HISTORY_SPELLS / 2); i++) {
         struct kw_spell *spell = open_spell(history, hot[i]->subject.id, board->judged_ms);

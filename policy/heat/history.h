@@ -1,7 +1,7 @@
 /* The spells for which keys were hot, to be read after the incident. */
 #pragma once
 
-#include "policy/heat/board.h"
+#include "policy/heat/hot_table.h"
 
 enum {
     KW_HISTORY_SPELLS = 256
@@ -23,7 +23,7 @@ struct kw_history {
 /* Call whenever the board was judged. A key that is hot again within a minute continues its spell.
  * When the history is full, small old spells go first, so that noise cannot push out an incident.
  * Returns how many spells began: they are the last ones. */
-uint32_t kw_history_record(struct kw_history *history, const struct kw_board *board,
+uint32_t kw_history_record(struct kw_history *history, const struct kw_hot_table *board,
                            uint64_t unix_ms);
 
 void kw_history_clear(struct kw_history *history);

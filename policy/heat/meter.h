@@ -1,6 +1,6 @@
 /* One worker's count of hits by key.
  *
- *   every hit ----> tracked? -- yes --> exact tally ---- each tick ----> board (board.h)
+ *   every hit ----> tracked? -- yes --> exact tally ---- each tick ----> board (hot_table.h)
  *   one hit in N -> sketch -- near a threshold --> becomes tracked
  *
  * Samples only find keys and name their senders; rates come from the exact tallies. N is 1 while

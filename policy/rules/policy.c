@@ -1,6 +1,6 @@
 #include "policy/rules/policy.h"
 
-#include "policy/admission/breach.h"
+#include "policy/limits/breach.h"
 #include "policy/rules/glob.h"
 #include "policy/rules/index.h"
 

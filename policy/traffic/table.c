@@ -1,6 +1,6 @@
 #include "policy/traffic/table.h"
 
-#include "policy/cure/pattern.h"
+#include "policy/compress/pattern.h"
 #include "policy/rules/glob.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * folded into wider ones, and at last into `*`. Nothing that was counted is dropped. */
 #pragma once
 
-#include "policy/admission/breach.h"
+#include "policy/limits/breach.h"
 #include "policy/traffic/histogram.h"
 #include "protocol/hash.h"
 

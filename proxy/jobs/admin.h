@@ -1,8 +1,8 @@
 /* KEYWEIR commands that start a job. */
 #pragma once
 
-#include "proxy/admin/admin.h"
 #include "proxy/jobs/job.h"
+#include "proxy/pipeline/admin.h"
 
 /* Runs on the control worker. Returns a new job, or NULL after writing an error to the request's
  * reply; with neither, memory has run out. `user` is the caller's name. */

@@ -1,10 +1,10 @@
 /* KEYWEIR JOBS and JOB, and the jobs section of INFO. */
-#include "proxy/core/feature.h"
+#include "proxy/pipeline/feature.h"
 
 #include "conf/text.h"
-#include "proxy/clients/client.h"
-#include "proxy/core/server.h"
+#include "proxy/conn/clients/client.h"
 #include "proxy/jobs/admin.h"
+#include "proxy/runtime/server.h"
 
 #include <inttypes.h>
 
@@ -14,7 +14,7 @@ static const char *const verb_names[] = {"pause", "resume", "cancel"};
 
 /* A request on its way to the control worker and back. */
 struct visit {
-    struct kw_tour tour;
+    struct kw_broadcast broadcast;
     struct kw_task again;
     struct kw_admin_request *request;
     kw_job_maker *make;
@@ -31,12 +31,12 @@ static void depart(struct kw_task *task)
     struct visit *visit = KW_CONTAINER(task, struct visit, again);
     struct kw_worker *worker = visit->request->worker;
     visit->wait = false;
-    kw_tour_to(&visit->tour, worker, worker->server->control);
+    kw_broadcast_to(&visit->broadcast, worker, worker->server->control);
 }
 
-static void returned(struct kw_tour *tour)
+static void returned(struct kw_broadcast *broadcast)
 {
-    struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
+    struct visit *visit = KW_CONTAINER(broadcast, struct visit, broadcast);
     struct kw_admin_request *request = visit->request;
     if (visit->stranger) {
         free(visit);
@@ -51,7 +51,7 @@ static void returned(struct kw_tour *tour)
 }
 
 static void start_visit(struct visit model,
-                        void (*at_control)(struct kw_tour *, struct kw_worker *))
+                        void (*at_control)(struct kw_broadcast *, struct kw_worker *))
 {
     struct visit *visit = malloc(sizeof *visit);
     if (!visit) {
@@ -59,14 +59,14 @@ static void start_visit(struct visit model,
         return kw_admin_finish(model.request);
     }
     *visit = model;
-    visit->tour = (struct kw_tour){.visit = at_control, .done = returned};
+    visit->broadcast = (struct kw_broadcast){.visit = at_control, .done = returned};
     visit->again.run = depart;
     depart(&visit->again);
 }
 
-static void submit(struct kw_tour *tour, struct kw_worker *control)
+static void submit(struct kw_broadcast *broadcast, struct kw_worker *control)
 {
-    struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
+    struct visit *visit = KW_CONTAINER(broadcast, struct visit, broadcast);
     struct kw_login *login = kw_login_get(control, visit->login->user, visit->login->password);
     struct kw_job *job =
         login ? visit->make(control, visit->request, visit->db, login->user) : NULL;
@@ -80,9 +80,9 @@ static void submit(struct kw_tour *tour, struct kw_worker *control)
 
 void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make)
 {
-    const struct kw_lane *lane = request->client->lane;
+    const struct kw_pool *pool = request->client->pool;
     start_visit(
-        (struct visit){.request = request, .make = make, .login = lane->login, .db = lane->db},
+        (struct visit){.request = request, .make = make, .login = pool->login, .db = pool->db},
         submit);
 }
 
@@ -108,9 +108,9 @@ static void write_job(struct kw_buf *out, int resp, const struct kw_job *job)
     out->failed |= job->results.failed;
 }
 
-static void list_jobs(struct kw_tour *tour, struct kw_worker *control)
+static void list_jobs(struct kw_broadcast *broadcast, struct kw_worker *control)
 {
-    struct kw_admin_request *request = KW_CONTAINER(tour, struct visit, tour)->request;
+    struct kw_admin_request *request = KW_CONTAINER(broadcast, struct visit, broadcast)->request;
     size_t count = 0;
     for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed)
         count++;
@@ -133,9 +133,9 @@ static bool started_by(const struct kw_job *job, const struct kw_login *login)
     return same;
 }
 
-static void see_job(struct kw_tour *tour, struct kw_worker *control)
+static void see_job(struct kw_broadcast *broadcast, struct kw_worker *control)
 {
-    struct visit *visit = KW_CONTAINER(tour, struct visit, tour);
+    struct visit *visit = KW_CONTAINER(broadcast, struct visit, broadcast);
     struct kw_buf *reply = &visit->request->reply;
     struct kw_job *job = kw_job_find(control, (uint64_t)visit->id);
     if ((visit->stranger = visit->request->unchecked && !started_by(job, visit->login)))
@@ -156,7 +156,7 @@ static void see_job(struct kw_tour *tour, struct kw_worker *control)
 
 static void run_job(struct kw_admin_request *request)
 {
-    struct visit visit = {.request = request, .login = request->client->lane->login, .verb = -1};
+    struct visit visit = {.request = request, .login = request->client->pool->login, .verb = -1};
     for (int verb = 0; request->argc == 2 && verb < (int)KW_COUNT(verb_names); verb++)
         if (kw_str_is(request->argv[1], verb_names[verb]))
             visit.verb = verb;
@@ -170,11 +170,11 @@ static void run_job(struct kw_admin_request *request)
 }
 
 struct section {
-    struct kw_tour tour;
+    struct kw_broadcast broadcast;
     struct kw_report *report;
 };
 
-static void add_lines(struct kw_tour *tour, struct kw_worker *control)
+static void add_lines(struct kw_broadcast *broadcast, struct kw_worker *control)
 {
     unsigned index = 0;
     for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed) {
@@ -182,7 +182,7 @@ static void add_lines(struct kw_tour *tour, struct kw_worker *control)
             continue;
         KW_SCOPED_BUF(key);
         kw_buf_add_escaped(&key, job->key);
-        kw_report_line(KW_CONTAINER(tour, struct section, tour)->report,
+        kw_report_line(KW_CONTAINER(broadcast, struct section, broadcast)->report,
                        "job%u:id=%" PRIu64 ",kind=%s,key=%s,db=%u,state=%s,done=%" PRIu64
                        ",total=%" PRIu64,
                        index++, job->id, job->name, kw_text_of(&key), job->db,
@@ -190,9 +190,9 @@ static void add_lines(struct kw_tour *tour, struct kw_worker *control)
     }
 }
 
-static void end_section(struct kw_tour *tour)
+static void end_section(struct kw_broadcast *broadcast)
 {
-    struct section *section = KW_CONTAINER(tour, struct section, tour);
+    struct section *section = KW_CONTAINER(broadcast, struct section, broadcast);
     kw_report_next(section->report);
     free(section);
 }
@@ -203,7 +203,7 @@ static void write_section(struct kw_report *report)
     if (!section)
         return kw_report_next(report);
     *section = (struct section){{.visit = add_lines, .done = end_section}, report};
-    kw_tour_to(&section->tour, report->worker, report->worker->server->control);
+    kw_broadcast_to(&section->broadcast, report->worker, report->worker->server->control);
 }
 
 const struct kw_feature kw_jobs_feature = {

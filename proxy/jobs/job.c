@@ -1,8 +1,8 @@
 #include "proxy/jobs/job.h"
 
 #include "conf/text.h"
-#include "proxy/core/log.h"
 #include "proxy/jobs/engine.h"
+#include "proxy/runtime/log.h"
 
 #include <inttypes.h>
 #include <utlist.h>

@@ -7,7 +7,7 @@
 
 #include "policy/layout/pace.h"
 #include "protocol/write.h"
-#include "proxy/upstream/route.h"
+#include "proxy/conn/links/route.h"
 
 enum kw_job_state {
     KW_JOB_QUEUED,
@@ -37,7 +37,7 @@ struct kw_job_kind {
     kw_job_step *start;
     void (*release)(struct kw_job *job); /* may be NULL */
     void (*ended)(struct kw_job *job);   /* may be NULL; a listed job is released much later */
-    size_t hatch;                        /* the offset of its struct kw_hatch, if it has one */
+    size_t pipe;                         /* the offset of its struct kw_pipe, if it has one */
 
     /* For a job whose state is in Redis; may be NULL. Returns false to leave the verb to the
      * engine. Otherwise it sets `steering` until Redis has it. */
@@ -76,7 +76,7 @@ struct kw_job {
 
     /* The engine's. */
     struct kw_buf identity, request;
-    struct kw_parcel parcel;
+    struct kw_backend_request outbound;
     uint32_t send_flags;
     kw_job_step *next;
     struct kw_waiter waiter;
@@ -120,24 +120,25 @@ struct kw_buf *kw_job_request(struct kw_job *job);
 /* Sends it to the node of this key. */
 void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_step *next);
 
-/* Sends it as the parcel says, whose bytes are ignored. */
-void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t flags,
-                        kw_job_step *next);
+/* Sends it as the backend request says, whose bytes are ignored. */
+void kw_job_send_outbound(struct kw_job *job, struct kw_backend_request outbound, uint32_t flags,
+                          kw_job_step *next);
 
 static inline void kw_job_send_to_node(struct kw_job *job, struct kw_node *node, uint32_t commands,
                                        uint32_t flags, kw_job_step *next)
 {
-    struct kw_parcel parcel = {.replies = commands, .slot = KW_NO_SLOT, .node = node};
-    kw_job_send_parcel(job, parcel, flags, next);
+    struct kw_backend_request outbound = {.replies = commands, .slot = KW_NO_SLOT, .node = node};
+    kw_job_send_outbound(job, outbound, flags, next);
 }
 
-/* As kw_job_send_parcel, for a batch of kw_job_batch_size, after the gap that the pace asks for. */
-void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next);
+/* As kw_job_send_outbound, for a batch of kw_job_batch_size, after the gap that the pace asks for.
+ */
+void kw_job_batch(struct kw_job *job, struct kw_backend_request outbound, kw_job_step *next);
 uint32_t kw_job_batch_size(const struct kw_job *job);
 
-static inline struct kw_parcel kw_job_key_parcel(const struct kw_job *job)
+static inline struct kw_backend_request kw_job_key_outbound(const struct kw_job *job)
 {
-    return (struct kw_parcel){.slot = kw_backend_slot(job->worker, job->key)};
+    return (struct kw_backend_request){.slot = kw_backend_slot(job->worker, job->key)};
 }
 
 /* Gives the job a link of its own to its key's node, until it ends. job->link is NULL if that
@@ -168,7 +169,7 @@ static inline void kw_job_out_of_memory(struct kw_job *job)
     kw_job_end(job, KW_JOB_FAILED, "keyweir is out of memory");
 }
 
-struct kw_lane *kw_job_lane(const struct kw_job *job, uint32_t flags);
+struct kw_pool *kw_job_pool(const struct kw_job *job, uint32_t flags);
 
 /* Listed jobs, oldest first, by next_listed. */
 struct kw_job *kw_jobs_listed(const struct kw_worker *control);

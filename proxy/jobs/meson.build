@@ -1,1 +1,6 @@
-proxy_sources += files('cli.c', 'feature.c', 'job.c', 'order.c', 'steps.c', 'survey.c')
+proxy_sources += files(
+  'feature.c',
+  'job.c',
+  'steps.c',
+  'walk.c',
+)

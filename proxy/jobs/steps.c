@@ -7,10 +7,10 @@ enum {
     PATIENCE_MS = 60000
 };
 
-struct kw_lane *kw_job_lane(const struct kw_job *job, uint32_t flags)
+struct kw_pool *kw_job_pool(const struct kw_job *job, uint32_t flags)
 {
-    return job->login && !(flags & KW_JOB_AS_PROXY) ? kw_lane_get(job->login, job->db, 2)
-                                                    : kw_lane_of_proxy(job->worker, job->db, 2);
+    return job->login && !(flags & KW_JOB_AS_PROXY) ? kw_pool_get(job->login, job->db, 2)
+                                                    : kw_pool_of_proxy(job->worker, job->db, 2);
 }
 
 /* Returns false if the job does not go on now. */
@@ -68,7 +68,7 @@ static void transmit(struct kw_task *task);
 static bool retries(struct kw_job *job, struct kw_str reply)
 {
     uint64_t now = kw_now_ms(job->worker);
-    if (!job->kind->patient || !will_pass(reply) || job->parcel.node) {
+    if (!job->kind->patient || !will_pass(reply) || job->outbound.node) {
         job->failing_since_ms = 0;
         return false;
     }
@@ -109,13 +109,13 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
         hand_on(waiter, reply);
 }
 
-static void send_now(struct kw_job *job, struct kw_parcel parcel,
+static void send_now(struct kw_job *job, struct kw_backend_request outbound,
                      void (*done)(struct kw_waiter *, struct kw_str))
 {
     job->waiter.done = done;
     job->in_flight = true;
     job->sent_us = kw_clock_us();
-    kw_route_as(job->request.failed ? NULL : kw_job_lane(job, job->send_flags), &parcel,
+    kw_route_as(job->request.failed ? NULL : kw_job_pool(job, job->send_flags), &outbound,
                 &job->waiter);
 }
 
@@ -125,7 +125,7 @@ static void pinged(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
     job->ping_us = kw_clock_us() - job->sent_us;
     job->in_flight = false;
     if (!kw_job_has_ended(job))
-        send_now(job, job->parcel, answered);
+        send_now(job, job->outbound, answered);
 }
 
 static void transmit(struct kw_task *task)
@@ -133,13 +133,13 @@ static void transmit(struct kw_task *task)
     struct kw_job *job = KW_CONTAINER(task, struct kw_job, task);
     if (!may_go_on(job))
         return;
-    struct kw_parcel ping = job->parcel;
+    struct kw_backend_request ping = job->outbound;
     ping.bytes = KW_STR("*1\r\n$4\r\nPING\r\n");
     ping.replies = 1;
     if (job->send_flags & KW_JOB_PACED)
         send_now(job, ping, pinged);
     else
-        send_now(job, job->parcel, answered);
+        send_now(job, job->outbound, answered);
 }
 
 struct kw_buf *kw_job_request(struct kw_job *job)
@@ -148,11 +148,11 @@ struct kw_buf *kw_job_request(struct kw_job *job)
     return &job->request;
 }
 
-void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t flags,
-                        kw_job_step *next)
+void kw_job_send_outbound(struct kw_job *job, struct kw_backend_request outbound, uint32_t flags,
+                          kw_job_step *next)
 {
-    job->parcel = parcel;
-    job->parcel.bytes = kw_buf_str(&job->request);
+    job->outbound = outbound;
+    job->outbound.bytes = kw_buf_str(&job->request);
     job->send_flags = flags;
     job->next = next;
     schedule(job,
@@ -162,13 +162,13 @@ void kw_job_send_parcel(struct kw_job *job, struct kw_parcel parcel, uint32_t fl
 
 void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_step *next)
 {
-    kw_job_send_parcel(job, (struct kw_parcel){.slot = kw_backend_slot(job->worker, key)}, flags,
-                       next);
+    kw_job_send_outbound(
+        job, (struct kw_backend_request){.slot = kw_backend_slot(job->worker, key)}, flags, next);
 }
 
-void kw_job_batch(struct kw_job *job, struct kw_parcel parcel, kw_job_step *next)
+void kw_job_batch(struct kw_job *job, struct kw_backend_request outbound, kw_job_step *next)
 {
-    kw_job_send_parcel(job, parcel, KW_JOB_PACED, next);
+    kw_job_send_outbound(job, outbound, KW_JOB_PACED, next);
 }
 
 static void forget_link(struct kw_link *link)
@@ -179,8 +179,8 @@ static void forget_link(struct kw_link *link)
 void kw_job_open_link(struct kw_job *job)
 {
     static const struct kw_link_owner owner = {.lost = forget_link};
-    struct kw_node *node = kw_backend_node(job->worker, kw_job_key_parcel(job).slot);
-    job->link = kw_link_open(kw_job_lane(job, 0), node, &owner, job);
+    struct kw_node *node = kw_backend_node(job->worker, kw_job_key_outbound(job).slot);
+    job->link = kw_link_open(kw_job_pool(job, 0), node, &owner, job);
 }
 
 void kw_job_close_link(struct kw_job *job)

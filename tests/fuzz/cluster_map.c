@@ -1,5 +1,5 @@
 /* The reply to CLUSTER SLOTS. The worker has no loop, so nothing connects to the nodes it names. */
-#include "proxy/cluster/topology.c" // NOLINT(bugprone-suspicious-include): take_map is static
+#include "proxy/conn/cluster/topology.c" // NOLINT(bugprone-suspicious-include): take_map is static
 #include "tests/fuzz/fuzz.h"
 
 static void check_map(const struct kw_worker *worker)

@@ -1,5 +1,5 @@
 /* The payload of a RESTORE. */
-#include "policy/admission/dump.h"
+#include "policy/limits/dump.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,6 +1,6 @@
 /* Redis's bytes: the scanner ends a reply at the same place however it is cut, and views of the
  * reply stay inside it. */
-#include "policy/admission/reads.h"
+#include "policy/limits/reads.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

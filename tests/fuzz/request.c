@@ -1,8 +1,8 @@
 /* A client's bytes: framing does not depend on how they are cut, and every judge stays in bounds.
  */
 #include "conf/config.h"
-#include "policy/admission/reads.h"
-#include "policy/admission/values.h"
+#include "policy/limits/reads.h"
+#include "policy/limits/values.h"
 #include "protocol/frame.h"
 #include "protocol/slot.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,9 +1,9 @@
 /* What the cures read: the records of a snapshot, once gzip has unpacked them; the envelope of a
  * compressed value; the scan history; an escaped key. */
 #include "conf/text.h"
-#include "policy/cure/archive.h"
-#include "policy/cure/envelope.h"
-#include "policy/cure/ledger.h"
+#include "policy/bigkeys/archive.h"
+#include "policy/bigkeys/ledger.h"
+#include "policy/compress/envelope.h"
 #include "tests/fuzz/fuzz.h"
 
 static void write_ahead(struct kw_value record)

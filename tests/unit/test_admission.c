@@ -1,7 +1,7 @@
 /* What can be told of a call from its arguments. */
-#include "policy/admission/forecast.h"
-#include "policy/admission/reads.h"
-#include "policy/admission/values.h"
+#include "policy/limits/forecast.h"
+#include "policy/limits/reads.h"
+#include "policy/limits/values.h"
 #include "tests/unit/words.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
-#include "policy/cure/archive.h"
-#include "policy/cure/envelope.h"
-#include "policy/cure/ledger.h"
+#include "policy/bigkeys/archive.h"
+#include "policy/bigkeys/ledger.h"
+#include "policy/compress/envelope.h"
 
 #include <math.h>
 #include <setjmp.h>

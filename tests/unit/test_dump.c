@@ -1,5 +1,5 @@
 /* Payloads of current servers are tested against the servers themselves. */
-#include "policy/admission/dump.h"
+#include "policy/limits/dump.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

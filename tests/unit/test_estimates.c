@@ -1,8 +1,8 @@
 /* The tables that admission keeps about keys. */
-#include "policy/admission/estimates.h"
-#include "policy/admission/offenders.h"
-#include "policy/admission/rate.h"
-#include "policy/admission/suspects.h"
+#include "policy/limits/estimates.h"
+#include "policy/limits/offenders.h"
+#include "policy/limits/rate.h"
+#include "policy/limits/suspects.h"
 
 #include <setjmp.h>
 

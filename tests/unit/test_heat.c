@@ -15,7 +15,7 @@ enum {
 
 static struct {
     struct kw_rule rule;
-    struct kw_board *board;
+    struct kw_hot_table *board;
     struct kw_meter meters[MOST_WORKERS];
     struct kw_history history;
     uint32_t workers, stalled;
@@ -28,7 +28,7 @@ static int stop(void **state KW_UNUSED)
 {
     for (uint32_t i = 0; i < sim.workers; i++)
         kw_meter_stop(&sim.meters[i]);
-    kw_board_free(sim.board);
+    kw_hot_table_free(sim.board);
     kw_history_clear(&sim.history);
     memset(&sim, 0, sizeof sim);
     return 0;
@@ -42,7 +42,7 @@ static void start(uint32_t workers, uint64_t hot_qps, double hot_share)
     sim.workers = workers;
     sim.now_ms = START_MS;
     sim.random[0] = (unsigned short)workers;
-    sim.board = kw_board_new(workers, sim.now_ms);
+    sim.board = kw_hot_table_new(workers, sim.now_ms);
     for (uint32_t i = 0; i < workers; i++)
         kw_meter_start(&sim.meters[i], workers, i, sim.now_ms);
 }
@@ -75,7 +75,7 @@ static void pass(uint64_t ms)
         sim.now_ms++;
         for (uint32_t i = sim.stalled; i < sim.workers; i++)
             if (sim.now_ms % KW_HEAT_TICK_MS == i % 3 &&
-                kw_board_merge(sim.board, i, &sim.meters[i], &summary, sim.now_ms))
+                kw_hot_table_merge(sim.board, i, &sim.meters[i], &summary, sim.now_ms))
                 kw_history_record(&sim.history, sim.board, sim.now_ms);
     }
 }
@@ -88,7 +88,8 @@ static void steady(uint32_t key, uint32_t hits_a_ms, uint64_t ms)
 
 static const struct kw_heat *heat_of(uint32_t key)
 {
-    return kw_board_find(sim.board, kw_key_id(0, (struct kw_str){(const char *)&key, sizeof key}));
+    return kw_hot_table_find(sim.board,
+                             kw_key_id(0, (struct kw_str){(const char *)&key, sizeof key}));
 }
 
 static bool is_hot(uint32_t key)
@@ -269,7 +270,7 @@ static void the_fastest_key_wins_a_place_in_full_tables(void **state KW_UNUSED)
         hit(1, ms >= 1200);
     }
     const struct kw_heat *hot[KW_BOARD_KEYS];
-    assert_in_range(kw_board_hottest(sim.board, hot), 500, KW_BOARD_KEYS);
+    assert_in_range(kw_hot_table_hottest(sim.board, hot), 500, KW_BOARD_KEYS);
     assert_ptr_equal(hot[0], heat_of(1));
     assert_near(hot[0]->qps, 1000, 0.05);
 }
@@ -286,7 +287,7 @@ static void databases_and_long_names_stay_apart(void **state KW_UNUSED)
     }
     pass(100);
     const struct kw_heat *hot[KW_BOARD_KEYS];
-    assert_int_equal(kw_board_hottest(sim.board, hot), 1);
+    assert_int_equal(kw_hot_table_hottest(sim.board, hot), 1);
     assert_int_equal(hot[0]->subject.db, 1);
     assert_true(hot[0]->subject.truncated);
     assert_int_equal(hot[0]->subject.name.len, KW_HEAT_NAME_MAX);

@@ -1,5 +1,5 @@
 #include "conf/text.h"
-#include "policy/cure/pattern.h"
+#include "policy/compress/pattern.h"
 #include "policy/rules/glob.h"
 #include "protocol/hash.h"
 

@@ -1,0 +1,262 @@
+/* keyweir snapshot, restore, delete and trim. Files are opened here, and never by the proxy. */
+#include "cli/bigkeys/keys.h"
+
+#include "cli/bigkeys/transfer.h"
+#include "cli/bigkeys/watch.h"
+#include "proxy/features/bigkeys/jobs.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Returns the job, if the file is whole and under its name. */
+static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
+                            struct kw_order_words *words)
+{
+    kw_order_pass(words, cli, "drop-idmp", "DROPIDMP");
+    KW_SCOPED_WATCHER(watcher) = {0};
+    bool watched = kw_watch_start(&watcher, cli);
+    redisReply *job = watcher.context ? kw_transfer_into(writer, cli, words) : NULL;
+    if (job && kw_cli_job_is_done(job)) {
+        writer->archive.ttl_ms = kw_remote_field(job, "ttl_ms")->integer;
+        writer->archive.steadiness = watched ? kw_watch_end(&watcher) : KW_UNWATCHED;
+        if (kw_writer_commit(writer))
+            return job;
+    } else if (job) {
+        kw_cli_print_outcome(cli, job);
+    }
+    freeReplyObject(job);
+    return NULL;
+}
+
+static const char *const steadiness_texts[] = {
+    "the key did not change meanwhile",
+    "the key changed meanwhile, so the file may mix earlier and later content",
+    "the key could not be watched, so it may have changed meanwhile"};
+
+static enum kw_exit run_snapshot(struct kw_cli *cli)
+{
+    struct kw_order_words words;
+    if (!kw_order_start(&words, cli, "SNAPSHOT"))
+        return KW_EXIT_USAGE;
+    KW_SCOPED_WRITER(writer) = {.path = cli->argv[1], .overwrites = kw_cli_flag(cli, "force")};
+    KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
+    if (!job)
+        return KW_EXIT_FAILED;
+    enum kw_steadiness steadiness = writer.archive.steadiness;
+    if (!cli->json) {
+        kw_cli_print("snapshot: %s into %s; %s", kw_remote_field(job, "message")->str, writer.path,
+                     steadiness_texts[steadiness]);
+        return KW_EXIT_DONE;
+    }
+    json_t *result = kw_json_pairs(job);
+    json_object_set_new(result, "file", kw_json_bytes(kw_str_of(writer.path)));
+    json_object_set_new(result, "changed",
+                        steadiness == KW_UNWATCHED ? json_null()
+                                                   : json_boolean(steadiness == KW_CHANGED));
+    kw_cli_print_json(result);
+    return KW_EXIT_DONE;
+}
+
+enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *way_on)
+{
+    struct kw_order_words words;
+    KW_SCOPED_WRITER(writer) = {.path = kw_cli_flag(cli, "snapshot")};
+    if (!writer.path)
+        return KW_EXIT_DONE;
+    if (!kw_order_start(&words, cli, "SNAPSHOT"))
+        return KW_EXIT_USAGE;
+    KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
+    enum kw_steadiness steadiness = writer.archive.steadiness;
+    if (!job)
+        return KW_EXIT_FAILED;
+    if (steadiness == KW_UNCHANGED)
+        return KW_EXIT_DONE;
+    kw_cli_fail("saved %s, but %s%s%s", writer.path, steadiness_texts[steadiness],
+                way_on ? "; nothing was removed, and " : "", way_on ? way_on : "");
+    return way_on ? KW_EXIT_FAILED : KW_EXIT_DONE;
+}
+
+static enum kw_exit run_restore(struct kw_cli *cli)
+{
+    struct kw_order_words words;
+    if (!kw_order_start(&words, cli, "RESTORE"))
+        return KW_EXIT_USAGE;
+    KW_SCOPED_READER(checked) = {.path = cli->argv[1]};
+    for (struct kw_str page = KW_STR("-"); page.len;
+         kw_cli_progress("checking", checked.elements, 0))
+        if (!kw_reader_next(&checked, &page))
+            return KW_EXIT_FAILED;
+
+    char total[24], ahead[24], bytes[24];
+    (void)snprintf(total, sizeof total, "%" PRIu64, checked.elements);
+    (void)snprintf(ahead, sizeof ahead, "%" PRIu64, checked.groups + checked.pending);
+    (void)snprintf(bytes, sizeof bytes, "%" PRIu64, checked.weight);
+    kw_order_add(&words, "BYTES");
+    kw_order_add(&words, bytes);
+    kw_order_add(&words, "SIZE");
+    kw_order_add(&words, total);
+    if (checked.pending) {
+        kw_order_add(&words, "AHEAD");
+        kw_order_add(&words, ahead);
+    }
+    kw_order_pass(&words, cli, "replace", "REPLACE");
+    kw_order_pass(&words, cli, "persist", "PERSIST");
+    KW_SCOPED_REPLY(job) = kw_transfer_from(&checked, cli, &words);
+    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+}
+
+static enum kw_exit run_delete(struct kw_cli *cli)
+{
+    struct kw_order_words words;
+    if (!kw_order_start(&words, cli, "DELETE"))
+        return KW_EXIT_USAGE;
+    KW_SCOPED_WATCHER(watcher) = {0};
+    bool careful = kw_cli_flag(cli, "snapshot") && !kw_cli_flag(cli, "force");
+    if (careful && !kw_watch_start(&watcher, cli))
+        return watcher.context
+                   ? kw_cli_fail("the key cannot be watched; --force goes on regardless")
+                   : KW_EXIT_FAILED;
+    enum kw_exit status = kw_snapshot_first(cli, careful ? "--force goes on regardless" : NULL);
+    if (status || !careful)
+        return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
+    kw_order_add(&words, "WATCH");
+    KW_SCOPED_REPLY(job) = kw_transfer_watch(&watcher, cli, &words);
+    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+}
+
+static enum kw_exit check_trim(const struct kw_cli *cli)
+{
+    uint64_t number;
+    const char *oldest = kw_cli_flag(cli, "oldest"), *below = kw_cli_flag(cli, "below");
+    if (!kw_cli_number(cli, "keep", &kw_counts, 0, INT64_MAX, &number) ||
+        !kw_cli_number(cli, "older-than", &kw_durations, 1, INT64_MAX, &number))
+        return KW_EXIT_USAGE;
+    if (!kw_cli_flag(cli, "keep") && !kw_cli_flag(cli, "older-than") && !below)
+        return kw_cli_misuse(cli, "say what to remove, with --keep, --below or --older-than");
+    if (below && !*below)
+        return kw_cli_misuse(cli, "--below takes a score or a stream id");
+    if (oldest && !kw_str_is(kw_str_of(oldest), "head") && !kw_str_is(kw_str_of(oldest), "tail"))
+        return kw_cli_misuse(cli, "--oldest is head or tail");
+    const char *unit = kw_cli_flag(cli, "unit");
+    if (unit && !kw_time_unit_named(kw_str_of(unit)))
+        return kw_cli_misuse(cli, "--unit is s, ms, us or ns");
+    return KW_EXIT_DONE;
+}
+
+/* A trim that will be refused must not leave a snapshot in the way of the next try. */
+static enum kw_exit rehearse(struct kw_cli *cli, struct kw_order_words words)
+{
+    kw_order_add(&words, "DRYRUN");
+    KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words.argv, words.argc);
+    KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(cli->proxies, id->integer) : NULL;
+    if (!job || !kw_cli_job_is_done(job))
+        return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+    return kw_remote_field(job, "needed_by_groups")->integer
+               ? kw_cli_fail("trim: %s", kw_remote_field(job, "message")->str)
+               : KW_EXIT_DONE;
+}
+
+static enum kw_exit run_trim(struct kw_cli *cli)
+{
+    struct kw_order_words words;
+    if (check_trim(cli) || !kw_order_start(&words, cli, "TRIM"))
+        return KW_EXIT_USAGE;
+    kw_order_pass(&words, cli, "keep", "KEEP");
+    kw_order_pass(&words, cli, "below", "BELOW");
+    kw_order_pass(&words, cli, "older-than", "AGE");
+    kw_order_pass(&words, cli, "oldest", "OLDEST");
+    kw_order_pass(&words, cli, "unit", "UNIT");
+    kw_order_pass(&words, cli, "force", "FORCE");
+    kw_order_pass(&words, cli, "dry-run", "DRYRUN");
+    bool dry = kw_cli_flag(cli, "dry-run");
+    if (!dry && kw_cli_flag(cli, "snapshot") && rehearse(cli, words))
+        return KW_EXIT_FAILED;
+    bool careful = !kw_cli_flag(cli, "save") && !kw_cli_flag(cli, "force");
+    const char *way_on = "--save keeps exactly what goes, while --force goes on regardless";
+    enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, careful ? way_on : NULL);
+    KW_SCOPED_WRITER(writer) = {
+        .path = kw_cli_flag(cli, "save"), .durable = true, .archive.ttl_ms = -1};
+    if (status || dry || !writer.path)
+        return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
+    kw_order_add(&words, "SAVE");
+    KW_SCOPED_REPLY(job) = kw_transfer_into(&writer, cli, &words);
+    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+}
+
+#define DROP_IDMP_FLAG \
+    { \
+        "drop-idmp", NULL, "Save a stream without the ids of its idempotent producers" \
+    }
+
+const struct kw_subcommand kw_snapshot_subcommand = {
+    .name = "snapshot",
+    .usage = "KEY FILE",
+    .help = "Save a key of any size to a gzip file.",
+    .example = "snapshot user:index index.kws.gz",
+    .least_arguments = 2,
+    .most_arguments = 2,
+    .flags = (const struct kw_cli_flag[]){{"force", NULL, "Overwrite the file"},
+                                          DROP_IDMP_FLAG,
+                                          KW_ESCAPED_FLAG,
+                                          KW_PACE_FLAG,
+                                          {0}},
+    .run = run_snapshot,
+};
+
+const struct kw_subcommand kw_restore_subcommand = {
+    .name = "restore",
+    .usage = "KEY FILE [--replace]",
+    .help = "Build a key from a snapshot, and swap it in at once.",
+    .example = "restore user:index index.kws.gz --replace",
+    .least_arguments = 2,
+    .most_arguments = 2,
+    .flags = (const struct kw_cli_flag[]){{"replace", NULL, "Overwrite the key"},
+                                          {"persist", NULL, "Leave out the saved TTL"},
+                                          KW_ESCAPED_FLAG,
+                                          KW_PACE_FLAG,
+                                          {0}},
+    .run = run_restore,
+};
+
+const struct kw_subcommand kw_delete_subcommand = {
+    .name = "delete",
+    .usage = "KEY [--snapshot FILE]",
+    .help = "Delete a key at once, and free it without a stall.",
+    .example = "delete old:index --snapshot index.kws.gz",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .flags = (const struct kw_cli_flag[]){KW_SNAPSHOT_FLAG,
+                                          DROP_IDMP_FLAG,
+                                          {"force", NULL,
+                                           "Go on even if the key changed while it was saved"},
+                                          KW_ESCAPED_FLAG,
+                                          KW_PACE_FLAG,
+                                          {0}},
+    .run = run_delete,
+};
+
+const struct kw_subcommand kw_trim_subcommand = {
+    .name = "trim",
+    .usage = "KEY [--keep N] [--below SCORE] [--older-than TIME] [--dry-run]",
+    .help = "Remove the old entries of a list, sorted set or stream, in small batches.",
+    .example = "trim events --older-than 30d --save old.kws.gz",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .flags =
+        (const struct kw_cli_flag[]){
+            {"keep", "N", "Remove all but the newest N, or the N highest scores"},
+            {"below", "SCORE", "Remove what is below this score or stream id"},
+            {"older-than", "TIME", "Remove by age, which stream ids tell, or scores with --unit"},
+            {"unit", "UNIT", "A sorted set's scores are Unix times in s, ms, us or ns"},
+            {"oldest", "END", "A list's old end: head if RPUSH fills it, tail if LPUSH does"},
+            {"dry-run", NULL, "Count, and remove nothing"},
+            {"save", "FILE", "Write each batch to this snapshot file before it is removed"},
+            KW_SNAPSHOT_FLAG,
+            DROP_IDMP_FLAG,
+            {"force", NULL,
+             "Go on even if a consumer group needs the entries, or --snapshot saw a change"},
+            KW_ESCAPED_FLAG,
+            KW_PACE_FLAG,
+            {0}},
+    .run = run_trim,
+};

@@ -1,0 +1,19 @@
+proxy_sources += files(
+  'advice.c',
+  'check.c',
+  'cli.c',
+  'drill.c',
+  'flags.c',
+  'grid.c',
+  'job_command.c',
+  'jobs.c',
+  'main.c',
+  'output.c',
+  'reload.c',
+  'remote.c',
+  'report.c',
+  'split.c',
+  'suggest.c',
+)
+subdir('bigkeys')
+subdir('top')

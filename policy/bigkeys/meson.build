@@ -1,0 +1,2 @@
+core_sources += files('archive.c', 'ledger.c')
+unit_tests += ['cure_formats']

@@ -1,0 +1,2 @@
+core_sources += files('envelope.c', 'handling.c', 'pattern.c')
+unit_tests += ['pattern']

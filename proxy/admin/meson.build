@@ -1,1 +1,0 @@
-proxy_sources += files('admin.c', 'core.c', 'report.c')

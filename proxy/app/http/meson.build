@@ -1,0 +1,10 @@
+proxy_sources += files(
+  'history.c',
+  'http.c',
+  'pages.c',
+  'prometheus.c',
+  'status_json.c',
+)
+proxy_sources += custom_target('status-page', output: 'status_html.c',
+  input: ['status.html', 'status.css', 'status.js'],
+  command: [find_program('embed.py'), '@OUTPUT@', 'kw_status_html', '@INPUT@'])

@@ -1,0 +1,192 @@
+#include "proxy/app/http/pages.h"
+
+#include "conf/text.h"
+#include "proxy/app/http/prometheus.h"
+#include "proxy/conn/links/pool.h"
+#include "proxy/features/stats/reports.h"
+#include "proxy/runtime/server.h"
+
+#include <microhttpd.h>
+
+extern const struct kw_str kw_status_html;
+
+static void finish(struct kw_page *page, unsigned status, const char *text)
+{
+    page->status = status;
+    kw_buf_add(&page->body, kw_str_of(text));
+    page->written(page);
+}
+
+static void write_status_page(struct kw_page *page)
+{
+    kw_buf_add(&page->body, kw_status_html);
+    page->written(page);
+}
+
+static int add_json(const char *bytes, size_t len, void *body)
+{
+    kw_buf_add(body, (struct kw_str){bytes, len});
+    return 0;
+}
+
+/* NULL if the proxy can serve. Without a login of its own it cannot watch Redis, and takes the one
+ * refusal that it got for a sign of life. */
+static const char *why_not_ready(const struct kw_worker *control)
+{
+    if (control->server->leaving)
+        return "draining";
+    if (control->backend.own_login->refused)
+        return NULL;
+    for (const struct kw_node *node = NULL; (node = kw_backend_next_primary(control, node));)
+        if (control->backend.greeted && !node->down)
+            return NULL;
+    return "Redis cannot be reached";
+}
+
+static void on_status_info(void *context, struct kw_str info)
+{
+    struct kw_page *page = context;
+    const char *trouble = why_not_ready(page->site->control);
+    KW_SCOPED_JSON(status) = kw_status_parse(info);
+    json_object_set_new(status, "readiness", json_string(trouble ? trouble : "ready"));
+    json_object_set_new(status, "history", kw_recent_past_json(&page->site->past));
+    if (json_dump_callback(status, add_json, &page->body, JSON_COMPACT | JSON_REAL_PRECISION(12)))
+        page->body.failed = true;
+    page->body.failed |= !info.ptr;
+    page->written(page);
+}
+
+static void write_status(struct kw_page *page)
+{
+    kw_report_info(page->site->control, NULL, 0, on_status_info, page);
+}
+
+static void on_timings(void *context, const struct kw_timings *timings)
+{
+    struct kw_page *page = context;
+    if (timings)
+        kw_prometheus_add_timings(&page->body, timings);
+    page->body.failed |= !timings;
+    page->written(page);
+}
+
+static void on_metrics_info(void *context, struct kw_str info)
+{
+    struct kw_page *page = context;
+    KW_SCOPED_JSON(status) = kw_status_parse(info);
+    json_object_set_new(status, "ready", json_integer(!why_not_ready(page->site->control)));
+    kw_prometheus_add_status(&page->body, status);
+    page->body.failed |= !info.ptr;
+    kw_timings_gather(page->site->control, on_timings, page);
+}
+
+static void write_metrics(struct kw_page *page)
+{
+    kw_report_info(page->site->control, NULL, 0, on_metrics_info, page);
+}
+
+static void on_workers_visited(void *page, KW_UNUSED const struct kw_timings *timings)
+{
+    finish(page, MHD_HTTP_OK, "ok\n");
+}
+
+/* A worker that hangs holds up the answer. */
+static void write_health(struct kw_page *page)
+{
+    kw_timings_gather(page->site->control, on_workers_visited, page);
+}
+
+static void write_readiness(struct kw_page *page)
+{
+    const char *trouble = why_not_ready(page->site->control);
+    kw_buf_printf(&page->body, "%s", trouble ? trouble : "ready");
+    finish(page, trouble ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK, "\n");
+}
+
+static bool is_loopback(const char *host)
+{
+    return host &&
+           (!strncmp(host, "127.", 4) || !strcmp(host, "::1") || !strcmp(host, "localhost"));
+}
+
+/* A web page elsewhere can point its own name at 127.0.0.1, and so read what only loopback may.
+ * Its requests still carry that name. */
+static bool is_foreign(const struct kw_proxy_config *config, const char *host)
+{
+    struct kw_str rest = kw_str_of(host ? host : ""), name = kw_str_cut(&rest, ':');
+    bool foreign = strspn(name.ptr, "0123456789.") < name.len && *name.ptr != '[' &&
+                   !kw_str_is(name, "localhost");
+    for (size_t i = 0; i < config->metrics.count && !config->protected_mode; i++)
+        foreign &= is_loopback(config->metrics.items[i].host);
+    return foreign;
+}
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+static const struct route {
+    const char *path, *type;
+    void (*write)(struct kw_page *page);
+    bool names_keys;
+} routes[] = {
+    {"/", "text/html; charset=utf-8", write_status_page, true},
+    {"/status.json", "application/json", write_status, true},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics, false},
+    {"/healthz", PLAIN_TEXT, write_health, false},
+    {"/readyz", PLAIN_TEXT, write_readiness, false},
+};
+
+void kw_page_write(struct kw_page *page, const struct kw_visit *visit)
+{
+    const struct kw_proxy_config *config = &page->site->control->config->proxy;
+    const struct route *route = NULL;
+    for (size_t i = 0; i < KW_COUNT(routes); i++)
+        if (!strcmp(visit->path, routes[i].path))
+            route = &routes[i];
+    page->type = PLAIN_TEXT;
+    if (strcmp(visit->method, "GET") != 0 && strcmp(visit->method, "HEAD") != 0) {
+        finish(page, MHD_HTTP_METHOD_NOT_ALLOWED, "This port is read-only.\n");
+    } else if (!route) {
+        finish(page, MHD_HTTP_NOT_FOUND, "Try /, /status.json, /metrics, /healthz or /readyz.\n");
+    } else if (route->names_keys && !visit->local && config->protected_mode) {
+        finish(page, MHD_HTTP_FORBIDDEN,
+               "This page names keys and clients and has no login, so only loopback gets it. Use a "
+               "tunnel, or set protected-mode = no under [proxy].\n");
+    } else if (route->names_keys && is_foreign(config, visit->host)) {
+        finish(page, MHD_HTTP_FORBIDDEN,
+               "Over loopback, ask for this page by IP address or as localhost.\n");
+    } else {
+        page->status = MHD_HTTP_OK;
+        page->type = route->type;
+        route->write(page);
+    }
+}
+
+static void record(void *context, struct kw_str info)
+{
+    struct kw_site *site = context;
+    KW_SCOPED_JSON(status) = kw_status_parse(info);
+    kw_recent_past_add(&site->past, status);
+    site->recording = false;
+}
+
+/* A node's state is only known while there is a link to it. These carry no commands. */
+static void keep_links(struct kw_worker *control)
+{
+    struct kw_pool *pool = kw_pool_of_proxy(control, 0, 2);
+    if (!pool || pool->login->refused || !control->backend.greeted)
+        return;
+    for (struct kw_node *node = NULL; (node = kw_backend_next_primary(control, node));)
+        kw_pool_link(pool, node);
+}
+
+void kw_site_tick(struct kw_site *site)
+{
+    struct kw_worker *control = site->control;
+    if (control->ticks % KW_TICKS_A_SECOND)
+        return;
+    keep_links(control);
+    if (!site->recording) {
+        site->recording = true;
+        kw_report_info(control, NULL, 0, record, site);
+    }
+}

@@ -1,0 +1,22 @@
+/* Accepts clients on the first worker, and deals them out to all in turn. A second process with
+ * the same backend may bind the same addresses, which is how an upgrade refuses no connection. */
+#pragma once
+
+#include "proxy/runtime/worker.h"
+
+/* Returns NULL after logging why. */
+struct kw_listeners *kw_listeners_open(struct kw_worker *worker);
+
+/* The same for the monitoring port, whose connections go to `take`. */
+struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
+                                            const struct kw_addresses *addresses,
+                                            void (*take)(struct kw_worker *worker, int fd));
+
+/* Takes back the paths of unix sockets that a newer process has left. */
+void kw_listeners_tick(struct kw_listeners *listeners);
+
+/* Steers new connections to another process at the address, if there is one. */
+void kw_listeners_hand_over(struct kw_listeners *listeners);
+
+/* Accepts what is queued, then closes and frees them. */
+void kw_listeners_close(struct kw_listeners *listeners);

@@ -1,0 +1,6 @@
+proxy_sources += files(
+  'claim.c',
+  'handover.c',
+  'holders.c',
+  'listener.c',
+)

@@ -1,0 +1,7 @@
+proxy_sources += files(
+  'errand.c',
+  'feature.c',
+  'override.c',
+  'reload.c',
+  'report.c',
+)

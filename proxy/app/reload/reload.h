@@ -1,0 +1,55 @@
+/* Changing the configuration of a running proxy. All of it happens on the control worker, which
+ * builds a whole new config and only then hands it to the others. */
+#pragma once
+
+#include "proxy/pipeline/feature.h"
+#include "proxy/runtime/worker.h"
+
+/* Polling sees what notifications miss: swapped links, network mounts, folders made later. */
+struct kw_watch {
+    struct kw_inputs inputs; /* of the latest load, even one that failed */
+    uint64_t seen_stamp, seen_ms;
+    uint64_t tried_ms;
+};
+
+struct kw_reload {
+    struct kw_worker *worker;
+    struct kw_config *started; /* has the options that need a restart */
+    struct kw_config *loaded;  /* from the latest good files */
+    struct kw_config *current; /* made of those two and the overrides */
+    uint64_t hash;
+    time_t loaded_at;
+    struct kw_buf error; /* lines that say why the latest load failed; empty if it did not */
+    struct kw_watch watch;
+    uv_signal_t hangup;
+};
+
+/* Reads the files again. On failure nothing changes but reload->error. */
+bool kw_reload_now(struct kw_reload *reload, const char *cause);
+
+/* Reloads once changed files have settled. */
+void kw_reload_watch(struct kw_reload *reload);
+
+/* Puts other overrides in force. Fails only for want of memory. */
+KW_MUST_CHECK bool kw_reload_set_overrides(struct kw_reload *reload,
+                                           const struct kw_override *overrides, uint32_t count);
+
+void kw_reload_note_loaded(struct kw_reload *reload);
+
+/* Runs `work` on the control worker, and sends the reply that it writes once every worker has
+ * whatever it published. */
+typedef void kw_reload_work(struct kw_reload *reload, struct kw_admin_request *request,
+                            const char *caller);
+void kw_reload_errand(struct kw_admin_request *request, kw_reload_work *work);
+
+#define KW_OVERRIDE_USAGE \
+    "pattern option=value [option=value ...] FOR time | LIST | CLEAR [pattern]"
+
+void kw_reload_command(struct kw_admin_request *request);
+void kw_override_command(struct kw_admin_request *request);
+void kw_overrides_expire(struct kw_reload *reload);
+
+/* Whole seconds, rounded up. */
+uint64_t kw_override_ttl(const struct kw_override *override, const struct kw_worker *worker);
+
+kw_report_fn kw_reload_info, kw_reload_explain;

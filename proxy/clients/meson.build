@@ -1,1 +1,0 @@
-proxy_sources += files('client.c', 'flight.c', 'input.c', 'replies.c')

@@ -1,0 +1,316 @@
+/* A client's life, from accept to free. */
+#include "proxy/conn/clients/client.h"
+
+#include "proxy/conn/clients/flight.h"
+#include "proxy/conn/clients/input.h"
+#include "proxy/conn/clients/replies.h"
+#include "proxy/conn/clients/stages.h"
+#include "proxy/conn/links/link_life.h"
+#include "proxy/conn/links/order.h"
+#include "proxy/conn/links/spares.h"
+#include "proxy/conn/session/blocking.h"
+#include "proxy/conn/session/guest.h"
+#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/session.h"
+#include "proxy/conn/session/transaction.h"
+#include "proxy/runtime/address.h"
+#include "proxy/runtime/log.h"
+#include "proxy/runtime/server.h"
+#include "proxy/runtime/socket.h"
+#include "proxy/runtime/tls.h"
+
+#include <unistd.h>
+
+enum {
+    READ_AHEAD = 64 * 1024,
+    IDLE_MS = 1000,
+    LINGER_MS = 1000,
+    DRAINING_LINGER_MS = 100,
+    LONGEST_LINGER_MS = 60 * 1000,
+    HANDSHAKE_MS = 10 * 1000,
+    KEPT_BUFFER = 64 * 1024
+};
+
+static void release(struct kw_task *task)
+{
+    struct kw_client *client = KW_CONTAINER(task, struct kw_client, write);
+    if (!kw_client_idle(client) || client->holds || client->refs)
+        return; /* whatever ends the wait resumes it */
+    kw_task_cancel(&client->resume);
+    kw_task_cancel(&client->order.replay);
+    if (client->limits)
+        kw_limits_leave(client);
+    kw_flight_reset(client);
+    kw_session_free(client);
+    kw_pool_unref(client->pool);
+    kw_buf_free(&client->in);
+    free(client->hot);
+    free(client);
+}
+
+void kw_client_close(struct kw_client *client)
+{
+    struct kw_worker *worker = client->worker;
+    if (client->closed)
+        return;
+    client->closed = client->finishing = client->deaf = true;
+    kw_socket_close(client->socket);
+    client->socket = NULL;
+    kw_task_cancel(&client->write);
+    HASH_DELETE(hh, worker->clients, client);
+    KW_METRIC(worker, connected_clients)--;
+    atomic_fetch_sub(&worker->server->client_count, 1);
+    kw_own_hang_up(client);
+    kw_task_defer(worker, &client->resume);
+}
+
+/* Apart from kw_client_close, which may be called deep inside what this takes down. */
+static void wind_up(struct kw_client *client)
+{
+    kw_transaction_abandon(client);
+    kw_buf_free(&client->out);
+    kw_own_drop(client);
+    if (client->pauses_links)
+        kw_links_unpause(client);
+    kw_order_replay(&client->order.replay);
+    kw_task_cancel(&client->resume);
+    client->write.run = release;
+    kw_tasks_add(&client->worker->frees, &client->write);
+}
+
+static void resume(struct kw_task *task)
+{
+    struct kw_client *client = KW_CONTAINER(task, struct kw_client, resume);
+    if (client->closed)
+        wind_up(client);
+    else
+        kw_client_catch_up(client);
+}
+
+void kw_client_finish(struct kw_client *client)
+{
+    client->finishing = true;
+    kw_task_defer(client->worker, &client->resume);
+}
+
+void kw_client_lose(struct kw_client *client)
+{
+    client->lost = true;
+    kw_client_finish(client);
+}
+
+void kw_client_cut(struct kw_client *client)
+{
+    client->deaf = true;
+    kw_client_lose(client);
+}
+
+void kw_client_over_limit(struct kw_client *client, const char *option)
+{
+    kw_log(KW_LOG_WARNING, "closing client %s, which has passed %s", client->address, option);
+    KW_METRIC(client->worker, clients_over_limit)++;
+    kw_client_close(client);
+}
+
+/* Closing with input unread would reset the connection, and could destroy replies on their way. */
+static void close_gently(struct kw_client *client)
+{
+    if (client->at_eof || client->socket->shaking) {
+        kw_client_close(client);
+    } else if (!client->lingering) {
+        client->lingering = true;
+        client->finishing = client->deaf = true;
+        client->connected_ms = kw_now_ms(client->worker); /* now the start of lingering */
+        kw_own_drop(client);
+        kw_socket_shut(client->socket);
+    }
+}
+
+/* A transaction gets to its EXEC, unless the client has gone quiet in it. */
+static bool is_between_commands(const struct kw_client *client)
+{
+    bool quiet = kw_now_ms(client->worker) - client->active_ms >= IDLE_MS;
+    return !client->at_eof && (quiet || (!client->transaction && !client->pins.watching));
+}
+
+static void wind_down(struct kw_client *client)
+{
+    if (client->worker->draining && is_between_commands(client))
+        client->finishing = true;
+    if (!client->finishing && (!client->at_eof || client->stalled))
+        return;
+    bool answered = (kw_client_idle(client) && !client->holds) || (client->lost && client->deaf);
+    if (client->lost || (client->finishing && !client->holds))
+        kw_transaction_abandon(client);
+    if (answered && !client->closed && !kw_buf_len(&client->out))
+        close_gently(client);
+}
+
+/* A client may write all of its commands before it reads a reply, so its own unread replies never
+ * stop the reading. A blocked one is read so that its hanging up is seen. */
+static bool should_read(const struct kw_client *client)
+{
+    return !client->at_eof && (!client->stalled || kw_buf_len(&client->in) < READ_AHEAD ||
+                               kw_client_is_congested(client) || client->pins.blocked);
+}
+
+void kw_client_settle(struct kw_client *client)
+{
+    if (KW_UNLIKELY(client->closed))
+        return;
+    if (KW_UNLIKELY(client->pauses_links) && !kw_client_is_congested(client))
+        kw_links_unpause(client);
+    if (KW_UNLIKELY(client->own))
+        kw_own_settle(client);
+    if (KW_UNLIKELY(client->finishing || client->at_eof || client->worker->draining))
+        wind_down(client);
+    if (KW_LIKELY(!client->closed) && should_read(client) != client->socket->wants_read)
+        kw_socket_want(client->socket, should_read(client), client->socket->wants_write);
+}
+
+void kw_client_release(struct kw_client *client)
+{
+    if (!--client->holds)
+        kw_client_progress(client);
+}
+
+void kw_client_park(struct kw_client *client, struct kw_parked *list)
+{
+    kw_client_hold(client);
+    client->next_parked = NULL;
+    *(list->first ? &list->last->next_parked : &list->first) = client;
+    list->last = client;
+}
+
+void kw_parked_release(struct kw_parked *list)
+{
+    for (; list->first; list->first = list->first->next_parked)
+        kw_client_release(list->first);
+}
+
+struct kw_client *kw_client_find(struct kw_worker *worker, uint64_t id)
+{
+    struct kw_client *client;
+    HASH_FIND(hh, worker->clients, &id, sizeof id, client);
+    return client;
+}
+
+void kw_client_switch(struct kw_client *client, struct kw_pool *pool)
+{
+    kw_pool_ref(pool);
+    kw_pool_unref(client->pool);
+    client->pool = pool;
+    client->db = pool->db;
+    if (client->standing == KW_LOGGED_IN)
+        kw_spares_warm(pool);
+}
+
+static void on_socket(void *context, bool readable, bool writable)
+{
+    struct kw_client *client = context;
+    if (KW_UNLIKELY(writable))
+        kw_tasks_add(&client->worker->client_writes, &client->write);
+    if (KW_LIKELY(readable))
+        kw_client_read(client);
+}
+
+void kw_client_local_address(const struct kw_client *client, char text[KW_ADDRESS_SIZE])
+{
+    struct sockaddr_storage local = {0};
+    socklen_t len = sizeof local;
+    if (client->socket)
+        getsockname(client->socket->fd, (struct sockaddr *)&local, &len);
+    kw_address_format(&local, text, KW_ADDRESS_SIZE);
+}
+
+static void note_address(struct kw_client *client, const struct sockaddr_storage *peer)
+{
+    client->local_socket = peer->ss_family == AF_UNIX;
+    client->remote = !kw_address_is_local(peer);
+    if (client->local_socket)
+        kw_client_local_address(client, client->address);
+    else
+        kw_address_format(peer, client->address, sizeof client->address);
+}
+
+static struct kw_client *new_client(struct kw_worker *worker, int fd)
+{
+    struct kw_pool *pool = worker->stopping ? NULL : kw_guest_pool(worker);
+    struct kw_client *client = pool ? malloc(sizeof *client) : NULL;
+    if (!client) {
+        close(fd);
+        return NULL;
+    }
+    *client = (struct kw_client){.worker = worker,
+                                 .flight = KW_FIRST_FLIGHT,
+                                 .id = atomic_fetch_add(&worker->server->last_client_id, 1) + 1,
+                                 .connected_ms = kw_now_ms(worker),
+                                 .active_ms = kw_now_ms(worker),
+                                 .resume.run = resume,
+                                 .write.run = kw_client_write,
+                                 .order.replay.run = kw_order_replay};
+    if ((client->socket = kw_socket_new(worker, fd, on_socket, client)))
+        HASH_ADD(hh, worker->clients, id, sizeof client->id, client);
+    if (!client->hh.tbl) {
+        kw_socket_close(client->socket);
+        free(client);
+        return NULL;
+    }
+    client->pool = kw_pool_ref(pool);
+    return client;
+}
+
+void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_storage *peer,
+                     bool tls)
+{
+    struct kw_client *client = new_client(worker, fd);
+    if (!client) {
+        atomic_fetch_sub(&worker->server->client_count, 1);
+        return;
+    }
+    note_address(client, peer);
+    KW_METRIC(worker, connected_clients)++;
+    KW_METRIC(worker, connections_received)++;
+    if (tls)
+        kw_socket_start_tls(client->socket, kw_tls_accept(worker->client_tls));
+    kw_socket_want(client->socket, true, false);
+    kw_guest_welcome(client);
+}
+
+static bool has_lingered(const struct kw_client *client, uint64_t ms)
+{
+    if (kw_socket_has_unsent(client->socket))
+        return ms >= LONGEST_LINGER_MS;
+    return ms >= (client->worker->draining ? DRAINING_LINGER_MS : LINGER_MS);
+}
+
+static void look_after(struct kw_client *client)
+{
+    struct kw_worker *worker = client->worker;
+    uint64_t now = kw_now_ms(worker), age = now - client->connected_ms;
+    bool idle = now - client->active_ms >= IDLE_MS;
+    kw_buf_trim(&client->in, idle ? 0 : KEPT_BUFFER);
+    kw_buf_trim(&client->out, idle ? 0 : KEPT_BUFFER);
+    if (idle && kw_client_idle(client))
+        kw_flight_reset(client);
+    if (client->lingering ? has_lingered(client, age)
+                          : client->socket->shaking && age >= HANDSHAKE_MS) {
+        kw_client_close(client);
+    } else if (worker->draining) {
+        kw_blocking_interrupt(client);
+        kw_task_defer(worker, &client->resume);
+    }
+}
+
+void kw_clients_tick(struct kw_worker *worker)
+{
+    struct kw_client *client, *next;
+    HASH_ITER (hh, worker->clients, client, next)
+        look_after(client);
+}
+
+void kw_clients_doubt(struct kw_worker *worker, const struct kw_node *node)
+{
+    for (struct kw_client *client = worker->clients; client; client = client->hh.next)
+        client->doubted |= (client->wrote & kw_node_bit(node)) != 0;
+}

@@ -1,0 +1,35 @@
+/* How much a client may have in flight. One round is what it dispatches before it is next idle.
+ *
+ * A shared link cannot stop reading for one slow client, so a round there is short. A client with a
+ * deeper pipeline borrows a track: links with no one behind it, which can. */
+#pragma once
+
+#include "proxy/conn/clients/client.h"
+
+enum {
+    KW_LEAST_WINDOW = 4,
+    KW_FIRST_WINDOW = 16, /* until its replies have proved small */
+    KW_COMMON_WINDOW = 64,
+    KW_ROUND_BYTES = 1024 * 1024,
+    KW_ROUND_PROMISED_BYTES = 16 * KW_ROUND_BYTES
+};
+
+#define KW_FIRST_FLIGHT ((struct kw_flight){.window = KW_FIRST_WINDOW, .limit = KW_FIRST_WINDOW})
+
+static inline bool kw_flight_is_full(const struct kw_flight *flight)
+{
+    return flight->commands >= flight->limit || flight->bytes >= KW_ROUND_BYTES;
+}
+
+/* Counts a reply that no paused link can hold back, such as one from a cache, against the round. */
+static inline void kw_flight_promise(struct kw_flight *flight, size_t reply_bytes)
+{
+    flight->bytes += reply_bytes / (KW_ROUND_PROMISED_BYTES / KW_ROUND_BYTES);
+}
+
+/* Starts a round. The client is idle, and has `waiting` bytes of input, which may have `waited` for
+ * the last round. */
+void kw_flight_renew(struct kw_client *client, size_t waiting, bool waited);
+
+/* Forgets how an idle client has behaved, and gives its track back. */
+void kw_flight_reset(struct kw_client *client);

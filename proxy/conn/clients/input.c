@@ -1,0 +1,243 @@
+#include "proxy/conn/clients/input.h"
+
+#include "protocol/write.h"
+#include "proxy/conn/clients/flight.h"
+#include "proxy/conn/clients/replies.h"
+#include "proxy/conn/clients/stages.h"
+#include "proxy/conn/links/order.h"
+#include "proxy/conn/session/guest.h"
+#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/session.h"
+#include "proxy/conn/session/transaction.h"
+#include "proxy/runtime/socket.h"
+
+enum {
+    GUEST_OUTPUT = 1024 * 1024,
+    JUDGED_FROM = 16 * 1024 /* a smaller command is judged once it is whole */
+};
+
+static bool round_is_full(struct kw_client *client, size_t waiting)
+{
+    if (KW_LIKELY(!kw_flight_is_full(&client->flight)))
+        return false;
+    if (!kw_client_idle(client))
+        return !client->transaction;
+    kw_flight_renew(client, waiting, true);
+    return kw_client_is_congested(client);
+}
+
+static inline bool may_dispatch(struct kw_client *client, size_t waiting)
+{
+    return !client->holds && !client->finishing && !client->order.backlog.first &&
+           !round_is_full(client, waiting);
+}
+
+static inline bool stages_ready(struct kw_client *client, const struct kw_call *call)
+{
+    return kw_limits_ready(client, call) && kw_hot_ready(client, call) &&
+           kw_split_ready(client, call);
+}
+
+static struct kw_waiter *begin_command(struct kw_client *client, const struct kw_call *call)
+{
+    if (client->reply_mode == KW_REPLY_SKIP_NEXT)
+        client->reply_mode = KW_REPLY_SKIP;
+    return client->transaction ? kw_transaction_enter(client, call) : NULL;
+}
+
+static void end_command(struct kw_client *client)
+{
+    if (kw_transaction_is_queuing(client))
+        kw_transaction_leave(client);
+    if (client->reply_mode == KW_REPLY_SKIP)
+        client->reply_mode = KW_REPLY_ON;
+}
+
+/* Returns false if the command must be offered again. */
+static inline bool offer(struct kw_client *client, struct kw_call *call)
+{
+    if (KW_UNLIKELY(client->standing != KW_LOGGED_IN))
+        return kw_guest_run(client, call);
+    bool plain = !(call->command->flags & KW_SESSION) && kw_client_is_plain(client) &&
+                 client->reply_mode == KW_REPLY_ON;
+    if ((KW_UNLIKELY(!plain) && !kw_session_ready(client, call)) || !stages_ready(client, call))
+        return false;
+    struct kw_waiter *to = KW_LIKELY(plain) ? NULL : begin_command(client, call);
+    if (KW_LIKELY(plain) || !kw_session_takes_over(client, call, to))
+        kw_compress_run(client, call, to);
+    if (KW_UNLIKELY(!plain))
+        end_command(client);
+    return true;
+}
+
+static void refuse_protocol(struct kw_client *client, const char *reason)
+{
+    KW_SCOPED_BUF(error);
+    kw_write_error(&error, "ERR Protocol error: %s", reason);
+    KW_METRIC(client->worker, protocol_errors)++;
+    kw_client_answer(client, NULL, kw_written(&error));
+    kw_client_finish(client);
+}
+
+/* Returns whether it has replaced the input by a shorter one, to be framed anew. */
+static bool drop_values(struct kw_client *client, const struct kw_frame *frame,
+                        struct kw_str *input)
+{
+    struct kw_buf shorter = {0};
+    if (!kw_limits_drops_values(client, frame, *input, &shorter, &client->dropping))
+        return false;
+    kw_buf_free(&client->in);
+    client->in = shorter;
+    client->framer = (struct kw_framer){0};
+    client->judged = 0;
+    *input = shorter.failed ? KW_STR("") : kw_buf_str(&shorter);
+    return true;
+}
+
+/* Takes what belongs to a dropped value out of the `fresh` bytes at the end of the input. */
+static struct kw_str without_dropped(struct kw_client *client, size_t fresh)
+{
+    size_t gone = KW_MIN(fresh, client->dropping);
+    char *start = client->in.data + client->in.tail - fresh;
+    memmove(start, start + gone, fresh - gone);
+    client->in.tail -= gone;
+    client->dropping -= gone;
+    return kw_buf_str(&client->in);
+}
+
+/* Looks again each time the command has grown by a quarter, which keeps the cost linear. Returns
+ * whether there is more to do with the input. */
+static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
+{
+    size_t size = client->framer.next;
+    if (size < JUDGED_FROM || size < client->judged + client->judged / 4 || client->dropping ||
+        client->standing != KW_LOGGED_IN)
+        return false;
+    client->judged = size;
+    struct kw_frame frame;
+    kw_frame_peek(&client->worker->arguments, *input, &frame);
+    if (frame.known &&
+        frame.call.argv[frame.known - 1].len > client->worker->config->proxy.client_input_limit)
+        refuse_protocol(client, "invalid bulk length");
+    if (frame.known < 2 || client->finishing)
+        return false;
+    bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
+    frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
+    KW_SCOPED_BUF(refusal);
+    if (kw_compress_awaits(client, &frame.call, frame.known) ||
+        !kw_limits_refuses_early(client, &frame.call, frame.known, &refusal))
+        return drop_values(client, &frame, input);
+    client->discarding = true;
+    KW_METRIC(client->worker, commands)++;
+    kw_client_answer(client, begin_command(client, &frame.call), kw_written(&refusal));
+    end_command(client);
+    return true;
+}
+
+/* Deals with anything but a whole command. Returns whether to go on. */
+static bool handle_other(struct kw_client *client, enum kw_frame_status status,
+                         struct kw_str *input)
+{
+    if (status == KW_FRAME_ERROR && client->standing == KW_UNCHECKED) {
+        client->framer = (struct kw_framer){0}; /* it may have passed only a guest's limits */
+        kw_guest_check(client);
+        return true;
+    }
+    if (status == KW_FRAME_ERROR) {
+        refuse_protocol(client, client->worker->arguments.error);
+    } else if (status == KW_FRAME_EMPTY) {
+        client->discarding = false;
+        client->judged = 0;
+    } else if (!client->discarding) {
+        return judge_unfinished(client, input);
+    }
+    return status == KW_FRAME_EMPTY;
+}
+
+/* Returns what is left. */
+static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
+{
+    struct kw_worker *worker = client->worker;
+    struct kw_frame frame = {0};
+    if (kw_client_idle(client))
+        kw_flight_renew(client, input.len, client->stalled);
+    client->stalled = kw_client_is_congested(client);
+    while (input.len && !client->stalled) {
+        enum kw_frame_status status;
+        if (KW_UNLIKELY(!may_dispatch(client, input.len))) {
+            client->stalled = true;
+            break;
+        }
+        frame.size = 0;
+        bool discards = client->discarding;
+        if (KW_UNLIKELY(discards))
+            status = kw_frame_discard(&client->framer, &worker->arguments, &input);
+        else
+            status = kw_frame_next(&client->framer, &worker->arguments, input,
+                                   client->standing != KW_LOGGED_IN, &frame);
+        if (KW_UNLIKELY(discards || status != KW_FRAME_CALL)) {
+            input = kw_str_skip(input, status == KW_FRAME_EMPTY ? frame.size : 0);
+            if (handle_other(client, status, &input))
+                continue;
+            break;
+        }
+        frame.call.command = kw_command_recall(&worker->command_memo, &frame.call);
+        client->upcoming = input;
+        if (KW_UNLIKELY(!offer(client, &frame.call))) {
+            client->stalled = true;
+            break;
+        }
+        client->last_command = frame.call.command;
+        client->judged = 0;
+        client->flight.commands++;
+        client->flight.bytes += frame.size;
+        KW_METRIC(worker, commands)++;
+        input = kw_str_skip(input, frame.size);
+    }
+    if (KW_UNLIKELY(client->transaction))
+        kw_transaction_flush(client);
+    return input;
+}
+
+static void work_off(struct kw_client *client, struct kw_str input)
+{
+    struct kw_str rest = dispatch(client, input);
+    if (KW_UNLIKELY(client->order.wants_input))
+        kw_order_take_input(client);
+    if (KW_UNLIKELY(client->finishing))
+        rest.len = 0;
+    if (KW_UNLIKELY(rest.len || kw_buf_len(&client->in)))
+        kw_socket_keep(&client->in, rest);
+    if (KW_UNLIKELY(client->in.failed))
+        kw_client_close(client);
+    else if (KW_UNLIKELY(rest.len > client->worker->config->proxy.client_input_limit))
+        kw_client_over_limit(client, "client-input-limit");
+    else if (KW_UNLIKELY(client->standing != KW_LOGGED_IN &&
+                         kw_buf_len(&client->out) > GUEST_OUTPUT))
+        kw_client_over_limit(client, "the output limit for clients that have not logged in");
+    kw_client_settle(client);
+}
+
+void kw_client_catch_up(struct kw_client *client)
+{
+    work_off(client, kw_buf_str(&client->in));
+}
+
+void kw_client_read(struct kw_client *client)
+{
+    struct kw_str input;
+    ssize_t got = kw_socket_read(client->socket, &client->in, &input);
+    if (got == -EAGAIN)
+        return;
+    if (KW_UNLIKELY(!got)) {
+        client->at_eof = true;
+        kw_own_hang_up(client);
+    } else if (KW_UNLIKELY(client->standing == KW_DENIED) && !client->stalled) {
+        client->standing = KW_UNCHECKED; /* Redis may need no password by now */
+    }
+    KW_METRIC(client->worker, bytes_received) += (size_t)got;
+    client->active_ms = kw_now_ms(client->worker);
+    if (KW_UNLIKELY(client->dropping) && kw_buf_len(&client->in))
+        input = without_dropped(client, (size_t)got);
+    work_off(client, input);
+}

@@ -1,0 +1,6 @@
+proxy_sources += files(
+  'client.c',
+  'flight.c',
+  'input.c',
+  'replies.c',
+)

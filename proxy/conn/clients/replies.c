@@ -1,0 +1,285 @@
+#include "proxy/conn/clients/replies.h"
+
+#include "protocol/write.h"
+#include "proxy/conn/clients/notice.h"
+#include "proxy/runtime/socket.h"
+
+#include <utlist.h>
+
+enum {
+    /* A piece this large is worth a system call of its own, to save copying it. */
+    WRITE_THROUGH = 32 * 1024,
+    SHORT_REPLY = 192
+};
+
+struct kw_place {
+    struct kw_waiter waiter;
+    struct kw_client *client;
+    struct kw_place *next;
+    char *reply; /* once it waits for earlier ones: `room`, or an allocation */
+    size_t len;
+    bool muted;
+    char room[SHORT_REPLY];
+};
+
+struct kw_gap {
+    struct kw_waiter waiter;
+    struct kw_client *client;
+    struct kw_gap *prev, *next;
+    struct kw_buf reply, after;
+    bool answered;
+};
+
+static size_t send_some(struct kw_client *client, struct kw_str bytes)
+{
+    ssize_t put = kw_socket_write(client->socket, bytes);
+    if (KW_UNLIKELY(put < 0)) { /* its commands still run, as they would on Redis */
+        client->deaf = true;
+        put = (ssize_t)bytes.len;
+    }
+    KW_METRIC(client->worker, bytes_sent) += (size_t)put;
+    kw_socket_want(client->socket, client->socket->wants_read, (size_t)put < bytes.len);
+    return (size_t)put;
+}
+
+void kw_client_write(struct kw_task *task)
+{
+    struct kw_client *client = KW_CONTAINER(task, struct kw_client, write);
+    kw_buf_take(&client->out, send_some(client, kw_buf_str(&client->out)));
+    if (KW_UNLIKELY(client->stalled || client->at_eof || client->finishing || client->pauses_links))
+        kw_task_defer(client->worker, &client->resume);
+}
+
+static bool is_over_limit(struct kw_client *client)
+{
+    if (KW_LIKELY(kw_buf_len(&client->out) + client->held_bytes <=
+                  client->worker->config->proxy.client_output_limit))
+        return false;
+    kw_client_over_limit(client, "client-output-limit");
+    return true;
+}
+
+static void emit(struct kw_client *client, struct kw_str bytes)
+{
+    client->flight.reply_bytes += bytes.len;
+    if (KW_UNLIKELY(client->deaf))
+        return;
+    if (KW_UNLIKELY(client->gaps)) {
+        kw_buf_add(&client->gaps->prev->after, bytes);
+        client->held_bytes += bytes.len;
+        is_over_limit(client);
+        return;
+    }
+    if (KW_UNLIKELY(bytes.len >= WRITE_THROUGH) && !kw_buf_len(&client->out))
+        bytes = kw_str_skip(bytes, send_some(client, bytes));
+    if (KW_UNLIKELY(!bytes.len))
+        return;
+    kw_buf_add(&client->out, bytes);
+    if (KW_UNLIKELY(client->out.failed))
+        kw_client_close(client);
+    else if (!is_over_limit(client) && !client->write.queue && !client->socket->wants_write)
+        kw_tasks_add(&client->worker->client_writes, &client->write);
+}
+
+static bool closes_client(const struct kw_client *client, struct kw_str reply)
+{
+    return KW_UNLIKELY(kw_reply_is_error(reply)) && kw_reply_is_loss(reply) &&
+           client->worker->config->backend.on_backend_loss == KW_LOSS_CLOSE;
+}
+
+static void emit_reply(struct kw_client *client, struct kw_str reply, bool muted)
+{
+    if (closes_client(client, reply))
+        kw_client_cut(client);
+    else if (!muted)
+        emit(client, reply);
+}
+
+static void on_gap_answered(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_gap *gap = KW_CONTAINER(waiter, struct kw_gap, waiter), *rest;
+    struct kw_client *client = gap->client;
+    gap->answered = true;
+    kw_buf_add(&gap->reply, reply);
+    for (; (gap = rest = client->gaps) && gap->answered; client->gaps = rest) {
+        DL_DELETE(rest, gap);
+        client->gaps = NULL;
+        client->held_bytes -= kw_buf_len(&gap->after);
+        client->pending--;
+        emit_reply(client, kw_written(&gap->reply), false);
+        emit(client, kw_buf_str(&gap->after));
+        if (gap->after.failed)
+            kw_client_close(client);
+        kw_buf_free(&gap->reply);
+        kw_buf_free(&gap->after);
+        free(gap);
+    }
+    kw_client_progress(client);
+}
+
+struct kw_waiter *kw_notice_take(struct kw_notice *notice)
+{
+    struct kw_waiter *waiter = *notice->waiter;
+    struct kw_gap *gap = waiter ? NULL : malloc(sizeof *gap);
+    if (waiter)
+        *notice->waiter = &kw_ignore;
+    if (gap) {
+        *gap = (struct kw_gap){.waiter.done = on_gap_answered, .client = notice->client};
+        DL_APPEND(notice->client->gaps, gap);
+        notice->client->pending++;
+        waiter = &gap->waiter;
+    }
+    notice->taken = waiter;
+    return waiter;
+}
+
+static void drop_first_place(struct kw_client *client)
+{
+    struct kw_place *place = client->places;
+    client->places = place->next;
+    client->pending--;
+    kw_free_list_give(&client->worker->places, place);
+}
+
+static void emit_kept(struct kw_client *client)
+{
+    for (struct kw_place *place; !client->direct && (place = client->places) && place->reply;) {
+        client->held_bytes -= place->len;
+        emit_reply(client, (struct kw_str){place->reply, place->len}, place->muted);
+        if (place->reply != place->room)
+            free(place->reply);
+        drop_first_place(client);
+    }
+}
+
+static void keep(struct kw_place *place, struct kw_str reply)
+{
+    struct kw_client *client = place->client;
+    if (closes_client(client, reply))
+        kw_client_lose(client);
+    place->len = client->deaf ? 0 : reply.len;
+    if (!(place->reply = place->len <= sizeof place->room ? place->room : malloc(place->len))) {
+        place->reply = place->room;
+        place->len = 0;
+        kw_client_close(client);
+    }
+    if (place->len)
+        memcpy(place->reply, reply.ptr, place->len);
+    client->held_bytes += place->len;
+    if (!client->deaf)
+        is_over_limit(client);
+}
+
+static void on_place_answered(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct kw_place *place = KW_CONTAINER(waiter, struct kw_place, waiter);
+    struct kw_client *client = place->client;
+    if (client->direct || client->places != place) {
+        keep(place, reply);
+        return;
+    }
+    emit_reply(client, reply, place->muted);
+    drop_first_place(client);
+    emit_kept(client);
+    kw_client_progress(client);
+}
+
+static void on_no_place_answered(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
+{
+    struct kw_client *client = KW_CONTAINER(waiter, struct kw_client, no_place);
+    client->refs--;
+    kw_client_progress(client);
+}
+
+static inline struct kw_waiter *insert_place(struct kw_client *client, struct kw_place *earlier,
+                                             bool muted)
+{
+    struct kw_place *place = kw_free_list_take(&client->worker->places, sizeof *place);
+    if (KW_UNLIKELY(!place)) {
+        kw_client_close(client);
+        client->refs++;
+        client->no_place.done = on_no_place_answered;
+        return &client->no_place;
+    }
+    place->waiter.done = on_place_answered;
+    place->client = client;
+    place->reply = NULL;
+    place->muted = muted;
+    struct kw_place **link = earlier ? &earlier->next : &client->places;
+    if (!(place->next = *link))
+        client->last_place = place;
+    *link = place;
+    client->pending++;
+    return &place->waiter;
+}
+
+static struct kw_waiter *open_place(struct kw_client *client, bool muted)
+{
+    return insert_place(client, client->places ? client->last_place : NULL, muted);
+}
+
+struct kw_waiter *kw_client_reply_slot(struct kw_client *client, struct kw_waiter *to)
+{
+    return to ? to : open_place(client, client->reply_mode != KW_REPLY_ON);
+}
+
+struct kw_waiter *kw_client_reply_slot_direct(struct kw_client *client, struct kw_waiter *earlier)
+{
+    bool follows = earlier && earlier != &client->no_place;
+    client->direct--;
+    client->pending--;
+    return insert_place(client, follows ? KW_CONTAINER(earlier, struct kw_place, waiter) : NULL,
+                        false);
+}
+
+bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter)
+{
+    return !client->direct && client->places && &client->places->waiter == waiter &&
+           !client->places->muted;
+}
+
+void kw_client_pass(struct kw_client *client, struct kw_str piece)
+{
+    client->places->muted = true;
+    emit(client, piece);
+}
+
+void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_str reply)
+{
+    if (!to && !client->pending)
+        emit_reply(client, reply, client->reply_mode != KW_REPLY_ON);
+    else
+        kw_waiter_done(kw_client_reply_slot(client, to), reply);
+}
+
+static void count_direct(struct kw_client *client, uint32_t count)
+{
+    client->direct -= count;
+    client->pending -= count;
+    if (KW_UNLIKELY(client->places))
+        emit_kept(client);
+}
+
+void kw_client_relay(struct kw_client *client, struct kw_str bytes, uint32_t count)
+{
+    emit(client, bytes);
+    count_direct(client, count);
+}
+
+void kw_client_repeat(struct kw_client *client, struct kw_str reply, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        emit_reply(client, reply, false);
+    count_direct(client, count);
+}
+
+void kw_client_push(struct kw_client *client, struct kw_str frame, bool after_replies)
+{
+    if (kw_buf_len(&client->out) > client->worker->config->proxy.subscriber_output_limit &&
+        !client->deaf && !after_replies)
+        kw_client_over_limit(client, "subscriber-output-limit");
+    else if (after_replies && client->places)
+        kw_waiter_done(open_place(client, false), frame);
+    else
+        emit(client, frame);
+}

@@ -1,0 +1,25 @@
+/* Who belongs to the Cluster. An address can pass from a dead node to any other server, so a node
+ * is known by its id: those in the latest slot map, which all workers share. The first map that the
+ * process reads decides which Cluster it serves. */
+#pragma once
+
+#include "proxy/conn/links/backend.h"
+
+#include <pthread.h>
+
+struct kw_server;
+
+/* Zero it first. The lock is taken for a new link or a new map, never for a command. */
+struct kw_members {
+    pthread_mutex_t lock;
+    struct kw_buf ids;
+};
+
+/* Whether a map has been read, so that nodes can be checked. */
+bool kw_members_known(struct kw_server *server);
+bool kw_members_include(struct kw_server *server, struct kw_str id);
+
+/* Takes the ids from the ranges of a node's CLUSTER SLOTS. Returns false, with nothing changed, if
+ * that map is another Cluster's. */
+bool kw_members_update(struct kw_worker *worker, const struct kw_node *source,
+                       struct kw_str ranges);

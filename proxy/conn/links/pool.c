@@ -1,0 +1,174 @@
+#include "proxy/conn/links/pool.h"
+
+#include "proxy/conn/links/link_life.h"
+#include "proxy/conn/links/spares.h"
+
+enum {
+    IDLE_MS = 10 * 1000,
+    CROWDED_IDLE_MS = 500, /* many unused pools mean that logins or dbs are being tried out */
+    CROWD = 64
+};
+
+static struct kw_login *intern(struct kw_worker *worker, bool own, struct kw_str user,
+                               struct kw_str password)
+{
+    struct {
+        uint32_t user_len;
+        uint16_t own, has_password;
+    } head = {(uint32_t)user.len, own, password.ptr != NULL};
+    size_t size = sizeof head + user.len + 1 + password.len;
+    struct kw_login *login = calloc(1, sizeof *login + size), *known;
+    if (!login)
+        return NULL;
+    char *text = mempcpy(login->key, &head, sizeof head);
+    login->user = (struct kw_str){memcpy(text, user.ptr, user.len), user.len};
+    if (password.ptr)
+        login->password =
+            (struct kw_str){memcpy(text + user.len + 1, password.ptr, password.len), password.len};
+    login->worker = worker;
+    login->own = own;
+
+    HASH_FIND(hh, worker->backend.logins, login->key, size, known);
+    if (!known) {
+        HASH_ADD_KEYPTR(hh, worker->backend.logins, login->key, size, login);
+        known = login->hh.tbl ? login : NULL;
+    }
+    if (known != login)
+        free(login);
+    if (known)
+        known->refs++;
+    return known;
+}
+
+struct kw_login *kw_login_get(struct kw_worker *worker, struct kw_str user, struct kw_str password)
+{
+    return intern(worker, false, user, password);
+}
+
+struct kw_login *kw_login_for_proxy(struct kw_worker *worker, const char *user,
+                                    const char *password)
+{
+    if (user && !password)
+        password = ""; /* for a user with nopass */
+    return intern(worker, true, kw_str_of(user ? user : "default"),
+                  password ? kw_str_of(password) : (struct kw_str){0});
+}
+
+void kw_login_unref(struct kw_login *login)
+{
+    if (!login || --login->refs)
+        return;
+    HASH_DELETE(hh, login->worker->backend.logins, login);
+    if (login->password.ptr)
+        explicit_bzero((char *)login->password.ptr, login->password.len);
+    free(login);
+}
+
+struct kw_pool *kw_pool_get(struct kw_login *login, uint32_t db, uint32_t resp)
+{
+    if (!login)
+        return NULL;
+    struct kw_worker *worker = login->worker;
+    struct kw_pool_key key = {login, db, resp};
+    struct kw_pool *pool;
+    HASH_FIND(hh, worker->backend.pools, &key, sizeof key, pool);
+    if (!pool) {
+        if (!(pool = calloc(1, sizeof *pool)))
+            return NULL;
+        pool->key = key;
+        pool->worker = worker;
+        pool->id = ++worker->backend.stamp;
+        HASH_ADD(hh, worker->backend.pools, key, sizeof key, pool);
+        if (!pool->hh.tbl) {
+            free(pool);
+            return NULL;
+        }
+        login->refs++;
+    }
+    pool->used_ms = kw_now_ms(worker);
+    return pool;
+}
+
+struct kw_pool *kw_pool_of_proxy(struct kw_worker *worker, uint32_t db, uint32_t resp)
+{
+    return kw_pool_get(worker->backend.own_login, db, resp);
+}
+
+struct kw_pool *kw_pool_for_chores(struct kw_login *login)
+{
+    struct kw_login *own = login->worker->backend.own_login;
+    return kw_pool_get(own->password.ptr && !own->refused ? own : login, 0, 2);
+}
+
+void kw_pool_unref(struct kw_pool *pool)
+{
+    pool->refs--;
+    pool->used_ms = kw_now_ms(pool->worker);
+}
+
+static bool make_room(struct kw_pool *pool)
+{
+    uint32_t count = pool->worker->backend.node_count * KW_TRACKS;
+    struct kw_link **links = reallocarray(pool->links, count, sizeof(struct kw_link *));
+    if (!links)
+        return false;
+    while (pool->link_count < count)
+        links[pool->link_count++] = NULL;
+    pool->links = links;
+    return true;
+}
+
+struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned track)
+{
+    uint32_t place = kw_pool_place(node, track);
+    if (KW_UNLIKELY(place >= pool->link_count) && !make_room(pool))
+        return NULL;
+    struct kw_link *link = pool->links[place];
+    if (KW_LIKELY(link))
+        return link;
+    link =
+        pool->login->refused ? kw_spares_take(pool, node) : kw_link_new(pool->worker, pool, node);
+    if (link) {
+        link->use = KW_LINK_SHARED;
+        link->track = (uint8_t)track;
+    }
+    return pool->links[place] = link;
+}
+
+struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node)
+{
+    return kw_pool_link_on(pool, node, KW_TRACK_COMMON);
+}
+
+static bool is_busy(const struct kw_pool *pool)
+{
+    for (const struct kw_link *link = pool->worker->backend.links; link; link = link->next)
+        if (link->pool == pool && link->first)
+            return true;
+    return false;
+}
+
+static void remove_pool(struct kw_pool *pool)
+{
+    struct kw_backend *backend = &pool->worker->backend;
+    for (struct kw_link *link = backend->links, *next; link; link = next) {
+        next = link->next;
+        if (link->pool == pool)
+            kw_link_close(link);
+    }
+    HASH_DELETE(hh, backend->pools, pool);
+    kw_login_unref(pool->login);
+    free(pool->links);
+    free(pool);
+}
+
+void kw_pools_sweep(struct kw_worker *worker, bool all)
+{
+    uint64_t idle_ms = HASH_COUNT(worker->backend.pools) > CROWD ? CROWDED_IDLE_MS : IDLE_MS;
+    struct kw_pool *pool, *next_pool;
+    HASH_ITER (hh, worker->backend.pools, pool, next_pool)
+        if (all || (!pool->refs && kw_now_ms(worker) - pool->used_ms >= idle_ms && !is_busy(pool)))
+            remove_pool(pool);
+    for (struct kw_login *login = worker->backend.logins; login; login = login->hh.next)
+        kw_spares_sweep(login);
+}

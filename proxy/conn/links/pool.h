@@ -1,0 +1,86 @@
+/* Who a link speaks as. Commands share a link only within one pool: one login, db and protocol. */
+#pragma once
+
+#include "protocol/hash.h"
+#include "proxy/runtime/worker.h"
+
+/* One worker's record of a user with one password. */
+struct kw_login {
+    struct kw_worker *worker;
+    struct kw_str user;     /* "default" for a client that sent no AUTH; NUL-terminated */
+    struct kw_str password; /* NULL ptr if none was given */
+    bool own;               /* the proxy's */
+    bool refused;           /* Redis turned it down when a link last tried it */
+    bool may_not_ask_id;    /* with CLUSTER MYID */
+    uint32_t refs;
+    struct kw_link *spares; /* idle links, logged in, most recently used first */
+    UT_hash_handle hh;
+    char key[];
+};
+
+/* A pool has a link to each node on each track that is in use. */
+enum kw_track {
+    KW_TRACK_COMMON,
+    /* Redis answers BUSY to whatever comes while a script runs too long, but nothing to what is
+     * behind it on its link. */
+    KW_TRACK_SCRIPTS,
+    KW_TRACK_LENT, /* this and the rest are for one client at a time (flight.h) */
+    KW_TRACKS = 32
+};
+
+struct kw_pool_key {
+    struct kw_login *login;
+    uint32_t db, resp;
+};
+
+struct kw_pool {
+    struct kw_link **links; /* the shared ones, by kw_pool_place; may hold NULL */
+    uint32_t link_count;
+    struct kw_worker *worker;
+    union {
+        struct kw_pool_key key;
+        struct {
+            struct kw_login *login;
+            uint32_t db, resp;
+        };
+    };
+    uint32_t refs; /* a pool with none, and its links, go after some idle seconds */
+    uint64_t used_ms;
+    uint64_t id; /* never reused on this worker, for use in a cache's key */
+    UT_hash_handle hh;
+};
+
+/* These return a reference, or NULL if memory has run out. A login is its worker's alone: to act as
+ * a client on another worker, copy its user and password. */
+struct kw_login *kw_login_get(struct kw_worker *worker, struct kw_str user, struct kw_str password);
+struct kw_login *kw_login_for_proxy(struct kw_worker *worker, const char *user,
+                                    const char *password);
+void kw_login_unref(struct kw_login *login);
+
+/* These return a borrowed pool, good for this turn, or NULL if memory has run out. */
+struct kw_pool *kw_pool_get(struct kw_login *login, uint32_t db, uint32_t resp);
+struct kw_pool *kw_pool_of_proxy(struct kw_worker *worker, uint32_t db, uint32_t resp);
+
+/* For a chore done on behalf of a login: the proxy's own if it was given one, or else that one. */
+struct kw_pool *kw_pool_for_chores(struct kw_login *login);
+
+static inline struct kw_pool *kw_pool_ref(struct kw_pool *pool)
+{
+    pool->refs++;
+    return pool;
+}
+
+void kw_pool_unref(struct kw_pool *pool);
+
+/* The pool's shared link to a node, opened if need be. NULL if that fails at once. */
+struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node);
+
+/* The same on any track. */
+struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned track);
+
+static inline uint32_t kw_pool_place(const struct kw_node *node, unsigned track)
+{
+    return node->index * KW_TRACKS + track;
+}
+
+void kw_pools_sweep(struct kw_worker *worker, bool all);

@@ -1,0 +1,4 @@
+subdir('clients')
+subdir('cluster')
+subdir('links')
+subdir('session')

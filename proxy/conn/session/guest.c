@@ -1,0 +1,126 @@
+#include "proxy/conn/session/guest.h"
+
+#include "protocol/write.h"
+#include "proxy/conn/session/auth_check.h"
+#include "proxy/conn/session/session.h"
+#include "proxy/runtime/socket.h"
+
+#define REPLY_PROTECTED \
+    KW_STR("-DENIED keyweir is in protected mode: Redis has no password, so only clients on " \
+           "loopback or a unix socket are served. Set a password in Redis, or set " \
+           "protected-mode = no under [proxy] in the policy file.\r\n")
+
+struct check {
+    struct kw_waiter waiter;
+    struct kw_ticket ticket;
+    struct kw_client *client;
+    bool early; /* no command is waiting for it */
+};
+
+struct kw_pool *kw_guest_pool(struct kw_worker *worker)
+{
+    struct kw_login *login = kw_login_get(worker, KW_STR("default"), (struct kw_str){0});
+    struct kw_pool *pool = kw_pool_get(login, 0, 2);
+    kw_login_unref(login);
+    return pool;
+}
+
+/* Redis's own protected mode sees only the proxy's address. A client certificate is a login. */
+static bool needs_password(const struct kw_client *client)
+{
+    const struct kw_proxy_config *proxy = &client->worker->config->proxy;
+    return client->remote && proxy->protected_mode && !client->closed &&
+           !(client->socket->tls && proxy->tls_client_ca);
+}
+
+static void deny(struct kw_client *client, struct kw_str verdict)
+{
+    struct kw_session *session = kw_session_of(client);
+    if (!session) {
+        kw_client_close(client);
+        return;
+    }
+    client->standing = KW_DENIED;
+    kw_buf_clear(&session->verdict);
+    kw_buf_add(&session->verdict, verdict);
+}
+
+static void on_verdict(struct kw_waiter *waiter, struct kw_str verdict)
+{
+    struct check *check = KW_CONTAINER(waiter, struct check, waiter);
+    struct kw_client *client = check->client;
+    if (kw_reply_is_error(verdict)) {
+        if (!check->early || client->stalled || kw_reply_has_code(verdict, "NOAUTH"))
+            deny(client, verdict);
+    } else if (needs_password(client)) {
+        KW_METRIC(client->worker, connections_refused)++;
+        kw_client_answer(client, NULL, REPLY_PROTECTED);
+        kw_client_finish(client);
+    } else {
+        client->standing = KW_LOGGED_IN;
+        kw_client_switch(client, client->pool);
+    }
+    kw_client_release(client);
+    free(check);
+}
+
+static void start_check(struct kw_client *client, bool early)
+{
+    struct check *check = malloc(sizeof *check);
+    if (!check) {
+        kw_client_close(client);
+        return;
+    }
+    *check = (struct check){{on_verdict}, {&check->waiter, NULL}, client, early};
+    kw_client_hold(client);
+    kw_auth_check_check(client->pool->login, false, &check->ticket);
+}
+
+void kw_guest_check(struct kw_client *client)
+{
+    start_check(client, false);
+}
+
+void kw_guest_welcome(struct kw_client *client)
+{
+    client->standing = KW_UNCHECKED;
+    if (!kw_auth_check_wants_password(client->worker))
+        start_check(client, true);
+}
+
+static bool logs_in(const struct kw_call *call)
+{
+    enum kw_command_id id = call->command->id;
+    return (id == KW_CMD_AUTH && kw_call_arity_ok(call)) ||
+           (id == KW_CMD_HELLO && kw_call_find(call, 2, "auth"));
+}
+
+static bool is_open_to_all(const struct kw_call *call)
+{
+    enum kw_command_id id = call->command->id;
+    return kw_call_arity_ok(call) &&
+           (id == KW_CMD_QUIT || id == KW_CMD_RESET || id == KW_CMD_POST || id == KW_CMD_HOST);
+}
+
+bool kw_guest_run(struct kw_client *client, const struct kw_call *call)
+{
+    bool unchecked = client->standing == KW_UNCHECKED;
+    if (!kw_client_idle(client))
+        return false;
+    if (unchecked && !is_open_to_all(call) && (!logs_in(call) || needs_password(client))) {
+        kw_guest_check(client);
+        return false;
+    }
+    struct kw_str verdict = unchecked ? KW_STR("") : kw_written(&client->session->verdict);
+    bool no_auth = kw_reply_has_code(verdict, "NOAUTH");
+    if (is_open_to_all(call) || (logs_in(call) && (unchecked || no_auth)))
+        kw_session_run(client, call, NULL);
+    else if (no_auth && call->command->id == KW_CMD_AUTH)
+        kw_client_answer(client, NULL,
+                         KW_STR("-ERR wrong number of arguments for 'auth' command\r\n"));
+    else if (no_auth && call->command->id != KW_CMD_HELLO)
+        kw_client_answer(client, NULL, KW_STR("-NOAUTH Authentication required.\r\n"));
+    else
+        kw_client_answer(client, NULL, verdict);
+    return true;
+}

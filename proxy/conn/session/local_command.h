@@ -1,0 +1,37 @@
+/* A client's command that the proxy answers itself, after asking Redis or other workers. */
+#pragma once
+
+#include "proxy/conn/session/session.h"
+
+struct kw_local_command;
+typedef void kw_local_command_fn(struct kw_local_command *errand, struct kw_str reply);
+
+/* Put it first in a larger struct to keep more. */
+struct kw_local_command {
+    struct kw_waiter waiter; /* calls `then`; may be used for one command after another */
+    kw_local_command_fn *then;
+    struct kw_client *client;
+    struct kw_waiter *to;
+    struct kw_call *call; /* a copy */
+    bool holds;
+    bool queued; /* in a transaction */
+};
+
+/* Returns `size` zeroed bytes with the errand at their start, or NULL after answering `to`. */
+void *kw_local_command_new(struct kw_client *client, const struct kw_call *call,
+                           struct kw_waiter *to, size_t size, kw_local_command_fn *then);
+
+/* Makes the client's later commands wait for it. In a transaction they wait for EXEC, which then
+ * runs on a link of the client's own. */
+void kw_local_command_hold(struct kw_local_command *errand);
+
+/* Sends a command as the client, or queues it in the transaction. */
+void kw_local_command_send(struct kw_local_command *errand, const struct kw_str *argv,
+                           uint32_t argc);
+#define KW_LOCAL_COMMAND_SEND(errand, ...) kw_local_command_send(errand, KW_STRS(__VA_ARGS__))
+
+/* Answers the client, and frees the errand. */
+void kw_local_command_finish(struct kw_local_command *errand, struct kw_str reply);
+
+/* Finishes with the reply if it is an error, and returns whether it was. */
+bool kw_local_command_failed(struct kw_local_command *errand, struct kw_str reply);

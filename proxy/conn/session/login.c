@@ -1,0 +1,337 @@
+/* AUTH, HELLO, SELECT and RESET: the commands that move a client to another pool. Redis judges each
+ * one. A client with links of its own, or in a transaction, runs it there; for any other, the gate
+ * checks the login and the new pool's shared link answers the rest. */
+#include "protocol/write.h"
+#include "proxy/conn/clients/replies.h"
+#include "proxy/conn/links/link_life.h"
+#include "proxy/conn/links/spares.h"
+#include "proxy/conn/session/auth_check.h"
+#include "proxy/conn/session/guest.h"
+#include "proxy/conn/session/local_command.h"
+#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/transaction.h"
+#include "proxy/conn/session/watch.h"
+
+#define REPLY_WRONG_PASSWORD \
+    KW_STR("-WRONGPASS invalid username-password pair or user is disabled.\r\n")
+
+/* What is to change; a NULL ptr, a resp of 0 or a db of -1 leaves that as it is. */
+struct change {
+    struct kw_str user, password, name;
+    bool bare;
+    uint32_t resp;
+    int64_t db;
+};
+
+struct move {
+    struct kw_local_command errand;
+    struct change change;
+    struct kw_ticket ticket;
+    bool on_own_link;
+    bool sticks; /* that link stays the client's */
+};
+
+static struct kw_pool *new_pool(const struct move *move)
+{
+    const struct change *change = &move->change;
+    const struct kw_pool *pool = move->errand.client->pool;
+    struct kw_login *login =
+        change->password.ptr ? kw_login_get(pool->worker, change->user, change->password) : NULL;
+    struct kw_pool *next = kw_pool_get(change->password.ptr ? login : pool->login,
+                                       change->db < 0 ? pool->db : (uint32_t)change->db,
+                                       change->resp ? change->resp : pool->resp);
+    kw_login_unref(login);
+    return next;
+}
+
+static void finish_hello(struct kw_local_command *errand, struct kw_str reply)
+{
+    struct kw_value map = kw_value_of(reply);
+    KW_SCOPED_BUF(out);
+    kw_write_map(&out, map.type == '%' ? 3 : 2, (size_t)map.number / 2);
+    for (int64_t i = 0; i < map.number; i += 2) {
+        struct kw_value name = kw_value_next(&map.items), value = kw_value_next(&map.items);
+        kw_buf_add(&out, name.raw);
+        if (kw_str_is(name.text, "id"))
+            kw_write_int(&out, (int64_t)errand->client->id);
+        else if (kw_str_is(name.text, "mode") && kw_str_is(value.text, "cluster"))
+            kw_write_word(&out, "standalone");
+        else
+            kw_buf_add(&out, value.raw);
+    }
+    kw_local_command_finish(errand, kw_written(&out));
+}
+
+/* On a Cluster it may have links to other nodes, and those must follow. */
+static void move_own_links(struct move *move, struct kw_pool *pool)
+{
+    struct kw_client *client = move->errand.client;
+    const struct kw_link *moved = client->worker->backend.replying;
+    for (struct kw_link *link = client->own; link; link = link->next_peer) {
+        if (link == moved || !client->worker->backend.clustered)
+            kw_link_relabel(link, pool);
+        else if (link->pool != pool)
+            kw_client_finish(client);
+    }
+}
+
+struct recheck {
+    struct kw_waiter waiter;
+    struct kw_ticket ticket;
+    struct kw_client *client;
+};
+
+static void on_rechecked(struct kw_waiter *waiter, struct kw_str verdict)
+{
+    struct recheck *recheck = KW_CONTAINER(waiter, struct recheck, waiter);
+    if (kw_reply_is_error(verdict))
+        kw_client_lose(recheck->client);
+    kw_client_release(recheck->client);
+    free(recheck);
+}
+
+/* An OK in EXEC's array may be another command's: a script's error can add elements, and newer
+ * servers leave a failed AUTH out. So the client does nothing more until the gate agrees. */
+static void recheck_login(struct kw_client *client)
+{
+    struct recheck *recheck = malloc(sizeof *recheck);
+    if (!recheck) {
+        kw_client_lose(client);
+        return;
+    }
+    *recheck = (struct recheck){{on_rechecked}, {&recheck->waiter, NULL}, client};
+    kw_client_hold(client);
+    kw_auth_check_check(client->pool->login, false, &recheck->ticket);
+}
+
+static void on_accepted(struct kw_local_command *errand, struct kw_str reply)
+{
+    struct move *move = (struct move *)errand;
+    struct kw_client *client = errand->client;
+    if (kw_local_command_failed(errand, reply))
+        return;
+    struct kw_pool *pool = new_pool(move);
+    if (!pool) {
+        client->pins.sticky = true;
+        kw_client_close(client);
+        kw_local_command_finish(errand, reply);
+        return;
+    }
+    if (move->on_own_link)
+        move_own_links(move, pool);
+    client->pins.sticky |= move->sticks;
+    client->standing = KW_LOGGED_IN;
+    kw_client_switch(client, pool);
+    if (errand->queued && move->change.password.ptr)
+        recheck_login(client);
+    if (move->change.name.ptr)
+        kw_name_set(&client->name, move->change.name);
+    if (errand->call->command->id == KW_CMD_HELLO)
+        finish_hello(errand, reply);
+    else
+        kw_local_command_finish(errand, KW_REPLY_OK);
+}
+
+/* On the new pool's link the command changes nothing, and its reply is the client's. */
+static void ask_new_pool(struct move *move)
+{
+    struct kw_local_command *errand = &move->errand;
+    struct kw_backend_request outbound = {.bytes = errand->call->raw, .slot = KW_NO_SLOT};
+    if (errand->call->command->id != KW_CMD_SELECT)
+        outbound.bytes = KW_STR("*1\r\n$5\r\nHELLO\r\n");
+    errand->then = on_accepted;
+    kw_route_as(new_pool(move), &outbound, &errand->waiter);
+}
+
+/* The first client of a login opens its links at once, while the password is known to be good. */
+static void on_checked(struct kw_local_command *errand, struct kw_str verdict)
+{
+    struct kw_pool *pool = kw_reply_is_error(verdict) ? NULL : new_pool((struct move *)errand);
+    if (pool)
+        kw_spares_warm(pool);
+    if (pool && (errand->call->command->id == KW_CMD_HELLO || !pool->link_count))
+        ask_new_pool((struct move *)errand);
+    else
+        on_accepted(errand, verdict);
+}
+
+static void check_login(struct move *move)
+{
+    const struct change *change = &move->change;
+    struct kw_local_command *errand = &move->errand;
+    /* Redis would drop the gate's link for these. */
+    if (change->user.len > KW_GUEST_BULK || change->password.len > KW_GUEST_BULK) {
+        kw_local_command_finish(errand, REPLY_WRONG_PASSWORD);
+        return;
+    }
+    struct kw_login *login = kw_login_get(errand->client->worker, change->user, change->password);
+    errand->then = on_checked;
+    move->ticket.waiter = &errand->waiter;
+    if (login)
+        kw_auth_check_check(login, change->bare, &move->ticket);
+    else
+        kw_local_command_finish(errand, KW_REPLY_NO_MEMORY);
+    kw_login_unref(login);
+}
+
+/* The new user may lack the right to SELECT, so no other link of its could get to that db. */
+static bool carries_db_over(const struct kw_client *client, const struct change *change)
+{
+    return change->password.ptr && client->pool->db &&
+           !kw_str_equal(change->user, kw_client_user(client));
+}
+
+static void send_on_own_link(struct move *move)
+{
+    struct kw_local_command *errand = &move->errand;
+    struct kw_client *client = errand->client;
+    struct kw_backend_request outbound = {errand->call->raw, 1, KW_NO_SLOT, NULL, KW_SEND_OWN_LINK};
+    move->on_own_link = true;
+    move->sticks = move->change.name.ptr || carries_db_over(client, &move->change);
+    if (errand->queued) {
+        outbound.flags |= move->change.password.ptr ? KW_SEND_UNTRUSTED : 0;
+        kw_transaction_add(client, errand->call, &outbound, &errand->waiter);
+    } else {
+        outbound.node = client->own ? client->own->node : NULL;
+        kw_route_outbound(client, &outbound, &errand->waiter);
+    }
+}
+
+/* Returns false after writing Redis's error. */
+typedef bool parse_fn(const struct kw_call *call, struct change *change, struct kw_buf *error);
+
+static void start(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to,
+                  parse_fn *parse)
+{
+    struct move *move = kw_local_command_new(client, call, to, sizeof *move, on_accepted);
+    if (!move)
+        return;
+    struct kw_local_command *errand = &move->errand;
+    KW_SCOPED_BUF(error);
+    move->change.db = -1;
+    if (!parse(errand->call, &move->change, &error)) {
+        kw_local_command_finish(errand, kw_written(&error));
+        return;
+    }
+    kw_local_command_hold(errand);
+    if (errand->queued && move->change.db >= 0)
+        client->db = (uint32_t)move->change.db;
+    if (errand->queued || client->own || carries_db_over(client, &move->change)) {
+        send_on_own_link(move);
+    } else if (move->change.password.ptr) {
+        check_login(move);
+    } else if (client->standing == KW_LOGGED_IN) {
+        ask_new_pool(move);
+    } else {
+        kw_local_command_finish(errand, KW_STR("-NOAUTH Authentication required.\r\n"));
+    }
+}
+
+static bool parse_auth(const struct kw_call *call, struct change *change, struct kw_buf *error)
+{
+    if (call->argc > 3) {
+        kw_write_error(error, "ERR syntax error");
+        return false;
+    }
+    change->bare = call->argc == 2;
+    change->user = change->bare ? KW_STR("default") : call->argv[1];
+    change->password = call->argv[call->argc - 1];
+    return true;
+}
+
+static bool parse_hello(const struct kw_call *call, struct change *change, struct kw_buf *error)
+{
+    int64_t version = 0;
+    if (call->argc > 1 && !kw_str_to_int(call->argv[1], &version))
+        kw_write_error(error, "ERR Protocol version is not an integer or out of range");
+    else if (call->argc > 1 && version != 2 && version != 3)
+        kw_write_error(error, "NOPROTO unsupported protocol version");
+    change->resp = (uint32_t)version;
+    for (uint32_t i = 2; i < call->argc && !kw_buf_len(error); i++) {
+        struct kw_str option = call->argv[i];
+        if (kw_str_is(option, "auth") && i + 2 < call->argc) {
+            change->user = call->argv[++i];
+            change->password = call->argv[++i];
+        } else if (kw_str_is(option, "setname") && i + 1 < call->argc) {
+            if (!kw_name_is_valid(change->name = call->argv[++i]))
+                kw_buf_add(error, KW_REPLY_BAD_NAME);
+        } else {
+            kw_write_error(error, "ERR Syntax error in HELLO option '%.*s'",
+                           (int)KW_MIN(option.len, (size_t)KW_GUEST_BULK), option.ptr);
+        }
+    }
+    return !kw_buf_len(error) && !error->failed;
+}
+
+static bool parse_select(const struct kw_call *call, struct change *change,
+                         KW_UNUSED struct kw_buf *error)
+{
+    return kw_str_to_int(call->argv[1], &change->db) && change->db >= 0 && change->db <= INT32_MAX;
+}
+
+void kw_run_auth(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    start(client, call, to, parse_auth);
+}
+
+void kw_run_hello(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    start(client, call, to, parse_hello);
+}
+
+void kw_run_select(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct change change;
+    if (parse_select(call, &change, NULL) && (client->transaction || change.db != client->db))
+        start(client, call, to, parse_select);
+    else
+        kw_route_call(client, call, 0, to); /* it fails or changes nothing, on any link */
+}
+
+static void start_afresh(struct kw_client *client)
+{
+    struct kw_pool *pool = kw_guest_pool(client->worker);
+    kw_name_set(&client->name, KW_STR(""));
+    kw_watch_ended(client);
+    if (client->reply_mode != KW_REPLY_SKIP)
+        client->reply_mode = KW_REPLY_ON;
+    client->standing = KW_UNCHECKED;
+    if (pool)
+        kw_client_switch(client, pool);
+    else
+        kw_client_close(client);
+}
+
+static void on_link_reset(struct kw_local_command *errand, struct kw_str reply)
+{
+    struct kw_client *client = errand->client;
+    if (kw_reply_is_error(reply) || !client->own) {
+        kw_client_lose(client);
+    } else {
+        start_afresh(client);
+        client->pins = (struct kw_pins){.redirect_target = true};
+        client->own->subscriptions = (struct kw_link_subscriptions){0};
+        kw_link_relabel(client->own, client->pool);
+    }
+    kw_local_command_finish(errand, reply);
+}
+
+/* A client that gets another's invalidations keeps its link, since Redis sends them there. */
+void kw_run_reset(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    kw_transaction_abandon(client);
+    if (!client->pins.redirect_target || !client->own) {
+        kw_own_drop(client);
+        start_afresh(client);
+        kw_client_answer(client, to, KW_STR("+RESET\r\n"));
+        return;
+    }
+    if (client->reply_mode == KW_REPLY_OFF)
+        client->reply_mode = KW_REPLY_ON;
+    struct kw_local_command *errand =
+        kw_local_command_new(client, call, to, sizeof *errand, on_link_reset);
+    if (errand) {
+        kw_local_command_hold(errand);
+        kw_link_send(client->own, client, call->raw, 1, &errand->waiter);
+    }
+}

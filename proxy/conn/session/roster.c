@@ -1,0 +1,216 @@
+/* CLIENT INFO, LIST and KILL, about the proxy's clients on every worker. A line has the fields that
+ * the server's own lines have, so that it parses wherever those do. */
+#include "protocol/write.h"
+#include "proxy/conn/session/filter.h"
+#include "proxy/conn/session/local_command.h"
+#include "proxy/conn/session/pubsub.h"
+#include "proxy/conn/session/transaction.h"
+#include "proxy/runtime/socket.h"
+
+struct line {
+    uint64_t id;
+    size_t start, len;
+};
+
+struct roster {
+    struct kw_local_command errand;
+    struct kw_broadcast broadcast;
+    struct kw_filter filter;
+    struct kw_buf model; /* one of the server's lines */
+    struct kw_buf text, lines;
+    int64_t killed;
+};
+
+static void write_flags(struct kw_buf *out, const struct kw_client *client,
+                        const struct kw_link_subscriptions *totals)
+{
+    const struct {
+        bool set;
+        char letter;
+    } flags[] = {
+        {client->pins.monitoring, 'O'},
+        {totals->channels + totals->patterns + totals->shards > 0, 'P'},
+        {client->transaction, 'x'},
+        {client->pins.blocked, 'b'},
+        {client->pins.tracking, 't'},
+        {client->finishing, 'c'},
+        {client->local_socket, 'U'},
+    };
+    size_t start = kw_buf_len(out);
+    for (size_t i = 0; i < KW_COUNT(flags); i++)
+        if (flags[i].set)
+            kw_buf_add(out, (struct kw_str){&flags[i].letter, 1});
+    if (kw_buf_len(out) == start)
+        kw_buf_add(out, KW_STR("N"));
+}
+
+static void write_line(struct kw_buf *out, const struct kw_client *client, bool calling,
+                       struct kw_str model)
+{
+    struct kw_link_subscriptions totals = kw_pubsub_totals(client);
+    int64_t now = (int64_t)kw_now_ms(client->worker);
+    int64_t redirect = client->session ? (int64_t)client->session->redirect_id : 0;
+    size_t unsent = kw_buf_len(&client->out) + client->held_bytes;
+    const char *command = client->last_command ? client->last_command->name : "NULL";
+    char local_address[KW_ADDRESS_SIZE];
+    kw_client_local_address(client, local_address);
+    const struct field {
+        const char *name;
+        int64_t number;
+        const char *text; /* instead of the number */
+    } fields[] = {
+        {"id", (int64_t)client->id, NULL},
+        {"addr", 0, client->address},
+        {"laddr", 0, local_address},
+        {"fd", client->socket ? client->socket->fd : -1, NULL},
+        {"name", 0, client->name ? client->name : ""},
+        {"age", (now - (int64_t)client->connected_ms) / 1000, NULL},
+        {"idle", (now - (int64_t)client->active_ms) / 1000, NULL},
+        {"db", client->pool->db, NULL},
+        {"sub", totals.channels, NULL},
+        {"psub", totals.patterns, NULL},
+        {"ssub", totals.shards, NULL},
+        {"multi", kw_transaction_length(client), NULL},
+        {"watch", client->pins.watching, NULL},
+        {"qbuf", (int64_t)(calling ? client->upcoming.len : kw_buf_len(&client->in)), NULL},
+        {"omem", (int64_t)unsent, NULL},
+        {"tot-mem", (int64_t)(sizeof *client + client->in.capacity + client->out.capacity), NULL},
+        {"events", 0, client->socket && client->socket->wants_write ? "rw" : "r"},
+        {"cmd", 0, command},
+        {"user", 0, kw_client_user(client).ptr},
+        {"redir", client->pins.tracking ? redirect : -1, NULL},
+        {"resp", kw_client_resp(client), NULL},
+        {"lib-name", 0, client->library ? client->library : ""},
+        {"lib-ver", 0, client->library_version ? client->library_version : ""},
+        {"capa", 0, ""},
+    };
+    while (model.len) {
+        struct kw_str pair = kw_str_cut(&model, ' '), name = kw_str_cut(&pair, '=');
+        const struct field *field = fields, *end = fields + KW_COUNT(fields);
+        while (field < end && !kw_str_equal(name, kw_str_of(field->name)))
+            field++;
+        kw_buf_add(out, name);
+        kw_buf_add(out, KW_STR("="));
+        if (kw_str_is(name, "flags"))
+            write_flags(out, client, &totals);
+        else if (field < end && field->text)
+            kw_buf_add(out, kw_str_of(field->text));
+        else
+            kw_buf_printf(out, "%lld", field < end ? (long long)field->number : 0);
+        kw_buf_add(out, model.len ? KW_STR(" ") : KW_STR("\n"));
+    }
+}
+
+static void finish(struct roster *roster, struct kw_str reply)
+{
+    kw_buf_free(&roster->model);
+    kw_buf_free(&roster->text);
+    kw_buf_free(&roster->lines);
+    kw_local_command_finish(&roster->errand, reply);
+}
+
+static void list_client(struct roster *roster, const struct kw_client *client)
+{
+    struct line line = {client->id, kw_buf_len(&roster->text), 0};
+    write_line(&roster->text, client, client->id == roster->filter.caller,
+               kw_buf_str(&roster->model));
+    line.len = kw_buf_len(&roster->text) - line.start;
+    kw_buf_add(&roster->lines, (struct kw_str){(const char *)&line, sizeof line});
+}
+
+static void list_clients(struct kw_broadcast *broadcast, struct kw_worker *worker)
+{
+    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    for (const struct kw_client *client = worker->clients; client; client = client->hh.next)
+        if (kw_filter_matches(&roster->filter, client))
+            list_client(roster, client);
+}
+
+static int by_id(const void *a, const void *b)
+{
+    uint64_t first = ((const struct line *)a)->id, second = ((const struct line *)b)->id;
+    return (first > second) - (first < second);
+}
+
+static void send_list(struct kw_broadcast *broadcast)
+{
+    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    struct line *lines = (struct line *)roster->lines.data;
+    size_t count = kw_buf_len(&roster->lines) / sizeof *lines;
+    KW_SCOPED_BUF(sorted);
+    KW_SCOPED_BUF(reply);
+    if (count)
+        qsort(lines, count, sizeof *lines, by_id);
+    for (size_t i = 0; i < count; i++)
+        kw_buf_add(&sorted, (struct kw_str){roster->text.data + lines[i].start, lines[i].len});
+    kw_write_text(&reply, kw_client_resp(roster->errand.client), kw_buf_str(&sorted));
+    reply.failed |= sorted.failed || roster->text.failed || roster->lines.failed;
+    finish(roster, kw_written(&reply));
+}
+
+static void kill_clients(struct kw_broadcast *broadcast, struct kw_worker *worker)
+{
+    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    struct kw_client *client, *next;
+    HASH_ITER (hh, worker->clients, client, next) {
+        if (!kw_filter_matches(&roster->filter, client))
+            continue;
+        roster->killed++;
+        if (client->id == roster->filter.caller)
+            kw_client_finish(client);
+        else
+            kw_client_close(client);
+    }
+}
+
+static void send_count(struct kw_broadcast *broadcast)
+{
+    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    KW_SCOPED_BUF(reply);
+    if (!roster->filter.old_form)
+        kw_write_int(&reply, roster->killed);
+    else
+        kw_buf_add(&reply, roster->killed ? KW_REPLY_OK : KW_STR("-ERR No such client\r\n"));
+    finish(roster, kw_written(&reply));
+}
+
+static void on_allowed(struct kw_local_command *errand, struct kw_str reply)
+{
+    struct roster *roster = (struct roster *)errand;
+    enum kw_command_id id = errand->call->command->id;
+    KW_SCOPED_BUF(error);
+    if (kw_local_command_failed(errand, reply))
+        return;
+    if (!kw_filter_parse(&roster->filter, errand->client, errand->call, &error)) {
+        finish(roster, kw_written(&error));
+        return;
+    }
+    struct kw_str lines = kw_value_of(reply).text;
+    kw_buf_add(&roster->model, kw_str_cut(&lines, '\n'));
+    if (id == KW_CMD_CLIENT_INFO) {
+        list_client(roster, errand->client);
+        send_list(&roster->broadcast);
+        return;
+    }
+    roster->broadcast.visit = id == KW_CMD_CLIENT_KILL ? kill_clients : list_clients;
+    roster->broadcast.done = id == KW_CMD_CLIENT_KILL ? send_count : send_list;
+    kw_broadcast_start(&roster->broadcast, errand->client->worker);
+}
+
+void kw_run_roster(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct roster *roster = kw_local_command_new(client, call, to, sizeof *roster, on_allowed);
+    if (!roster)
+        return;
+    struct kw_local_command *errand = &roster->errand;
+    const struct kw_str *argv = call->argv;
+    uint32_t user_at = kw_call_find(call, 2, "user");
+    kw_local_command_hold(errand);
+    if (call->command->id != KW_CMD_CLIENT_KILL)
+        KW_LOCAL_COMMAND_SEND(errand, argv[0], argv[1]);
+    else if (user_at && user_at % 2 == 0 && user_at + 1 < call->argc) /* it may not exist */
+        KW_LOCAL_COMMAND_SEND(errand, argv[0], argv[1], KW_STR("ID"), KW_NOBODY, argv[user_at],
+                              argv[user_at + 1]);
+    else
+        KW_LOCAL_COMMAND_SEND(errand, argv[0], argv[1], KW_STR("ID"), KW_NOBODY);
+}

@@ -1,0 +1,221 @@
+#include "proxy/conn/session/session.h"
+
+#include "protocol/write.h"
+#include "proxy/conn/cluster/fanout.h"
+#include "proxy/conn/session/learn.h"
+#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/pubsub.h"
+#include "proxy/conn/session/transaction.h"
+#include "proxy/pipeline/admin.h"
+#include "proxy/runtime/log.h"
+
+static void run_quit(struct kw_client *client, KW_UNUSED const struct kw_call *call,
+                     struct kw_waiter *to)
+{
+    kw_client_answer(client, to, KW_REPLY_OK);
+    kw_client_finish(client);
+}
+
+/* As Redis does, so that a web page cannot make a browser run commands. */
+static void run_http(struct kw_client *client, KW_UNUSED const struct kw_call *call,
+                     struct kw_waiter *to)
+{
+    kw_log(KW_LOG_DEBUG, "closing client %s, which sent an HTTP request", client->address);
+    kw_client_close(client);
+    kw_client_answer(client, to, KW_STR(""));
+}
+
+static void run_reply(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_str mode = call->argv[2], reply = KW_REPLY_OK;
+    if (client->transaction)
+        reply = KW_STR("-UNSUPPORTED keyweir cannot queue CLIENT REPLY; send it before MULTI\r\n");
+    else if (kw_str_is(mode, "on"))
+        client->reply_mode = KW_REPLY_ON;
+    else if (kw_str_is(mode, "off") ||
+             (kw_str_is(mode, "skip") && client->reply_mode == KW_REPLY_OFF))
+        client->reply_mode = KW_REPLY_OFF;
+    else if (kw_str_is(mode, "skip"))
+        client->reply_mode = KW_REPLY_SKIP_NEXT;
+    else
+        reply = KW_STR("-ERR syntax error\r\n");
+    kw_client_answer(client, to, reply);
+}
+
+static void run_replication(struct kw_client *client, KW_UNUSED const struct kw_call *call,
+                            struct kw_waiter *to)
+{
+    kw_client_answer(client, to,
+                     KW_STR("-UNSUPPORTED keyweir does not relay replication; connect to Redis "
+                            "itself\r\n"));
+}
+
+static void run_script_debug(struct kw_client *client, const struct kw_call *call,
+                             struct kw_waiter *to)
+{
+    if (kw_str_is(call->argv[2], "yes") || kw_str_is(call->argv[2], "sync"))
+        kw_client_answer(client, to,
+                         KW_STR("-UNSUPPORTED keyweir does not relay the Lua debugger; connect to "
+                                "Redis itself\r\n"));
+    else
+        kw_route_call(client, call, 0, to);
+}
+
+/* DEBUG PROTOCOL can send a push, which on a shared link would be for no one. */
+static void run_debug(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    kw_route_call(client, call, kw_str_is(call->argv[1], "protocol") ? KW_SEND_OWN_LINK : 0, to);
+}
+
+/* A capability would make Redis redirect the client past the proxy. Unknown ones are ignored. */
+static void run_capa(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_call *harmless = KW_CALL_NEW(call->argv[0], call->argv[1], KW_STR("none"));
+    if (harmless)
+        kw_route_call(client, harmless, 0, to);
+    else
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    free(harmless);
+}
+
+static void run_cluster_mode(struct kw_client *client, const struct kw_call *call,
+                             struct kw_waiter *to)
+{
+    if (client->worker->backend.clustered)
+        kw_client_answer(client, to, KW_REPLY_NO_CLUSTER);
+    else
+        kw_run_sticky(client, call, to);
+}
+
+struct handler {
+    kw_handler_fn *run;
+    bool needs_idle; /* outside a transaction, the client's earlier commands finish first */
+};
+
+static const struct handler handlers[KW_CMD_COUNT] = {
+    [KW_CMD_AUTH] = {kw_run_auth, true},
+    [KW_CMD_HELLO] = {kw_run_hello, true},
+    [KW_CMD_SELECT] = {kw_run_select, true},
+    [KW_CMD_RESET] = {kw_run_reset, true},
+    [KW_CMD_QUIT] = {run_quit, false},
+    [KW_CMD_POST] = {run_http, false},
+    [KW_CMD_HOST] = {run_http, false},
+
+    [KW_CMD_MULTI] = {kw_run_multi, false},
+    [KW_CMD_EXEC] = {kw_run_exec, false},
+    [KW_CMD_DISCARD] = {kw_run_discard, false},
+    [KW_CMD_WATCH] = {kw_run_watch, false},
+    [KW_CMD_UNWATCH] = {kw_run_unwatch, false},
+
+    [KW_CMD_SUBSCRIBE] = {kw_run_subscription, true},
+    [KW_CMD_PSUBSCRIBE] = {kw_run_subscription, true},
+    [KW_CMD_SSUBSCRIBE] = {kw_run_subscription, true},
+    [KW_CMD_UNSUBSCRIBE] = {kw_run_subscription, true},
+    [KW_CMD_PUNSUBSCRIBE] = {kw_run_subscription, true},
+    [KW_CMD_SUNSUBSCRIBE] = {kw_run_subscription, true},
+
+    [KW_CMD_WAIT] = {kw_run_wait, true},
+    [KW_CMD_WAITAOF] = {kw_run_wait, true},
+    [KW_CMD_CLIENT_UNBLOCK] = {kw_run_unblock, false},
+
+    [KW_CMD_SCRIPT_KILL] = {kw_run_urgent, true},
+    [KW_CMD_FUNCTION_KILL] = {kw_run_urgent, true},
+    [KW_CMD_FUNCTION_STATS] = {kw_run_urgent, true},
+    [KW_CMD_CLIENT_UNPAUSE] = {kw_run_urgent, true},
+    [KW_CMD_SHUTDOWN] = {kw_run_urgent, true},
+
+    [KW_CMD_CLIENT_TRACKING] = {kw_run_tracking, true},
+    [KW_CMD_CLIENT_TRACKINGINFO] = {kw_run_tracking_query, false},
+    [KW_CMD_CLIENT_GETREDIR] = {kw_run_tracking_query, false},
+    [KW_CMD_CLIENT_CACHING] = {kw_run_caching, false},
+    [KW_CMD_MONITOR] = {kw_run_sticky, true},
+    [KW_CMD_CLIENT_NO_EVICT] = {kw_run_sticky, true},
+    [KW_CMD_CLIENT_NO_TOUCH] = {kw_run_sticky, true},
+    [KW_CMD_CLIENT_IMPORT_SOURCE] = {kw_run_sticky, true},
+    [KW_CMD_READONLY] = {run_cluster_mode, true},
+    [KW_CMD_READWRITE] = {run_cluster_mode, true},
+    [KW_CMD_ASKING] = {run_cluster_mode, true},
+
+    [KW_CMD_CLIENT_ID] = {kw_run_client_query, false},
+    [KW_CMD_CLIENT_GETNAME] = {kw_run_client_query, false},
+    [KW_CMD_CLIENT_SETNAME] = {kw_run_client_set, false},
+    [KW_CMD_CLIENT_SETINFO] = {kw_run_client_set, false},
+    [KW_CMD_CLIENT_INFO] = {kw_run_roster, false},
+    [KW_CMD_CLIENT_LIST] = {kw_run_roster, false},
+    [KW_CMD_CLIENT_KILL] = {kw_run_roster, false},
+    [KW_CMD_CLIENT_REPLY] = {run_reply, false},
+    [KW_CMD_CLIENT_CAPA] = {run_capa, false},
+
+    [KW_CMD_SYNC] = {run_replication, false},
+    [KW_CMD_PSYNC] = {run_replication, false},
+    [KW_CMD_REPLCONF] = {run_replication, false},
+    [KW_CMD_DEBUG] = {run_debug, false},
+    [KW_CMD_SCRIPT_DEBUG] = {run_script_debug, false},
+
+    [KW_CMD_INFO] = {kw_info_run, false},
+    [KW_CMD_KEYWEIR] = {kw_admin_run, false},
+};
+
+/* A server may accept what the table calls a wrong number of arguments, so such a call gets the
+ * care of an unknown one. EXEC ends a transaction whatever its arguments. */
+static struct handler handler_of(const struct kw_call *call)
+{
+    struct handler handler = handlers[call->command->id];
+    if (handler.run && (kw_call_arity_ok(call) || call->command->id == KW_CMD_EXEC))
+        return handler;
+    return (struct handler){kw_run_unknown, false};
+}
+
+bool kw_session_ready(struct kw_client *client, struct kw_call *call)
+{
+    if (!(call->command->flags & KW_SESSION))
+        return true;
+    if (call->command->id == KW_CMD_UNKNOWN)
+        return kw_learn(client, call);
+    if (call->command->id == KW_CMD_EXEC && kw_transaction_reads_much(client))
+        return kw_client_idle(client);
+    if (!handler_of(call).needs_idle || (client->transaction && call->command->id != KW_CMD_RESET))
+        return true;
+    kw_own_settle(client);
+    return kw_client_idle(client);
+}
+
+bool kw_session_takes_over(struct kw_client *client, const struct kw_call *call,
+                           struct kw_waiter *to)
+{
+    kw_handler_fn *run = handler_of(call).run;
+    struct kw_link *link = client->transaction ? NULL : kw_pubsub_only_link(client);
+    if (!link || run == kw_run_subscription || run == kw_run_reset || run == run_quit)
+        return false;
+    kw_link_send(link, client, call->raw, 1, kw_client_reply_slot(client, to));
+    return true;
+}
+
+bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    if (call->command->flags & KW_SESSION)
+        handler_of(call).run(client, call, to);
+    else if (kw_call_blocks(call))
+        kw_run_blocking(client, call, to);
+    else
+        return false;
+    return true;
+}
+
+struct kw_session *kw_session_of(struct kw_client *client)
+{
+    if (!client->session && (client->session = calloc(1, sizeof *client->session)))
+        client->session->client = client;
+    return client->session;
+}
+
+void kw_session_free(struct kw_client *client)
+{
+    if (client->session)
+        kw_buf_free(&client->session->verdict);
+    free(client->session);
+    client->session = NULL;
+    kw_name_set(&client->name, KW_STR(""));
+    kw_name_set(&client->library, KW_STR(""));
+    kw_name_set(&client->library_version, KW_STR(""));
+}

@@ -1,0 +1,58 @@
+/* Commands that concern the connection rather than the data. */
+#pragma once
+
+#include "proxy/conn/clients/client.h"
+
+/* What few clients need. */
+struct kw_session {
+    struct kw_client *client;
+    struct kw_buf verdict; /* the error that a client gets until it has logged in */
+    uint64_t waited;       /* kw_node_bit of each node that it wrote to before its last WAIT */
+
+    int watch_slot;
+    struct kw_node *watch_node; /* NULL unless it watches */
+    struct kw_waiter unwatched;
+    bool watch_void; /* its keys turned out to be on two nodes */
+
+    struct kw_subscribing *subscribing;
+    struct kw_node *channels_node; /* on a Cluster, where its channels and patterns are */
+
+    uint64_t redirect_id; /* the client that gets its invalidations */
+    int64_t redirect_redis_id;
+};
+
+/* Made on first use. NULL if memory has run out. */
+struct kw_session *kw_session_of(struct kw_client *client);
+void kw_session_free(struct kw_client *client);
+
+/* The gate before the stages. It may classify an unknown command. */
+bool kw_session_ready(struct kw_client *client, struct kw_call *call);
+
+/* Runs a command that must not pass the stages, and returns true if it is one. */
+bool kw_session_takes_over(struct kw_client *client, const struct kw_call *call,
+                           struct kw_waiter *to);
+
+/* Returns false for a call that turns out to be an ordinary one. */
+bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+
+typedef void kw_handler_fn(struct kw_client *client, const struct kw_call *call,
+                           struct kw_waiter *to);
+
+kw_handler_fn kw_run_auth, kw_run_hello, kw_run_select, kw_run_reset;
+kw_handler_fn kw_run_multi, kw_run_exec, kw_run_discard, kw_run_watch, kw_run_unwatch;
+kw_handler_fn kw_run_subscription, kw_run_blocking, kw_run_unblock, kw_run_wait, kw_run_urgent;
+kw_handler_fn kw_run_tracking, kw_run_tracking_query, kw_run_caching, kw_run_sticky, kw_run_unknown;
+kw_handler_fn kw_run_client_query, kw_run_client_set;
+kw_handler_fn kw_run_roster;
+
+/* Whether Redis would take this as a client's name. */
+bool kw_name_is_valid(struct kw_str name);
+
+/* An empty one clears it. */
+void kw_name_set(char **place, struct kw_str name);
+
+#define KW_REPLY_BAD_NAME \
+    KW_STR("-ERR Client names cannot contain spaces, newlines or special characters.\r\n")
+
+/* No connection to Redis has this id, so a command about it checks a right and does nothing. */
+#define KW_NOBODY KW_STR("9223372036854775807")

@@ -1,0 +1,85 @@
+#include "proxy/features/bigkeys/aside.h"
+
+#include "proxy/jobs/walk.h"
+
+enum {
+    AGAIN_MS = 200,
+    GIVE_UP_MS = 3600 * 1000 /* by when KW_ASIDE_TTL has done it */
+};
+
+struct clearing {
+    struct kw_job job; /* whose key is the hidden name */
+    uint64_t builder;
+    bool searched;          /* the other dbs, to which a SWAPDB may have taken it */
+    struct kw_buf keyspace; /* the lines of INFO for those that are left */
+};
+
+static void attempt(struct kw_job *job, struct kw_str reply);
+
+static void try_next_db(struct kw_job *job)
+{
+    struct kw_buf *keyspace = &((struct clearing *)job)->keyspace;
+    struct kw_str rest = kw_buf_str(keyspace);
+    uint64_t keys;
+    if (!kw_keyspace_take(&rest, &job->db, &keys))
+        return kw_job_end(job, KW_JOB_DONE, "cleared");
+    keyspace->head += kw_buf_len(keyspace) - rest.len;
+    attempt(job, KW_STR(""));
+}
+
+static void take_keyspace(struct kw_job *job, struct kw_str reply)
+{
+    kw_buf_add(&((struct clearing *)job)->keyspace, kw_value_of(reply).text);
+    try_next_db(job);
+}
+
+static void look_elsewhere(struct kw_job *job)
+{
+    struct clearing *clearing = (struct clearing *)job;
+    if (clearing->searched)
+        return try_next_db(job);
+    clearing->searched = true;
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send(job, job->key, KW_JOB_SEES_ERRORS, take_keyspace);
+}
+
+static void take_outcome(struct kw_job *job, struct kw_str reply)
+{
+    if ((kw_reply_is_outage(reply) || kw_reply_has_code(reply, "READONLY")) &&
+        kw_now_ms(job->worker) - job->started_ms < GIVE_UP_MS)
+        kw_job_sleep(job, AGAIN_MS, attempt);
+    else if (!kw_reply_is_error(reply)) /* a batch may have made it anew after a SWAPDB */
+        look_elsewhere(job);
+    else
+        kw_job_end(job, KW_JOB_DONE, "cleared");
+}
+
+/* On another link, this could overtake the builder's last batch. */
+static void attempt(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    const struct kw_job *builder = kw_job_find(job->worker, ((struct clearing *)job)->builder);
+    if (builder && builder->in_flight)
+        return kw_job_sleep(job, AGAIN_MS, attempt);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("UNLINK"), job->key);
+    kw_job_send(job, job->key, KW_JOB_SEES_ERRORS, take_outcome);
+}
+
+static void release(struct kw_job *job)
+{
+    kw_buf_free(&((struct clearing *)job)->keyspace);
+}
+
+void kw_aside_clear(struct kw_job *builder, struct kw_str name)
+{
+    static const struct kw_job_kind kind = {.name = "clear-aside",
+                                            .size = sizeof(struct clearing),
+                                            .start = attempt,
+                                            .release = release};
+    struct clearing *clearing = kw_job_new(builder->worker, &kind, builder->db, name);
+    if (!clearing)
+        return;
+    clearing->builder = builder->id;
+    if ((clearing->job.login = builder->login))
+        builder->login->refs++;
+    kw_job_offer(&clearing->job, name);
+}

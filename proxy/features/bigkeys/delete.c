@@ -1,0 +1,99 @@
+/* KEYWEIR DELETE. With WATCH it watches the key, says so with a page, and deletes it when the next
+ * is asked for, unless it has changed. A caller's own WATCH so hands over with no gap. */
+#include "policy/bigkeys/archive.h"
+#include "policy/bigkeys/scripts.h"
+#include "proxy/features/bigkeys/pipe.h"
+
+#include <inttypes.h>
+
+struct deletion {
+    struct kw_job job;
+    struct kw_pipe pipe;
+    enum kw_key_type type;
+    bool watches;
+};
+
+static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    enum kw_key_type type = ((struct deletion *)job)->type;
+    job->done = job->total;
+    if (type)
+        kw_job_end(job, KW_JOB_DONE, "deleted a %s of %" PRIu64 " %s", kw_key_type_name(type),
+                   job->total, kw_unit_of(type));
+    else
+        kw_job_end(job, KW_JOB_DONE, "deleted");
+}
+
+static void take_remains(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_str items = kw_value_of(reply).items;
+    struct kw_str type = kw_value_next(&items).text;
+    if (kw_str_is(type, "none"))
+        return kw_job_end(job, KW_JOB_FAILED, "no such key");
+    ((struct deletion *)job)->type = kw_key_type_named(type);
+    job->total = (uint64_t)kw_value_next(&items).number;
+    kw_job_result_text(job, "type", type);
+    kw_job_reclaim(job, kw_value_next(&items), finish);
+}
+
+static void take_outcome(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_str error = kw_first_error(replies);
+    kw_value_next(&replies);
+    struct kw_value results = kw_value_of(replies);
+    if (!error.len)
+        error = kw_first_error(results.items);
+    if (error.len)
+        kw_job_fail_with(job, error);
+    else if (results.type != '*')
+        kw_job_end(job, KW_JOB_FAILED, KW_CHANGED_SINCE_SAVED);
+    else
+        take_remains(job, results.items);
+}
+
+static void delete_unchanged(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_buf *out = kw_job_script(job, &kw_script_delete, 0, 0);
+    KW_WRITE_COMMAND(out, KW_STR("EXEC"));
+    kw_job_send_on_link(job, 2, 0, take_outcome);
+}
+
+static void take_watch(struct kw_job *job, struct kw_str replies)
+{
+    if (kw_first_error(replies).len)
+        return kw_job_fail_with(job, kw_first_error(replies));
+    kw_buf_add(&((struct deletion *)job)->pipe.page, KW_STR("watching"));
+    kw_pipe_open(job, KW_HATCH_LENDING, delete_unchanged);
+}
+
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    if (!((struct deletion *)job)->watches) {
+        kw_job_script(job, &kw_script_delete, 0, 0);
+        return kw_job_send(job, job->key, 0, take_remains);
+    }
+    struct kw_buf *out = kw_job_request(job);
+    KW_WRITE_COMMAND(out, KW_STR("WATCH"), job->key);
+    KW_WRITE_COMMAND(out, KW_STR("MULTI"));
+    kw_job_open_link(job);
+    kw_job_send_on_link(job, 2, 0, take_watch);
+}
+
+struct kw_job *kw_delete_make(struct kw_worker *control, struct kw_admin_request *request,
+                              uint32_t db, struct kw_str user)
+{
+    /* Not patient: a second try could delete what an application has written since the first. */
+    static const struct kw_job_kind kind = {.name = "delete",
+                                            .size = sizeof(struct deletion),
+                                            .pipe = offsetof(struct deletion, pipe),
+                                            .start = start,
+                                            .ended = kw_pipe_close,
+                                            .release = kw_pipe_close};
+    struct kw_str watch = {0};
+    const struct kw_keyword keywords[] = {{.name = "WATCH", &watch}, {0}};
+    struct deletion *deletion = kw_job_on_key(control, request, db, user, &kind, keywords);
+    if (!deletion)
+        return NULL;
+    deletion->watches = watch.ptr;
+    return &deletion->job;
+}

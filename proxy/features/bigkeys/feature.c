@@ -1,0 +1,72 @@
+/* The KEYWEIR commands that find and cure big keys, and the routine's hooks. */
+#include "proxy/pipeline/feature.h"
+
+#include "proxy/features/bigkeys/pipe.h"
+#include "proxy/features/bigkeys/schedule.h"
+#include "proxy/features/bigkeys/state.h"
+#include "proxy/shared/webhook.h"
+
+static int start(struct kw_worker *worker)
+{
+    if (!(worker->cure = calloc(1, sizeof *worker->cure)))
+        return -ENOMEM;
+    if (worker->control) {
+        json_object_seed(0); /* before threads race to do it */
+        kw_routine_reconfigure(worker);
+    }
+    return 0;
+}
+
+static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
+{
+    if (worker->control)
+        kw_routine_reconfigure(worker);
+}
+
+static void stop(struct kw_worker *worker)
+{
+    if (!worker->cure)
+        return;
+    if (worker->control)
+        kw_webhook_stop();
+    kw_routine_stop(worker);
+    kw_codec_free(&worker->cure->codec);
+    free(worker->cure);
+}
+
+#define STARTER(job) \
+    static void run_##job(struct kw_admin_request *request) \
+    { \
+        kw_admin_start_job(request, kw_##job##_make); \
+    }
+STARTER(scan)
+STARTER(delete)
+STARTER(trim)
+STARTER(snapshot)
+STARTER(restore)
+
+static const struct kw_admin_command commands[] = {
+    {"SCAN", "[MATCH pattern] [THISDB] [ITEMS] [PACE pace]",
+     "Start a job that finds big keys; PULL gives its report as JSON.", 0, 6, run_scan},
+    {"DELETE", "key [WATCH]", "Start a job that deletes a key without a stall.", 1, 4, run_delete},
+    {"TRIM",
+     "key [KEEP n] [BELOW score|id] [AGE time] [UNIT s|ms|us|ns] [OLDEST head|tail] "
+     "[DRYRUN] [SAVE] [FORCE]",
+     "Start a job that removes old entries.", 1, 16, run_trim},
+    {"SNAPSHOT", "key [DROPIDMP] [PACE pace]", "Start a job that reads a key, for PULL.", 1, 4,
+     run_snapshot},
+    {"RESTORE", "key [REPLACE] [PERSIST] [SIZE n] [BYTES n] [AHEAD n] [PACE pace]",
+     "Start a job that builds a key from what PUSH gives it.", 1, 11, run_restore},
+    {"PULL", "id", "Take a job's next page of data.", 1, 1, kw_pipe_run},
+    {"PUSH", "id page", "Give a job its next page of data.", 2, 2, kw_pipe_run},
+    {0},
+};
+
+const struct kw_feature kw_cure_feature = {
+    .start = start,
+    .tick = kw_routine_tick,
+    .reconfigure = reconfigure,
+    .stop = stop,
+    .commands = commands,
+    .sections = (const struct kw_section[]){{"cures", "Cures", NULL}, {0}},
+};

@@ -1,0 +1,200 @@
+#include "proxy/features/bigkeys/scan.h"
+
+#include "proxy/features/hotkeys/hot.h"
+#include "proxy/features/storage/split/jobs/jobs.h"
+#include "proxy/features/storage/split/stage.h"
+#include "proxy/shared/webhook.h"
+
+#include <inttypes.h>
+
+#define HISTORY KW_STR(KW_HIDDEN_MARK "history")
+
+enum {
+    KEPT_REPORTS = 4
+};
+
+static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    uint64_t offenders = scan->findings.omitted;
+    for (size_t i = 0; i < scan->findings.count; i++)
+        offenders += scan->findings.items[i].offends;
+    kw_job_result_int(job, "offenders", offenders);
+    kw_job_result_int(job, "health_warnings", json_array_size(scan->health));
+    KW_METRIC(job->worker, scan_offenders) = offenders;
+    KW_METRIC(job->worker, scans)++;
+    job->total = job->done;
+    kw_job_end(job, KW_JOB_DONE, "%" PRIu64 " of %" PRIu64 " keys are over their limits", offenders,
+               job->done);
+}
+
+static void forget_old_reports(const struct kw_job *latest)
+{
+    size_t kept = 0;
+    for (struct kw_job *job = kw_jobs_listed(latest->worker); job; job = job->next_listed)
+        kept += job->kind == latest->kind && kw_job_has_ended(job);
+    for (struct kw_job *job = kw_jobs_listed(latest->worker); job && kept >= KEPT_REPORTS;
+         job = job->next_listed) {
+        if (job->kind == latest->kind && kw_job_has_ended(job)) {
+            kw_pipe_close(job);
+            kept--;
+        }
+    }
+}
+
+static void queue_splits(const struct kw_scan *scan)
+{
+    for (size_t i = 0; i < scan->findings.count; i++) {
+        const struct kw_finding *finding = &scan->findings.items[i];
+        if (!finding->offends || !kw_rule_splits(finding->rule, finding->type))
+            continue;
+        struct kw_pool *pool = kw_pool_of_proxy(scan->survey.job.worker, finding->db, 2);
+        if (pool)
+            kw_split_consider(pool, finding->key);
+    }
+}
+
+static json_t *json_report(struct kw_scan *scan, struct kw_ledger *ledger)
+{
+    const struct kw_job *job = &scan->survey.job;
+    json_t *report = json_pack("{si so sI sI sI sI sI sO}", "version", 1, "started",
+                               kw_json_time(scan->started_unix_ms), "elapsed_ms",
+                               (json_int_t)(kw_now_ms(job->worker) - job->started_ms), "scanned",
+                               (json_int_t)job->done, "measured", (json_int_t)scan->measured,
+                               "denied", (json_int_t)scan->denied, "omitted",
+                               (json_int_t)scan->findings.omitted, "health", scan->health);
+    if (kw_findings_report(&scan->findings, ledger, kw_unix_ms(), report))
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+/* Only scheduled scans, which have no login, change anything. */
+void kw_scan_conclude(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    struct kw_ledger ledger;
+    bool followed = kw_ledger_open(&ledger, kw_buf_str(&scan->history)) && scan->forecasts;
+    kw_findings_settle(&scan->findings);
+    json_t *report = json_report(scan, followed ? &ledger : NULL);
+    char *text = json_dumps(report, JSON_COMPACT);
+    kw_buf_add(&scan->pipe.page, kw_str_of(text ? text : ""));
+    free(text);
+    kw_buf_clear(&scan->history);
+    kw_ledger_write(&ledger, &scan->history);
+    kw_ledger_close(&ledger);
+    if (report && !job->login) {
+        queue_splits(scan);
+        kw_webhook_post_report(job->worker, report);
+    }
+    json_decref(report);
+    forget_old_reports(job);
+    if (!kw_buf_len(&scan->pipe.page) || scan->history.failed)
+        return kw_job_out_of_memory(job);
+    if (job->login || !followed)
+        return finish(job, reply);
+    job->db = 0;
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("SET"), HISTORY, kw_buf_str(&scan->history));
+    kw_job_send(job, HISTORY, KW_JOB_SEES_ERRORS, finish);
+}
+
+static void take_history(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    if (kw_value_of(reply).type == '$')
+        kw_buf_add(&scan->history, kw_value_of(reply).text);
+    scan->forecasts = !job->login || kw_buf_len(&scan->history);
+    job->db = scan->first_db;
+    job->phase = "scanning";
+    kw_scan_set_sieve(scan);
+    kw_walk_start(&scan->survey);
+}
+
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    job->abandonable = true;
+    ((struct kw_scan *)job)->started_unix_ms = kw_unix_ms();
+    job->db = 0;
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("GET"), HISTORY);
+    kw_job_send(job, HISTORY, KW_JOB_SEES_ERRORS, take_history);
+}
+
+static void look_for_orphans(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    struct kw_job *part =
+        scan->survey.met_hidden ? kw_orphans_new(job->worker, false, &scan->apart) : NULL;
+    job->phase = "looking for orphans";
+    if (part)
+        kw_job_spawn(part, job);
+    kw_job_await(job, kw_scan_check_health);
+}
+
+static void keep_only_report(struct kw_job *job)
+{
+    struct kw_scan *scan = (struct kw_scan *)job;
+    job->db = scan->first_db;
+    kw_walk_free(&scan->survey);
+    kw_findings_free(&scan->findings);
+    kw_buf_free(&scan->history);
+    kw_buf_free(&scan->answers);
+    kw_buf_free(&scan->apart);
+    kw_config_unref(scan->config);
+    json_decref(scan->health);
+    free(scan->suspects);
+    scan->config = NULL;
+    scan->health = NULL;
+    scan->suspects = NULL;
+}
+
+static void release(struct kw_job *job)
+{
+    keep_only_report(job);
+    kw_pipe_close(job);
+}
+
+static struct kw_scan *new_scan(struct kw_worker *control, uint32_t db)
+{
+    static const struct kw_job_kind kind = {.name = "scan",
+                                            .size = sizeof(struct kw_scan),
+                                            .pipe = offsetof(struct kw_scan, pipe),
+                                            .start = start,
+                                            .ended = keep_only_report,
+                                            .release = release};
+    struct kw_scan *scan = kw_job_new(control, &kind, db, KW_STR(""));
+    if (!scan)
+        return NULL;
+    scan->survey.on_page = kw_scan_measure_page;
+    scan->survey.hears_unsettled = true;
+    scan->survey.then = look_for_orphans;
+    scan->survey.job.pace = control->config->policy->rules->pace;
+    scan->config = kw_config_ref(control->config);
+    scan->health = json_array();
+    scan->first_db = db;
+    return scan;
+}
+
+struct kw_job *kw_routine_scan_new(struct kw_worker *control)
+{
+    return (struct kw_job *)new_scan(control, 0);
+}
+
+struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *request,
+                            uint32_t db, KW_UNUSED struct kw_str user)
+{
+    struct kw_str match = {0}, one_db = {0}, items = {0};
+    const struct kw_keyword keywords[] = {{.name = "MATCH", &match, true},
+                                          {.name = "THISDB", &one_db},
+                                          {.name = "ITEMS", &items},
+                                          {0}};
+    enum kw_pace pace = control->config->policy->rules->pace;
+    struct kw_scan *scan =
+        kw_keywords_read(request, 0, keywords, &pace) ? new_scan(control, db) : NULL;
+    if (!scan)
+        return NULL;
+    scan->survey.job.pace = pace;
+    scan->survey.one_db = one_db.ptr;
+    scan->every_item = items.ptr;
+    kw_buf_add(&scan->survey.match, match);
+    return &scan->survey.job;
+}

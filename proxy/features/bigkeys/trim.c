@@ -1,0 +1,415 @@
+/* KEYWEIR TRIM, and the walk that trims the keys of a rule. lua/trim.lua does the work. */
+#include "conf/text.h"
+#include "policy/bigkeys/archive.h"
+#include "policy/bigkeys/scripts.h"
+#include "proxy/features/bigkeys/pipe.h"
+#include "proxy/features/bigkeys/trim_log.h"
+#include "proxy/jobs/walk.h"
+
+#include <inttypes.h>
+
+enum {
+    LONGEST_BOUND = 64,
+    TRIMS_AT_ONCE = 2
+};
+
+#define LAST_ID "18446744073709551615-18446744073709551615"
+
+static const char *const unit_names[] = {"", "s", "ms", "us", "ns"};
+
+struct trim {
+    struct kw_job job;
+    struct kw_pipe pipe;
+    uint64_t keep, age_ms; /* or KW_UNLIMITED */
+    char below[LONGEST_BOUND];
+    enum kw_list_end oldest;
+    enum kw_time_unit unit;
+    bool dry, saves, force, more;
+    enum kw_key_type type;
+    uint64_t length;
+    uint64_t counted, needed; /* a stream's entries that are due, and those that groups need */
+    struct kw_buf group;      /* one that needs some, as text; empty if none does */
+    struct kw_buf saved;      /* the arguments of the next `drop` or `count` */
+    size_t saved_count;
+    struct kw_buf rule, misfit; /* of a scheduled trim: whose it is, and why it does not apply */
+};
+
+/* One run of a rule's schedule, and the parent of each key's trim. */
+struct round {
+    struct kw_walk survey;
+    struct kw_buf rule; /* its name */
+    struct kw_trim_log *log;
+    uint64_t removed, left_alone;
+};
+
+static void write_optional(struct kw_buf *out, uint64_t number)
+{
+    if (number == KW_UNLIMITED)
+        kw_write_word(out, "");
+    else
+        kw_write_bulk_int(out, (int64_t)number);
+}
+
+static struct kw_buf *write_step(struct trim *trim, const char *step, size_t arguments)
+{
+    static const char *const ends[] = {"", "head", "tail"};
+    struct kw_buf *out = kw_job_request(&trim->job);
+    KW_SCOPED_BUF(name);
+    kw_buf_printf(&name, "%s %s", step, kw_key_type_name(trim->type));
+    kw_script_start(out, &kw_script_trim, 1, 5 + arguments);
+    kw_write_bulk(out, trim->job.key);
+    kw_write_bulk(out, kw_buf_str(&name));
+    write_optional(out, trim->keep);
+    kw_write_word(out, trim->below);
+    kw_write_word(out, ends[trim->oldest]);
+    kw_write_word(out, trim->force ? "force" : "");
+    out->failed |= name.failed || trim->saved.failed;
+    return out;
+}
+
+static void note_group(struct trim *trim, struct kw_value name)
+{
+    if (name.type != '$' || kw_buf_len(&trim->group))
+        return;
+    kw_buf_add(&trim->group, KW_STR("group '"));
+    kw_buf_add_escaped(&trim->group, (struct kw_str){name.text.ptr, KW_MIN(name.text.len, 200U)});
+    kw_buf_add(&trim->group, KW_STR("'"));
+}
+
+static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    bool held_up = kw_buf_len(&trim->group) && !job->parent;
+    KW_SCOPED_BUF(why);
+    kw_job_result_int(job, "length", trim->length);
+    kw_job_result_int(job, trim->dry ? "would_remove" : "removed", job->done);
+    if (trim->needed) {
+        kw_job_result_int(job, "needed_by_groups", trim->needed);
+        kw_buf_printf(&why,
+                      ": %" PRIu64 " of the %" PRIu64 " that are due are unread or unacknowledged, "
+                      "as by consumer %s",
+                      trim->needed, trim->counted, kw_text_of(&trim->group));
+    } else if (held_up) {
+        kw_buf_printf(&why, ": the next is unread or unacknowledged by consumer %s",
+                      kw_text_of(&trim->group));
+    }
+    kw_job_end(job, held_up && !trim->dry ? KW_JOB_FAILED : KW_JOB_DONE,
+               "%s %" PRIu64 " of %" PRIu64 " entries%s%s", trim->dry ? "would remove" : "removed",
+               job->done, trim->length, kw_text_of(&why),
+               held_up ? "; removing those needs --force" : "");
+}
+
+static void next_batch(struct kw_job *job, struct kw_str reply);
+
+static void count_removed(struct kw_job *job, struct kw_value count)
+{
+    job->done += (uint64_t)count.number;
+    KW_METRIC(job->worker, entries_trimmed) += (uint64_t)count.number;
+}
+
+static void take_dropped(struct kw_job *job, struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    count_removed(job, kw_value_next(&items));
+    note_group(trim, kw_value_next(&items));
+    trim->more &= !kw_buf_len(&trim->group);
+    next_batch(job, reply);
+}
+
+static void drop(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    kw_buf_add(write_step(trim, "drop", trim->saved_count), kw_buf_str(&trim->saved));
+    kw_job_send(job, job->key, 0, take_dropped);
+}
+
+/* Nothing goes until the subcommand has asked for more, and so has these on disk. */
+static void save(struct trim *trim, struct kw_value entries)
+{
+    bool from_tail = trim->type == KW_TYPE_LIST && trim->oldest == KW_END_TAIL;
+    kw_records_add(&trim->pipe.page, from_tail ? KW_RECORD_FRONT : KW_RECORD_ADD, trim->type,
+                   entries);
+    trim->saved_count = (size_t)entries.number;
+    kw_buf_clear(&trim->saved);
+    while (entries.items.len) {
+        struct kw_value entry = kw_value_next(&entries.items);
+        kw_buf_add(&trim->saved,
+                   trim->type == KW_TYPE_STREAM ? kw_value_next(&entry.items).raw : entry.raw);
+    }
+    kw_pipe_open(&trim->job, KW_HATCH_LENDING, drop);
+}
+
+static void take_batch(struct kw_job *job, struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    struct kw_value result = kw_value_next(&items);
+    trim->more = kw_value_next(&items).number;
+    note_group(trim, kw_value_next(&items));
+    if (trim->saves && result.number)
+        return save(trim, result);
+    count_removed(job, result);
+    next_batch(job, reply);
+}
+
+static void next_batch(struct kw_job *job, struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    if (!trim->more)
+        return finish(job, reply);
+    kw_write_bulk_int(write_step(trim, trim->saves ? "peek" : "cut", 1),
+                      kw_pacer_batch(&job->pacer, job->pace, trim->length));
+    kw_job_batch(job, kw_job_key_outbound(job), take_batch);
+}
+
+static void act_on_plan(struct trim *trim, uint64_t due)
+{
+    struct kw_job *job = &trim->job;
+    job->total = due;
+    job->done = trim->dry ? due : 0;
+    if (trim->dry || trim->needed)
+        return finish(job, KW_STR(""));
+    job->phase = "trimming";
+    if (trim->saves)
+        kw_archive_write_head(&(struct kw_archive){.type = trim->type}, &trim->pipe.page, job->key);
+    kw_pipe_open(job, KW_HATCH_LENDING, next_batch);
+}
+
+static void count_after(struct trim *trim, struct kw_str id);
+
+static void take_count(struct kw_job *job, struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    trim->counted += (uint64_t)kw_value_next(&items).number;
+    struct kw_str id = kw_value_next(&items).text;
+    trim->needed += (uint64_t)kw_value_next(&items).number;
+    note_group(trim, kw_value_next(&items));
+    if (id.len && !kw_str_is(id, LAST_ID) && trim->counted < trim->length)
+        count_after(trim, id);
+    else
+        act_on_plan(trim, trim->counted);
+}
+
+static void count_after(struct trim *trim, struct kw_str id)
+{
+    struct kw_job *job = &trim->job;
+    kw_buf_clear(&trim->saved);
+    kw_buf_printf(&trim->saved, "%s%.*s", id.len ? "(" : "-", (int)id.len, id.ptr);
+    struct kw_buf *out = write_step(trim, "count", 3);
+    kw_write_bulk_int(out, kw_pacer_batch(&job->pacer, job->pace, trim->length));
+    kw_write_bulk(out, kw_buf_str(&trim->saved));
+    kw_write_bulk_int(out, (int64_t)trim->counted);
+    kw_job_batch(job, kw_job_key_outbound(job), take_count);
+}
+
+static void set_bound(struct trim *trim, struct kw_str text)
+{
+    *(char *)mempcpy(trim->below, text.len ? text.ptr : "", KW_MIN(text.len, LONGEST_BOUND - 1)) =
+        0;
+}
+
+static void take_plan(struct kw_job *job, struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    struct kw_str items = kw_value_of(reply).items;
+    trim->type = kw_key_type_named(kw_value_next(&items).text);
+    trim->length = (uint64_t)kw_value_next(&items).number;
+    int64_t due = kw_value_next(&items).number;
+    set_bound(trim, kw_value_next(&items).text);
+    kw_buf_add(&trim->misfit, kw_value_next(&items).text);
+    trim->more = due;
+    /* An operator is told before anything goes, whereas a schedule removes what it may. */
+    if (due >= 0 || job->parent || (trim->force && !trim->dry))
+        return act_on_plan(trim, (uint64_t)KW_MAX(due, 0));
+    job->phase = "counting";
+    count_after(trim, KW_STR(""));
+}
+
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct trim *trim = (struct trim *)job;
+    struct kw_buf *out = write_step(trim, "plan", 3);
+    write_optional(out, trim->age_ms);
+    kw_write_word(out, unit_names[trim->unit]);
+    kw_write_word(out, job->parent ? "" : "strict");
+    kw_job_send(job, job->key, 0, take_plan);
+}
+
+/* What went is logged here, so also if the proxy stops halfway. */
+static void release(struct kw_job *job)
+{
+    struct trim *trim = (struct trim *)job;
+    if (kw_buf_len(&trim->rule) && job->done)
+        kw_trim_log_removal(kw_text_of(&trim->rule), job, trim->length);
+    kw_pipe_close(job);
+    kw_buf_free(&trim->saved);
+    kw_buf_free(&trim->group);
+    kw_buf_free(&trim->rule);
+    kw_buf_free(&trim->misfit);
+}
+
+static void ended(struct kw_job *job)
+{
+    struct trim *trim = (struct trim *)job;
+    struct round *round = (struct round *)job->parent;
+    const char *why = job->state == KW_JOB_FAILED ? kw_text_of(&job->message)
+                      : kw_buf_len(&trim->group)  ? "entries are unread or unacknowledged by "
+                                                    "consumer "
+                                                  : kw_text_of(&trim->misfit);
+    if (round)
+        round->removed += job->done;
+    if (round && *why) {
+        round->left_alone++;
+        kw_trim_log_passed_over(round->log, kw_text_of(&round->rule), job, why,
+                                kw_text_of(&trim->group));
+    }
+    release(job);
+}
+
+static const struct kw_job_kind trim_kind = {.name = "trim",
+                                             .size = sizeof(struct trim),
+                                             .pipe = offsetof(struct trim, pipe),
+                                             .most_at_once = TRIMS_AT_ONCE,
+                                             .patient = true,
+                                             .start = start,
+                                             .ended = ended,
+                                             .release = release};
+
+enum kw_time_unit kw_time_unit_named(struct kw_str name)
+{
+    for (enum kw_time_unit unit = KW_UNIT_S; unit <= KW_UNIT_NS; unit++)
+        if (kw_str_is(name, unit_names[unit]))
+            return unit;
+    return KW_UNIT_NONE;
+}
+
+static const char *mistake_in(struct kw_admin_request *request, const struct kw_keyword *keywords)
+{
+    enum kw_pace pace;
+    if (!kw_keywords_read(request, 1, keywords, &pace))
+        return "";
+    struct kw_str below = *keywords[1].value, oldest = *keywords[3].value;
+    if (!keywords[0].value->ptr && !below.len && !keywords[2].value->ptr)
+        return "say what to remove, with KEEP, BELOW or AGE";
+    if (below.len >= LONGEST_BOUND || (below.len && memchr(below.ptr, 0, below.len)))
+        return "BELOW takes a score or a stream id";
+    if (oldest.ptr && !kw_str_is(oldest, "head") && !kw_str_is(oldest, "tail"))
+        return "OLDEST takes head or tail";
+    if (keywords[4].value->ptr && !kw_time_unit_named(*keywords[4].value))
+        return "UNIT takes s, ms, us or ns";
+    return NULL;
+}
+
+struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *request,
+                            uint32_t db, struct kw_str user)
+{
+    struct kw_str keep = {0}, below = {0}, age = {0}, oldest = {0}, unit = {0};
+    struct kw_str dry = {0}, saves = {0}, force = {0};
+    uint64_t length = KW_UNLIMITED, age_ms = KW_UNLIMITED;
+    const struct kw_keyword keywords[] = {{"KEEP", &keep, true, &kw_counts, &length},
+                                          {.name = "BELOW", &below, true},
+                                          {"AGE", &age, true, &kw_durations, &age_ms},
+                                          {.name = "OLDEST", &oldest, true},
+                                          {.name = "UNIT", &unit, true},
+                                          {.name = "FORCE", &force},
+                                          {.name = "DRYRUN", &dry},
+                                          {.name = "SAVE", &saves},
+                                          {0}};
+    const char *mistake = mistake_in(request, keywords);
+    if (mistake && *mistake)
+        kw_write_error(&request->reply, "ERR %s", mistake);
+    struct trim *trim =
+        mistake ? NULL : kw_job_on_key(control, request, db, user, &trim_kind, keywords);
+    if (!trim)
+        return NULL;
+    trim->job.abandonable = true;
+    trim->keep = length;
+    trim->age_ms = age_ms;
+    set_bound(trim, below);
+    const struct kw_rule *rule =
+        kw_policy_match(control->config->policy, request->argv[0], db, user);
+    trim->unit = unit.ptr ? kw_time_unit_named(unit) : rule->trim_unit;
+    trim->oldest = rule->trim_oldest;
+    if (oldest.ptr)
+        trim->oldest = kw_str_is(oldest, "head") ? KW_END_HEAD : KW_END_TAIL;
+    trim->force = force.ptr;
+    trim->dry = dry.ptr;
+    trim->saves = saves.ptr && !dry.ptr;
+    return &trim->job;
+}
+
+/* Overrides are left out: they come from clients, and this runs with the proxy's rights. */
+static void trim_page(struct kw_walk *survey)
+{
+    struct round *round = (struct round *)survey;
+    struct kw_job *job = &survey->job;
+    const struct kw_policy *policy = job->worker->config->policy;
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct kw_rule *rule =
+            &policy->rules[kw_policy_match(policy, survey->names[i], job->db, KW_STR(""))->index];
+        if (strcmp(rule->name, kw_text_of(&round->rule)) != 0 || !kw_rule_trims(rule))
+            continue;
+        struct trim *trim = kw_job_new(job->worker, &trim_kind, job->db, survey->names[i]);
+        if (!trim)
+            continue;
+        trim->job.pace = rule->pace;
+        trim->job.abandonable = true;
+        trim->keep = rule->trim_length;
+        trim->age_ms = rule->trim_age;
+        set_bound(trim, kw_str_of(rule->trim_score ? rule->trim_score : ""));
+        trim->oldest = rule->trim_oldest;
+        trim->unit = rule->trim_unit;
+        kw_buf_add(&trim->rule, kw_buf_str(&round->rule));
+        kw_job_spawn(&trim->job, job);
+    }
+    kw_job_await(job, kw_walk_go_on);
+}
+
+static void end_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct round *round = (struct round *)job;
+    kw_job_result_int(job, "removed", round->removed);
+    kw_job_result_int(job, "left_alone", round->left_alone);
+    kw_trim_log_round(round->log, kw_text_of(&round->rule));
+    kw_job_end(job, job->failed_children ? KW_JOB_FAILED : KW_JOB_DONE,
+               "removed %" PRIu64 " entries under rule %s%s%s", round->removed,
+               kw_text_of(&round->rule), job->failed_children ? ", but not from " : "",
+               kw_text_of(&job->message));
+}
+
+static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    job->phase = "trimming";
+    kw_walk_start((struct kw_walk *)job);
+}
+
+static void release_round(struct kw_job *job)
+{
+    kw_walk_free((struct kw_walk *)job);
+    kw_buf_free(&((struct round *)job)->rule);
+}
+
+struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule,
+                                   struct kw_trim_log *log)
+{
+    static const struct kw_job_kind kind = {.name = "trim-rule",
+                                            .size = sizeof(struct round),
+                                            .start = start_round,
+                                            .ended = release_round,
+                                            .release = release_round};
+    struct round *round = kw_job_new(control, &kind, 0, KW_STR(""));
+    if (!round)
+        return NULL;
+    round->log = log;
+    round->survey.job.abandonable = true;
+    round->survey.on_page = trim_page;
+    round->survey.hears_unsettled = true; /* the next round finds what this one misses */
+    round->survey.then = end_round;
+    round->survey.job.pace = rule->pace;
+    kw_buf_add(&round->rule, kw_str_of(rule->name));
+    if (rule->patterns.count == 1)
+        kw_buf_add(&round->survey.match, rule->patterns.items[0]);
+    return &round->survey.job;
+}

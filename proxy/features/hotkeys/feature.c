@@ -1,0 +1,121 @@
+#include "proxy/pipeline/feature.h"
+
+#include "proxy/features/hotkeys/relief.h"
+#include "proxy/features/hotkeys/report.h"
+#include "proxy/runtime/server.h"
+
+#include <errno.h>
+
+/* All workers tick together, so that their counts cover the same time. */
+static void await_tick(struct kw_hot *hot)
+{
+    uint64_t period_us = KW_HEAT_TICK_MS * 1000;
+    kw_task_after(hot->worker, &hot->tick, period_us - kw_clock_us() % period_us);
+}
+
+static void tick(struct kw_task *task)
+{
+    struct kw_hot *hot = KW_CONTAINER(task, struct kw_hot, tick);
+    struct kw_worker *worker = hot->worker;
+    struct kw_hot_shared *shared = hot->shared;
+    if (worker->stopping)
+        return;
+    KW_SCOPED_BUF(news);
+    uv_mutex_lock(&shared->lock);
+    bool judged = kw_hot_table_merge(shared->board, worker->index, &hot->meter,
+                                     &worker->config->policy->summary, kw_clock_us() / 1000);
+    kw_reliefs_meet_board(hot);
+    if (judged)
+        kw_hot_news(worker, kw_history_record(&shared->history, shared->board, kw_unix_ms()),
+                    &news);
+    uv_mutex_unlock(&shared->lock);
+    kw_hot_log(kw_buf_str(&news));
+    kw_reliefs_tick(hot);
+    await_tick(hot);
+}
+
+static struct kw_hot_shared *shared_new(const struct kw_worker *worker)
+{
+    struct kw_hot_shared *shared = calloc(1, sizeof *shared);
+    struct kw_hot_table *board = kw_hot_table_new(worker->server->threads, kw_now_ms(worker));
+    if (shared && board && !uv_mutex_init(&shared->lock)) {
+        shared->board = board;
+        return shared;
+    }
+    kw_hot_table_free(board);
+    free(shared);
+    return NULL;
+}
+
+static void shared_unref(struct kw_hot_shared *shared)
+{
+    uv_mutex_lock(&shared->lock);
+    unsigned refs = --shared->refs;
+    uv_mutex_unlock(&shared->lock);
+    if (refs)
+        return;
+    uv_mutex_destroy(&shared->lock);
+    kw_hot_table_free(shared->board);
+    kw_history_clear(&shared->history);
+    for (uint32_t i = 0; i < shared->node_count; i++)
+        free(shared->node_names[i]);
+    free(shared);
+}
+
+/* Workers are started one after another, before any has its thread. */
+static int start(struct kw_worker *worker)
+{
+    struct kw_hot *hot = aligned_alloc(_Alignof(struct kw_hot), sizeof *hot);
+    if (!hot)
+        return -ENOMEM;
+    memset(hot, 0, sizeof *hot);
+    hot->shared = worker->index ? worker->server->workers[0]->hot->shared : shared_new(worker);
+    if (!hot->shared) {
+        free(hot);
+        return -ENOMEM;
+    }
+    hot->shared->refs++;
+    hot->worker = worker;
+    hot->tick.run = tick;
+    kw_meter_start(&hot->meter, worker->server->threads, uv_hrtime(), kw_now_ms(worker));
+    worker->hot = hot;
+    if (!worker->control)
+        await_tick(hot);
+    return 0;
+}
+
+static void reconfigure(struct kw_worker *worker, const struct kw_config *old KW_UNUSED)
+{
+    kw_reliefs_reconfigure(worker->hot);
+}
+
+static void stop(struct kw_worker *worker)
+{
+    struct kw_hot *hot = worker->hot;
+    if (!hot)
+        return;
+    kw_task_cancel(&hot->tick);
+    kw_reliefs_stop(hot);
+    kw_meter_stop(&hot->meter);
+    shared_unref(hot->shared);
+    free(hot);
+    worker->hot = NULL;
+}
+
+static const struct kw_admin_command commands[] = {
+    {"HOTKEYS", "[HISTORY] [count]",
+     "The keys that are hot now, the fastest first; or those that were, the latest first.", 0, 2,
+     kw_hotkeys_run},
+    {"NODELOAD", "[command]", "Each node's count of commands, calls of this one, and CPU time.", 0,
+     1, kw_nodeload_run},
+    {0},
+};
+
+static const struct kw_section sections[] = {{"hotkeys", "Hotkeys", kw_hotkeys_info}, {0}};
+
+const struct kw_feature kw_hot_feature = {.start = start,
+                                          .reconfigure = reconfigure,
+                                          .stop = stop,
+                                          .commands = commands,
+                                          .sections = sections,
+                                          .explain = kw_hotkeys_explain};

@@ -1,0 +1,61 @@
+/* Hot keys: what each worker keeps, and what the workers have in common.
+ *
+ *   stage    counts every key, and hands reads of hot ones to their relief
+ *   relief   one hot key on one worker: shared reads, or a stand-in
+ *   standin  a watch on the key, and a cache, copies or replicas that hold while it does
+ *   round    reads that wait for one fence
+ */
+#pragma once
+
+#include "policy/heat/history.h"
+#include "proxy/runtime/worker.h"
+
+enum {
+    KW_MOST_STANDINS = 64, /* on one worker; each takes links of its own */
+    KW_MOST_SOURCES = 64,
+    KW_GATHERS = 64
+};
+
+/* One worker makes a key's copies, and all may read them. */
+struct kw_copy_claim {
+    uint64_t id;
+    uint64_t generation; /* 0 while the claim is free */
+    uint64_t true_us;    /* the key held what they hold at some time after this; 0 until made */
+    size_t largest;      /* of their elements, once made */
+    uint32_t count;
+    int slots[KW_MOST_SOURCES];
+};
+
+/* Locked at each tick and for reports, never for a request. */
+struct kw_hot_shared {
+    uv_mutex_t lock;
+    unsigned refs;
+    struct kw_hot_table *board;
+    struct kw_history history;
+    uint64_t logged_ms;
+    uint32_t logged;
+    struct kw_copy_claim claims[KW_MOST_STANDINS];
+    uint32_t node_count;
+    char *node_names[KW_HEAT_NODES];
+};
+
+struct kw_hot {
+    struct kw_worker *worker;
+    struct kw_hot_shared *shared;
+    struct kw_relief *reliefs;
+    uint32_t standins;
+    uint64_t generation; /* moves when a key becomes hot */
+    uint64_t last_read;  /* the count of commands at the latest hot read */
+    uint64_t last_id;    /* of the latest key that was counted */
+    struct kw_task tick;
+    struct kw_gather gathers[KW_GATHERS]; /* for shared links, by a hash of pool and node */
+    uint16_t node_ids[KW_HEAT_NODES];     /* by a node's index: 1 + its place in node_names, or 0 */
+    struct kw_meter meter;
+};
+
+/* Only a client that has read from a stand-in has one. */
+struct kw_hot_client {
+    struct kw_round *round; /* where its reads wait */
+    /* While this is the worker's generation, the client has written no hot key since settled_us. */
+    uint64_t generation, settled_us;
+};

@@ -1,0 +1,23 @@
+/* on-refusal = evict for a client's command; policy/limits/eviction.h says what Redis gets.
+ *
+ * A write's options come after its value, so it cannot be answered from its start, as an error can.
+ * A value that is still arriving is therefore replaced in the client's input by a short stub that
+ * holds its size, and the command is judged once the rest of it is there. */
+#pragma once
+
+#include "proxy/features/limits/state.h"
+
+/* Chooses the secret by which a stub is told from a client's value. Returns 0 or a negative errno.
+ */
+int kw_evict_start(struct kw_limits_shared *shared);
+
+/* Whether the call has a value to evict. If so, *breach becomes that of the first. */
+bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call,
+                      struct kw_breach *breach);
+
+/* Returns false after holding the client, to ask Redis about its login's rights. */
+bool kw_evict_ready(struct kw_client *client, const struct kw_call *call);
+
+/* Sends what stands for such a call. Returns false, having done nothing, if it cannot be evicted
+ * and must get the error after all. */
+bool kw_evict_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);

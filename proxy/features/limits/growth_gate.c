@@ -1,0 +1,311 @@
+#include "protocol/write.h"
+#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/records.h"
+
+enum {
+    /* Waiting for other clients' writes ends after about half a second: one of them may be sitting
+     * in an open transaction. What they hold then counts as used. */
+    FIRST_PAUSE_US = 250,
+    LONGEST_PAUSE_US = 32000,
+    MOST_WAITS = 22,
+};
+
+/* One look at the write in hand. */
+struct attempt {
+    struct kw_pending_check *pending;
+    const struct kw_call *call;
+    const struct kw_rule *rule;
+    struct kw_plan *plan;
+    struct kw_str origin; /* what is measured: the key, or one that is renamed or copied to it */
+    struct kw_bid bid;
+    bool update; /* it was shown to be one in place */
+};
+
+bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call)
+{
+    if (!kw_command_grows(call->command) || !kw_call_arity_ok(call))
+        return false;
+    struct kw_size limit =
+        kw_enforced_size(kw_client_rule(client, call->argv[1]), call->command->type);
+    if (!kw_size_is_limited(limit))
+        return false;
+    if (kw_type_splits(call->command->type) &&
+        kw_split_holds(client->worker, client->db, call->argv[1]))
+        return false;
+    struct kw_growth growth = kw_call_growth(call);
+    return !growth.capped && (growth.most.length || growth.reach > limit.length);
+}
+
+static bool limits_bytes(const struct attempt *attempt)
+{
+    return attempt->bid.limit.bytes != KW_UNLIMITED;
+}
+
+static bool is_inherited(const struct attempt *attempt)
+{
+    return !kw_str_equal(attempt->origin, attempt->call->argv[1]);
+}
+
+/* Writes what the plan still needs to know, and returns the number of commands. */
+static uint32_t write_questions(struct attempt *attempt, struct kw_buf *out)
+{
+    struct kw_plan *plan = attempt->plan;
+    struct kw_str key = attempt->origin;
+    enum kw_key_type type = attempt->bid.type;
+    uint32_t count = plan->measured ? 0 : kw_size_ask(out, type, key, limits_bytes(attempt));
+    if (!plan->precise)
+        return count;
+    struct kw_call queued;
+    for (size_t i = plan->applied; kw_plan_call(plan, attempt->pending->client, i, &queued); i++)
+        count += kw_forecast_ask(type, key, &queued, out);
+    return count + kw_forecast_ask(type, key, attempt->call, out);
+}
+
+static void refuse(struct attempt *attempt, struct kw_size before, struct kw_size after)
+{
+    struct kw_pending_check *pending = attempt->pending;
+    struct kw_size limit = attempt->bid.limit;
+    /* It fits, but not beside what others hold. */
+    if (after.length <= limit.length && after.bytes <= limit.bytes) {
+        if (limit.length != KW_UNLIMITED)
+            after.length = limit.length + 1;
+        else
+            after.bytes = limit.bytes + 1;
+    }
+    kw_judge_size(attempt->rule, attempt->bid.type, after, 1, &pending->breach);
+    if (!attempt->plan->forecast.replaced && !kw_plan_count(attempt->plan))
+        kw_record_size_seen(pending->client, pending->client->db, attempt->call->argv[1],
+                            attempt->bid.type, before, "probe");
+}
+
+/* Starts the forecast from the probe's first answers. Returns false if there is no size to go by.
+ */
+static bool take_measurement(struct attempt *attempt, struct kw_str *answers)
+{
+    struct kw_plan *plan = attempt->plan;
+    struct kw_size size;
+    if (!kw_size_read(answers, limits_bytes(attempt), &size))
+        return false;
+    if (!plan->disturbed)
+        kw_estimate_measured(attempt->pending->estimate, &plan->mark, attempt->bid.type, size,
+                             limits_bytes(attempt));
+    plan->forecast.size = size;
+    return true;
+}
+
+/* Returns false if the key is beyond the limit's reach, which decides the pending check, or if the
+ * plan has started again. */
+static bool catch_up(struct attempt *attempt, struct kw_str *answers)
+{
+    struct kw_pending_check *pending = attempt->pending;
+    struct kw_plan *plan = attempt->plan;
+    bool other_type = !plan->measured && kw_reply_has_code(*answers, "WRONGTYPE");
+    plan->forecast.type = attempt->bid.type;
+    if (!plan->measured && !take_measurement(attempt, answers) && !other_type) {
+        kw_pending_check_give_up(pending);
+        return false;
+    }
+    plan->measured = true;
+    struct kw_call queued;
+    for (const struct kw_planned *planned;
+         (planned = kw_plan_call(plan, pending->client, plan->applied, &queued)); plan->applied++) {
+        bool empty = !plan->forecast.size.length && (!other_type || plan->forecast.replaced);
+        if (!planned->forks) {
+            kw_forecast_apply(&plan->forecast, queued.argv[planned->key_at], &queued,
+                              plan->precise ? answers : NULL);
+        } else if (empty && kw_plan_turn(plan, planned)) {
+            attempt->origin = kw_plan_origin(plan, pending->client, attempt->call->argv[1]);
+            return false;
+        }
+    }
+    /* Redis will refuse the write itself, unless the key is a split one, which has no limit. */
+    pending->decided = other_type && !plan->forecast.replaced;
+    return !pending->decided;
+}
+
+static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
+{
+    struct kw_plan *plan = attempt->plan;
+    struct kw_size before = plan->forecast.size;
+    kw_forecast_apply(&plan->forecast, attempt->call->argv[1], attempt->call,
+                      plan->precise ? answers : NULL);
+    plan->applied++;
+    struct kw_finding finding = {.mark = plan->mark,
+                                 .after = plan->forecast.size,
+                                 .grows = plan->forecast.size.length > before.length,
+                                 .precise = plan->precise,
+                                 .replaced = plan->forecast.replaced || is_inherited(attempt),
+                                 .last_try = attempt->pending->waits >= MOST_WAITS};
+    enum kw_room room = kw_estimate_decide(attempt->pending->estimate, &attempt->bid, &finding);
+    attempt->update = !finding.grows;
+    /* So many names need not be looked up one by one. */
+    if (room == KW_ROOM_TIGHT &&
+        kw_call_names_more_than(attempt->call, KW_MAX(before.length, attempt->bid.limit.length)))
+        room = KW_ROOM_NONE;
+    if (room == KW_ROOM_NONE)
+        refuse(attempt, before, finding.after);
+    return room;
+}
+
+static bool act(struct attempt *attempt, enum kw_room room);
+
+static bool conclude(struct attempt *attempt, struct kw_str answers)
+{
+    enum kw_room room = KW_ROOM_UNKNOWN;
+    if (catch_up(attempt, &answers))
+        room = decide(attempt, &answers);
+    else if (attempt->pending->decided)
+        room = KW_ROOM_NONE;
+    if (room != KW_ROOM_RESERVED)
+        kw_plan_restart(attempt->plan);
+    if (!attempt->pending->client->transaction)
+        kw_updates_learn(&attempt->pending->updates, attempt->pending->client, attempt->call,
+                         room == KW_ROOM_RESERVED ? attempt->plan : NULL, answers);
+    return act(attempt, room);
+}
+
+static bool survey(struct attempt *attempt)
+{
+    struct kw_pending_check *pending = attempt->pending;
+    struct kw_plan *plan = attempt->plan;
+    if (!plan->measured && !kw_pending_check_may_probe(pending, attempt->call))
+        return pending->decided;
+    pending->probe.count = write_questions(attempt, &pending->probe.commands);
+    if (!pending->probe.count)
+        return conclude(attempt, KW_STR(""));
+    if (!plan->measured)
+        plan->mark = kw_estimate_mark(pending->estimate, attempt->bid.now_ms);
+    if (plan->precise && !pending->client->transaction)
+        pending->probe.count += kw_updates_ask(&pending->updates, pending->client, attempt->call,
+                                               &pending->probe.commands);
+    pending->asked_bytes = limits_bytes(attempt);
+    /* The verdict must not tell of a key that the client may not read. */
+    pending->probe.only_as_client = is_inherited(attempt);
+    kw_pending_check_ask(pending, attempt->origin);
+    return false;
+}
+
+static bool act(struct attempt *attempt, enum kw_room room)
+{
+    struct kw_pending_check *pending = attempt->pending;
+    struct kw_plan *plan = attempt->plan;
+    switch (room) {
+    case KW_ROOM_UNKNOWN:
+    case KW_ROOM_TIGHT:
+        plan->precise =
+            room == KW_ROOM_TIGHT || attempt->call->command->effect != KW_EFFECT_MEMBERS;
+        if (survey(attempt))
+            return true;
+        if (room == KW_ROOM_UNKNOWN && kw_client_idle(pending->client))
+            kw_pending_check_look_ahead(pending);
+        return false;
+    case KW_ROOM_WAIT:
+        kw_pending_check_pause(
+            pending, KW_MIN(FIRST_PAUSE_US << KW_MIN(pending->waits, 8), LONGEST_PAUSE_US));
+        pending->waits++;
+        return false;
+    case KW_ROOM_RESERVED:
+        pending->reserved = (struct kw_reserved){attempt->bid.growth, attempt->update};
+        plan->held.length += attempt->bid.growth.length;
+        plan->held.bytes += attempt->bid.growth.bytes;
+        break;
+    case KW_ROOM_NONE:
+        break;
+    }
+    pending->decided = true;
+    return true;
+}
+
+static bool begin(struct attempt *attempt)
+{
+    struct kw_pending_check *pending = attempt->pending;
+    struct kw_client *client = pending->client;
+    const struct kw_call *call = attempt->call;
+    uint64_t id = kw_key_id(client->db, call->argv[1]);
+    uint64_t now_ms = kw_now_ms(client->worker);
+    if (!pending->estimate)
+        pending->estimate = kw_estimate_pin(kw_estimates_of(client->worker), id, now_ms);
+    attempt->rule = kw_client_rule(client, call->argv[1]);
+    attempt->plan =
+        client->transaction ? kw_plans_get(&pending->plans, client, id) : &pending->alone;
+    if (!pending->estimate || !attempt->plan)
+        return false;
+    attempt->origin = kw_plan_origin(attempt->plan, client, call->argv[1]);
+    attempt->bid = (struct kw_bid){.client = client->id,
+                                   .type = call->command->type,
+                                   .growth = kw_call_growth(call).most,
+                                   .limit = kw_enforced_size(attempt->rule, call->command->type),
+                                   .held = attempt->plan->held,
+                                   .now_ms = now_ms};
+    attempt->bid.growth.bytes += attempt->bid.growth.length * KW_ELEMENT_OVERHEAD;
+    return true;
+}
+
+bool kw_growth_gate(struct kw_pending_check *pending, const struct kw_call *call)
+{
+    struct attempt attempt = {.pending = pending, .call = call};
+    if (!begin(&attempt)) {
+        kw_pending_check_give_up(pending);
+        return true;
+    }
+    struct kw_plan *plan = attempt.plan;
+    /* A reload may have changed what the probe should have asked. */
+    bool answered = pending->answered && pending->asked_bytes == limits_bytes(&attempt);
+    pending->answered = false;
+    if (answered)
+        return conclude(&attempt, kw_written(&pending->answers));
+    if (plan->measured && plan->forecast.type == attempt.bid.type &&
+        attempt.bid.now_ms < plan->mark.time_ms + KW_ESTIMATE_LEASE_MS)
+        return survey(&attempt);
+    kw_plan_restart(plan);
+    attempt.update =
+        kw_updates_take(&pending->updates, kw_key_id(pending->client->db, call->argv[1]),
+                        pending->estimate, &attempt.bid);
+    if (attempt.update)
+        return act(&attempt, KW_ROOM_RESERVED);
+    if (plan->disturbed || !attempt.bid.growth.length ||
+        attempt.bid.growth.length > attempt.bid.limit.length)
+        return act(&attempt, KW_ROOM_UNKNOWN);
+    return act(&attempt, kw_estimate_try(pending->estimate, &attempt.bid));
+}
+
+struct reservation {
+    struct kw_waiter waiter, *to;
+    struct kw_free_list *pool;
+    struct kw_estimate *estimate;
+    struct kw_reserved reserved;
+    bool reply_counts; /* it is no less than the number of elements added */
+};
+
+static void settle(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct reservation *reservation = KW_CONTAINER(waiter, struct reservation, waiter);
+    struct kw_size used = reservation->reserved.size;
+    struct kw_value value = kw_value_of(reply);
+    if (reservation->reply_counts && value.type == ':')
+        used.length = KW_MIN(used.length, (uint64_t)value.number);
+    kw_estimate_settle(reservation->estimate, reservation->reserved, used);
+    kw_estimate_unpin(reservation->estimate);
+    struct kw_waiter *to = reservation->to;
+    kw_free_list_give(reservation->pool, reservation);
+    kw_waiter_done(to, reply);
+}
+
+struct kw_waiter *kw_growth_settle_on_reply(struct kw_pending_check *pending,
+                                            const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_free_list *pool = &pending->client->worker->limits->reservations;
+    struct reservation *reservation = kw_free_list_take(pool, sizeof *reservation);
+    if (!reservation)
+        return to;
+    enum kw_command_id id = call->command->id;
+    *reservation = (struct reservation){.waiter.done = settle,
+                                        .to = kw_client_reply_slot(pending->client, to),
+                                        .pool = pool,
+                                        .estimate = pending->estimate,
+                                        .reserved = pending->reserved,
+                                        .reply_counts = id == KW_CMD_HSET || id == KW_CMD_SADD ||
+                                                        id == KW_CMD_ZADD};
+    pending->estimate = NULL;
+    return &reservation->waiter;
+}

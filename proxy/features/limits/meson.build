@@ -1,0 +1,18 @@
+proxy_sources += files(
+  'evict.c',
+  'feature.c',
+  'growth_gate.c',
+  'observers.c',
+  'pending_check.c',
+  'plans.c',
+  'probe.c',
+  'read_gate.c',
+  'recheck.c',
+  'records.c',
+  'reports.c',
+  'sampler.c',
+  'stage.c',
+  'throttle.c',
+  'unlink.c',
+  'updates.c',
+)

@@ -1,0 +1,234 @@
+#include "proxy/features/limits/observers.h"
+
+#include "policy/limits/reads.h"
+#include "protocol/slot.h"
+#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/records.h"
+#include "proxy/features/limits/sampler.h"
+
+enum {
+    /* A script that returns sooner than this has not built much. */
+    SLOW_SCRIPT_US = 1000,
+    /* Waiting for a reply takes a command off the fast path, so a flood is only sampled. */
+    LENGTHS_A_TICK = 256,
+};
+
+struct aftermath {
+    struct kw_waiter waiter, *to;
+    void (*learn)(struct aftermath *aftermath, struct kw_str reply);
+    struct kw_client *client;
+    const struct kw_command *command;
+    uint32_t db;
+    enum kw_read_shape shape;
+    uint64_t sent_us;
+    uint32_t count;
+    struct kw_str keys[];
+};
+
+static void replied(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct aftermath *aftermath = KW_CONTAINER(waiter, struct aftermath, waiter);
+    struct kw_waiter *to = aftermath->to;
+    aftermath->learn(aftermath, reply);
+    free(aftermath);
+    kw_waiter_done(to, reply);
+}
+
+/* Keeps a copy of the keys. */
+static struct kw_waiter *await(struct kw_client *client, const struct kw_call *call,
+                               struct kw_keys keys, struct kw_waiter *to,
+                               void (*learn)(struct aftermath *aftermath, struct kw_str reply))
+{
+    uint32_t count = kw_keys_count(keys);
+    size_t size = sizeof(struct aftermath) + count * sizeof(struct kw_str);
+    for (uint32_t i = 0; i < count; i++)
+        size += call->argv[kw_keys_at(keys, i)].len;
+    struct aftermath *aftermath = count ? malloc(size) : NULL;
+    if (!aftermath)
+        return to;
+    *aftermath = (struct aftermath){
+        .waiter.done = replied,
+        .to = kw_client_reply_slot(client, to),
+        .learn = learn,
+        .client = client,
+        .command = call->command,
+        .db = client->db,
+        .shape = call->command->returns ? kw_read_shape(call, kw_client_resp(client)) : 0,
+        .sent_us = call->command->flags & KW_SCRIPT ? kw_clock_us() : 0,
+        .count = count};
+    char *bytes = (char *)(aftermath->keys + count);
+    for (uint32_t i = 0; i < count; i++) {
+        struct kw_str key = call->argv[kw_keys_at(keys, i)];
+        aftermath->keys[i] = (struct kw_str){bytes, key.len};
+        bytes = mempcpy(bytes, key.ptr, key.len);
+    }
+    return &aftermath->waiter;
+}
+
+static struct kw_keys one_key(uint32_t at)
+{
+    return (struct kw_keys){at, 1, 1, 0};
+}
+
+static const struct kw_rule *rule_of(const struct aftermath *aftermath, struct kw_str key)
+{
+    const struct kw_client *client = aftermath->client;
+    return kw_policy_match(client->worker->config->policy, key, aftermath->db,
+                           kw_client_user(client));
+}
+
+static void count_breach(const struct aftermath *aftermath, const struct kw_breach *breach)
+{
+    if (breach->mode != KW_LIMIT_OBSERVE)
+        return;
+    struct kw_sighting sighting =
+        kw_sighting_of(aftermath->client, aftermath->db, aftermath->keys[0]);
+    kw_record_breach(&sighting, aftermath->command, breach, 1);
+}
+
+static void saw_length(const struct aftermath *aftermath, uint64_t length)
+{
+    /* SORT reads any type, and stores a list. */
+    enum kw_key_type type = aftermath->command->type ? aftermath->command->type : KW_TYPE_LIST;
+    kw_record_size_seen(aftermath->client, aftermath->db, aftermath->keys[0], type,
+                        (struct kw_size){length, 0}, "reply");
+}
+
+static uint64_t integer_in(struct kw_str reply)
+{
+    struct kw_value value = kw_value_of(reply);
+    return value.type == ':' && value.number > 0 ? value.number : 0;
+}
+
+static void learn_length(struct aftermath *aftermath, struct kw_str reply)
+{
+    saw_length(aftermath, integer_in(reply));
+}
+
+struct kw_waiter *kw_observe_length(struct kw_client *client, const struct kw_call *call,
+                                    struct kw_waiter *to)
+{
+    if (client->worker->limits->replies_read++ >= LENGTHS_A_TICK)
+        return to;
+    return await(client, call, kw_call_keys(call), to, learn_length);
+}
+
+static void learn_appended(struct aftermath *aftermath, struct kw_str reply)
+{
+    struct kw_breach breach = {0};
+    kw_breach_check(&breach, rule_of(aftermath, aftermath->keys[0]), KW_LIMIT_max_value,
+                    integer_in(reply), 0);
+    count_breach(aftermath, &breach);
+    learn_length(aftermath, reply);
+}
+
+static void learn_changed(struct aftermath *aftermath, struct kw_str reply)
+{
+    struct kw_client *client = aftermath->client;
+    bool slow = aftermath->sent_us && kw_clock_us() - aftermath->sent_us >= SLOW_SCRIPT_US;
+    for (uint32_t i = 0; i < aftermath->count; i++) {
+        struct kw_str key = aftermath->keys[i];
+        kw_estimates_forget(kw_estimates_of(client->worker), kw_key_id(aftermath->db, key));
+        if (aftermath->command->type == KW_TYPE_STRING)
+            continue;
+        bool watched = kw_rule_is_watched(rule_of(aftermath, key));
+        if (watched || slow)
+            kw_sampler_suspect(client, aftermath->db, key, aftermath->command->type,
+                               watched ? KW_SUSPICION_SAMPLE : KW_SUSPICION_NEW);
+    }
+    if (aftermath->command->effect == KW_EFFECT_RESULT)
+        learn_length(aftermath, reply);
+}
+
+/* Returns whether a limit needs to hear when the write has run. */
+static bool forget_estimates(struct kw_client *client, const struct kw_call *call,
+                             struct kw_keys keys)
+{
+    const struct kw_command *command = call->command;
+    struct kw_limits_shared *shared = client->worker->limits->shared;
+    bool crosses_dbs = command->id == KW_CMD_SWAPDB || command->id == KW_CMD_MOVE ||
+                       (command->id == KW_CMD_COPY && kw_call_find(call, 3, "db"));
+    if (crosses_dbs)
+        kw_estimates_forget_all(shared->estimates);
+    bool matters = command->effect == KW_EFFECT_RESULT || command->flags & KW_SCRIPT;
+    bool unmeasured = command->type != KW_TYPE_STRING && command->id != KW_CMD_LEARNED &&
+                      (!kw_command_grows(command) || kw_call_growth(call).capped);
+    for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
+        struct kw_str key = call->argv[kw_keys_at(keys, i)];
+        if (shared->estimate_count)
+            matters |= kw_estimates_forget(shared->estimates, kw_key_id(client->db, key));
+        matters |= unmeasured && kw_rule_is_watched(kw_client_rule(client, key));
+    }
+    return matters;
+}
+
+struct kw_waiter *kw_observe_write(struct kw_client *client, const struct kw_call *call,
+                                   struct kw_waiter *to)
+{
+    struct kw_keys keys = kw_call_destinations(call);
+    bool matters = forget_estimates(client, call, keys);
+    if (call->command->effect == KW_EFFECT_APPENDS && keys.count && call->argv[2].len) {
+        /* A piece that is too large by itself has been counted already. */
+        struct kw_limit limit = kw_client_rule(client, call->argv[1])->max_value;
+        if (limit.mode == KW_LIMIT_OBSERVE && call->argv[2].len <= limit.value)
+            return await(client, call, keys, to, learn_appended);
+    }
+    return matters ? await(client, call, keys, to, learn_changed) : to;
+}
+
+static bool reads_one_collection(const struct kw_command *command)
+{
+    return command->returns == KW_RETURNS_ALL || command->returns == KW_RETURNS_INDEXES ||
+           command->returns == KW_RETURNS_RANGE || command->returns == KW_RETURNS_IDS;
+}
+
+static void learn_returned(struct aftermath *aftermath, struct kw_str reply)
+{
+    uint64_t count = kw_read_count_in_reply(aftermath->shape, reply);
+    struct kw_breach breach = {0};
+    kw_breach_check(&breach, rule_of(aftermath, aftermath->keys[0]), KW_LIMIT_max_read, count, 0);
+    count_breach(aftermath, &breach);
+    if (reads_one_collection(aftermath->command))
+        saw_length(aftermath, count);
+}
+
+struct kw_waiter *kw_observe_read(struct kw_client *client, const struct kw_call *call,
+                                  struct kw_waiter *to)
+{
+    const struct kw_command *command = call->command;
+    if (command == kw_length_command(command->type))
+        return kw_observe_length(client, call, to);
+    uint32_t key_at;
+    const struct kw_rule *rule = command->returns ? kw_read_rule(client, call, &key_at) : NULL;
+    if (!rule)
+        return to;
+    uint64_t notable =
+        rule->max_read.mode == KW_LIMIT_OBSERVE ? rule->max_read.value : KW_UNLIMITED;
+    if (kw_rule_needs_small_replies(rule))
+        notable = KW_MIN(notable, rule->max_elements.value);
+    if (notable == KW_UNLIMITED || kw_read_bound(call) <= notable)
+        return to;
+    return await(client, call, one_key(key_at), to, learn_returned);
+}
+
+void kw_observe_large_reply(const struct kw_notice *notice)
+{
+    struct kw_client *client = notice->client;
+    const struct kw_call *call = &notice->call;
+    enum kw_key_type type = call->command->type;
+    const char *head = notice->head.ptr;
+    int64_t count;
+    if (!(call->command->flags & KW_READS) || call->command->last_key != 1 || call->argc < 2 ||
+        kw_name_is_hidden(call->argv[1]) ||
+        kw_header_read(&head, head + notice->head.len, &count) != KW_HEADER_OK || count < 0)
+        return;
+    struct kw_size size = {count, notice->size};
+    if (reads_one_collection(call->command)) {
+        bool flat_pairs = notice->head.ptr[0] != '%' &&
+                          kw_read_shape(call, kw_client_resp(client)) == KW_SHAPE_PAIRS;
+        size.length >>= flat_pairs;
+    } else if (type != KW_TYPE_STRING || notice->head.ptr[0] != '$') {
+        return;
+    }
+    kw_record_size_seen(client, client->db, call->argv[1], type, size, "reply");
+}

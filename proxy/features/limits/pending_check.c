@@ -1,0 +1,189 @@
+#include "proxy/features/limits/pending_check.h"
+
+#include "policy/limits/reads.h"
+#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/records.h"
+#include "proxy/features/limits/throttle.h"
+
+enum {
+    MOST_AHEAD = 1024,
+    MOST_FRUITLESS = 32
+};
+
+struct errand {
+    struct kw_measure measure;
+    struct kw_pending_check *pending;
+    const struct kw_command *command;
+    struct kw_estimate *estimate;
+    struct kw_mark mark;
+    uint64_t *length;
+    char key[];
+};
+
+static void errand_done(struct kw_measure *measure)
+{
+    struct errand *errand = KW_CONTAINER(measure, struct errand, measure);
+    if (errand->length) {
+        *errand->length =
+            kw_read_accepts(errand->command, measure->type) ? measure->size.length : 0;
+        errand->pending->unmeasured |= measure->failed;
+    }
+    if (errand->estimate) {
+        if (!measure->failed)
+            kw_estimate_measured(errand->estimate, &errand->mark, measure->type, measure->size,
+                                 measure->with_bytes);
+        kw_estimate_unpin(errand->estimate);
+    }
+    kw_client_release(errand->pending->client);
+    free(errand);
+}
+
+void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_command *command,
+                              struct kw_str key, struct kw_estimate *estimate, uint64_t *length)
+{
+    enum kw_key_type type = command->type;
+    struct kw_client *client = pending->client;
+    struct errand *errand = malloc(sizeof *errand + key.len);
+    if (!errand) {
+        pending->unmeasured = true;
+        if (estimate)
+            kw_estimate_unpin(estimate);
+        return;
+    }
+    bool with_bytes = kw_enforced_size(kw_client_rule(client, key), type).bytes != KW_UNLIMITED;
+    *errand = (struct errand){{errand_done, {errand->key, key.len}, type, .with_bytes = with_bytes},
+                              pending,
+                              command,
+                              estimate,
+                              .length = length};
+    memcpy(errand->key, key.ptr, key.len);
+    if (estimate)
+        errand->mark = kw_estimate_mark(estimate, kw_now_ms(client->worker));
+    kw_client_hold(client);
+    kw_measure_start(&errand->measure, kw_probe_pool(client, client->db));
+}
+
+/* Returns whether a probe went out. */
+static bool prepare_for(struct kw_pending_check *pending, const struct kw_call *call)
+{
+    struct kw_client *client = pending->client;
+    bool to_read = kw_read_gate_applies(client, call);
+    if (!to_read && !kw_growth_gate_applies(client, call))
+        return false;
+    struct kw_str key = call->argv[kw_call_keys(call).first];
+    uint64_t id = kw_key_id(client->db, key);
+    uint64_t now_ms = kw_now_ms(client->worker);
+    struct kw_estimate *estimate = kw_estimate_pin(kw_estimates_of(client->worker), id, now_ms);
+    if (!estimate)
+        return false;
+    if (estimate == pending->estimate || !kw_estimate_claim_probe(estimate, to_read, now_ms)) {
+        kw_estimate_unpin(estimate);
+        return false;
+    }
+    const struct kw_plan *plan =
+        client->transaction ? kw_plans_get(&pending->plans, client, id) : &pending->alone;
+    if (!plan || plan->disturbed) {
+        kw_estimate_unpin(estimate);
+        return false;
+    }
+    kw_pending_check_measure(pending, call->command, key, estimate, NULL);
+    return true;
+}
+
+static bool changes_scope(const struct kw_command *command)
+{
+    return command->id == KW_CMD_SELECT || command->id == KW_CMD_AUTH ||
+           command->id == KW_CMD_HELLO || command->id == KW_CMD_RESET;
+}
+
+bool kw_pending_check_look_ahead(struct kw_pending_check *pending)
+{
+    struct kw_client *client = pending->client;
+    struct kw_str rest = client->upcoming;
+    struct kw_call call;
+    if (!kw_limits_parse(client->worker, &rest, &call)) /* the command in hand */
+        return false;
+    bool probed = false;
+    for (int seen = 0, fruitless = 0; seen < MOST_AHEAD && fruitless < MOST_FRUITLESS; seen++) {
+        if (!kw_limits_parse(client->worker, &rest, &call) || changes_scope(call.command))
+            break;
+        fruitless = prepare_for(pending, &call) ? 0 : fruitless + 1;
+        probed |= !fruitless;
+    }
+    return probed;
+}
+
+static void pause_ended(struct kw_task *task)
+{
+    kw_client_release(KW_CONTAINER(task, struct kw_pending_check, pause)->client);
+}
+
+void kw_pending_check_pause(struct kw_pending_check *pending, uint64_t delay_us)
+{
+    kw_client_hold(pending->client);
+    kw_task_after(pending->client->worker, &pending->pause, delay_us);
+}
+
+static void keep_answers(struct kw_probe *probe, struct kw_str answers)
+{
+    struct kw_pending_check *pending = KW_CONTAINER(probe, struct kw_pending_check, probe);
+    kw_buf_clear(&pending->answers);
+    kw_buf_add(&pending->answers, answers);
+    pending->answered = true;
+    kw_client_release(pending->client);
+}
+
+void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key)
+{
+    struct kw_client *client = pending->client;
+    kw_client_hold(client);
+    kw_probe_send(&pending->probe, kw_probe_pool(client, client->db), key);
+}
+
+bool kw_pending_check_may_probe(struct kw_pending_check *pending, const struct kw_call *call)
+{
+    /* A throttled flood must not reach Redis as probes instead. */
+    pending->decided = kw_throttle_would_refuse(pending->client, call, &pending->breach);
+    return !pending->decided && kw_client_idle(pending->client);
+}
+
+void kw_pending_check_give_up(struct kw_pending_check *pending)
+{
+    kw_record_unchecked(pending->client);
+    pending->decided = true;
+}
+
+struct kw_pending_check *kw_pending_check_of(struct kw_client *client)
+{
+    if (!client->limits && (client->limits = malloc(sizeof *client->limits)))
+        *client->limits = (struct kw_pending_check){
+            .client = client, .probe.done = keep_answers, .pause.run = pause_ended};
+    return client->limits;
+}
+
+void kw_pending_check_close(struct kw_pending_check *pending)
+{
+    if (pending->estimate) {
+        kw_estimate_settle(pending->estimate, pending->reserved, (struct kw_size){0});
+        kw_estimate_unpin(pending->estimate);
+    }
+    kw_plan_restart(&pending->alone);
+    kw_buf_free(&pending->answers);
+    free(pending->lengths);
+    pending->lengths = NULL;
+    pending->estimate = NULL;
+    pending->reserved = (struct kw_reserved){0};
+    pending->alone.held = (struct kw_size){0};
+    pending->breach.mode = KW_LIMIT_OFF;
+    pending->decided = pending->answered = pending->unmeasured = false;
+    pending->names_checked = pending->names_exist = pending->rights_asked = false;
+    pending->waits = 0;
+}
+
+void kw_limits_leave(struct kw_client *client)
+{
+    kw_pending_check_close(client->limits);
+    kw_plans_clear(&client->limits->plans);
+    free(client->limits);
+    client->limits = NULL;
+}

@@ -1,0 +1,58 @@
+/* The command at the head of a client's input, while a gate finds out whether it may pass. A gate
+ * is asked about the same command again and again, and keeps its place here. */
+#pragma once
+
+#include "proxy/features/limits/plans.h"
+#include "proxy/features/limits/probe.h"
+#include "proxy/features/limits/updates.h"
+
+struct kw_pending_check {
+    struct kw_client *client;
+    bool decided;
+    struct kw_breach breach;
+    bool names_checked, names_exist, rights_asked;
+
+    struct kw_probe probe;
+    bool answered;
+    struct kw_buf answers;
+    struct kw_task pause;
+
+    /* Of a write. The estimate is pinned, and once decided has `reserved` on it. */
+    struct kw_estimate *estimate;
+    struct kw_reserved reserved;
+    uint32_t waits;
+    bool asked_bytes;
+    struct kw_plan alone;
+    struct kw_plans plans; /* these two outlast the command */
+    struct kw_updates updates;
+
+    /* Of a read. */
+    uint64_t *lengths;
+    bool unmeasured;
+};
+
+/* Made on first use, and kept. NULL if memory has run out. */
+struct kw_pending_check *kw_pending_check_of(struct kw_client *client);
+
+/* Makes it ready for the next command, giving up any reservation. */
+void kw_pending_check_close(struct kw_pending_check *pending);
+
+/* Whether to go on and probe. If not, the pending check is decided or awaits the client's replies.
+ */
+bool kw_pending_check_may_probe(struct kw_pending_check *pending, const struct kw_call *call);
+
+/* These hold the client meanwhile. */
+void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key);
+void kw_pending_check_pause(struct kw_pending_check *pending, uint64_t delay_us);
+
+/* Measures a command's key into *length and into its estimate, either of which may be NULL. Takes
+ * over the estimate's pin. */
+void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_command *command,
+                              struct kw_str key, struct kw_estimate *estimate, uint64_t *length);
+
+/* Also measures the keys of the commands behind this one, so that a pipeline waits once.
+ * The client must be idle. Returns whether it is now held for that. */
+bool kw_pending_check_look_ahead(struct kw_pending_check *pending);
+
+/* Lets the command pass although its key could not be measured. */
+void kw_pending_check_give_up(struct kw_pending_check *pending);

@@ -1,0 +1,54 @@
+/* What admission keeps for the process and for each worker. */
+#pragma once
+
+#include "policy/limits/estimates.h"
+#include "policy/limits/offenders.h"
+#include "policy/limits/rate.h"
+#include "policy/limits/suspects.h"
+#include "proxy/features/limits/stage.h"
+
+#include <pthread.h>
+
+enum {
+    KW_STUB_SECRET_SIZE = 16
+};
+
+struct kw_limits_shared {
+    atomic_uint estimate_count __attribute__((aligned(64))); /* every SET reads this line */
+    struct kw_estimates *estimates __attribute__((aligned(64)));
+    struct kw_rates *rates;
+    atomic_uint acl_changes;
+    char stub_secret[KW_STUB_SECRET_SIZE]; /* see evict.h */
+
+    pthread_mutex_t lock __attribute__((aligned(64))); /* for the rest */
+    struct kw_offenders rejects, big_keys;
+    uint64_t log_second, log_lines, unlogged;
+    unsigned workers;
+};
+
+struct kw_limits {
+    struct kw_limits_summary summary;
+    struct kw_worker *worker;
+    struct kw_limits_shared *shared;
+    struct kw_arguments arguments; /* of a call that is read again from its bytes */
+    struct kw_buf changed;         /* a call with one argument replaced */
+    struct kw_free_list reservations;
+    struct kw_unlink_rights *rights;
+    struct kw_sample *samples; /* keys to measure, oldest first */
+    struct kw_task sampling;
+    unsigned sampling_now, replies_read, scripts_timed;
+    struct kw_suspects suspects;
+};
+
+static inline struct kw_scope kw_scope_of(const struct kw_client *client)
+{
+    return (struct kw_scope){client->worker->config->policy, client->db, kw_client_user(client)};
+}
+
+static inline struct kw_estimates *kw_estimates_of(const struct kw_worker *worker)
+{
+    return worker->limits->shared->estimates;
+}
+
+/* Takes a whole command off the front of *bytes. The call is good until the next use. */
+bool kw_limits_parse(struct kw_worker *worker, struct kw_str *bytes, struct kw_call *call);

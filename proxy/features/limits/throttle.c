@@ -1,0 +1,95 @@
+#include "proxy/features/limits/throttle.h"
+
+enum {
+    MOST_COMPARED = 8
+};
+
+struct toll {
+    struct kw_client *client;
+    const struct kw_call *call;
+    struct kw_keys keys;
+    const struct kw_rule *script_rule;
+    bool observed; /* some key that was looked at has a rate that is only observed */
+};
+
+static struct toll toll_of(struct kw_client *client, const struct kw_call *call)
+{
+    struct toll toll = {.client = client, .call = call};
+    /* A refused WATCH would leave the transaction behind it unguarded. */
+    if (!client->worker->config->policy->summary.has_rate || call->command->flags & KW_SESSION)
+        return toll;
+    toll.keys = kw_call_keys(call);
+    if (call->command->flags & KW_SCRIPT) {
+        struct kw_scope scope = kw_scope_of(client);
+        toll.script_rule = kw_script_rule(&scope, call, KW_LIMIT_rate);
+    }
+    return toll;
+}
+
+static struct kw_str key_at(const struct toll *toll, uint32_t index)
+{
+    return toll->call->argv[kw_keys_at(toll->keys, index)];
+}
+
+/* NULL for a key that has no rate, or that the call has just named already. */
+static const struct kw_rule *rule_at(const struct toll *toll, uint32_t index)
+{
+    struct kw_str key = key_at(toll, index);
+    const struct kw_rule *rule =
+        toll->script_rule ? toll->script_rule : kw_client_rule(toll->client, key);
+    if (rule->rate.mode == KW_LIMIT_OFF)
+        return NULL;
+    for (uint32_t back = 1; back <= KW_MIN(index, MOST_COMPARED); back++)
+        if (kw_str_equal(key, key_at(toll, index - back)))
+            return NULL;
+    return rule;
+}
+
+static void refund(const struct toll *toll, uint32_t count, enum kw_limit_mode mode)
+{
+    struct kw_worker *worker = toll->client->worker;
+    for (uint32_t i = 0; i < count; i++) {
+        const struct kw_rule *rule = rule_at(toll, i);
+        if (rule && rule->rate.mode == mode)
+            kw_rate_refund(worker->limits->shared->rates,
+                           kw_key_id(toll->client->db, key_at(toll, i)), rule->rate.value,
+                           kw_now_ms(worker));
+    }
+}
+
+/* Pays for the keys whose rate has this mode, all or none. */
+static bool pay(struct toll *toll, enum kw_limit_mode mode, struct kw_breach *breach)
+{
+    struct kw_worker *worker = toll->client->worker;
+    for (uint32_t i = 0; i < kw_keys_count(toll->keys); i++) {
+        const struct kw_rule *rule = rule_at(toll, i);
+        toll->observed |= rule && rule->rate.mode == KW_LIMIT_OBSERVE;
+        if (!rule || rule->rate.mode != mode ||
+            kw_rate_take(worker->limits->shared->rates,
+                         kw_key_id(toll->client->db, key_at(toll, i)), rule->rate.value,
+                         kw_now_ms(worker)))
+            continue;
+        kw_breach_check(breach, rule, KW_LIMIT_rate, rule->rate.value + 1,
+                        kw_keys_at(toll->keys, i));
+        refund(toll, i, mode);
+        return false;
+    }
+    return true;
+}
+
+void kw_throttle(struct kw_client *client, const struct kw_call *call, struct kw_breach *breach)
+{
+    struct toll toll = toll_of(client, call);
+    if (pay(&toll, KW_LIMIT_ENFORCE, breach) && toll.observed)
+        pay(&toll, KW_LIMIT_OBSERVE, breach);
+}
+
+bool kw_throttle_would_refuse(struct kw_client *client, const struct kw_call *call,
+                              struct kw_breach *breach)
+{
+    struct toll toll = toll_of(client, call);
+    if (!pay(&toll, KW_LIMIT_ENFORCE, breach))
+        return true;
+    refund(&toll, kw_keys_count(toll.keys), KW_LIMIT_ENFORCE);
+    return false;
+}

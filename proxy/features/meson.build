@@ -1,0 +1,5 @@
+subdir('bigkeys')
+subdir('hotkeys')
+subdir('limits')
+subdir('stats')
+subdir('storage')

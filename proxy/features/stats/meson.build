@@ -1,0 +1,6 @@
+proxy_sources += files(
+  'feature.c',
+  'reports.c',
+  'sampling.c',
+  'watch.c',
+)

@@ -1,0 +1,215 @@
+/* Samples commands for their patterns and sizes, and times a few of those. */
+#include "policy/limits/eviction.h"
+#include "policy/limits/growth.h"
+#include "protocol/reply.h"
+#include "proxy/features/stats/state.h"
+
+#include <math.h>
+
+enum {
+    /* Work is counted in short commands. */
+    WORK_A_TICK = 200,
+    MOST_CREDIT = 10000,
+    ARGUMENTS_A_WORK = 4,
+
+    /* Timing a command takes it, and the rest of its pipeline, off the fastest path. */
+    SAMPLES_A_TIMING = 8,
+    USUAL_TIMED_STRIDE = 64,
+    LEAST_TIMINGS_A_SECOND = 8,
+
+    OUTSIZED_IN_A_TRIAL = 1024
+};
+
+struct timing {
+    struct kw_waiter waiter;
+    struct kw_waiter *place;
+    struct kw_worker *worker;
+    uint64_t weight, began_us;
+    size_t key_len;
+    char key[KW_PATTERN_KEY_BYTES];
+};
+
+/* The gaps are geometric: no rhythm in the traffic can hide from them, and one may be drawn anew at
+ * any time without favouring any command. */
+static void draw_gap(struct kw_stats *ops)
+{
+    struct kw_sampling *sampling = &ops->sampling;
+    ops->sieve.countdown = 1;
+    if (sampling->stride > 1)
+        ops->sieve.countdown +=
+            (int64_t)(log(1 - erand48(sampling->random)) / log1p(-1 / sampling->stride));
+}
+
+static void spend(struct kw_stats *ops, const struct kw_call *call)
+{
+    struct kw_sampling *sampling = &ops->sampling;
+    uint32_t work = 1 + call->argc / ARGUMENTS_A_WORK;
+    sampling->demand += work * sampling->stride;
+    sampling->credit -= work;
+    if (sampling->credit <= 0) {
+        sampling->stride *= 2;
+        sampling->credit = WORK_A_TICK / 4.0;
+    }
+    draw_gap(ops);
+}
+
+void kw_sampling_tick(struct kw_worker *worker)
+{
+    struct kw_sampling *sampling = &worker->stats->sampling;
+    sampling->credit = fmin(sampling->credit + WORK_A_TICK, MOST_CREDIT);
+    sampling->stride = fmax(ceil(sampling->demand / sampling->credit), 1);
+    sampling->demand = 0;
+    draw_gap(worker->stats);
+    if (worker->ticks % KW_TICKS_A_SECOND == 0)
+        sampling->timed_stride =
+            KW_MIN(1 + KW_METRIC(worker, commands_per_second) / LEAST_TIMINGS_A_SECOND,
+                   (uint64_t)USUAL_TIMED_STRIDE);
+}
+
+void kw_sampling_configure(struct kw_worker *worker)
+{
+    worker->stats->sieve.outsized =
+        worker->config->proxy.observe ? OUTSIZED_IN_A_TRIAL : KW_OUTSIZED_BYTES;
+}
+
+void kw_sampling_start(struct kw_worker *worker)
+{
+    struct kw_sampling *sampling = &worker->stats->sampling;
+    *sampling = (struct kw_sampling){.stride = 1, .credit = MOST_CREDIT, .timed_stride = 1};
+    uint64_t seed = kw_hash((struct kw_str){(const char *)&worker->index, sizeof worker->index});
+    memcpy(sampling->random, &seed, sizeof sampling->random);
+    kw_sampling_configure(worker);
+    draw_gap(worker->stats);
+}
+
+/* A command with several keys is put down to one of them, by lot. Empty if it has none. */
+static struct kw_str subject_of(struct kw_sampling *sampling, const struct kw_call *call)
+{
+    struct kw_keys keys = kw_call_keys(call);
+    uint32_t count = kw_keys_count(keys);
+    if (call->command->stores.kind == KW_STORES_MESSAGE && call->argc > 1)
+        return call->argv[1];
+    if (!count)
+        return KW_STR("");
+    return call
+        ->argv[kw_keys_at(keys, count > 1 ? (uint32_t)nrand48(sampling->random) % count : 0)];
+}
+
+/* Counts each outsized value once, and the others by `weight`. Returns whether one was outsized. */
+static bool count_values(struct kw_worker *worker, const struct kw_call *call, struct kw_str key,
+                         uint64_t weight)
+{
+    const struct kw_stores *stores = &call->command->stores;
+    struct kw_groups groups = kw_call_stored(call, call->argc);
+    bool has_own_keys = stores->kind == KW_STORES_VALUE && stores->repeats, outsized = false;
+    if (stores->kind == KW_STORES_DUMP)
+        return false;
+    enum kw_limit_id limit = stores->kind == KW_STORES_VALUE  ? KW_LIMIT_max_value
+                             : stores->kind == KW_STORES_ITEM ? KW_LIMIT_max_item
+                                                              : KW_LIMIT_max_message;
+    bool expires = kw_call_sets_expiry(call);
+    struct kw_figures *figures = NULL;
+    for (const struct kw_str *group = call->argv + groups.first; groups.count--;
+         group += stores->width) {
+        size_t size = 0;
+        for (unsigned i = stores->skip; i < stores->width; i++)
+            size = KW_MAX(size, group[i].len);
+        bool always = size > worker->stats->sieve.outsized;
+        outsized |= always;
+        if (has_own_keys)
+            key = *group;
+        if ((!always && !weight) || !key.len)
+            continue;
+        if ((has_own_keys || !figures) &&
+            !(figures = kw_traffic_of_key(&worker->stats->traffic, key, kw_now_ms(worker))))
+            break;
+        kw_histogram_add(&figures->sizes, size, always ? 1 : weight);
+        /* An expiring write with NX is how a lock is taken, so it is no sign of a cache. */
+        if (kw_command_replaces_strings(call->command) && !(expires && kw_call_only_creates(call)))
+            *(expires ? &figures->expiring : &figures->lasting) += always ? 1 : weight;
+        figures->limits[limit].largest = KW_MAX(figures->limits[limit].largest, size);
+    }
+    return outsized;
+}
+
+static void count_command(struct kw_worker *worker, const struct kw_call *call, struct kw_str key,
+                          uint64_t weight)
+{
+    struct kw_stats *ops = worker->stats;
+    kw_histogram_add(&ops->timings.request_bytes, call->raw.len, weight);
+    struct kw_figures *figures =
+        key.len ? kw_traffic_of_key(&ops->traffic, key, kw_now_ms(worker)) : NULL;
+    if (!figures)
+        return;
+    figures->commands += weight;
+    figures->writes += call->command->flags & KW_WRITES ? weight : 0;
+    /* A whole string is counted with its value, since MSET has a key for each. */
+    if (kw_command_may_enlarge(call->command) && !kw_command_replaces_strings(call->command))
+        figures->lasting += weight;
+    figures->request_bytes += call->raw.len * weight;
+}
+
+static void on_timed_reply(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct timing *timing = KW_CONTAINER(waiter, struct timing, waiter);
+    struct kw_worker *worker = timing->worker;
+    struct kw_timings *timings = &worker->stats->timings;
+    uint64_t latency = kw_clock_us() - timing->began_us;
+    KW_METRIC(worker, latency_samples)++;
+    kw_histogram_add(&timings->latency, latency, timing->weight);
+    kw_histogram_add(&timings->recent, latency, timing->weight);
+    kw_histogram_add(&timings->reply_bytes, reply.len, timing->weight);
+    struct kw_str key = {timing->key, timing->key_len};
+    struct kw_figures *figures =
+        key.len ? kw_traffic_of_key(&worker->stats->traffic, key, kw_now_ms(worker)) : NULL;
+    if (figures && !kw_reply_is_error(reply))
+        figures->largest_reply = KW_MAX(figures->largest_reply, reply.len);
+    struct kw_waiter *place = timing->place;
+    free(timing);
+    kw_waiter_done(place, reply);
+}
+
+/* The time of a command that waits on purpose, or of an admin's, says nothing of Redis. */
+static bool can_be_timed(const struct kw_client *client, const struct kw_call *call)
+{
+    return !(call->command->flags & (KW_SESSION | KW_MAY_BLOCK)) &&
+           call->command->id > KW_CMD_LEARNED && kw_client_is_plain(client) &&
+           client->reply_mode == KW_REPLY_ON;
+}
+
+/* Returns the waiter for a sampled command, or NULL if this is not one to time. */
+static struct kw_waiter *start_timing(struct kw_client *client, struct kw_str key, uint64_t weight)
+{
+    struct kw_sampling *sampling = &client->worker->stats->sampling;
+    uint64_t stride = KW_MAX(sampling->timed_stride, weight > 1 ? weight * SAMPLES_A_TIMING : 1);
+    struct timing *timing =
+        (uint64_t)nrand48(sampling->random) % stride < weight ? malloc(sizeof *timing) : NULL;
+    if (!timing)
+        return NULL;
+    sampling->timed_stride = KW_MIN(sampling->timed_stride * 2, (uint64_t)USUAL_TIMED_STRIDE);
+    *timing = (struct timing){.waiter.done = on_timed_reply,
+                              .place = kw_client_reply_slot(client, NULL),
+                              .worker = client->worker,
+                              .weight = stride,
+                              .began_us = kw_clock_us(),
+                              .key_len = KW_MIN(key.len, sizeof timing->key)};
+    memcpy(timing->key, key.ptr, timing->key_len);
+    return &timing->waiter;
+}
+
+void kw_stats_sample(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    struct kw_worker *worker = client->worker;
+    struct kw_stats *ops = worker->stats;
+    uint64_t weight = ops->sieve.countdown > 0 ? 0 : (uint64_t)ops->sampling.stride;
+    struct kw_str key = subject_of(&ops->sampling, call);
+    bool outsized = call->command->stores.kind && count_values(worker, call, key, weight);
+    if (outsized || weight)
+        count_command(worker, call, key, outsized ? 1 : weight);
+    if (weight) {
+        spend(ops, call);
+        if (!to && can_be_timed(client, call))
+            to = start_timing(client, key, weight);
+    }
+    kw_limits_run(client, call, to);
+}

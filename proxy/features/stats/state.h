@@ -1,0 +1,42 @@
+/* What one worker knows of its traffic. */
+#pragma once
+
+#include "policy/traffic/table.h"
+#include "proxy/features/stats/stage.h"
+#include "proxy/pipeline/feature.h"
+
+enum {
+    KW_TICKS_A_SECOND = 1000 / KW_TICK_MS
+};
+
+struct kw_timings {
+    struct kw_histogram latency; /* in microseconds, as `recent` is */
+    struct kw_histogram recent, request_bytes, reply_bytes;
+};
+
+/* A sample stands for `stride` commands. The stride follows the load, so that sampling takes a
+ * fixed amount of work a second, and a light load is counted exactly. */
+struct kw_sampling {
+    double stride;
+    double demand;         /* the work that sampling every command would have been, in this tick */
+    double credit;         /* work that may still be done */
+    uint64_t timed_stride; /* grows with each timed command, and falls when there are few */
+    unsigned short random[3];
+};
+
+struct kw_stats {
+    struct kw_sieve sieve;
+    struct kw_sampling sampling;
+    struct kw_timings timings;
+    struct kw_histogram less_recent; /* the span before timings.recent */
+    struct kw_traffic traffic;
+    uint64_t traffic_since_ms;
+
+    uint64_t rated_ms, rated[3]; /* the counters behind the rates, a second ago */
+    struct kw_http *http;        /* on the control worker, if `metrics` is set */
+    bool said_ready, said_stopping;
+};
+
+void kw_sampling_start(struct kw_worker *worker);
+void kw_sampling_configure(struct kw_worker *worker);
+void kw_sampling_tick(struct kw_worker *worker);

@@ -1,0 +1,101 @@
+#include "proxy/features/stats/watch.h"
+
+#include "proxy/features/stats/state.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_RULES = 256
+};
+
+/* By name, so that the counts outlive a reload. */
+struct tally {
+    char rule[KW_NAME_SIZE];
+    uint64_t refused, observed;
+    UT_hash_handle hh;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tally *tallies;
+
+static struct tally *tally_of(const char rule[KW_NAME_SIZE])
+{
+    struct tally *tally;
+    HASH_FIND_STR(tallies, rule, tally);
+    if (tally || HASH_COUNT(tallies) >= MOST_RULES || !(tally = calloc(1, sizeof *tally)))
+        return tally;
+    memcpy(tally->rule, rule, sizeof tally->rule);
+    HASH_ADD_STR(tallies, rule, tally);
+    if (tally->hh.tbl)
+        return tally;
+    free(tally);
+    return NULL;
+}
+
+static struct kw_limit_figures *limits_of(struct kw_worker *worker, struct kw_str key)
+{
+    struct kw_figures *figures = kw_traffic_of_key(&worker->stats->traffic, key, kw_now_ms(worker));
+    return figures ? figures->limits : NULL;
+}
+
+static void note_size(struct kw_limit_figures *limit, uint64_t size)
+{
+    limit->largest = KW_MAX(limit->largest, size);
+}
+
+void kw_watch_breach(struct kw_worker *worker, struct kw_str key, const struct kw_breach *breach,
+                     uint64_t count)
+{
+    bool refused = kw_breach_refuses(breach);
+    struct kw_limit_figures *limits = limits_of(worker, key);
+    if (limits) {
+        struct kw_limit_figures *limit = &limits[breach->limit];
+        *(refused ? &limit->refused : &limit->observed) += count;
+        note_size(limit, breach->size);
+    }
+    pthread_mutex_lock(&lock);
+    struct tally *tally = tally_of(breach->rule);
+    if (tally)
+        *(refused ? &tally->refused : &tally->observed) += count;
+    pthread_mutex_unlock(&lock);
+}
+
+void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type type,
+                   struct kw_size size)
+{
+    struct kw_limit_figures *limits = type == KW_TYPE_STRING ? NULL : limits_of(worker, key);
+    if (limits) {
+        note_size(&limits[KW_LIMIT_max_elements], size.length);
+        note_size(&limits[KW_LIMIT_max_bytes], size.bytes);
+    }
+}
+
+void kw_watch_write_rules(struct kw_report *report)
+{
+    const struct kw_policy *policy = report->worker->config->policy;
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0, shown = 0; i < policy->rule_count; i++) {
+        const struct kw_rule *rule = &policy->rules[i];
+        const struct tally *tally;
+        HASH_FIND_STR(tallies, rule->name, tally);
+        if (!tally && i >= MOST_RULES)
+            continue;
+        kw_buf_printf(&report->text, "rule%u:rule=%s,owner=", shown++, rule->name);
+        kw_buf_add_escaped(&report->text, kw_str_of(rule->owner ? rule->owner : ""));
+        kw_report_line(report, ",refused=%" PRIu64 ",observed=%" PRIu64, tally ? tally->refused : 0,
+                       tally ? tally->observed : 0);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void kw_watch_stop(void)
+{
+    pthread_mutex_lock(&lock);
+    struct tally *tally = tallies;
+    HASH_CLEAR(hh, tallies);
+    for (struct tally *next; tally; tally = next) {
+        next = tally->hh.next;
+        free(tally);
+    }
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,18 @@
+/* What admission finds, put down to key patterns and to rules. */
+#pragma once
+
+#include "policy/limits/growth.h"
+#include "proxy/pipeline/report.h"
+
+/* `count` commands passed a limit. */
+void kw_watch_breach(struct kw_worker *worker, struct kw_str key, const struct kw_breach *breach,
+                     uint64_t count);
+
+/* A key was measured. */
+void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type type,
+                   struct kw_size size);
+
+/* Adds an INFO line for each rule whose limits were passed. */
+void kw_watch_write_rules(struct kw_report *report);
+
+void kw_watch_stop(void);

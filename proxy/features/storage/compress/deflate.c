@@ -1,0 +1,129 @@
+/* The first stage: puts the values of SET and its kin in envelopes. */
+#include "protocol/write.h"
+#include "proxy/features/bigkeys/state.h"
+#include "proxy/features/storage/compress/compress.h"
+#include "proxy/features/storage/compress/stage.h"
+
+enum {
+    /* Up to this size a value is deflated in full, so that a refusal can give its stored size. */
+    ALWAYS_FINISHED = 1024 * 1024
+};
+
+/* The values of a call are at `first`, and every second argument after it. */
+struct values {
+    uint32_t first, end;
+    bool paired; /* with a key each */
+};
+
+static struct values values_of(const struct kw_call *call, uint32_t readable)
+{
+    const struct kw_stores *stores = &call->command->stores;
+    if (!kw_command_sets_strings(call->command))
+        return (struct values){0};
+    struct kw_groups groups = kw_call_stored(call, readable);
+    return (struct values){groups.first + stores->skip, groups.first + groups.count * stores->width,
+                           stores->repeats};
+}
+
+static struct kw_str key_of(const struct kw_call *call, struct values values, uint32_t at)
+{
+    return call->argv[values.paired ? at - 1 : 1];
+}
+
+static bool rule_deflates(const struct kw_client *client, struct kw_str key, size_t len)
+{
+    return client->worker->config->policy->summary.has_compress && len >= KW_LEAST_DEFLATED &&
+           len <= KW_MOST_DEFLATED && len > kw_client_rule(client, key)->compress;
+}
+
+bool kw_compress_awaits(const struct kw_client *client, const struct kw_call *call, uint32_t known)
+{
+    struct values values = values_of(call, known - !call->argv[known - 1].ptr);
+    bool awaits = false;
+    for (uint32_t at = values.first; at < KW_MIN(values.end, known); at += 2) {
+        struct kw_str key = key_of(call, values, at);
+        if (rule_deflates(client, key, call->argv[at].len))
+            awaits = true;
+        else if (call->argv[at].len > KW_MOST_DEFLATED)
+            return false;
+    }
+    return awaits;
+}
+
+bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call)
+{
+    struct values values = values_of(call, call->argc);
+    for (uint32_t at = values.first; at < values.end; at += 2) {
+        struct kw_str key = key_of(call, values, at);
+        if (rule_deflates(client, key, call->argv[at].len) && !kw_coverage_ready(client, key))
+            return false;
+    }
+    return true;
+}
+
+static void add_envelope(struct kw_client *client, struct kw_buf *out, struct kw_str key,
+                         struct kw_str value)
+{
+    struct kw_worker *worker = client->worker;
+    size_t before = kw_buf_len(out);
+    if (rule_deflates(client, key, value.len) && kw_coverage_allows(client, key)) {
+        struct kw_limit limit = kw_client_rule(client, key)->max_value;
+        uint64_t most = limit.mode == KW_LIMIT_ENFORCE ? limit.value : KW_UNLIMITED;
+        if (kw_envelope_deflate(&worker->cure->codec, out, key, value,
+                                KW_MAX(most, ALWAYS_FINISHED))) {
+            KW_METRIC(worker, values_compressed)++;
+            KW_METRIC(worker, compression_saved_bytes) += value.len - (kw_buf_len(out) - before);
+            return;
+        }
+    }
+    if (kw_envelope_is_for(key, value)) {
+        kw_coverage_meet(client, key);
+        kw_envelope_start_plain(out, key);
+        kw_buf_add(out, value);
+    }
+}
+
+/* Returns the call with its envelopes, or NULL if it needs none or envelopes->failed is set. */
+static struct kw_call *with_envelopes(struct kw_client *client, const struct kw_call *call,
+                                      struct kw_buf *envelopes)
+{
+    struct values values = values_of(call, call->argc);
+    struct kw_str *argv = NULL;
+    for (uint32_t at = values.first; at < values.end && !envelopes->failed; at += 2) {
+        size_t before = kw_buf_len(envelopes);
+        add_envelope(client, envelopes, key_of(call, values, at), call->argv[at]);
+        if (kw_buf_len(envelopes) == before)
+            continue;
+        if (!argv && (argv = malloc(call->argc * sizeof *argv)))
+            memcpy(argv, call->argv, call->argc * sizeof *argv);
+        if (argv) /* the buffer may yet move */
+            argv[at] = (struct kw_str){NULL, kw_buf_len(envelopes) - before};
+        envelopes->failed |= !argv;
+    }
+    if (!argv)
+        return NULL;
+    const char *next = envelopes->data;
+    for (uint32_t at = values.first; at < values.end; at += 2) {
+        if (!argv[at].ptr) {
+            argv[at].ptr = next;
+            next += argv[at].len;
+        }
+    }
+    struct kw_call *changed = envelopes->failed ? NULL : kw_call_new(argv, call->argc);
+    envelopes->failed = !changed;
+    free(argv);
+    return changed;
+}
+
+void kw_compress_store(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+{
+    KW_SCOPED_BUF(envelopes);
+    struct kw_call *changed =
+        kw_command_sets_strings(call->command) ? with_envelopes(client, call, &envelopes) : NULL;
+    if (envelopes.failed)
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    else
+        kw_stats_run(client, changed ? changed : call, to);
+    client->split.envelopes = KW_ENVELOPES_UNKNOWN;
+    free(changed);
+}

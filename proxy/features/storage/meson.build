@@ -1,0 +1,2 @@
+subdir('compress')
+subdir('split')

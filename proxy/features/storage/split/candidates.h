@@ -1,0 +1,13 @@
+/* Finds the plain keys that have become big under `buckets = N`. Most keys under such a rule are
+ * small, so only some of those that commands meet are measured, at a small share of their cost. */
+#pragma once
+
+#include "proxy/features/storage/split/state.h"
+
+/* The call is a hash or set command on a key of such a rule. Returns the waiter to send it
+ * with, in place of `to`. */
+struct kw_waiter *kw_candidate_meet(struct kw_client *client, const struct kw_call *call,
+                                    struct kw_waiter *to);
+
+void kw_candidates_tick(struct kw_split *split);
+void kw_candidates_free(struct kw_split *split);

@@ -1,0 +1,85 @@
+#include "proxy/features/storage/split/damage.h"
+
+#include "conf/text.h"
+#include "policy/layout/scripts.h"
+#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/runtime/log.h"
+
+enum {
+    LOG_AGAIN_MS = 3600 * 1000
+};
+
+struct audit {
+    struct kw_waiter waiter;
+    struct kw_worker *worker;
+    struct kw_waiter *to;
+    uint32_t db;
+    struct kw_str key;
+    char bytes[];
+};
+
+void kw_damage_report(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    if (!kw_memo_once(worker->split, KW_MEMO_LOGGED, db, key, LOG_AGAIN_MS))
+        return;
+    KW_METRIC(worker, split_keys_damaged)++;
+    KW_SCOPED_BUF(name);
+    kw_buf_add_escaped(&name, key);
+    kw_log(KW_LOG_WARNING,
+           "the split key %s in db %u is damaged: its buckets have lost elements, so a miss is now "
+           "an error; restore a snapshot, or run keyweir repair on it",
+           kw_text_of(&name), db);
+}
+
+void kw_eviction_report(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    KW_METRIC(worker, split_keys_evicted)++;
+    KW_SCOPED_BUF(name);
+    kw_buf_add_escaped(&name, key);
+    kw_log(KW_LOG_WARNING,
+           "the split key %s in db %u was evicted whole: maxmemory-policy lets Redis evict its "
+           "buckets, and it could not be merged in time",
+           kw_text_of(&name), db);
+}
+
+void kw_audit_write(struct kw_buf *out, struct kw_str key, enum kw_audit audit)
+{
+    static const char *const words[] = {"cheaply", "fully", "unless-damaged"};
+    kw_script_on_key(out, &kw_script_audit, key, 1);
+    kw_write_word(out, words[audit]);
+}
+
+void kw_audit_take(struct kw_worker *worker, uint32_t db, struct kw_str key, struct kw_str reply)
+{
+    struct kw_str items = kw_value_of(reply).items, outcome = kw_value_next(&items).text;
+    struct kw_marker marker;
+    if (kw_marker_parse(kw_value_next(&items), &marker) != KW_MARKER_OK)
+        return;
+    if (kw_str_is(outcome, "evicted")) {
+        kw_eviction_report(worker, db, key);
+        kw_keeper_tend(worker, db, key, &marker, KW_EVIDENCE_NONE);
+    } else if (marker.lost) {
+        kw_damage_report(worker, db, key);
+    }
+}
+
+static void audited(struct kw_waiter *waiter, struct kw_str reply)
+{
+    struct audit *audit = KW_CONTAINER(waiter, struct audit, waiter);
+    kw_audit_take(audit->worker, audit->db, audit->key, reply);
+    kw_waiter_done(audit->to, KW_STR("-" KW_DAMAGED_TEXT "\r\n"));
+    free(audit);
+}
+
+void kw_damage_audit(struct kw_worker *worker, uint32_t db, struct kw_str key, enum kw_audit how,
+                     struct kw_waiter *to)
+{
+    struct audit *audit = malloc(sizeof *audit + key.len);
+    if (!audit)
+        return kw_waiter_done(to, KW_REPLY_NO_MEMORY);
+    *audit = (struct audit){{audited}, worker, to, db, {audit->bytes, key.len}};
+    memcpy(audit->bytes, key.ptr, key.len);
+    KW_SCOPED_BUF(command);
+    kw_audit_write(&command, key, how);
+    kw_split_send(kw_pool_of_proxy(worker, db, 2), key, &command, &audit->waiter);
+}

@@ -1,0 +1,251 @@
+/* merge --all: takes everything of keyweir's out of Redis, one db after another. Each round of a db
+ * merges, deletes and unregisters what it finds, and only one that finds nothing ends the work. */
+#include "conf/text.h"
+#include "policy/layout/names.h"
+#include "policy/layout/registry.h"
+#include "proxy/features/bigkeys/jobs.h"
+#include "proxy/features/storage/compress/catalog.h"
+#include "proxy/features/storage/split/jobs/jobs.h"
+#include "proxy/features/storage/split/jobs/orphan_scan.h"
+#include "proxy/features/storage/split/state.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_ROUNDS = 8,
+    NAMED_KEYS = 10,
+    LONGEST_NAME = 100
+};
+
+struct backout {
+    struct kw_orphan_scan scan;
+    unsigned round;
+
+    /* For the report. */
+    struct kw_tally all;
+    uint64_t expanded; /* compressed values */
+    struct kw_buf names;
+    struct kw_buf failure; /* of the first db that could not be cleared */
+    struct kw_buf last;    /* what to say if the latest name that was found never goes */
+};
+
+static void write_rules(struct kw_buf *out, const struct kw_policy *policy)
+{
+    const char *lead = "; these rules would split keys again:";
+    for (uint32_t at = 0; at < policy->rule_count; at++) {
+        if (policy->rules[at].buckets) {
+            kw_buf_printf(out, "%s %s", lead, policy->rules[at].name);
+            lead = ",";
+        }
+    }
+    for (uint32_t at = 0; at < policy->override_count; at++) {
+        if (policy->overrides[at].change.buckets) {
+            kw_buf_printf(out, "%s the override of ", lead);
+            kw_buf_add_escaped(out, policy->overrides[at].pattern);
+            lead = ",";
+        }
+    }
+    lead = "; these rules would compress values again:";
+    for (uint32_t at = 0; at < policy->rule_count; at++) {
+        if (policy->rules[at].compress != KW_UNLIMITED) {
+            kw_buf_printf(out, "%s %s", lead, policy->rules[at].name);
+            lead = ",";
+        }
+    }
+}
+
+static void note_failure(struct backout *backout, const char *why)
+{
+    if (why && !kw_buf_len(&backout->failure))
+        kw_buf_printf(&backout->failure, "db %u is not clear: %s", backout->scan.survey.job.db,
+                      why);
+}
+
+static bool has_failed(const struct backout *backout)
+{
+    return kw_buf_len(&backout->failure) || backout->failure.failed;
+}
+
+static void report(struct backout *backout, const char *why)
+{
+    note_failure(backout, why);
+    bool failure = has_failed(backout);
+    struct kw_job *job = &backout->scan.survey.job;
+    const struct kw_tally *all = &backout->all;
+    bool dry = backout->scan.only_counts;
+    KW_SCOPED_BUF(text);
+    if (failure) {
+        kw_buf_add(&text, kw_buf_str(&backout->failure));
+    } else {
+        kw_buf_printf(&text, "%s %" PRIu64 " split keys", dry ? "would merge" : "merged",
+                      all->markers);
+        if (all->markers)
+            kw_buf_printf(&text, " (%s%s)", kw_text_of(&backout->names) + !backout->names.failed,
+                          all->markers > NAMED_KEYS ? " ..." : "");
+        kw_buf_printf(&text, " and %s %" PRIu64 " orphaned buckets and %" PRIu64 " other keys",
+                      dry ? "delete" : "deleted", all->orphans, all->others);
+    }
+    if (backout->expanded)
+        kw_buf_printf(&text, "; %s %" PRIu64 " compressed values",
+                      dry ? "would expand" : "expanded", backout->expanded);
+    write_rules(&text, job->worker->config->policy);
+    kw_job_result_int(job, "compressed_values", backout->expanded);
+    kw_job_result_int(job, "split_keys", all->markers);
+    kw_job_result_int(job, "orphans", all->orphans);
+    kw_job_result_int(job, "other_keys", all->others);
+    kw_job_end(job, failure ? KW_JOB_FAILED : KW_JOB_DONE, "%s", kw_text_of(&text));
+}
+
+static void add_name(struct kw_buf *out, const char *lead, struct kw_str name)
+{
+    kw_buf_add(out, kw_str_of(lead));
+    kw_buf_add_escaped(out, (struct kw_str){name.ptr, KW_MIN(name.len, (size_t)LONGEST_NAME)});
+}
+
+static void note_last(struct backout *backout, struct kw_str name)
+{
+    kw_buf_clear(&backout->last);
+    add_name(&backout->last, "a proxy keeps making keys, such as ", name);
+}
+
+static bool merge(struct kw_orphan_scan *scan, struct kw_str key, const struct kw_marker *marker)
+{
+    struct backout *backout = (struct backout *)scan;
+    const struct kw_job *job = &scan->survey.job;
+    note_last(backout, key);
+    if (backout->all.markers + scan->found.markers < NAMED_KEYS)
+        add_name(&backout->names, " ", key);
+    if (scan->only_counts || !marker)
+        return true;
+    struct kw_move_order order = {.goal = KW_GOAL_MERGE, .user = KW_STR("")};
+    order.pace = kw_policy_match(job->worker->config->policy, key, job->db, order.user)->pace;
+    kw_orphan_scan_spawn(scan, kw_move_new(job->worker, job->db, key, &order));
+    return false;
+}
+
+static void unlink_name(struct kw_job *job, struct kw_str name)
+{
+    KW_SCOPED_BUF(command);
+    KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), name);
+    kw_split_send(kw_job_pool(job, 0), name, &command, &kw_ignore);
+}
+
+/* The registry and the agenda stay until no key needs them. */
+static void drop_hidden(struct kw_orphan_scan *scan, struct kw_str name, bool is_piece)
+{
+    note_last((struct backout *)scan, name);
+    if (!is_piece && !scan->only_counts && !scan->found.unknown &&
+        !kw_str_equal(name, KW_REGISTRY) && !kw_str_equal(name, KW_AGENDA))
+        unlink_name(&scan->survey.job, name);
+}
+
+static void start_round(struct kw_job *job, struct kw_str reply);
+
+static void conclude(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    report((struct backout *)job, job->failed_children ? kw_text_of(&job->message) : NULL);
+}
+
+static void next_db(struct backout *backout)
+{
+    struct kw_job *job = &backout->scan.survey.job;
+    if (!kw_orphan_scan_next_db(&backout->scan)) {
+        if (!backout->scan.only_counts && !has_failed(backout))
+            kw_orphan_scan_spawn(&backout->scan, kw_catalog_removal_new(job->worker));
+        return kw_job_await(job, conclude);
+    }
+    backout->round = 0;
+    start_round(job, KW_STR(""));
+}
+
+static void wait_out_leases(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    job->phase = "waiting for every proxy to know";
+    kw_job_sleep(job, KW_LEASE_MS, start_round);
+}
+
+static void end_round(struct kw_job *job, struct kw_str reply)
+{
+    struct backout *backout = (struct backout *)job;
+    const struct kw_tally *found = &backout->scan.found;
+    backout->all.markers += found->markers;
+    backout->all.orphans += backout->scan.only_counts ? found->orphans : found->freed;
+    backout->all.others += found->others;
+    if (found->unknown)
+        return report(backout, "it has data in a format that this keyweir does not know");
+    if (job->failed_children) { /* which says nothing of the other dbs */
+        note_failure(backout, kw_text_of(&job->message));
+        kw_buf_clear(&job->message);
+        job->failed_children = 0;
+        return next_db(backout);
+    }
+    if (backout->scan.only_counts || !(found->markers + found->orphans + found->others))
+        return next_db(backout);
+    if (++backout->round == MOST_ROUNDS)
+        return report(backout, kw_text_of(&backout->last));
+    if (backout->scan.any_in_use)
+        return start_round(job, reply);
+    unlink_name(job, KW_AGENDA);
+    kw_expand_write_step(job, "unlink");
+    kw_job_send(job, KW_REGISTRY, 0, wait_out_leases);
+}
+
+static void start_scan(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    job->phase = scan->only_counts ? "looking for split keys" : "merging";
+    kw_orphan_scan_start(scan, end_round);
+}
+
+static void take_registry(struct kw_job *job, struct kw_str reply)
+{
+    struct backout *backout = (struct backout *)job;
+    struct kw_value version = kw_value_field(kw_value_of(reply), "version");
+    if (version.text.len && !kw_str_is(version.text, "1"))
+        return report(backout, "its registry is in a format that this keyweir does not know");
+    job->phase = "undoing compression";
+    if (!backout->round || kw_str_contains(reply, KW_STR("\nz:")))
+        kw_orphan_scan_spawn(
+            &backout->scan,
+            kw_expand_new(job->worker, job->db, backout->scan.only_counts, &backout->expanded));
+    kw_job_await(job, start_scan);
+}
+
+static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("HGETALL"), KW_REGISTRY);
+    kw_job_send(job, KW_REGISTRY, 0, take_registry);
+}
+
+static void start_db(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    next_db((struct backout *)job);
+}
+
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    kw_orphan_scan_find_dbs((struct kw_orphan_scan *)job, start_db);
+}
+
+static void release(struct kw_job *job)
+{
+    struct backout *backout = (struct backout *)job;
+    kw_orphan_scan_free(&backout->scan);
+    kw_buf_free(&backout->names);
+    kw_buf_free(&backout->last);
+    kw_buf_free(&backout->failure);
+}
+
+struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run)
+{
+    static const struct kw_job_kind kind = {"merge-all", sizeof(struct backout), .patient = true,
+                                            .start = start, .release = release};
+    struct kw_orphan_scan *scan = kw_job_new(control, &kind, 0, KW_STR(""));
+    if (!scan)
+        return NULL;
+    scan->only_counts = dry_run;
+    scan->frees = true;
+    scan->on_marker = merge;
+    scan->on_hidden = drop_hidden;
+    return &scan->survey.job;
+}

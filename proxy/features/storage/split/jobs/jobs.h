@@ -1,0 +1,59 @@
+/* The jobs that work on split keys. Each maker returns NULL if memory has run out. */
+#pragma once
+
+#include "policy/layout/marker.h"
+#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/jobs/job.h"
+
+enum kw_goal {
+    KW_GOAL_BY_RULE,
+    KW_GOAL_RESUME,
+    KW_GOAL_SPLIT,
+    KW_GOAL_MERGE,
+};
+
+struct kw_move_order {
+    enum kw_goal goal;
+    struct kw_str user; /* whose rule applies */
+    enum kw_pace pace;
+    uint32_t buckets; /* 0 leaves it to the rule and the key's size */
+    bool force;       /* though scripts use the key */
+    bool unlisted;    /* the registry may lack it */
+};
+
+struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str key,
+                           const struct kw_move_order *order);
+
+/* Starts one with KW_GOAL_BY_RULE, unless the key has one. */
+void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key, struct kw_str user,
+                   bool unlisted);
+
+/* The same, but a plain key is left as it is. */
+void kw_move_resume(struct kw_worker *control, uint32_t db, struct kw_str key, bool unlisted);
+
+struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_str key,
+                             enum kw_pace pace);
+
+/* Deletes a layout's buckets if their key is known to have ended. Otherwise it notes the marker's
+ * deadline or, if there is no marker, that they are orphans. */
+struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
+                              struct kw_layout layout, enum kw_evidence evidence);
+
+/* Has it add the buckets that it deletes to a count, which must outlive it. */
+void kw_reclaim_count_in(struct kw_job *job, uint64_t *deleted);
+
+/* Starts one, unless the layout has one. Returns the one that stands, or NULL. */
+struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
+                                struct kw_layout layout, enum kw_evidence evidence);
+
+struct kw_job *kw_repair_new(struct kw_worker *control, uint32_t db, struct kw_str key,
+                             bool accepts_loss);
+
+/* Lists the orphans and damaged keys of every db, and may free the former. If there are `lines`,
+ * which must outlive it, it adds one for each finding. */
+struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees, struct kw_buf *lines);
+
+struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db);
+
+/* Takes everything of keyweir's out of every db. */
+struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run);

@@ -1,0 +1,14 @@
+proxy_sources += files(
+  'backout.c',
+  'inspection.c',
+  'keeper.c',
+  'move.c',
+  'mover.c',
+  'orphan_scan.c',
+  'orphans.c',
+  'reclaim.c',
+  'records.c',
+  'repair.c',
+  'sweep.c',
+  'verify.c',
+)

@@ -1,0 +1,41 @@
+/* A job that moves one key. move.c decides what move to begin; mover.c carries out whichever is in
+ * progress, whoever began it. Each goes back to a fresh look at the key when it is through. */
+#pragma once
+
+#include "policy/layout/names.h"
+#include "policy/layout/sizing.h"
+#include "proxy/features/storage/split/jobs/inspection.h"
+#include "proxy/features/storage/split/jobs/jobs.h"
+
+struct kw_move {
+    struct kw_job job;
+    struct kw_move_order order;
+    struct kw_buf user;
+
+    /* What is settled on the way to a move. */
+    bool buckets_fetched, from_plain, ttls_unchecked, ttls_checked, server_asked, begun, cancelled;
+    bool rescues; /* it merges because eviction threatens */
+    struct kw_footprint footprint;
+    char generation[KW_GENERATION_LEN + 1];
+    struct kw_exposure exposure;
+    uint64_t compact_entries;
+    struct kw_bucket_count size;
+    unsigned attempts, listings;
+
+    /* The move in progress. */
+    uint32_t buckets;
+    struct kw_buf identity;
+    bool followed, waited, met_field_ttl, ran_short;
+    int64_t name; /* by which this job is told from others at the same move */
+    struct kw_buf layouts[2];
+    uint32_t layout_buckets[2];
+    struct kw_waiter steered;
+};
+
+void kw_move_inspect(struct kw_job *job, struct kw_str reply);
+/* Keeps the marker's layouts, so that kw_move_end_evicted can have their buckets freed. */
+void kw_move_keep_layouts(struct kw_move *move, const struct kw_marker *marker);
+void kw_move_end_evicted(struct kw_move *move);
+
+void kw_move_follow(struct kw_move *move, const struct kw_inspection *key);
+bool kw_move_steer(struct kw_job *job, enum kw_job_verb verb);

@@ -1,0 +1,305 @@
+#include "proxy/features/storage/split/jobs/orphan_scan.h"
+
+#include "policy/layout/names.h"
+#include "protocol/info.h"
+#include "proxy/features/storage/split/jobs/inspection.h"
+#include "proxy/features/storage/split/jobs/jobs.h"
+
+/* A layout that a marker or a bucket has named. */
+struct kw_sighting {
+    bool in_use, has_record;
+    uint32_t buckets; /* at least */
+    uint64_t seen;    /* of those */
+    struct kw_str prefix;
+    UT_hash_handle hh;
+    char bytes[];
+};
+
+static struct kw_sighting *sight(struct kw_orphan_scan *scan, struct kw_str prefix)
+{
+    struct kw_sighting *layout;
+    HASH_FIND(hh, scan->layouts, prefix.ptr, prefix.len, layout);
+    if (!layout && (layout = calloc(1, sizeof *layout + prefix.len))) {
+        layout->prefix = (struct kw_str){memcpy(layout->bytes, prefix.ptr, prefix.len), prefix.len};
+        HASH_ADD_KEYPTR(hh, scan->layouts, layout->bytes, prefix.len, layout);
+        if (!layout->hh.tbl) {
+            free(layout);
+            layout = NULL;
+        }
+    }
+    scan->short_of_memory |= !layout;
+    return layout;
+}
+
+static void forget_layouts(struct kw_orphan_scan *scan)
+{
+    struct kw_sighting *layout = scan->layouts;
+    HASH_CLEAR(hh, scan->layouts);
+    for (struct kw_sighting *next; layout; layout = next) {
+        next = layout->hh.next;
+        free(layout);
+    }
+}
+
+static void note_in_use(struct kw_orphan_scan *scan, struct kw_layout layout)
+{
+    struct kw_sighting *sighting = layout.prefix.len ? sight(scan, layout.prefix) : NULL;
+    if (sighting) {
+        sighting->in_use = scan->any_in_use = true;
+        sighting->buckets = layout.buckets;
+    }
+}
+
+static void visit_marker(struct kw_orphan_scan *scan, struct kw_str key,
+                         const struct kw_marker *marker)
+{
+    bool stays = !scan->first_pass || !scan->on_marker || scan->on_marker(scan, key, marker);
+    scan->found.markers += scan->first_pass;
+    scan->found.unknown += !marker;
+    if (marker && stays) {
+        note_in_use(scan, marker->layout);
+        note_in_use(scan, marker->old);
+    }
+}
+
+/* What cannot be inspected may be a marker, so it keeps every orphan from being freed. */
+static void take_astray(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    for (struct kw_str keys = kw_buf_str(&scan->astray); keys.len;) {
+        struct kw_str key = kw_value_next(&keys).text, reply = kw_value_next(&replies).raw;
+        struct kw_inspection inspection = kw_inspection_of(reply);
+        if (inspection.split || kw_value_of(reply).type != '*')
+            visit_marker(scan, key, inspection.split ? &inspection.marker : NULL);
+    }
+    kw_job_await(job, kw_walk_go_on);
+}
+
+static void ask_about_astray(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    struct kw_buf *out = kw_job_request(job);
+    size_t count = 0;
+    for (struct kw_str keys = kw_buf_str(&scan->astray); keys.len && !scan->astray.failed; count++)
+        kw_inspection_write(out, job->db, kw_value_next(&keys).text);
+    if (scan->astray.failed)
+        kw_job_out_of_memory(job);
+    else
+        kw_walk_ask(&scan->survey, count, 0, take_astray);
+}
+
+static void take_markers(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    for (struct kw_str rest = replies; rest.len;) {
+        struct kw_value reply = kw_value_next(&rest);
+        if (kw_reply_has_code(reply.raw, "MOVED") || kw_reply_has_code(reply.raw, "ASK"))
+            return kw_job_end(job, KW_JOB_FAILED, KW_WALK_UNSETTLED "; run it again");
+        if (kw_reply_is_error(reply.raw) && !kw_reply_has_code(reply.raw, "WRONGTYPE"))
+            return kw_job_end(job, KW_JOB_FAILED, "a stream could not be read: %.*s",
+                              (int)reply.text.len, reply.text.ptr);
+    }
+    kw_buf_clear(&scan->astray);
+    for (size_t at = 0; at < scan->survey.count; at++) {
+        struct kw_str key = scan->survey.names[at];
+        struct kw_marker marker;
+        enum kw_marker_status status = kw_marker_of_reply(kw_value_next(&replies).raw, &marker);
+        if (status == KW_NO_MARKER || !kw_key_can_split(key, job->worker->backend.clustered))
+            continue;
+        if (status == KW_MARKER_OK && kw_marker_is_astray(&marker, key)) {
+            kw_write_bulk(&scan->astray, key);
+        } else {
+            visit_marker(scan, key, status == KW_MARKER_OK ? &marker : NULL);
+        }
+    }
+    kw_job_await(job, ask_about_astray);
+}
+
+static void read_streams(struct kw_walk *survey)
+{
+    struct kw_buf *out = kw_job_request(&survey->job);
+    for (size_t at = 0; at < survey->count; at++)
+        kw_marker_ask(out, survey->names[at]);
+    kw_walk_ask(survey, survey->count, 0, take_markers);
+}
+
+static void take_memory(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_str info = kw_value_of(reply).text, policy = kw_info_value(info, "maxmemory_policy");
+    ((struct kw_orphan_scan *)job)->node_evicts = policy.ptr && !kw_str_is(policy, "noeviction") &&
+                                                  !kw_str_is(kw_info_value(info, "maxmemory"), "0");
+    kw_walk_go_on(job, reply);
+}
+
+static void ask_about_memory(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("memory"));
+    kw_walk_ask((struct kw_walk *)job, 1, KW_JOB_AS_PROXY, take_memory);
+}
+
+static void visit_hidden(struct kw_orphan_scan *scan, struct kw_str name)
+{
+    struct kw_str prefix;
+    int64_t index;
+    bool is_piece = kw_piece_parse(name, &prefix, &index);
+    if (is_piece) {
+        struct kw_sighting *layout = sight(scan, prefix);
+        if (!layout)
+            return;
+        layout->has_record |= index == KW_OWNER_RECORD;
+        layout->seen += index != KW_OWNER_RECORD;
+        if (layout->in_use)
+            return;
+        layout->buckets = (uint32_t)KW_MAX(layout->buckets, index + 1);
+        scan->has_suspects = true;
+    }
+    if (scan->on_hidden) {
+        scan->found.others += !is_piece;
+        scan->on_hidden(scan, name, is_piece);
+    }
+}
+
+static void read_hidden(struct kw_walk *survey)
+{
+    for (size_t at = 0; at < survey->count; at++)
+        visit_hidden((struct kw_orphan_scan *)survey, survey->names[at]);
+    kw_job_await(&survey->job, kw_walk_go_on);
+}
+
+static void walk(struct kw_orphan_scan *scan, bool hidden, kw_job_step *then)
+{
+    struct kw_walk *survey = &scan->survey;
+    survey->one_db = true;
+    survey->hidden = hidden;
+    survey->type = hidden ? NULL : "stream";
+    survey->on_place = scan->first_pass ? ask_about_memory : NULL;
+    survey->on_page = hidden ? read_hidden : read_streams;
+    survey->then = then;
+    kw_walk_start(survey);
+}
+
+void kw_orphan_scan_spawn(struct kw_orphan_scan *scan, struct kw_job *part)
+{
+    if (part)
+        kw_job_spawn(part, &scan->survey.job);
+    scan->short_of_memory |= !part;
+}
+
+static void end(struct kw_job *job, struct kw_str reply)
+{
+    const struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    if (scan->short_of_memory)
+        kw_job_out_of_memory(job);
+    else
+        scan->then(job, reply);
+}
+
+static void count_orphan(struct kw_orphan_scan *scan, const struct kw_sighting *orphan)
+{
+    scan->found.orphans += orphan->seen;
+    scan->found.others += !orphan->seen;
+    if (scan->on_orphan && orphan->seen)
+        scan->on_orphan(scan, (struct kw_layout){orphan->buckets, orphan->prefix}, orphan->seen);
+}
+
+/* A marker that could not be read, or noted, might use any bucket. A layout in use that an earlier
+ * release made gets its owner record from the same job. */
+static void see_to_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    job->phase = "seeing to orphans";
+    bool safe = !scan->found.unknown && !scan->short_of_memory;
+    for (struct kw_sighting *each = scan->layouts; each; each = each->hh.next) {
+        if (!each->in_use)
+            count_orphan(scan, each);
+        if (scan->only_counts || (each->in_use ? each->has_record || !each->seen : !safe))
+            continue;
+        struct kw_job *part = kw_reclaim_new(job->worker, job->db, kw_hidden_owner(each->prefix),
+                                             (struct kw_layout){each->buckets, each->prefix},
+                                             each->in_use  ? KW_EVIDENCE_NONE
+                                             : scan->frees ? KW_EVIDENCE_FREED
+                                                           : KW_EVIDENCE_SWEPT);
+        if (part)
+            kw_reclaim_count_in(part, &scan->found.freed);
+        kw_orphan_scan_spawn(scan, part);
+    }
+    kw_job_await(job, end);
+}
+
+static void look_again(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    if (scan->has_suspects || (scan->found.others && !scan->only_counts))
+        walk(scan, false, see_to_layouts);
+    else
+        see_to_layouts(job, reply);
+}
+
+static void look_for_hidden(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    job->phase = "looking for orphans";
+    scan->first_pass = false;
+    walk(scan, true, look_again);
+}
+
+void kw_orphan_scan_start(struct kw_orphan_scan *scan, kw_job_step *then)
+{
+    forget_layouts(scan);
+    scan->found = (struct kw_tally){0};
+    scan->any_in_use = scan->has_suspects = false;
+    scan->first_pass = true;
+    scan->then = then;
+    walk(scan, false, look_for_hidden);
+}
+
+static void add_db(struct kw_buf *dbs, uint32_t db)
+{
+    for (size_t at = 0; at < kw_buf_len(dbs); at += sizeof db)
+        if (!memcmp(dbs->data + at, &db, sizeof db))
+            return;
+    kw_buf_add(dbs, (struct kw_str){(const char *)&db, sizeof db});
+}
+
+/* On a Cluster, the node that was asked may have no key in a db that others have some in. */
+static void take_keyspace(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    struct kw_str info = kw_value_of(reply).text;
+    uint64_t keys;
+    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
+        add_db(&scan->dbs, db);
+    if (scan->dbs.failed)
+        return kw_job_out_of_memory(job);
+    if (!(scan->node = kw_backend_next_primary(job->worker, scan->node)))
+        return scan->then(job, reply);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send_to_node(job, scan->node, 1, 0, take_keyspace);
+}
+
+/* This answer also means that a Cluster's nodes are known. */
+void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then)
+{
+    struct kw_job *job = &scan->survey.job;
+    scan->then = then;
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send(job, KW_REGISTRY, 0, take_keyspace);
+}
+
+bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan)
+{
+    uint32_t *db = &scan->survey.job.db;
+    if (!kw_buf_len(&scan->dbs))
+        return false;
+    memcpy(db, kw_buf_str(&scan->dbs).ptr, sizeof *db);
+    kw_buf_take(&scan->dbs, sizeof *db);
+    return true;
+}
+
+void kw_orphan_scan_free(struct kw_orphan_scan *scan)
+{
+    forget_layouts(scan);
+    kw_buf_free(&scan->astray);
+    kw_buf_free(&scan->dbs);
+    kw_walk_free(&scan->survey);
+}

@@ -1,0 +1,57 @@
+/* Goes through one db on every primary, and finds the buckets that no marker uses.
+ *
+ *   markers:       note the layouts in use
+ *   hidden names:  a bucket of any other layout is a suspect
+ *   markers again: clear the suspects that one uses after all
+ *   then hand the rest to jobs that reclaim them, if there is evidence for that
+ */
+#pragma once
+
+#include "policy/layout/marker.h"
+#include "proxy/jobs/walk.h"
+
+struct kw_tally {
+    uint64_t markers, unknown, orphans, others;
+    uint64_t freed; /* buckets */
+};
+
+/* Such a job's struct starts with this. */
+struct kw_orphan_scan {
+    struct kw_walk survey;
+    bool only_counts;
+    bool frees; /* orphans, at once */
+
+    /* Called in the first pass, if set; the marker is NULL if it is of an unknown version. Returns
+     * false if it has spawned a job that ends the marker, which the orphan scan waits for. */
+    bool (*on_marker)(struct kw_orphan_scan *scan, struct kw_str key,
+                      const struct kw_marker *marker);
+    /* For each piece of a suspect, and each hidden name that is no layout's. Without it, the latter
+     * are not counted. */
+    void (*on_hidden)(struct kw_orphan_scan *scan, struct kw_str name, bool is_piece);
+    /* For each layout that has no marker, with the buckets that it has. May be NULL. */
+    void (*on_orphan)(struct kw_orphan_scan *scan, struct kw_layout layout, uint64_t seen);
+
+    struct kw_tally found;
+    bool any_in_use;
+    bool node_evicts; /* the node in hand has a memory cap and may evict keys */
+
+    /* The orphan scan's. */
+    struct kw_sighting *layouts;
+    struct kw_buf astray; /* the keys of a page whose markers are yet to be validated */
+    struct kw_node *node; /* being asked for its dbs */
+    struct kw_buf dbs;    /* yet to visit, each a uint32_t */
+    bool first_pass, has_suspects, short_of_memory;
+    kw_job_step *then;
+};
+
+/* For a job over every db: finds them, and then makes each in turn the job's. */
+void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then);
+bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan);
+
+/* Of job.db. It may be started again once `then` has been reached. */
+void kw_orphan_scan_start(struct kw_orphan_scan *scan, kw_job_step *then);
+
+/* For a part of the job, which may be NULL for want of memory. */
+void kw_orphan_scan_spawn(struct kw_orphan_scan *scan, struct kw_job *part);
+
+void kw_orphan_scan_free(struct kw_orphan_scan *scan);

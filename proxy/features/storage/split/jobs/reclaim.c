@@ -1,0 +1,215 @@
+#include "conf/text.h"
+#include "policy/layout/names.h"
+#include "policy/layout/scripts.h"
+#include "proxy/features/storage/split/jobs/inspection.h"
+#include "proxy/features/storage/split/jobs/jobs.h"
+#include "proxy/features/storage/split/jobs/records.h"
+#include "proxy/runtime/log.h"
+
+enum {
+    /* A marker that has gone before its deadline did not expire, so it is looked for just before.
+     */
+    WAKE_AHEAD_MS = 700,
+    LAST_LOOK_MS = 100,
+    EVICTION_LOOK_MS = 250,
+    SWEEP_AGAIN_MS = 2000,
+    LOG_AGAIN_MS = 3600 * 1000
+};
+
+struct reclaim {
+    struct kw_job job;
+    uint32_t buckets;
+    struct kw_buf prefix;
+    enum kw_evidence evidence;
+    bool is_news; /* that they are orphans */
+    uint64_t *deleted;
+};
+
+static struct kw_chore chore_of(const struct reclaim *reclaim)
+{
+    return (struct kw_chore){reclaim->job.key, {reclaim->buckets, kw_buf_str(&reclaim->prefix)}};
+}
+
+static void take_step(struct kw_job *job, struct kw_str reply);
+
+static void write_step(struct reclaim *reclaim)
+{
+    static const char *const words[] = {"", "due", "swept", "ended", "freed"};
+    struct kw_job *job = &reclaim->job;
+    struct kw_buf *out = kw_job_request(job);
+    job->again = false;
+    kw_script_on_key(out, &kw_script_reclaim, job->key, 7);
+    kw_write_bulk_int(out, reclaim->buckets);
+    kw_write_bulk(out, kw_buf_str(&reclaim->prefix));
+    kw_write_bulk_int(out, (int64_t)job->done);
+    kw_write_bulk_int(out, KW_MAX(kw_job_batch_size(job), 256U));
+    kw_write_bulk_int(out, job->db);
+    kw_split_write_random(job->worker->split, out);
+    kw_write_word(out, words[reclaim->evidence]);
+    out->failed |= reclaim->prefix.failed;
+}
+
+static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    kw_job_set_idle(job, false);
+    job->done = 0;
+    write_step((struct reclaim *)job);
+    kw_job_send(job, job->key, 0, take_step);
+}
+
+static void warn(const struct kw_job *job, const char *what, struct kw_str key, const char *rest)
+{
+    KW_SCOPED_BUF(name);
+    kw_buf_add_escaped(&name, key);
+    kw_log(KW_LOG_WARNING, "the %s of %s in db %u %s", what, kw_text_of(&name), job->db, rest);
+}
+
+static void take_reprieve(struct kw_job *job, struct kw_str reply)
+{
+    const struct reclaim *reclaim = (struct reclaim *)job;
+    if (kw_value_of(reply).number || reclaim->is_news) {
+        KW_METRIC(job->worker, split_orphans_found)++;
+        warn(job, "buckets", job->key,
+             "have no marker, and are kept for a day; keyweir repair brings the key back, and "
+             "keyweir orphans --free deletes them now");
+    }
+    kw_job_end(job, KW_JOB_DONE, "the buckets are kept for now");
+}
+
+static void take_live(struct reclaim *reclaim, struct kw_str items)
+{
+    struct kw_job *job = &reclaim->job;
+    int64_t deadline = kw_value_next(&items).number;
+    int64_t left_ms = deadline - kw_value_next(&items).number;
+    struct kw_value eviction = kw_value_next(&items);
+    if (!job->again)
+        reclaim->evidence = KW_EVIDENCE_NONE;
+    bool evictable = eviction.type == '$' && !kw_str_is(eviction.text, "unknown");
+    if (evictable && !kw_memo_has(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key))
+        kw_move_resume(job->worker, job->db, job->key, false);
+    bool soon = deadline >= 0 && left_ms <= 2 * WAKE_AHEAD_MS && !job->parent;
+    int64_t due = (int64_t)kw_unix_ms() + left_ms + (soon ? KW_CHORE_RETRY_MS : -WAKE_AHEAD_MS);
+    /* Evicting a marker frees no memory, so the buckets must follow it soon. */
+    if (evictable)
+        due = KW_MIN(due, (int64_t)kw_unix_ms() + EVICTION_LOOK_MS);
+    kw_agenda_post(job, chore_of(reclaim), deadline < 0 ? -1 : due);
+    if (!soon)
+        return kw_job_end(job, KW_JOB_DONE, "the buckets are in use");
+    kw_job_set_idle(job, true);
+    kw_job_sleep(
+        job,
+        (uint64_t)(left_ms > LAST_LOOK_MS + 10 ? left_ms - LAST_LOOK_MS : KW_MAX(left_ms, 0) + 1),
+        start);
+}
+
+static void take_dead(struct reclaim *reclaim, struct kw_str items)
+{
+    struct kw_job *job = &reclaim->job;
+    int64_t next = kw_value_next(&items).number;
+    uint64_t deleted = (uint64_t)kw_value_next(&items).number;
+    KW_METRIC(job->worker, split_buckets_reclaimed) += deleted;
+    if (reclaim->deleted)
+        *reclaim->deleted += deleted;
+    if (!job->done || !next)
+        kw_agenda_post(job, chore_of(reclaim),
+                       next ? (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS : -1);
+    job->done = next ? (uint64_t)next : job->total;
+    if (!next)
+        return kw_job_end(job, KW_JOB_DONE, "the buckets are deleted");
+    kw_job_list(job, "reclaim");
+    write_step(reclaim);
+    kw_job_batch(job, kw_job_key_outbound(job), take_step);
+}
+
+/* Buckets with no owner record have only the agenda to say since when they are orphans. */
+static void take_orphan(struct reclaim *reclaim, struct kw_str items)
+{
+    struct kw_job *job = &reclaim->job;
+    int64_t due = (int64_t)kw_unix_ms() + kw_value_next(&items).number;
+    struct kw_str record = kw_value_next(&items).text;
+    reclaim->is_news = kw_str_is(record, "new");
+    if (!kw_str_is(record, "none"))
+        kw_agenda_post(job, chore_of(reclaim), due);
+    kw_agenda_post_by(job, chore_of(reclaim), due, take_reprieve);
+}
+
+static void ask_for_sweep(struct reclaim *reclaim)
+{
+    struct kw_job *job = &reclaim->job, *sweep = NULL;
+    kw_agenda_post(job, chore_of(reclaim), (int64_t)kw_unix_ms() + SWEEP_AGAIN_MS);
+    if (kw_memo_once(job->worker->split, KW_MEMO_SWEPT, job->db, KW_STR(""), SWEEP_AGAIN_MS / 2))
+        sweep = kw_sweep_new(job->worker, job->db);
+    if (sweep)
+        kw_job_offer(sweep, KW_STR(""));
+    kw_job_end(job, KW_JOB_DONE, "the buckets wait for a sweep");
+}
+
+static void take_step(struct kw_job *job, struct kw_str reply)
+{
+    struct reclaim *reclaim = (struct reclaim *)job;
+    struct kw_str items = kw_value_of(reply).items, status = kw_value_next(&items).text;
+    if (kw_str_is(status, "live"))
+        return take_live(reclaim, items);
+    if (kw_str_is(status, "dead"))
+        return take_dead(reclaim, items);
+    if (kw_str_is(status, "orphan"))
+        return take_orphan(reclaim, items);
+    if (kw_str_is(status, "unsure"))
+        return ask_for_sweep(reclaim);
+    kw_agenda_post(job, chore_of(reclaim), -1);
+    if (kw_str_is(status, "rebuilt")) {
+        warn(job, "marker", job->key, "had been overwritten by a direct client, and is restored");
+        kw_move_resume(job->worker, job->db, job->key, true);
+        return start(job, reply);
+    }
+    struct kw_str key = kw_value_next(&items).text;
+    bool emptied = kw_str_is(status, "emptied");
+    if (emptied && kw_memo_once(job->worker->split, KW_MEMO_LOGGED, job->db, key, LOG_AGAIN_MS)) {
+        KW_METRIC(job->worker, split_keys_damaged)++;
+        warn(job, "marker", key, "has been emptied; its buckets are kept for keyweir repair");
+    }
+    if (emptied && reclaim->evidence == KW_EVIDENCE_FREED)
+        kw_job_end(job, KW_JOB_FAILED, KW_EMPTIED ", or delete it");
+    else
+        kw_job_end(job, KW_JOB_DONE, "the buckets are kept");
+}
+
+static void release(struct kw_job *job)
+{
+    kw_buf_free(&((struct reclaim *)job)->prefix);
+}
+
+struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
+                              struct kw_layout layout, enum kw_evidence evidence)
+{
+    static const struct kw_job_kind kind = {"reclaim", sizeof(struct reclaim), 16, true,
+                                            start,     .release = release};
+    struct reclaim *reclaim = kw_job_new(control, &kind, db, key);
+    if (!reclaim)
+        return NULL;
+    reclaim->job.total = reclaim->buckets = layout.buckets;
+    reclaim->evidence = evidence;
+    kw_buf_add(&reclaim->prefix, layout.prefix);
+    return &reclaim->job;
+}
+
+void kw_reclaim_count_in(struct kw_job *job, uint64_t *deleted)
+{
+    ((struct reclaim *)job)->deleted = deleted;
+}
+
+struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
+                                struct kw_layout layout, enum kw_evidence evidence)
+{
+    KW_SCOPED_BUF(identity);
+    kw_write_bulk(&identity, key);
+    kw_buf_add(&identity, layout.prefix);
+    struct kw_job *job =
+        identity.failed ? NULL : kw_reclaim_new(control, db, key, layout, evidence);
+    struct reclaim *standing =
+        job ? (struct reclaim *)kw_job_offer(job, kw_buf_str(&identity)) : NULL;
+    if (!standing)
+        return NULL;
+    standing->evidence = KW_MAX(standing->evidence, evidence);
+    return &standing->job;
+}

@@ -1,0 +1,109 @@
+#include "proxy/features/storage/split/state.h"
+
+#include "policy/layout/names.h"
+#include "protocol/write.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+enum {
+    PLAIN_USES = 1 << 16
+};
+
+static atomic_uint_least32_t plain_uses[PLAIN_USES];
+
+static uint64_t hash_of(uint32_t salt, uint32_t db, struct kw_str key)
+{
+    return kw_hash(key) ^ ((uint64_t)db << 8 | salt) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+bool kw_memo_has(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key)
+{
+    uint64_t hash = hash_of(kind, db, key);
+    const struct kw_memo *memo = &split->memos[hash % KW_MEMO_SIZE];
+    return memo->hash == hash && kw_now_ms(split->worker) < memo->until_ms;
+}
+
+void kw_memo_set(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
+                 uint64_t for_ms)
+{
+    uint64_t hash = hash_of(kind, db, key);
+    split->memos[hash % KW_MEMO_SIZE] = (struct kw_memo){hash, kw_now_ms(split->worker) + for_ms};
+}
+
+bool kw_memo_once(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
+                  uint64_t for_ms)
+{
+    if (kw_memo_has(split, kind, db, key))
+        return false;
+    kw_memo_set(split, kind, db, key, for_ms);
+    return true;
+}
+
+void kw_memos_forget(struct kw_split *split)
+{
+    memset(split->memos, 0, KW_MEMO_SIZE * sizeof *split->memos);
+}
+
+uint64_t kw_split_random(struct kw_split *split)
+{
+    split->random++;
+    return kw_hash((struct kw_str){(const char *)&split->random, sizeof split->random});
+}
+
+void kw_split_write_random(struct kw_split *split, struct kw_buf *out)
+{
+    char digits[KW_GENERATION_LEN + 1];
+    snprintf(digits, sizeof digits, "%016" PRIx64, kw_split_random(split));
+    kw_write_word(out, digits);
+}
+
+bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key)
+{
+    uint64_t hash = hash_of(use, db, key);
+    return atomic_load_explicit(&plain_uses[hash % PLAIN_USES], memory_order_relaxed) ==
+           (hash >> 32 | 1);
+}
+
+void kw_plain_use_note(enum kw_plain_use use, uint32_t db, struct kw_str key)
+{
+    uint64_t hash = hash_of(use, db, key);
+    atomic_uint_least32_t *cell = &plain_uses[hash % PLAIN_USES];
+    if (atomic_load_explicit(cell, memory_order_relaxed) != (hash >> 32 | 1))
+        atomic_store_explicit(cell, hash >> 32 | 1, memory_order_relaxed);
+}
+
+struct kw_call *kw_call_of_raw(struct kw_str raw)
+{
+    struct kw_value array = kw_value_of(raw);
+    struct kw_str *argv = array.type == '*' ? malloc((size_t)array.number * sizeof *argv) : NULL;
+    if (!argv)
+        return NULL;
+    for (int64_t at = 0; at < array.number; at++)
+        argv[at] = kw_value_next(&array.items).text;
+    struct kw_call *call = kw_call_new(argv, (uint32_t)array.number);
+    free(argv);
+    return call;
+}
+
+void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to)
+{
+    if (call)
+        kw_route(client, call, to);
+    else
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    free(call);
+}
+
+void kw_split_send(struct kw_pool *pool, struct kw_str key, const struct kw_buf *command,
+                   struct kw_waiter *waiter)
+{
+    if (!pool || command->failed) {
+        kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
+        return;
+    }
+    struct kw_backend_request outbound = {kw_buf_str(command),
+                                          .slot = kw_backend_slot(pool->worker, key)};
+    kw_route_as(pool, &outbound, waiter);
+}

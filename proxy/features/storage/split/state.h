@@ -1,0 +1,87 @@
+/* One worker's state for split keys. */
+#pragma once
+
+#include "protocol/commands/command.h"
+#include "proxy/conn/clients/client.h"
+
+enum {
+    KW_QUIET_DBS = 16,
+    KW_PLAIN_USE_MS =
+        3600 * 1000, /* for which a script's use of a key keeps other proxies from splitting it */
+    KW_MEMO_SIZE = 4096
+};
+
+struct kw_split {
+    /* Until then the db's registry is known to be empty, and no rule asks for buckets. */
+    uint64_t quiet_until_ms[KW_QUIET_DBS];
+    struct kw_worker *worker;
+
+    struct kw_lease *leases, *last_lease;
+    struct kw_rights_check *rights, *last_rights;
+    struct kw_known **layouts;
+    uint32_t changes; /* counts guesses at a layout that proved wrong */
+    struct kw_line *lines;
+    struct kw_batch *spare_batches;
+    struct kw_round *open_rounds, *spare_rounds;
+    struct kw_candidates *candidates;
+    uint32_t errands; /* on their way to the keeper */
+    struct kw_memo {
+        uint64_t hash, until_ms;
+    } * memos;
+    uint64_t random;
+};
+
+/* What is worth remembering of a key for a moment. */
+enum kw_memo_kind {
+    KW_MEMO_CONSIDERED,
+    KW_MEMO_SEARCHED, /* for a marker, after a WRONGTYPE */
+    KW_MEMO_MEASURED,
+    KW_MEMO_LOGGED,
+    KW_MEMO_SWEPT,
+    KW_MEMO_FENCED,
+    KW_MEMO_FENCED_LONG,
+    KW_MEMO_WATCHED,
+    KW_MEMO_DENIED, /* the registry, to a user */
+    KW_MEMO_LEFT_ALONE,
+};
+
+/* A memo may be forgotten early. */
+bool kw_memo_has(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key);
+void kw_memo_set(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
+                 uint64_t for_ms);
+void kw_memos_forget(struct kw_split *split);
+
+/* Sets the memo unless it is there. Returns whether it was not. */
+bool kw_memo_once(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
+                  uint64_t for_ms);
+
+uint64_t kw_split_random(struct kw_split *split);
+
+/* Writes KW_GENERATION_LEN random hex digits as a bulk string. */
+void kw_split_write_random(struct kw_split *split, struct kw_buf *out);
+
+/* Uses of a key that a split would break. All workers share the notes; old ones may be forgotten.
+ */
+enum kw_plain_use {
+    KW_PLAIN_FOR_SCRIPT,
+    KW_PLAIN_FOR_LOGIN /* in a transaction, by a login that may not run scripts */
+};
+
+void kw_plain_use_note(enum kw_plain_use use, uint32_t db, struct kw_str key);
+bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key);
+
+/* A call made from a RESP array of bulk strings: free() it. NULL if memory has run out. */
+struct kw_call *kw_call_of_raw(struct kw_str raw);
+
+/* Routes a call that the stage has made, and frees it. NULL gets an out-of-memory error. */
+void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to);
+
+/* Sends one command about a key on a pool's shared link, for no client. */
+void kw_split_send(struct kw_pool *pool, struct kw_str key, const struct kw_buf *command,
+                   struct kw_waiter *waiter);
+
+/* The count that a rule gives its keys once they are big, or 0. */
+static inline uint32_t kw_rule_fixed_buckets(const struct kw_rule *rule)
+{
+    return rule->buckets == KW_BUCKETS_AUTO ? 0 : rule->buckets;
+}

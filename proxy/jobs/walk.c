@@ -1,0 +1,298 @@
+#include "proxy/jobs/walk.h"
+
+#include "conf/text.h"
+#include "protocol/info.h"
+#include "protocol/reply.h"
+#include "protocol/slot.h"
+#include "proxy/conn/cluster/topology.h"
+
+enum {
+    PROMPT_US = 100,
+    FIELDS_BEFORE_SLOTS = 8,
+    LEAST_PAGE = 256 /* a name costs far less than the element that batches are sized for */
+};
+
+struct place {
+    struct kw_node *node;
+    uint32_t db;
+};
+
+static struct kw_backend_request outbound_for(const struct kw_walk *survey, size_t commands)
+{
+    return (struct kw_backend_request){
+        .replies = (uint32_t)commands, .slot = KW_NO_SLOT, .node = survey->node};
+}
+
+void kw_walk_ask(struct kw_walk *survey, size_t commands, uint32_t flags, kw_job_step *next)
+{
+    /* Reading leaves replicas and the allocator nothing to catch up on, so it pauses only for
+     * clients, and a prompt PING shows that none is waiting. */
+    struct kw_job *job = &survey->job;
+    if (job->ping_us < job->pacer.idle_us + PROMPT_US)
+        job->pacer.gap_us = 0;
+    if (commands)
+        kw_job_send_outbound(&survey->job, outbound_for(survey, commands),
+                             flags | KW_JOB_SEES_ERRORS, next);
+    else
+        next(&survey->job, KW_STR(""));
+}
+
+bool kw_walk_lost(struct kw_walk *survey, struct kw_str replies)
+{
+    static const char *const harmless[] = {"NOPERM", "WRONGTYPE", "MOVED", "ASK"};
+    if (!kw_reply_is_error(replies))
+        return false;
+    for (size_t i = 0; i < KW_COUNT(harmless); i++)
+        if (kw_reply_has_code(replies, harmless[i]))
+            return false;
+    kw_job_fail_with(&survey->job, replies);
+    return true;
+}
+
+static void ask_for_page(struct kw_walk *survey);
+
+static void take_page(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_walk *survey = (struct kw_walk *)job;
+    if (survey->sieve && (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))) {
+        survey->sieve = NULL; /* the login or the server has no scripts */
+        return ask_for_page(survey);
+    }
+    if (kw_reply_is_error(reply))
+        return kw_job_fail_with(job, reply);
+    kw_buf_clear(&survey->page);
+    kw_buf_add(&survey->page, reply);
+    struct kw_str items = kw_value_of(kw_buf_str(&survey->page)).items;
+    survey->cursor = kw_value_next(&items).text;
+    struct kw_value names = kw_value_next(&items);
+    free(survey->names);
+    survey->names = malloc(((size_t)names.number + 1) * sizeof *survey->names);
+    if (survey->page.failed || !survey->names)
+        return kw_job_out_of_memory(job);
+    job->done += (uint64_t)(items.len ? kw_value_of(items) : names).number;
+    for (survey->count = 0; names.number--;) {
+        survey->names[survey->count] = kw_value_next(&names.items).text;
+        bool hidden = kw_name_is_hidden(survey->names[survey->count]);
+        survey->met_hidden |= hidden;
+        survey->count += hidden == survey->hidden;
+    }
+    if (survey->count)
+        survey->on_page(survey);
+    else
+        kw_walk_go_on(job, reply);
+}
+
+static void write_scan(struct kw_buf *out, struct kw_str cursor, struct kw_str match,
+                       uint32_t count, const char *type)
+{
+    kw_write_array(out, type ? 8 : 6);
+    kw_write_word(out, "SCAN");
+    kw_write_bulk(out, cursor);
+    kw_write_word(out, "MATCH");
+    kw_write_bulk(out, match);
+    kw_write_word(out, "COUNT");
+    kw_write_bulk_int(out, count);
+    if (type) {
+        kw_write_word(out, "TYPE");
+        kw_write_word(out, type);
+    }
+}
+
+static void ask_for_page(struct kw_walk *survey)
+{
+    struct kw_buf *out = kw_job_request(&survey->job);
+    struct kw_str cursor = survey->cursor.len ? survey->cursor : KW_STR("0");
+    struct kw_str match = survey->hidden               ? KW_STR("*" KW_HIDDEN_MARK "*")
+                          : kw_buf_len(&survey->match) ? kw_buf_str(&survey->match)
+                                                       : KW_STR("*");
+    uint32_t count = kw_job_batch_size(&survey->job);
+    if (survey->sieve) {
+        kw_script_start(out, survey->sieve, 0, 3 + survey->sieve_argument_count);
+        kw_write_bulk(out, cursor);
+        kw_write_bulk(out, match);
+        kw_write_bulk_int(out, count);
+        kw_buf_add(out, kw_buf_str(&survey->sieve_arguments));
+    } else {
+        write_scan(out, cursor, match, KW_MAX(count, LEAST_PAGE), survey->type);
+    }
+    kw_walk_ask(survey, 1, KW_JOB_PACED, take_page);
+}
+
+static bool take_place(struct kw_walk *survey)
+{
+    struct place place;
+    survey->node = NULL;
+    if (!kw_buf_len(&survey->places))
+        return false;
+    memcpy(&place, kw_buf_str(&survey->places).ptr, sizeof place);
+    kw_buf_take(&survey->places, sizeof place);
+    survey->node = place.node;
+    survey->job.db = place.db;
+    survey->cursor = KW_STR("");
+    return true;
+}
+
+static void ask_next_node(struct kw_job *job, struct kw_str reply);
+
+void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_walk *survey = (struct kw_walk *)job;
+    bool moves_on = kw_str_is(survey->cursor, "0");
+    if (moves_on && !take_place(survey)) {
+        survey->walked = true;
+        survey->first_state = survey->state;
+        survey->state = 0;
+        kw_job_sleep(job, 0, ask_next_node);
+    } else if (moves_on && survey->on_place) {
+        survey->on_place(job, reply);
+    } else {
+        ask_for_page(survey);
+    }
+}
+
+static void add_place(struct kw_walk *survey, uint32_t db)
+{
+    struct place place = {survey->node, db};
+    kw_buf_add(&survey->places, (struct kw_str){(const char *)&place, sizeof place});
+}
+
+bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys)
+{
+    while (info->len) {
+        struct kw_str line = kw_str_cut(info, '\n');
+        int64_t number, count;
+        if (kw_text_take_prefix(&line, "db") && kw_str_to_int(kw_str_cut(&line, ':'), &number) &&
+            kw_text_take_prefix(&line, "keys=") && kw_str_to_int(kw_str_cut(&line, ','), &count)) {
+            *db = (uint32_t)number;
+            *keys = (uint64_t)count;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void read_keyspace(struct kw_walk *survey, struct kw_str info)
+{
+    bool sees_all = !kw_buf_len(&survey->match) && !survey->type && !survey->hidden;
+    uint64_t keys;
+    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);) {
+        if (!survey->one_db)
+            add_place(survey, db);
+        if (sees_all && (!survey->one_db || db == survey->job.db))
+            survey->job.total += keys;
+    }
+}
+
+static void note(struct kw_walk *survey, struct kw_str fact)
+{
+    survey->state = survey->state * 31 + kw_hash(fact.len ? fact : KW_STR(""));
+}
+
+/* Reads the node's own line of CLUSTER NODES. */
+static void note_slots(struct kw_walk *survey, struct kw_str nodes)
+{
+    struct kw_str line = {0};
+    while (nodes.len && !kw_str_contains(line, KW_STR(" myself,")))
+        line = kw_str_cut(&nodes, '\n');
+    if (!line.len)
+        return;
+    survey->unsettled |= kw_str_contains(line, KW_STR(" [")); /* migrating or importing */
+    for (int field = 0; field < FIELDS_BEFORE_SLOTS; field++)
+        kw_str_cut(&line, ' ');
+    note(survey, line);
+    int64_t slots = 0, first, last;
+    while (line.len) {
+        struct kw_str range = kw_str_cut(&line, ' ');
+        if (kw_str_to_int(kw_str_cut(&range, '-'), &first))
+            slots += kw_str_to_int(range, &last) ? last - first + 1 : 1;
+    }
+    if (slots != survey->node->slots) { /* so the map may lack a primary */
+        survey->unsettled = true;
+        kw_topology_doubt(survey->job.worker, NULL);
+    }
+}
+
+/* What is counted here changes even if a slot or a db has gone and come back. */
+static void note_state(struct kw_walk *survey, struct kw_str replies)
+{
+    note(survey, kw_str_of(survey->node->name));
+    note(survey, kw_info_value(kw_value_next(&replies).text, "run_id"));
+    struct kw_str replication = kw_value_next(&replies).text;
+    note(survey, kw_info_value(replication, "role"));
+    note(survey, kw_info_value(replication, "second_repl_offset"));
+    struct kw_str calls = kw_value_next(&replies).text;
+    note(survey, kw_info_value(calls, "cmdstat_swapdb"));
+    note(survey, kw_info_value(calls, "cmdstat_restore-asking"));
+    struct kw_value nodes = kw_value_next(&replies);
+    if (nodes.type == '$')
+        note_slots(survey, nodes.text);
+}
+
+/* A login that may not ask which dbs have keys gets the one that it has selected. */
+static void take_node(struct kw_job *job, struct kw_str replies)
+{
+    struct kw_walk *survey = (struct kw_walk *)job;
+    struct kw_value keyspace = kw_value_next(&replies);
+    if (kw_reply_has_code(keyspace.raw, "NOPERM") || kw_reply_has_code(keyspace.raw, "ERR"))
+        survey->one_db = true;
+    else if (kw_reply_is_error(keyspace.raw))
+        return kw_job_fail_with(job, keyspace.raw);
+    note_state(survey, replies);
+    if (!survey->walked) {
+        if (survey->one_db) /* even if it is empty now: a slot may be on its way there */
+            add_place(survey, job->db);
+        read_keyspace(survey, keyspace.text);
+    }
+    ask_next_node(job, replies);
+}
+
+static void conclude(struct kw_walk *survey)
+{
+    survey->unsettled |= survey->state != survey->first_state;
+    if (survey->unsettled && !survey->hears_unsettled)
+        kw_job_end(&survey->job, KW_JOB_FAILED, KW_WALK_UNSETTLED "; run it again");
+    else
+        kw_job_sleep(&survey->job, 0, survey->then);
+}
+
+/* Every primary is asked before the first page, and again after the last. */
+static void ask_next_node(struct kw_job *job, struct kw_str reply)
+{
+    static const char *const sections[] = {"keyspace", "server", "replication", "commandstats"};
+    struct kw_walk *survey = (struct kw_walk *)job;
+    if (survey->places.failed || survey->match.failed || survey->sieve_arguments.failed)
+        return kw_job_out_of_memory(job);
+    if (!(survey->node = kw_backend_next_primary(job->worker, survey->node)))
+        return survey->walked ? conclude(survey) : kw_walk_go_on(job, reply);
+    struct kw_buf *out = kw_job_request(job);
+    for (size_t i = 0; i < KW_COUNT(sections); i++)
+        KW_WRITE_COMMAND(out, KW_STR("INFO"), kw_str_of(sections[i]));
+    if (job->worker->backend.clustered)
+        KW_WRITE_COMMAND(out, KW_STR("CLUSTER"), KW_STR("NODES"));
+    kw_walk_ask(survey, KW_COUNT(sections) + job->worker->backend.clustered, 0, take_node);
+}
+
+void kw_walk_start(struct kw_walk *survey)
+{
+    struct kw_job *job = &survey->job;
+    survey->node = NULL;
+    survey->cursor = KW_STR("0");
+    survey->state = 0;
+    survey->walked = survey->unsettled = false;
+    job->done = job->total = 0;
+    /* Any answer that is routed by slot means that a Cluster's nodes are known. */
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));
+    kw_job_send_outbound(
+        job, (struct kw_backend_request){.slot = kw_backend_slot(job->worker, KW_STR(""))},
+        KW_JOB_SEES_ERRORS, ask_next_node);
+}
+
+void kw_walk_free(struct kw_walk *survey)
+{
+    kw_buf_free(&survey->match);
+    kw_buf_free(&survey->sieve_arguments);
+    kw_buf_free(&survey->page);
+    kw_buf_free(&survey->places);
+    free(survey->names);
+    survey->names = NULL;
+}

@@ -1,0 +1,4 @@
+proxy_sources += files(
+  'admin.c',
+  'report.c',
+)

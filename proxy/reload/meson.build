@@ -1,1 +1,0 @@
-proxy_sources += files('errand.c', 'feature.c', 'override.c', 'reload.c', 'report.c')

@@ -1,0 +1,10 @@
+proxy_sources += files(
+  'address.c',
+  'broadcast.c',
+  'dial.c',
+  'log.c',
+  'socket.c',
+  'task.c',
+  'tls.c',
+  'unix_path.c',
+)

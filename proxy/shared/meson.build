@@ -1,0 +1,3 @@
+proxy_sources += files(
+  'webhook.c',
+)

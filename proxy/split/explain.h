@@ -1,6 +1,0 @@
-/* The lines of KEYWEIR EXPLAIN on a key's layout, or on why it is not split. */
-#pragma once
-
-#include "proxy/admin/report.h"
-
-void kw_split_explain(struct kw_report *report);
