@@ -1,5 +1,6 @@
 project('keyweir', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.0',
-  default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=3', 'debug=true', 'b_lto=true'])
+  default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=3', 'debug=true', 'b_lto=true',
+    'b_ndebug=true'])
 
 add_project_arguments('-D_GNU_SOURCE', '-DKW_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',

@@ -3,7 +3,7 @@
 #include "cli/flags.h"
 #include "cli/remote.h"
 #include "conf/text.h"
-#include "proxy/runtime/server.h"
+#include "proxy/app/server.h"
 
 #include <errno.h>
 #include <signal.h>

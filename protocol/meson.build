@@ -1,4 +1,4 @@
-core_sources += files('buf.c', 'call.c', 'frame.c', 'hash.c', 'header.c', 'info.c',
+core_sources += files('buf.c', 'call.c', 'frame.c', 'hash.c', 'hidden.c', 'header.c', 'info.c',
   'reply.c', 'str.c', 'write.c')
 subdir('commands')
 unit_tests += ['frame', 'hash', 'reply']

@@ -1,6 +1,7 @@
 /* The core's own admin commands and INFO sections. */
 #include "protocol/write.h"
 #include "proxy/conn/clients/client.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/runtime/server.h"
 
@@ -77,16 +78,16 @@ static void write_server(struct kw_report *report)
 
 static const char *backend_mode(const struct kw_worker *worker)
 {
-    if (worker->backend.sentinels)
+    if (worker->backend->sentinels)
         return "sentinel";
-    if (!worker->backend.greeted)
+    if (!worker->backend->greeted)
         return "unknown";
-    return worker->backend.clustered ? "cluster" : "standalone";
+    return worker->backend->clustered ? "cluster" : "standalone";
 }
 
 static void write_backends(struct kw_report *report)
 {
-    const struct kw_backend *backend = &report->worker->backend;
+    const struct kw_backend *backend = report->worker->backend;
     kw_report_line(report, "backend_mode:%s", backend_mode(report->worker));
     for (uint32_t i = 0, shown = 0; i < backend->node_count; i++) {
         const struct kw_node *node = backend->nodes[i];

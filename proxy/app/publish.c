@@ -1,5 +1,7 @@
 #include "proxy/app/publish.h"
 
+#include "proxy/app/server.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/tls.h"

@@ -1,4 +1,4 @@
-#include "proxy/runtime/server.h"
+#include "proxy/app/server.h"
 
 #include "proxy/app/listen/listener.h"
 #include "proxy/app/publish.h"

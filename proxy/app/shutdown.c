@@ -1,6 +1,7 @@
 #include "proxy/app/shutdown.h"
 
 #include "proxy/app/listen/listener.h"
+#include "proxy/app/server.h"
 #include "proxy/conn/clients/client.h"
 #include "proxy/runtime/log.h"
 

@@ -1,14 +1,14 @@
-#include "proxy/runtime/worker.h"
-
+/* A worker's life: its loop, its ticks, and the start and end of what runs on it. */
 #include "proxy/app/listen/listener.h"
+#include "proxy/app/server.h"
 #include "proxy/conn/clients/client.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/batching.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/auth_check.h"
 #include "proxy/conn/session/learn.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/runtime/log.h"
-#include "proxy/runtime/server.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -56,8 +56,8 @@ static void on_tick(uv_timer_t *timer)
         kw_clients_tick(worker);
     if (sweep) {
         kw_pools_sweep(worker, false);
-        kw_buf_clear(&worker->backend.noticed);
-        kw_buf_trim(&worker->backend.noticed, 0);
+        kw_buf_clear(&worker->backend->noticed);
+        kw_buf_trim(&worker->backend->noticed, 0);
         if (worker->control)
             malloc_trim(0); /* or a burst's memory would stay with the process */
         if (worker->arguments.capacity > KEPT_ARGUMENTS)
@@ -92,16 +92,26 @@ static int open_loop(struct kw_worker *worker)
     return kw_timers_start(worker);
 }
 
+/* A worker and its view of Redis are one allocation. */
+struct whole_worker {
+    struct kw_worker worker;
+    struct kw_backend backend;
+};
+
 struct kw_worker *kw_worker_new(struct kw_server *server, struct kw_config *config, unsigned index)
 {
-    size_t size = (sizeof(struct kw_worker) / CACHE_LINE + 1) * CACHE_LINE;
+    size_t size = (sizeof(struct whole_worker) / CACHE_LINE + 1) * CACHE_LINE;
     struct kw_worker *worker = aligned_alloc(CACHE_LINE, size + KW_READ_SIZE);
     int status = -ENOMEM;
     if (worker) {
-        *worker = (struct kw_worker){.server = server,
-                                     .index = index,
-                                     .control = index == server->threads,
-                                     .scratch = (char *)worker + size};
+        memset(worker, 0, size);
+        *worker = (struct kw_worker){
+            .server = server,
+            .backend = &KW_CONTAINER(worker, struct whole_worker, worker)->backend,
+            .index = index,
+            .control = index == server->threads,
+            .scratch = (char *)worker + size};
+        worker->backend->worker = worker;
         status = open_loop(worker);
     }
     if (status) {

@@ -267,9 +267,9 @@ static void ask_next_node(struct kw_job *job, struct kw_str reply)
     struct kw_buf *out = kw_job_request(job);
     for (size_t i = 0; i < KW_COUNT(sections); i++)
         KW_WRITE_COMMAND(out, KW_STR("INFO"), kw_str_of(sections[i]));
-    if (job->worker->backend.clustered)
+    if (job->worker->backend->clustered)
         KW_WRITE_COMMAND(out, KW_STR("CLUSTER"), KW_STR("NODES"));
-    kw_walk_ask(survey, KW_COUNT(sections) + job->worker->backend.clustered, 0, take_node);
+    kw_walk_ask(survey, KW_COUNT(sections) + job->worker->backend->clustered, 0, take_node);
 }
 
 void kw_walk_start(struct kw_walk *survey)

@@ -1,6 +1,7 @@
 #include "proxy/pipeline/admin.h"
 
 #include "protocol/write.h"
+#include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/session/local_command.h"
 #include "proxy/pipeline/feature.h"
@@ -136,7 +137,7 @@ void kw_admin_run(struct kw_client *client, const struct kw_call *call, struct k
 
 static void ask_redis(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (client->worker->backend.clustered && !client->transaction)
+    if (client->worker->backend->clustered && !client->transaction)
         kw_fanout_info(client, call, to);
     else
         kw_route_call(client, call, 0, to);

@@ -37,7 +37,3 @@ void kw_admin_check(struct kw_admin_request *request);
 /* Reads the optional `[count]` at `index` into *count. On a bad one, finishes the request with an
  * error and returns false. */
 KW_MUST_CHECK bool kw_admin_count(struct kw_admin_request *request, uint32_t index, size_t *count);
-
-/* The handlers of KEYWEIR and INFO. */
-void kw_admin_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
-void kw_info_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);

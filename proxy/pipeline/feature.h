@@ -1,9 +1,11 @@
-/* What a feature adds to the proxy besides its stage (proxy/conn/clients/stages.h). Every member
+/* What a feature adds to the proxy besides its stage (stage.h). Every member
  * may be NULL. The hooks run on each worker's own thread, the control worker's too. */
 #pragma once
 
 #include "proxy/pipeline/admin.h"
+#include "proxy/pipeline/event.h"
 #include "proxy/pipeline/report.h"
+#include "proxy/pipeline/stage.h"
 
 struct kw_config;
 
@@ -22,6 +24,9 @@ struct kw_feature {
      * every waiter has been called and every broadcast is done. Also called if `start` failed. */
     void (*stop)(struct kw_worker *worker);
 
+    void (*leave)(struct kw_client *client); /* frees its state for a client that has gone */
+    void (*on_event)(const struct kw_event *event);
+
     const struct kw_admin_command *commands; /* up to a row with no name */
     const struct kw_section *sections;       /* likewise */
     kw_report_fn *explain;                   /* adds lines about report->key */
@@ -32,3 +37,6 @@ extern const struct kw_feature *const kw_features[];
 
 extern const struct kw_feature kw_core_feature, kw_reload_feature, kw_limits_feature,
     kw_hot_feature, kw_split_feature, kw_jobs_feature, kw_cure_feature, kw_stats_feature;
+
+extern const struct kw_stage kw_compress_stage, kw_stats_stage, kw_limits_stage, kw_hotkeys_stage,
+    kw_storage_stage;

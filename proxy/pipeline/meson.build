@@ -1,4 +1,7 @@
 proxy_sources += files(
+  'driver.c',
+  'input.c',
+  'query.c',
   'admin.c',
   'report.c',
 )

@@ -1,10 +1,17 @@
 /* The running proxy: its workers, listeners and signals. */
 #pragma once
 
-#include "proxy/conn/cluster/members.h"
 #include "proxy/runtime/worker.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
+
+/* The ids of a Cluster's nodes. The lock is taken for a new link or a new map, never for a command.
+ */
+struct kw_members {
+    pthread_mutex_t lock;
+    struct kw_buf ids;
+};
 
 struct kw_server {
     struct kw_worker **workers; /* `threads` that serve clients, then the control worker */
@@ -17,15 +24,3 @@ struct kw_server {
     struct kw_members members; /* of the Cluster */
     bool leaving;              /* a shutdown has begun; for the control worker */
 };
-
-/* Serves until SIGTERM or SIGINT. Takes over the reference; returns the exit status. SIGHUP is
- * ignored until a feature watches it on the control worker's loop. */
-int kw_server_run(struct kw_config *config);
-
-/* Puts a configuration in force on every worker, with its TLS certificates read again, and then
- * calls `published`. Call it on the control worker; it takes its own references. Returns false,
- * with nothing changed and the reason in `problems`, if a certificate cannot be used. With
- * NULL for `problems` the certificates in use stay. */
-KW_MUST_CHECK bool kw_server_publish(struct kw_worker *control, struct kw_config *config,
-                                     struct kw_buf *problems, void (*published)(void *context),
-                                     void *context);

@@ -5,7 +5,6 @@
 #include "conf/config.h"
 #include "protocol/commands/command.h"
 #include "protocol/frame.h"
-#include "proxy/conn/links/backend.h"
 #include "proxy/runtime/free_list.h"
 #include "proxy/runtime/metrics.h"
 #include "proxy/runtime/task.h"
@@ -38,7 +37,7 @@ struct kw_worker {
     struct kw_cure *cure;
     struct kw_stats *stats;
 
-    struct kw_backend backend;
+    struct kw_backend *backend;
     struct kw_client *clients; /* by id */
     struct kw_auth_check *gate;
     struct kw_learned *learned;
@@ -106,10 +105,3 @@ void kw_broadcast_to(struct kw_broadcast *broadcast, struct kw_worker *origin,
 /* Safe on any thread until the worker's features are stopped. Prefer a broadcast, which a stopping
  * proxy waits for. */
 void kw_worker_post(struct kw_worker *worker, struct kw_message *message);
-
-/* For the server. Returns NULL after logging why. */
-struct kw_worker *kw_worker_new(struct kw_server *server, struct kw_config *config, unsigned index);
-KW_MUST_CHECK int kw_worker_start(struct kw_worker *worker);
-void kw_worker_quiet(struct kw_worker *worker);
-void kw_worker_stop(struct kw_worker *worker);
-void kw_worker_free(struct kw_worker *worker);

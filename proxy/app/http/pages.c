@@ -2,6 +2,7 @@
 
 #include "conf/text.h"
 #include "proxy/app/http/prometheus.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/pool.h"
 #include "proxy/features/stats/reports.h"
 #include "proxy/runtime/server.h"
@@ -35,10 +36,10 @@ static const char *why_not_ready(const struct kw_worker *control)
 {
     if (control->server->leaving)
         return "draining";
-    if (control->backend.own_login->refused)
+    if (control->backend->own_login->refused)
         return NULL;
     for (const struct kw_node *node = NULL; (node = kw_backend_next_primary(control, node));)
-        if (control->backend.greeted && !node->down)
+        if (control->backend->greeted && !node->down)
             return NULL;
     return "Redis cannot be reached";
 }
@@ -173,7 +174,7 @@ static void record(void *context, struct kw_str info)
 static void keep_links(struct kw_worker *control)
 {
     struct kw_pool *pool = kw_pool_of_proxy(control, 0, 2);
-    if (!pool || pool->login->refused || !control->backend.greeted)
+    if (!pool || pool->login->refused || !control->backend->greeted)
         return;
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(control, node));)
         kw_pool_link(pool, node);

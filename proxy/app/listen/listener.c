@@ -80,7 +80,7 @@ static void deal_out(struct listener *listener, int fd, const struct sockaddr_st
     *arrival = (struct arrival){{.deliver = arrive}, fd, listener->tls, *peer};
     /* A few clients batch better together, and keep their order across connections. One worker
      * keeps up with one Redis, but not with TLS or a Cluster. */
-    bool costly = listener->tls || here->backend_tls || here->backend.clustered;
+    bool costly = listener->tls || here->backend_tls || here->backend->clustered;
     bool few =
         here->config->proxy.threads_auto && earlier < (costly ? FEW_COSTLY_CLIENTS : FEW_CLIENTS);
     struct kw_worker *worker =

@@ -3,8 +3,8 @@
 #include "conf/print.h"
 #include "conf/text.h"
 #include "protocol/write.h"
+#include "proxy/app/server.h"
 #include "proxy/runtime/log.h"
-#include "proxy/runtime/server.h"
 
 #include <inttypes.h>
 

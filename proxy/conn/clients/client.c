@@ -2,9 +2,8 @@
 #include "proxy/conn/clients/client.h"
 
 #include "proxy/conn/clients/flight.h"
-#include "proxy/conn/clients/input.h"
+#include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/clients/replies.h"
-#include "proxy/conn/clients/stages.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/links/spares.h"
@@ -38,13 +37,11 @@ static void release(struct kw_task *task)
         return; /* whatever ends the wait resumes it */
     kw_task_cancel(&client->resume);
     kw_task_cancel(&client->order.replay);
-    if (client->limits)
-        kw_limits_leave(client);
+    kw_client_leave(client);
     kw_flight_reset(client);
     kw_session_free(client);
     kw_pool_unref(client->pool);
     kw_buf_free(&client->in);
-    free(client->hot);
     free(client);
 }
 

@@ -66,7 +66,9 @@ struct kw_client {
     struct kw_link *own;      /* at most one for each node, by next_peer */
     struct kw_link *run_link; /* where its latest commands can be added to */
     struct kw_transaction *transaction;
-    struct kw_queued *queuing; /* the command of that transaction which is passing the stages */
+    struct kw_queued *queuing;  /* the command of that transaction which is passing the stages */
+    struct kw_request *request; /* the command at the head of its input, while a stage waits */
+    struct kw_barrier *barriers;
     struct kw_place *places, *last_place; /* replies owed, after the direct ones */
     struct kw_gap *gaps; /* direct replies that a stage has taken; all output waits behind them */
     uint32_t direct;     /* replies that go from one link straight to `out` */

@@ -21,7 +21,7 @@ static void fit_to_replies(struct kw_flight *flight, bool cut_short)
 
 static void borrow_track(struct kw_client *client)
 {
-    uint32_t *lent = &client->worker->backend.lent_tracks;
+    uint32_t *lent = &client->worker->backend->lent_tracks;
     int first_free = ffs((int)(~*lent & ~0U << KW_TRACK_LENT));
     /* After a change of password, no new link could log in. */
     if (!client->flight.track && first_free && !client->pool->login->refused) {
@@ -32,7 +32,7 @@ static void borrow_track(struct kw_client *client)
 
 static void return_track(struct kw_client *client)
 {
-    client->worker->backend.lent_tracks &= ~(1U << client->flight.track);
+    client->worker->backend->lent_tracks &= ~(1U << client->flight.track);
     client->flight.track = 0;
     client->flight.derailed = false;
 }

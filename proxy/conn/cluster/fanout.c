@@ -68,7 +68,7 @@ static bool is_addressed(const struct kw_node *node, bool replicas_too)
 static void send_to_nodes(struct kw_client *client, const struct kw_call *call, uint32_t flags,
                           bool replicas_too, kw_merge_fn *merge, struct kw_waiter *to)
 {
-    const struct kw_backend *backend = &client->worker->backend;
+    const struct kw_backend *backend = client->worker->backend;
     uint32_t count = 0, node_count = backend->node_count;
     for (uint32_t i = 0; i < node_count; i++)
         count += is_addressed(backend->nodes[i], replicas_too);

@@ -122,13 +122,13 @@ static void merge_info(struct kw_gather *gather, struct kw_buf *out)
 /* Libraries send INFO as they connect, so a dead node must not fail it. */
 static bool is_asked(const struct kw_worker *worker, const struct kw_node *node)
 {
-    return node == worker->backend.primary || (node->slots && kw_node_is_healthy(worker, node));
+    return node == worker->backend->primary || (node->slots && kw_node_is_healthy(worker, node));
 }
 
 void kw_fanout_info(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     const struct kw_worker *worker = client->worker;
-    const struct kw_backend *backend = &worker->backend;
+    const struct kw_backend *backend = worker->backend;
     uint32_t count = 0, node_count = backend->node_count;
     for (uint32_t i = 0; i < node_count; i++)
         count += is_asked(worker, backend->nodes[i]);

@@ -73,8 +73,8 @@ static bool was_recreated(struct kw_worker *worker, const struct kw_node *source
                           struct kw_str ranges)
 {
     uint32_t primaries = 0;
-    for (uint32_t i = 0; i < worker->backend.node_count; i++) {
-        const struct kw_node *node = worker->backend.nodes[i];
+    for (uint32_t i = 0; i < worker->backend->node_count; i++) {
+        const struct kw_node *node = worker->backend->nodes[i];
         primaries += node->slots > 0;
         if ((node->slots || (node->replica_of && !node->down)) &&
             !lists(worker, source, ranges, node))

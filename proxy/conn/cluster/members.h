@@ -4,16 +4,7 @@
 #pragma once
 
 #include "proxy/conn/links/backend.h"
-
-#include <pthread.h>
-
-struct kw_server;
-
-/* Zero it first. The lock is taken for a new link or a new map, never for a command. */
-struct kw_members {
-    pthread_mutex_t lock;
-    struct kw_buf ids;
-};
+#include "proxy/runtime/server.h"
 
 /* Whether a map has been read, so that nodes can be checked. */
 bool kw_members_known(struct kw_server *server);

@@ -49,7 +49,7 @@ static void choose_primary(struct kw_worker *worker)
 
 static void count_slots(struct kw_topology *topology)
 {
-    struct kw_backend *backend = &topology->worker->backend;
+    struct kw_backend *backend = topology->worker->backend;
     for (uint32_t i = 0; i < backend->node_count; i++)
         backend->nodes[i]->slots = 0;
     for (int slot = KW_SLOTS - 1; slot >= 0; slot--) {
@@ -66,14 +66,14 @@ static bool assign(struct kw_topology *topology, int slot, struct kw_node *owner
     if (topology->owners[slot] == owner)
         return false;
     topology->owners[slot] = owner;
-    topology->worker->backend.epoch++;
+    topology->worker->backend->epoch++;
     owner->serving = true;
     return true;
 }
 
 void kw_topology_move(struct kw_worker *worker, int slot, struct kw_node *owner)
 {
-    struct kw_topology *topology = worker->backend.topology;
+    struct kw_topology *topology = worker->backend->topology;
     if (assign(topology, slot, owner))
         count_slots(topology);
     topology->doubted = true;
@@ -109,7 +109,7 @@ static void take_map(struct kw_topology *topology, const struct kw_node *source,
                      struct kw_str ranges)
 {
     struct kw_worker *worker = topology->worker;
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     bool changed = false;
     for (uint32_t i = 0; i < backend->node_count; i++)
         backend->nodes[i]->replica_of = NULL;
@@ -152,11 +152,11 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
     if (!kw_reply_is_outage(reply))
         topology->denied = kw_reply_has_code(reply, "NOPERM");
     if (ranges.type == '*' && ranges.number &&
-        kw_members_update(worker, worker->backend.replying->node, ranges.items)) {
+        kw_members_update(worker, worker->backend->replying->node, ranges.items)) {
         KW_METRIC(worker, slot_map_reads)++;
         topology->read_once = true;
         topology->failures = 0;
-        take_map(topology, worker->backend.replying->node, ranges.items);
+        take_map(topology, worker->backend->replying->node, ranges.items);
     } else {
         topology->failures++;
         topology->doubted |= kw_reply_is_loss(reply) || ranges.type == '*';
@@ -180,7 +180,7 @@ static void on_lost(struct kw_link *link)
 static struct kw_node *choose_source(struct kw_topology *topology)
 {
     struct kw_worker *worker = topology->worker;
-    const struct kw_backend *backend = &worker->backend;
+    const struct kw_backend *backend = worker->backend;
     if (backend->node_count < 2 || (!topology->read_once && !topology->failures))
         return backend->primary;
     for (uint32_t i = 0; i < backend->node_count && topology->failures <= backend->node_count;
@@ -212,7 +212,7 @@ static void ask(struct kw_topology *topology)
 
 void kw_topology_start(struct kw_worker *worker, struct kw_login *login)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     struct kw_topology *topology = backend->topology;
     if (!topology) {
         if (!(topology = backend->topology = calloc(1, sizeof *topology)))
@@ -234,24 +234,24 @@ void kw_topology_start(struct kw_worker *worker, struct kw_login *login)
 
 bool kw_topology_is_wanted(const struct kw_worker *worker)
 {
-    const struct kw_topology *topology = worker->backend.topology;
-    return !worker->backend.greeted || (topology && !topology->read_once);
+    const struct kw_topology *topology = worker->backend->topology;
+    return !worker->backend->greeted || (topology && !topology->read_once);
 }
 
 struct kw_pool *kw_topology_pool(struct kw_login *login)
 {
-    const struct kw_topology *topology = login->worker->backend.topology;
+    const struct kw_topology *topology = login->worker->backend->topology;
     return kw_pool_for_chores(topology ? topology->borrowed : login);
 }
 
 bool kw_topology_is_denied(const struct kw_worker *worker)
 {
-    return !worker->backend.topology || worker->backend.topology->denied;
+    return !worker->backend->topology || worker->backend->topology->denied;
 }
 
 bool kw_topology_wait(struct kw_worker *worker, struct kw_task *task)
 {
-    struct kw_topology *topology = worker->backend.topology;
+    struct kw_topology *topology = worker->backend->topology;
     if (!topology || topology->read_once || !topology->asking)
         return false;
     kw_tasks_add(&topology->waiting, task);
@@ -260,7 +260,7 @@ bool kw_topology_wait(struct kw_worker *worker, struct kw_task *task)
 
 void kw_topology_doubt(struct kw_worker *worker, struct kw_node *suspect)
 {
-    struct kw_topology *topology = worker->backend.topology;
+    struct kw_topology *topology = worker->backend->topology;
     if (!topology)
         return;
     topology->doubted = true;
@@ -288,7 +288,7 @@ static bool ping_doubted_primaries(struct kw_topology *topology)
 
 void kw_topology_tick(struct kw_worker *worker)
 {
-    struct kw_topology *topology = worker->backend.topology;
+    struct kw_topology *topology = worker->backend->topology;
     if (!topology)
         return;
     if (topology->asking) {
@@ -305,7 +305,7 @@ void kw_topology_tick(struct kw_worker *worker)
 
 void kw_topology_stop(struct kw_worker *worker)
 {
-    if (worker->backend.topology)
-        kw_login_unref(worker->backend.topology->borrowed);
-    free(worker->backend.topology);
+    if (worker->backend->topology)
+        kw_login_unref(worker->backend->topology->borrowed);
+    free(worker->backend->topology);
 }

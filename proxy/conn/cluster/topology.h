@@ -2,6 +2,7 @@
  * ask for it. Off a Cluster these do nothing. */
 #pragma once
 
+#include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/pool.h"
 
 /* Call when a node says that it is in a Cluster. A proxy without a login of its own reads the map

@@ -22,20 +22,20 @@ enum {
 
 struct kw_node *kw_backend_node(const struct kw_worker *worker, int slot)
 {
-    const struct kw_backend *backend = &worker->backend;
+    const struct kw_backend *backend = worker->backend;
     struct kw_node *owner = slot >= 0 && backend->owners ? backend->owners[slot] : NULL;
     return owner ? owner : backend->primary;
 }
 
 int kw_backend_slot(const struct kw_worker *worker, struct kw_str key)
 {
-    return worker->backend.clustered ? kw_key_slot(key) : KW_NO_SLOT;
+    return worker->backend->clustered ? kw_key_slot(key) : KW_NO_SLOT;
 }
 
 struct kw_node *kw_backend_next_primary(const struct kw_worker *worker,
                                         const struct kw_node *previous)
 {
-    const struct kw_backend *backend = &worker->backend;
+    const struct kw_backend *backend = worker->backend;
     for (uint32_t i = previous ? previous->index + 1 : 0; i < backend->node_count; i++)
         if (backend->clustered ? backend->nodes[i]->slots : backend->nodes[i] == backend->primary)
             return backend->nodes[i];
@@ -73,8 +73,8 @@ static struct kw_node *add_node(struct kw_backend *backend, struct kw_address ad
 
 struct kw_node *kw_backend_known(const struct kw_worker *worker, struct kw_str host, int port)
 {
-    for (uint32_t i = 0; i < worker->backend.node_count; i++) {
-        struct kw_node *node = worker->backend.nodes[i];
+    for (uint32_t i = 0; i < worker->backend->node_count; i++) {
+        struct kw_node *node = worker->backend->nodes[i];
         if (node->address.port == port && node->address.host && kw_str_is(host, node->address.host))
             return node;
     }
@@ -85,14 +85,14 @@ struct kw_node *kw_backend_find(struct kw_worker *worker, struct kw_str host, in
 {
     struct kw_node *node = kw_backend_known(worker, host, port);
     char *copy = node ? NULL : strndup(host.ptr, host.len);
-    return copy ? add_node(&worker->backend, (struct kw_address){copy, port, NULL}) : node;
+    return copy ? add_node(worker->backend, (struct kw_address){copy, port, NULL}) : node;
 }
 
 void kw_backend_set_primary(struct kw_worker *worker, struct kw_node *node)
 {
-    if (worker->backend.primary != node) {
-        worker->backend.primary = node;
-        worker->backend.epoch++;
+    if (worker->backend->primary != node) {
+        worker->backend->primary = node;
+        worker->backend->epoch++;
     }
 }
 
@@ -109,7 +109,7 @@ static uint32_t version_number(struct kw_str text)
 
 void kw_backend_greeted(struct kw_worker *worker, struct kw_login *login, struct kw_str hello)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     struct kw_value fields = kw_value_of(hello);
     bool clustered = kw_str_is(kw_value_field(fields, "mode").text, "cluster");
     backend->version = version_number(kw_value_field(fields, "version").text);
@@ -134,7 +134,7 @@ void kw_backend_reached(struct kw_worker *worker, struct kw_node *node)
 /* Until one of the URL's addresses has answered, each is tried in turn. */
 static void try_next_seed(struct kw_worker *worker, struct kw_node *node)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     const struct kw_url *url = &worker->config->backend.url;
     if (backend->greeted || url->sentinel_name || node != backend->primary)
         return;
@@ -170,9 +170,9 @@ void kw_backend_demoted(struct kw_worker *worker, struct kw_node *node)
 {
     struct in6_addr numeric;
     const char *host = node->address.host;
-    worker->backend.renewing |= host && !worker->backend.clustered &&
-                                uv_inet_pton(AF_INET, host, &numeric) &&
-                                uv_inet_pton(AF_INET6, host, &numeric);
+    worker->backend->renewing |= host && !worker->backend->clustered &&
+                                 uv_inet_pton(AF_INET, host, &numeric) &&
+                                 uv_inet_pton(AF_INET6, host, &numeric);
 }
 
 void kw_backend_reconfigure(struct kw_worker *worker)
@@ -180,8 +180,8 @@ void kw_backend_reconfigure(struct kw_worker *worker)
     const struct kw_url *url = &worker->config->backend.url;
     struct kw_login *login = kw_login_for_proxy(worker, url->user, url->password);
     if (login) {
-        kw_login_unref(worker->backend.own_login);
-        worker->backend.own_login = login;
+        kw_login_unref(worker->backend->own_login);
+        worker->backend->own_login = login;
     }
 }
 
@@ -190,12 +190,12 @@ static void greet(struct kw_worker *worker)
 {
     struct kw_pool *pool = kw_pool_of_proxy(worker, 0, 2);
     if (pool)
-        kw_pool_link(pool, worker->backend.primary);
+        kw_pool_link(pool, worker->backend->primary);
 }
 
 int kw_backend_start(struct kw_worker *worker)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     const struct kw_url *url = &worker->config->backend.url;
     for (size_t i = 0; i < url->addresses.count; i++) {
         const struct kw_address *seed = &url->addresses.items[i];
@@ -216,7 +216,7 @@ int kw_backend_start(struct kw_worker *worker)
 
 void kw_backend_tick(struct kw_worker *worker)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     kw_links_tick(worker);
     kw_sentinels_tick(worker);
     kw_topology_tick(worker);
@@ -232,7 +232,7 @@ void kw_backend_tick(struct kw_worker *worker)
 
 void kw_backend_stop(struct kw_worker *worker)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     kw_sentinels_stop(worker);
     kw_topology_stop(worker);
     kw_pools_sweep(worker, true);

@@ -3,6 +3,7 @@
 
 #include "conf/config.h"
 #include "proxy/runtime/task.h"
+#include "proxy/runtime/worker.h"
 
 struct kw_worker;
 
@@ -30,6 +31,7 @@ struct kw_backlog {
 };
 
 struct kw_backend {
+    struct kw_worker *worker;
     bool clustered;
     bool greeted; /* some node has answered, so `clustered` and `version` are known */
 

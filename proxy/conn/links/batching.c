@@ -44,7 +44,7 @@ static bool may_follow(struct kw_link *link)
         (!gathers || now_us - pace->sent_us >= MOMENT_US))
         return true;
     if (gathers && link->use == KW_LINK_SHARED)
-        link->worker->backend.holding = link;
+        link->worker->backend->holding = link;
     return false;
 }
 
@@ -66,7 +66,7 @@ void kw_batch_left(struct kw_link *link)
     struct kw_link_pace *pace = &link->pace;
     pace->sent_us = kw_clock_us();
     pace->heard_bytes = 0;
-    link->worker->backend.latest = link;
+    link->worker->backend->latest = link;
     if (!kw_link_awaits(link)) {
         pace->heard_us = pace->sent_us;
         pace->timing = true;
@@ -82,7 +82,7 @@ void kw_batch_heard(struct kw_link *link, size_t bytes)
     pace->timing = false;
     pace->heard_us = now_us;
     pace->heard_bytes += bytes;
-    link->worker->backend.latest = link;
+    link->worker->backend->latest = link;
 }
 
 /* How long Redis will be busy at least with what has left on the link. */
@@ -100,7 +100,7 @@ static uint64_t backlog_us(const struct kw_link *link)
 static bool nap(struct kw_worker *worker, const struct kw_link *link)
 {
     bool all_left = link && link->written == link->sealed;
-    uint64_t span_us = all_left && !worker->backend.clustered ? backlog_us(link) : 0;
+    uint64_t span_us = all_left && !worker->backend->clustered ? backlog_us(link) : 0;
     if (span_us < SHORTEST_NAP_US ||
         poll(&(struct pollfd){uv_backend_fd(&worker->loop), POLLIN, 0}, 1, 0))
         return false;
@@ -110,8 +110,8 @@ static bool nap(struct kw_worker *worker, const struct kw_link *link)
 
 void kw_batch_doze(struct kw_worker *worker)
 {
-    struct kw_link *link = worker->backend.holding, *latest = worker->backend.latest;
-    worker->backend.holding = worker->backend.latest = NULL;
+    struct kw_link *link = worker->backend->holding, *latest = worker->backend->latest;
+    worker->backend->holding = worker->backend->latest = NULL;
     if (nap(worker, latest ? latest : link) || !link || !link->unsent || !kw_link_awaits(link) ||
         link->written < link->sealed)
         return;

@@ -39,7 +39,7 @@ void kw_link_write_greeting(struct kw_link *link, const struct kw_pool *from)
 
 static bool has_established_link(const struct kw_login *login)
 {
-    for (const struct kw_link *link = login->worker->backend.links; link; link = link->next)
+    for (const struct kw_link *link = login->worker->backend->links; link; link = link->next)
         if (link->pool && link->pool->login == login && link->established)
             return true;
     return false;
@@ -61,7 +61,7 @@ static void on_login_refused(struct kw_link *link, struct kw_str reply)
     struct kw_login *login = link->pool->login;
     struct kw_worker *worker = link->worker;
     /* On a Cluster, that says more about a node that has been away than about the login. */
-    if (login->own && worker->backend.clustered && !kw_node_is_healthy(worker, link->node) &&
+    if (login->own && worker->backend->clustered && !kw_node_is_healthy(worker, link->node) &&
         has_established_link(login)) {
         kw_link_lose(link, "the server there refuses the proxy's login");
         return;

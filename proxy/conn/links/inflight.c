@@ -13,7 +13,7 @@ struct kw_inflight *kw_inflight_new(struct kw_worker *worker, struct kw_client *
                                          .replies = replies,
                                          .commands = replies,
                                          .slot = KW_NO_SLOT,
-                                         .stamp = ++worker->backend.stamp,
+                                         .stamp = ++worker->backend->stamp,
                                          .began_ms = kw_now_ms(worker)};
     return inflight;
 }
@@ -24,8 +24,8 @@ void kw_inflight_depart(struct kw_inflight *inflight)
     if (!client)
         return;
     if (!client->order.in_flight++)
-        client->order.epoch = client->worker->backend.epoch;
-    client->order.stamp = client->worker->backend.stamp;
+        client->order.epoch = client->worker->backend->epoch;
+    client->order.stamp = client->worker->backend->stamp;
 }
 
 void kw_inflight_land(struct kw_inflight *inflight)

@@ -59,12 +59,12 @@ struct kw_link *kw_link_new(struct kw_worker *worker, struct kw_pool *pool, stru
     *link = (struct kw_link){.worker = worker,
                              .pool = pool,
                              .node = node,
-                             .batch = ++worker->backend.stamp,
+                             .batch = ++worker->backend->stamp,
                              .opened_ms = kw_now_ms(worker),
                              .progress_ms = kw_now_ms(worker),
                              .write.run = kw_link_write,
                              .timer.run = dial};
-    DL_APPEND(worker->backend.links, link);
+    DL_APPEND(worker->backend->links, link);
     KW_METRIC(worker, links)++;
     dial(&link->timer);
     return link;
@@ -113,7 +113,7 @@ void kw_link_disuse(struct kw_link *link)
     if (link->use == KW_LINK_SHARED)
         pool->links[kw_pool_place(link->node, link->track)] = NULL;
     else if (link->use == KW_LINK_RETIRED)
-        link->worker->backend.retired--;
+        link->worker->backend->retired--;
     else if (link->use == KW_LINK_SPARE)
         DL_DELETE2(pool->login->spares, link, prev_peer, next_peer);
     else if (link->use == KW_LINK_OWNED && pool)
@@ -151,8 +151,8 @@ static void shut_down(struct kw_link *link)
     kw_link_disuse(link);
     link->state = KW_LINK_CLOSED;
     kw_link_end_run(link);
-    worker->backend.holding = worker->backend.latest = NULL;
-    DL_DELETE(worker->backend.links, link);
+    worker->backend->holding = worker->backend->latest = NULL;
+    DL_DELETE(worker->backend->links, link);
     KW_METRIC(worker, links)--;
     link->timer.run = release;
     kw_tasks_add(&worker->frees, &link->timer);
@@ -224,7 +224,7 @@ static bool was_closed_as_idle(const struct kw_link *link)
 {
     if (kw_link_awaits(link) || link->socket->reason)
         return false;
-    for (const struct kw_link *other = link->worker->backend.links; other; other = other->next)
+    for (const struct kw_link *other = link->worker->backend->links; other; other = other->next)
         if (other != link && other->node == link->node && other->established)
             return true;
     return false;
@@ -260,7 +260,7 @@ void kw_link_lose(struct kw_link *link, const char *reason)
 
 void kw_link_retire(struct kw_link *link)
 {
-    struct kw_backend *backend = &link->worker->backend;
+    struct kw_backend *backend = link->worker->backend;
     kw_tasks_run(&link->before_send);
     kw_link_disuse(link);
     link->use = KW_LINK_RETIRED;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "protocol/reply.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/pool.h"
 #include "proxy/runtime/waiter.h"
 

@@ -56,7 +56,7 @@ enum {
 static inline bool kw_link_is_stalled(const struct kw_link *link)
 {
     return kw_now_ms(link->worker) - link->progress_ms >= KW_STALL_MS && kw_link_awaits(link) &&
-           link->use == KW_LINK_SHARED && link->worker->backend.retired < KW_MOST_RETIRED &&
+           link->use == KW_LINK_SHARED && link->worker->backend->retired < KW_MOST_RETIRED &&
            !link->pool->login->own;
 }
 

@@ -50,7 +50,7 @@ void kw_links_unpause(struct kw_client *client)
     client->pauses_links = false;
     if (client->order.backlog.first)
         kw_task_defer(client->worker, &client->order.replay);
-    for (struct kw_link *link = client->worker->backend.links; link; link = link->next) {
+    for (struct kw_link *link = client->worker->backend->links; link; link = link->next) {
         if (link->paused_for == client) {
             link->paused_for = NULL;
             link->progress_ms = kw_now_ms(link->worker);

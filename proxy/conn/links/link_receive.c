@@ -1,7 +1,7 @@
 /* Matches the replies on a link to its in-flight entries. */
 #include "protocol/write.h"
+#include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/clients/replies.h"
-#include "proxy/conn/clients/stages.h"
 #include "proxy/conn/cluster/redirect.h"
 #include "proxy/conn/links/batching.h"
 #include "proxy/conn/links/inflight.h"
@@ -29,7 +29,7 @@ static bool offer_notice(struct kw_link *link, struct kw_client *client, size_t 
                          struct kw_str head, size_t size, struct kw_waiter **waiter)
 {
     struct kw_worker *worker = link->worker;
-    struct kw_buf *copy = &worker->backend.noticed; /* a stage may append to this very link */
+    struct kw_buf *copy = &worker->backend->noticed; /* a stage may append to this very link */
     struct kw_framer framer = {0};
     struct kw_frame frame;
     if (link->marked) /* they have heard of it as Redis sent it */
@@ -44,9 +44,8 @@ static bool offer_notice(struct kw_link *link, struct kw_client *client, size_t 
         return false;
     struct kw_notice news = {client, frame.call, head, size, .waiter = waiter};
     news.call.command = kw_command_find(frame.call.argv, frame.call.argc);
-    kw_limits_notice(&news);
     news.later = kw_str_skip(kw_buf_str(&link->out), command_size);
-    kw_split_notice(&news);
+    kw_stages_notice(&news);
     return news.taken;
 }
 
@@ -98,7 +97,7 @@ static void complete(struct kw_link *link, struct kw_str reply)
     inflight->proof_bytes = 0;
     link->first = inflight->next;
     link->patient = link->patient && !(inflight->flags & KW_SEND_BLOCKS);
-    if (KW_UNLIKELY(worker->backend.clustered) && !early && kw_redirect(link, inflight, reply)) {
+    if (KW_UNLIKELY(worker->backend->clustered) && !early && kw_redirect(link, inflight, reply)) {
         drop_bytes(link, bytes);
         return;
     }
@@ -108,9 +107,9 @@ static void complete(struct kw_link *link, struct kw_str reply)
                      inflight->flags & KW_SEND_CALL && inflight->client ? &inflight->waiter : NULL);
     drop_bytes(link, bytes);
     kw_inflight_land(inflight);
-    worker->backend.replying = link;
+    worker->backend->replying = link;
     kw_inflight_finish(worker, inflight, reply);
-    worker->backend.replying = NULL;
+    worker->backend->replying = NULL;
     if (KW_UNLIKELY(early))
         kw_link_lose(link, "it refused a command before it had read it");
 }

@@ -67,7 +67,7 @@ static void seal(struct kw_link *link)
     link->sealed = kw_buf_len(&link->out);
     link->unsent = NULL;
     kw_link_end_run(link);
-    link->batch = ++worker->backend.stamp;
+    link->batch = ++worker->backend->stamp;
     kw_task_cancel(&link->write);
     KW_METRIC(worker, batches)++;
 }
@@ -89,7 +89,7 @@ void kw_link_write(struct kw_task *task)
     if (KW_UNLIKELY(link->state != KW_LINK_READY))
         return;
     /* Off a Cluster, a primary that has been replaced would accept writes and then lose them. */
-    bool replaced = KW_UNLIKELY(link->deposed) && !link->worker->backend.clustered;
+    bool replaced = KW_UNLIKELY(link->deposed) && !link->worker->backend->clustered;
     if (replaced && !kw_link_awaits(link))
         kw_link_lose(link, NULL);
     else if (!replaced && (kw_batch_may_go(link) || (link->proofs.doubted && link->unsent)))

@@ -18,13 +18,13 @@ enum {
 static void for_each_link(struct kw_worker *worker, void (*visit)(struct kw_link *, void *),
                           void *context)
 {
-    uint64_t mark = ++worker->backend.stamp;
-    for (struct kw_link *link = worker->backend.links; link;) {
+    uint64_t mark = ++worker->backend->stamp;
+    for (struct kw_link *link = worker->backend->links; link;) {
         if (link->visited < mark) {
             link->visited = mark;
             visit(link, context);
         }
-        link = link->state == KW_LINK_CLOSED ? worker->backend.links : link->next;
+        link = link->state == KW_LINK_CLOSED ? worker->backend->links : link->next;
     }
 }
 
@@ -136,6 +136,6 @@ void kw_links_renew(struct kw_worker *worker, struct kw_node *node)
 
 void kw_links_stop(struct kw_worker *worker)
 {
-    while (worker->backend.links)
-        kw_link_refuse(worker->backend.links, KW_REPLY_UNREACHABLE);
+    while (worker->backend->links)
+        kw_link_refuse(worker->backend->links, KW_REPLY_UNREACHABLE);
 }

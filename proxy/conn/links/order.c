@@ -51,7 +51,7 @@ static bool must_wait(struct kw_client *client, const struct kw_node *node, int 
     if (flags & KW_SEND_EVERY_SLOT && order->in_flight && order->has_slots)
         return true;
     return order->in_flight &&
-           (order->epoch != client->worker->backend.epoch || is_guarded(order, slot, flags) ||
+           (order->epoch != client->worker->backend->epoch || is_guarded(order, slot, flags) ||
             (changes_link && !kw_own_link(client, node)));
 }
 
@@ -208,8 +208,8 @@ void kw_order_replay(struct kw_task *task)
 
 void kw_order_resend_strays(struct kw_task *task)
 {
-    struct kw_worker *worker = KW_CONTAINER(task, struct kw_worker, backend.resend);
-    struct kw_backlog *strays = &worker->backend.strays;
+    struct kw_worker *worker = KW_CONTAINER(task, struct kw_backend, resend)->worker;
+    struct kw_backlog *strays = &worker->backend->strays;
     for (struct kw_inflight *inflight; (inflight = strays->first);) {
         strays->first = inflight->next;
         kw_order_send(inflight->pool, inflight, inflight->copy);
@@ -221,7 +221,7 @@ static void take_back_one(struct kw_link *link, struct kw_inflight *inflight, co
 {
     struct kw_worker *worker = link->worker;
     struct kw_client *client = inflight->client;
-    struct kw_task *resend = &worker->backend.resend;
+    struct kw_task *resend = &worker->backend->resend;
     kw_inflight_land(inflight);
     if (!keep_copy(worker, inflight, bytes))
         return;
@@ -235,7 +235,7 @@ static void take_back_one(struct kw_link *link, struct kw_inflight *inflight, co
     }
     if (!inflight->pool)
         inflight->pool = kw_pool_ref(link->pool);
-    add_to_backlog(&worker->backend.strays, inflight);
+    add_to_backlog(&worker->backend->strays, inflight);
     if (!resend->queue)
         kw_task_after(worker, resend, delay_us);
 }
@@ -306,7 +306,7 @@ static void move_elsewhere(struct kw_link *link, struct kw_inflight *inflight, c
     kw_inflight_land(inflight);
     put(worker,
         client->lost ? NULL
-                     : kw_pool_link_on(link->pool, worker->backend.primary, client->order.track),
+                     : kw_pool_link_on(link->pool, worker->backend->primary, client->order.track),
         inflight, bytes);
 }
 
@@ -345,7 +345,7 @@ void kw_order_rescue(struct kw_link *link)
     }
     *place = *leaving_end = NULL;
     link->last = last;
-    link->batch = ++link->worker->backend.stamp;
+    link->batch = ++link->worker->backend->stamp;
     for (struct kw_inflight *each = leaving, *next; each; each = next) {
         next = each->next;
         move_elsewhere(link, each, batch.data + each->offset);

@@ -28,9 +28,9 @@ static struct kw_login *intern(struct kw_worker *worker, bool own, struct kw_str
     login->worker = worker;
     login->own = own;
 
-    HASH_FIND(hh, worker->backend.logins, login->key, size, known);
+    HASH_FIND(hh, worker->backend->logins, login->key, size, known);
     if (!known) {
-        HASH_ADD_KEYPTR(hh, worker->backend.logins, login->key, size, login);
+        HASH_ADD_KEYPTR(hh, worker->backend->logins, login->key, size, login);
         known = login->hh.tbl ? login : NULL;
     }
     if (known != login)
@@ -58,7 +58,7 @@ void kw_login_unref(struct kw_login *login)
 {
     if (!login || --login->refs)
         return;
-    HASH_DELETE(hh, login->worker->backend.logins, login);
+    HASH_DELETE(hh, login->worker->backend->logins, login);
     if (login->password.ptr)
         explicit_bzero((char *)login->password.ptr, login->password.len);
     free(login);
@@ -71,14 +71,14 @@ struct kw_pool *kw_pool_get(struct kw_login *login, uint32_t db, uint32_t resp)
     struct kw_worker *worker = login->worker;
     struct kw_pool_key key = {login, db, resp};
     struct kw_pool *pool;
-    HASH_FIND(hh, worker->backend.pools, &key, sizeof key, pool);
+    HASH_FIND(hh, worker->backend->pools, &key, sizeof key, pool);
     if (!pool) {
         if (!(pool = calloc(1, sizeof *pool)))
             return NULL;
         pool->key = key;
         pool->worker = worker;
-        pool->id = ++worker->backend.stamp;
-        HASH_ADD(hh, worker->backend.pools, key, sizeof key, pool);
+        pool->id = ++worker->backend->stamp;
+        HASH_ADD(hh, worker->backend->pools, key, sizeof key, pool);
         if (!pool->hh.tbl) {
             free(pool);
             return NULL;
@@ -91,12 +91,12 @@ struct kw_pool *kw_pool_get(struct kw_login *login, uint32_t db, uint32_t resp)
 
 struct kw_pool *kw_pool_of_proxy(struct kw_worker *worker, uint32_t db, uint32_t resp)
 {
-    return kw_pool_get(worker->backend.own_login, db, resp);
+    return kw_pool_get(worker->backend->own_login, db, resp);
 }
 
 struct kw_pool *kw_pool_for_chores(struct kw_login *login)
 {
-    struct kw_login *own = login->worker->backend.own_login;
+    struct kw_login *own = login->worker->backend->own_login;
     return kw_pool_get(own->password.ptr && !own->refused ? own : login, 0, 2);
 }
 
@@ -108,7 +108,7 @@ void kw_pool_unref(struct kw_pool *pool)
 
 static bool make_room(struct kw_pool *pool)
 {
-    uint32_t count = pool->worker->backend.node_count * KW_TRACKS;
+    uint32_t count = pool->worker->backend->node_count * KW_TRACKS;
     struct kw_link **links = reallocarray(pool->links, count, sizeof(struct kw_link *));
     if (!links)
         return false;
@@ -142,7 +142,7 @@ struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node)
 
 static bool is_busy(const struct kw_pool *pool)
 {
-    for (const struct kw_link *link = pool->worker->backend.links; link; link = link->next)
+    for (const struct kw_link *link = pool->worker->backend->links; link; link = link->next)
         if (link->pool == pool && link->first)
             return true;
     return false;
@@ -150,7 +150,7 @@ static bool is_busy(const struct kw_pool *pool)
 
 static void remove_pool(struct kw_pool *pool)
 {
-    struct kw_backend *backend = &pool->worker->backend;
+    struct kw_backend *backend = pool->worker->backend;
     for (struct kw_link *link = backend->links, *next; link; link = next) {
         next = link->next;
         if (link->pool == pool)
@@ -164,11 +164,11 @@ static void remove_pool(struct kw_pool *pool)
 
 void kw_pools_sweep(struct kw_worker *worker, bool all)
 {
-    uint64_t idle_ms = HASH_COUNT(worker->backend.pools) > CROWD ? CROWDED_IDLE_MS : IDLE_MS;
+    uint64_t idle_ms = HASH_COUNT(worker->backend->pools) > CROWD ? CROWDED_IDLE_MS : IDLE_MS;
     struct kw_pool *pool, *next_pool;
-    HASH_ITER (hh, worker->backend.pools, pool, next_pool)
+    HASH_ITER (hh, worker->backend->pools, pool, next_pool)
         if (all || (!pool->refs && kw_now_ms(worker) - pool->used_ms >= idle_ms && !is_busy(pool)))
             remove_pool(pool);
-    for (struct kw_login *login = worker->backend.logins; login; login = login->hh.next)
+    for (struct kw_login *login = worker->backend->logins; login; login = login->hh.next)
         kw_spares_sweep(login);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/hash.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/runtime/worker.h"
 
 /* One worker's record of a user with one password. */

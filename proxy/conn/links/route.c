@@ -14,7 +14,7 @@ bool kw_backend_request_of(const struct kw_worker *worker, const struct kw_call 
     uint32_t flags = call->command->flags;
     *outbound = (struct kw_backend_request){
         .bytes = call->raw, .slot = KW_NO_SLOT, .flags = kw_send_flags(flags)};
-    if (!worker->backend.clustered)
+    if (!worker->backend->clustered)
         return true;
     struct kw_keys keys = flags & KW_ROUTE_ONLY ? kw_call_routing_keys(call) : kw_call_keys(call);
     for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
@@ -118,7 +118,7 @@ static inline bool extend_run(struct kw_client *client, struct kw_str command, b
 
 void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    const struct kw_backend *backend = &client->worker->backend;
+    const struct kw_backend *backend = client->worker->backend;
     uint32_t flags = call->command->flags;
     if (KW_UNLIKELY(flags & (KW_SESSION | KW_MAY_BLOCK)) && kw_session_run(client, call, to))
         return;

@@ -1,6 +1,7 @@
 #include "proxy/conn/links/sentinel.h"
 
 #include "protocol/write.h"
+#include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/runtime/log.h"
 
@@ -40,8 +41,8 @@ static const struct kw_link_owner owner = {.lost = on_lost};
 
 static void believe(struct kw_worker *worker, struct kw_node *named, int64_t epoch)
 {
-    struct kw_sentinels *all = worker->backend.sentinels;
-    struct kw_node *old = worker->backend.primary;
+    struct kw_sentinels *all = worker->backend->sentinels;
+    struct kw_node *old = worker->backend->primary;
     bool forgotten = !old->address.host || kw_now_ms(worker) - all->confirmed_ms > FORGET_EPOCH_MS;
     if (named != old && epoch <= all->epoch && !forgotten)
         return;
@@ -100,7 +101,7 @@ static void ask(struct sentinel *sentinel)
 
 void kw_sentinels_tick(struct kw_worker *worker)
 {
-    struct kw_sentinels *all = worker->backend.sentinels;
+    struct kw_sentinels *all = worker->backend->sentinels;
     for (size_t i = 0; all && i < all->count; i++) {
         struct sentinel *sentinel = &all->each[i];
         if (!sentinel->asking && kw_now_ms(worker) >= sentinel->next_ms)
@@ -119,13 +120,13 @@ int kw_sentinels_start(struct kw_worker *worker)
     all->count = count;
     for (size_t i = 0; i < count; i++)
         all->each[i] = (struct sentinel){
-            .waiter = {on_answer}, .worker = worker, .node = worker->backend.nodes[i]};
-    worker->backend.sentinels = all;
+            .waiter = {on_answer}, .worker = worker, .node = worker->backend->nodes[i]};
+    worker->backend->sentinels = all;
     kw_sentinels_tick(worker);
     return 0;
 }
 
 void kw_sentinels_stop(struct kw_worker *worker)
 {
-    free(worker->backend.sentinels);
+    free(worker->backend->sentinels);
 }

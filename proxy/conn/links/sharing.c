@@ -57,7 +57,7 @@ static bool share(struct kw_client *client, struct kw_str read, int slot, uint32
                   struct kw_waiter *to)
 {
     struct kw_worker *worker = client->worker;
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     struct kw_link *link = kw_order_link(client, slot, 0);
     if (!link ||
         (!backend->leaders && !(backend->leaders = calloc(LEADERS, sizeof(struct kw_leader)))))

@@ -51,7 +51,7 @@ void kw_spares_give(struct kw_link *link)
 
 void kw_spares_warm(struct kw_pool *pool)
 {
-    struct kw_node *node = pool->worker->backend.primary;
+    struct kw_node *node = pool->worker->backend->primary;
     struct kw_link *link =
         kw_spares_find(pool, node) ? NULL : kw_link_new(pool->worker, pool, node);
     if (link)

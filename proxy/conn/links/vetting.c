@@ -119,7 +119,7 @@ void kw_vetting_begin(struct kw_link *link, struct kw_str hello, struct kw_str i
     if (link->owner == &witness_owner) {
         link->established = true;
         link->state = KW_LINK_READY;
-    } else if (!clustered && (worker->backend.clustered || is_checked(link))) {
+    } else if (!clustered && (worker->backend->clustered || is_checked(link))) {
         turn_away(link);
     } else if (!is_checked(link) || kw_members_include(worker->server, kw_value_of(id).text)) {
         admit(link);
@@ -165,7 +165,7 @@ static void on_rechecked(struct kw_waiter *waiter, struct kw_str reply)
 
 static bool is_in_use(const struct kw_worker *worker, const struct kw_node *node)
 {
-    for (const struct kw_link *link = worker->backend.links; link; link = link->next)
+    for (const struct kw_link *link = worker->backend->links; link; link = link->next)
         if (link->node == node && link->established && link != node->witness)
             return true;
     return false;
@@ -173,7 +173,7 @@ static bool is_in_use(const struct kw_worker *worker, const struct kw_node *node
 
 void kw_vetting_tick(struct kw_worker *worker)
 {
-    struct kw_backend *backend = &worker->backend;
+    struct kw_backend *backend = worker->backend;
     if (worker->ticks % RECHECK_EVERY_TICKS || kw_topology_is_denied(worker) ||
         !kw_members_known(worker->server))
         return;

@@ -41,7 +41,7 @@ void kw_auth_check_tick(struct kw_worker *worker)
 {
     struct kw_auth_check *gate = worker->gate;
     struct kw_link *link = gate->link;
-    if (!link || link->node == worker->backend.primary)
+    if (!link || link->node == worker->backend->primary)
         return;
     if (gate->current && link->established)
         gate->current->asked_ms = kw_now_ms(worker);
@@ -56,7 +56,7 @@ static void ask(struct kw_auth_check *gate)
     struct kw_worker *worker = gate->worker;
     const struct kw_login *login = gate->current->login;
     kw_auth_check_tick(worker);
-    if (!gate->link && (gate->link = kw_link_new(worker, NULL, worker->backend.primary)))
+    if (!gate->link && (gate->link = kw_link_new(worker, NULL, worker->backend->primary)))
         kw_link_own(gate->link, &owner, gate);
 
     KW_SCOPED_BUF(commands);
@@ -115,7 +115,7 @@ static struct kw_str judge(struct kw_auth_check *gate, struct kw_str replies)
     if (kw_reply_is_error(hello))
         return hello;
     login->refused = false;
-    kw_backend_reached(gate->worker, gate->worker->backend.replying->node);
+    kw_backend_reached(gate->worker, gate->worker->backend->replying->node);
     if (hello.len)
         kw_backend_greeted(gate->worker, login, hello);
     return KW_REPLY_OK;

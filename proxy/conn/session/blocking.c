@@ -115,7 +115,7 @@ static void unblock_found(struct kw_broadcast *broadcast)
     struct kw_local_command *errand = &unblocking->errand;
     struct kw_worker *worker = errand->client->worker;
     const struct kw_address *address = unblocking->node ? &unblocking->node->address : NULL;
-    struct kw_node *node = worker->backend.primary;
+    struct kw_node *node = worker->backend->primary;
     if (address && address->host)
         node = kw_backend_find(worker, kw_str_of(address->host), address->port);
     errand->then = kw_local_command_finish;

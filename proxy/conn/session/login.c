@@ -66,9 +66,9 @@ static void finish_hello(struct kw_local_command *errand, struct kw_str reply)
 static void move_own_links(struct move *move, struct kw_pool *pool)
 {
     struct kw_client *client = move->errand.client;
-    const struct kw_link *moved = client->worker->backend.replying;
+    const struct kw_link *moved = client->worker->backend->replying;
     for (struct kw_link *link = client->own; link; link = link->next_peer) {
-        if (link == moved || !client->worker->backend.clustered)
+        if (link == moved || !client->worker->backend->clustered)
             kw_link_relabel(link, pool);
         else if (link->pool != pool)
             kw_client_finish(client);

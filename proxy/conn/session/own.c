@@ -93,8 +93,8 @@ struct kw_link *kw_own_link(const struct kw_client *client, const struct kw_node
 /* Whether state that should cover this node's commands lies on other links. */
 static bool is_bound_elsewhere(const struct kw_client *client)
 {
-    return client->own && (client->worker->backend.clustered ? client->pins.tracking
-                                                             : is_pinned(client, client->own));
+    return client->own && (client->worker->backend->clustered ? client->pins.tracking
+                                                              : is_pinned(client, client->own));
 }
 
 struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bool needs,

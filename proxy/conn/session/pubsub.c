@@ -1,10 +1,10 @@
 #include "proxy/conn/session/pubsub.h"
 
+#include "protocol/hidden.h"
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/session/local_command.h"
 #include "proxy/conn/session/own.h"
-#include "proxy/features/storage/split/listing.h"
 
 /* One command, in steps. A single Redis needs one step. A Cluster needs one for each shard channel,
  * and one for each primary where keyspace events are concerned, since a node tells only of its own.
@@ -70,7 +70,7 @@ static void show(struct kw_client *client, const struct kind *kind, struct kw_st
                  struct kw_value count)
 {
     KW_SCOPED_BUF(out);
-    if (kind->shards && client->worker->backend.clustered) {
+    if (kind->shards && client->worker->backend->clustered) {
         kw_buf_add(&out, (struct kw_str){frame.ptr, (size_t)(count.raw.ptr - frame.ptr)});
         kw_write_int(&out, kw_pubsub_totals(client).shards);
         frame = kw_written(&out);
@@ -106,7 +106,7 @@ enum kw_pubsub_verdict kw_pubsub_frame(struct kw_client *client, struct kw_link 
     struct kw_value count = kw_value_next(&items);
     int64_t remaining = record(link, kind, count.number);
     bool asked_for = command && link->first && kw_str_is(name, command->errand.call->command->name);
-    if (!asked_for && kind->shards && client->worker->backend.clustered) {
+    if (!asked_for && kind->shards && client->worker->backend->clustered) {
         kw_client_finish(client); /* the slot has moved; a client subscribes anew on reconnecting */
         return KW_PUBSUB_TAKEN;
     }
@@ -192,14 +192,14 @@ static bool step(struct kw_subscribing *command)
     struct kw_client *client = command->errand.client;
     struct kw_session *session = client->session;
     const struct kw_call *call = command->errand.call;
-    bool clustered = client->worker->backend.clustered;
+    bool clustered = client->worker->backend->clustered;
     if (clustered && command->shards)
         return step_shards(command);
     if (command->stepped)
         return clustered && step_other_primaries(command);
     struct kw_link_subscriptions totals = kw_pubsub_totals(client);
     if (clustered && !totals.channels && !totals.patterns)
-        session->channels_node = client->worker->backend.primary;
+        session->channels_node = client->worker->backend->primary;
     send_step(command, call->argv + 1, call->argc - 1,
               (struct kw_backend_request){.slot = KW_NO_SLOT, .node = session->channels_node});
     return true;
@@ -232,7 +232,7 @@ static void on_executed(struct kw_local_command *errand, struct kw_str reply)
 
 void kw_run_subscription(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (client->transaction && client->worker->backend.clustered) {
+    if (client->transaction && client->worker->backend->clustered) {
         kw_client_answer(client, to,
                          KW_STR("-UNSUPPORTED On a Cluster keyweir cannot queue a subscription; "
                                 "send it outside MULTI\r\n"));

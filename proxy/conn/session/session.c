@@ -1,12 +1,12 @@
 #include "proxy/conn/session/session.h"
 
 #include "protocol/write.h"
+#include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/session/learn.h"
 #include "proxy/conn/session/own.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/transaction.h"
-#include "proxy/pipeline/admin.h"
 #include "proxy/runtime/log.h"
 
 static void run_quit(struct kw_client *client, KW_UNUSED const struct kw_call *call,
@@ -81,7 +81,7 @@ static void run_capa(struct kw_client *client, const struct kw_call *call, struc
 static void run_cluster_mode(struct kw_client *client, const struct kw_call *call,
                              struct kw_waiter *to)
 {
-    if (client->worker->backend.clustered)
+    if (client->worker->backend->clustered)
         kw_client_answer(client, to, KW_REPLY_NO_CLUSTER);
     else
         kw_run_sticky(client, call, to);
@@ -180,15 +180,12 @@ bool kw_session_ready(struct kw_client *client, struct kw_call *call)
     return kw_client_idle(client);
 }
 
-bool kw_session_takes_over(struct kw_client *client, const struct kw_call *call,
-                           struct kw_waiter *to)
+struct kw_link *kw_session_bypass(struct kw_client *client, const struct kw_call *call)
 {
     kw_handler_fn *run = handler_of(call).run;
-    struct kw_link *link = client->transaction ? NULL : kw_pubsub_only_link(client);
-    if (!link || run == kw_run_subscription || run == kw_run_reset || run == run_quit)
-        return false;
-    kw_link_send(link, client, call->raw, 1, kw_client_reply_slot(client, to));
-    return true;
+    if (client->transaction || run == kw_run_subscription || run == kw_run_reset || run == run_quit)
+        return NULL;
+    return kw_pubsub_only_link(client);
 }
 
 bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

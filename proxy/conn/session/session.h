@@ -28,9 +28,8 @@ void kw_session_free(struct kw_client *client);
 /* The gate before the stages. It may classify an unknown command. */
 bool kw_session_ready(struct kw_client *client, struct kw_call *call);
 
-/* Runs a command that must not pass the stages, and returns true if it is one. */
-bool kw_session_takes_over(struct kw_client *client, const struct kw_call *call,
-                           struct kw_waiter *to);
+/* A subscriber's link, if the call is one that goes there without passing the stages. */
+struct kw_link *kw_session_bypass(struct kw_client *client, const struct kw_call *call);
 
 /* Returns false for a call that turns out to be an ordinary one. */
 bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);

@@ -6,7 +6,7 @@
 void kw_sticky_send(struct kw_local_command *errand, const struct kw_call *call)
 {
     struct kw_client *client = errand->client;
-    if (client->worker->backend.clustered)
+    if (client->worker->backend->clustered)
         kw_fanout_to_primaries(client, call, KW_SEND_OWN_LINK, kw_merge_first, &errand->waiter);
     else
         kw_route_call(client, call, KW_SEND_OWN_LINK, &errand->waiter);

@@ -1,9 +1,9 @@
 #include "proxy/conn/session/tracking.h"
 
+#include "protocol/hidden.h"
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/session/sticky.h"
-#include "proxy/features/storage/split/listing.h"
 
 #include <stdio.h>
 
@@ -73,7 +73,7 @@ void kw_run_tracking_query(struct kw_client *client, const struct kw_call *call,
  * needless invalidation; a stray NO would cost a needed one. */
 void kw_run_caching(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (!client->worker->backend.clustered || !client->pins.tracking || client->transaction) {
+    if (!client->worker->backend->clustered || !client->pins.tracking || client->transaction) {
         kw_route_call(client, call, 0, to);
     } else if (kw_str_is(call->argv[2], "no")) {
         kw_client_answer(client, to, KW_REPLY_OK);
@@ -166,7 +166,7 @@ static uint32_t find_redirect_id(const struct kw_call *call)
 void kw_run_tracking(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     uint32_t id_at = find_redirect_id(call);
-    if (id_at && (client->transaction || client->worker->backend.clustered)) {
+    if (id_at && (client->transaction || client->worker->backend->clustered)) {
         kw_client_answer(client, to,
                          KW_STR("-UNSUPPORTED keyweir cannot REDIRECT inside MULTI or on a "
                                 "Cluster; use RESP3 without REDIRECT\r\n"));

@@ -132,7 +132,7 @@ void kw_transaction_flush(struct kw_client *client)
     if (transaction->sent_parts > transaction->confirmed_parts ||
         transaction->confirmed_parts == transaction->part_count || client->closed)
         return;
-    if (client->worker->backend.clustered) {
+    if (client->worker->backend->clustered) {
         confirm_locally(transaction);
         kw_client_progress(client);
         return;
@@ -175,12 +175,12 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
 {
     struct kw_transaction *transaction = KW_CONTAINER(waiter, struct kw_transaction, executed);
     struct kw_client *client = transaction->client;
-    struct kw_link *link = client->worker->backend.replying;
+    struct kw_link *link = client->worker->backend->replying;
     check_refusal(transaction, replies);
     if (link && transaction->isolated && transaction->outbound.flags & KW_SEND_UNTRUSTED)
         link->soiled = true; /* the replies may not tell what it did to the connection */
     bool began = transaction->streamed ||
-                 (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend.clustered);
+                 (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend->clustered);
     if (transaction->outbound.node && kw_watch_has_moved(replies)) {
         confirm_locally(transaction);
         replies = watch_failure(client);
@@ -238,7 +238,7 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
     kw_tasks_run(&transaction->unfinished);
     transaction->to = kw_client_reply_slot(client, to);
     transaction->verdict = verdict;
-    if (discards && client->worker->backend.clustered) {
+    if (discards && client->worker->backend->clustered) {
         close_transaction(transaction);
         confirm_locally(transaction);
         kw_watch_cancel(client);
@@ -360,7 +360,7 @@ bool kw_transaction_add(struct kw_client *client, const struct kw_call *call,
     struct kw_transaction *transaction = client->transaction;
     kw_tasks_run(&transaction->unfinished);
     KW_SCOPED_BUF(error);
-    if (client->worker->backend.clustered &&
+    if (client->worker->backend->clustered &&
         refuse_for_cluster(client, call, outbound->slot, &error)) {
         kw_waiter_done(waiter, kw_written(&error));
         return false;

@@ -24,7 +24,7 @@ static void on_reply(struct kw_local_command *errand, struct kw_str reply)
 {
     struct urgent *urgent = (struct urgent *)errand;
     struct kw_str best = kw_buf_str(&urgent->reply);
-    struct kw_link *link = errand->client->worker->backend.replying;
+    struct kw_link *link = errand->client->worker->backend->replying;
     if (!best.len || kw_reply_has_code(best, "NOTBUSY") ||
         (kw_reply_is_error(best) && !kw_reply_is_error(reply))) {
         kw_buf_clear(&urgent->reply);
@@ -39,13 +39,13 @@ void kw_run_urgent(struct kw_client *client, const struct kw_call *call, struct 
 {
     static const struct kw_link_owner owner = {0};
     struct kw_worker *worker = client->worker;
-    if (worker->backend.clustered && call->command->id == KW_CMD_SHUTDOWN) {
+    if (worker->backend->clustered && call->command->id == KW_CMD_SHUTDOWN) {
         kw_client_answer(client, to,
                          KW_STR("-UNSUPPORTED keyweir does not shut a Cluster down; connect to "
                                 "each node itself\r\n"));
         return;
     }
-    if (client->transaction || (client->own && !worker->backend.clustered)) {
+    if (client->transaction || (client->own && !worker->backend->clustered)) {
         kw_route_call(client, call, 0, to);
         return;
     }

@@ -97,7 +97,7 @@ static void send_marker(struct leg *leg)
     kw_buf_add(&name, KW_STR(KW_HIDDEN_MARK "wait"));
     bool named = kw_name_pin(&name, marker_slot(leg)) && !name.failed;
     if (leg->borrowed_login)
-        write_auth(&out, client->worker->backend.own_login);
+        write_auth(&out, client->worker->backend->own_login);
     if (leg->by_script)
         KW_WRITE_COMMAND(
             &out, KW_STR("EVAL"),
@@ -221,6 +221,6 @@ void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw
         }
     }
     if (!chosen)
-        start_leg(wait, worker->backend.primary);
+        start_leg(wait, worker->backend->primary);
     leave(wait);
 }

@@ -45,7 +45,7 @@ void kw_watch_ended(struct kw_client *client)
 static void on_cancelled(struct kw_waiter *waiter, struct kw_str reply)
 {
     const struct kw_session *session = KW_CONTAINER(waiter, struct kw_session, unwatched);
-    struct kw_link *link = session->client->worker->backend.replying;
+    struct kw_link *link = session->client->worker->backend->replying;
     if (link && kw_reply_is_error(reply))
         link->soiled = true;
 }
@@ -66,9 +66,9 @@ static void on_watched(struct kw_local_command *errand, struct kw_str reply)
     struct kw_worker *worker = client->worker;
     if (!kw_reply_is_error(reply)) {
         client->pins.watching = true;
-        if (worker->backend.clustered) {
+        if (worker->backend->clustered) {
             struct kw_session *session = client->session;
-            struct kw_node *node = worker->backend.replying->node;
+            struct kw_node *node = worker->backend->replying->node;
             session->watch_void |= session->watch_node && session->watch_node != node;
             session->watch_node = node;
             session->watch_slot = kw_backend_slot(worker, errand->call->argv[1]);
@@ -79,7 +79,7 @@ static void on_watched(struct kw_local_command *errand, struct kw_str reply)
 
 void kw_run_watch(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    bool clustered = client->worker->backend.clustered;
+    bool clustered = client->worker->backend->clustered;
     if (client->transaction) {
         kw_route_call(client, call, KW_SEND_OWN_LINK, to);
     } else if (clustered && !kw_session_of(client)) {
@@ -112,7 +112,7 @@ void kw_run_unwatch(struct kw_client *client, const struct kw_call *call, struct
 {
     if (client->transaction) {
         kw_route_call(client, call, 0, to);
-    } else if (client->worker->backend.clustered) {
+    } else if (client->worker->backend->clustered) {
         kw_watch_cancel(client);
         kw_client_answer(client, to, KW_REPLY_OK);
     } else {

@@ -98,7 +98,7 @@ void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *nex
 /* A name that cannot be split cannot start another in its slot either. */
 static void add_stem(struct kw_buf *name, const struct kw_job *job, struct kw_str key)
 {
-    if (kw_key_can_split(key, job->worker->backend.clustered))
+    if (kw_key_can_split(key, job->worker->backend->clustered))
         return kw_stem_of(name, key);
     kw_buf_add(name, KW_STR(KW_HIDDEN_MARK));
     name->failed |= !kw_name_pin(name, kw_key_slot(key));

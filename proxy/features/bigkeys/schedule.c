@@ -98,7 +98,7 @@ static void ask(struct kw_duty *duty, uint64_t every, uint64_t hold_ms, bool cla
     kw_write_word(&command, claiming ? "claim" : "hold");
     duty->asking = true;
     duty->claiming = claiming;
-    kw_split_send(kw_pool_of_proxy(duty->control, 0, 2), SCHEDULE, &command, &duty->waiter);
+    kw_ask(kw_pool_of_proxy(duty->control, 0, 2), SCHEDULE, &command, 1, &duty->waiter);
 }
 
 static void attend(struct kw_duty *duty)

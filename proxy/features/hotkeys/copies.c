@@ -18,7 +18,7 @@ static void choose_slots(const struct kw_standin *standin, struct kw_copy_claim 
     const struct kw_node *home = standin->link->node, *node = home;
     while (claim->count < wanted && !standin->watch.clustered)
         claim->slots[claim->count++] = KW_NO_SLOT;
-    for (uint32_t steps = standin->worker->backend.node_count; steps && claim->count < wanted;
+    for (uint32_t steps = standin->worker->backend->node_count; steps && claim->count < wanted;
          steps--) {
         node = kw_backend_next_primary(standin->worker, node);
         if (node == home)

@@ -113,9 +113,15 @@ static const struct kw_admin_command commands[] = {
 
 static const struct kw_section sections[] = {{"hotkeys", "Hotkeys", kw_hotkeys_info}, {0}};
 
+static void leave(struct kw_client *client)
+{
+    free(client->hot);
+}
+
 const struct kw_feature kw_hot_feature = {.start = start,
                                           .reconfigure = reconfigure,
                                           .stop = stop,
+                                          .leave = leave,
                                           .commands = commands,
                                           .sections = sections,
                                           .explain = kw_hotkeys_explain};

@@ -62,7 +62,7 @@ static void on_info(struct kw_waiter *waiter, struct kw_str reply)
 
 void kw_nodeload_run(struct kw_admin_request *request)
 {
-    const struct kw_backend *backend = &request->worker->backend;
+    const struct kw_backend *backend = request->worker->backend;
     uint32_t count = backend->node_count;
     struct survey *survey = calloc(1, sizeof *survey + count * sizeof *survey->visits);
     if (!survey) {

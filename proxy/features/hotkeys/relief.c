@@ -3,7 +3,7 @@
 #include "proxy/conn/clients/flight.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/features/hotkeys/round.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/pipeline/request.h"
 
 #include <stdio.h>
 #include <utlist.h>
@@ -39,8 +39,8 @@ static void gather_on_link(struct kw_relief *relief, struct kw_client *client)
 void kw_read_shared(struct kw_relief *paced, struct kw_client *client, const struct kw_call *call,
                     struct kw_waiter *to)
 {
-    if (!kw_split_passes(client, call) || follows_other_command(client)) {
-        kw_split_run(client, call, to);
+    if (!kw_passes_below(KW_STAGE_HOTKEYS, client, call) || follows_other_command(client)) {
+        kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
         return;
     }
     bool waits = paced && paced->usage.readers >= KW_CROWD;
@@ -77,7 +77,7 @@ void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const st
 {
     const struct kw_rule *rule = rule_of_reader(relief, client);
     kw_usage_read(&relief->usage, client->id, call->raw);
-    relief->usage.rewritten += !kw_split_passes(client, call);
+    relief->usage.rewritten += !kw_passes_below(KW_STAGE_HOTKEYS, client, call);
     struct kw_standin *standin = needs_the_keys_own_order(call) ? NULL : relief->standin;
     if (standin && rule->hot_action == relief->rule->hot_action &&
         kw_round_offer(standin, client, call, rule->max_staleness, to))
@@ -86,7 +86,7 @@ void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const st
     if (client->hot && client->hot->round)
         kw_round_follow(client, call, to);
     else if (rule->hot_action == KW_HOT_REPORT)
-        kw_split_run(client, call, to);
+        kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
     else if (standin && relief->standin) /* the offer may have ended it */
         kw_standin_miss(relief->standin, client, call, to);
     else
@@ -214,7 +214,7 @@ static void steer(struct kw_relief *relief)
     if (relief->doubts > (plan.forced ? 0 : DOUBTS_BEFORE_CHANGE))
         kw_standin_end(relief->standin);
     if (!relief->standin && plan.step > KW_STEP_SHARED && relief->pace > 0 &&
-        worker->backend.greeted)
+        worker->backend->greeted)
         kw_standin_start(relief, plan.step);
 }
 

@@ -426,7 +426,7 @@ bool kw_round_offer(struct kw_standin *standin, struct kw_client *client,
             return false;
         cached->used = true;
         standin->cache.hits++;
-    } else if (!standin->source_count || !kw_split_passes(client, call)) {
+    } else if (!standin->source_count || !kw_passes_below(KW_STAGE_HOTKEYS, client, call)) {
         return false;
     }
     struct kw_grant *grant = grant_for(standin, client, call->command);

@@ -2,6 +2,8 @@
 
 #include "proxy/features/hotkeys/relief.h"
 #include "proxy/features/hotkeys/round.h"
+#include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/request.h"
 
 /* Measures one reply on its way to the client. */
 struct gauge {
@@ -108,7 +110,7 @@ void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_
     else if (client->hot && client->hot->round)
         kw_round_follow(client, call, to);
     else
-        kw_split_run(client, call, to);
+        kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
 }
 
 void kw_hot_count(struct kw_client *client, const struct kw_call *call)
@@ -131,8 +133,37 @@ void kw_hot_count(struct kw_client *client, const struct kw_call *call)
     }
 }
 
-void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+static bool wants(struct kw_client *client, const struct kw_call *call)
 {
-    kw_hot_count(client, call);
-    kw_split_run(client, call, to);
+    struct kw_hot *hot = client->worker->hot;
+    if (KW_UNLIKELY(!kw_hot_has_one_key(call))) {
+        kw_hot_count(client, call);
+        return client->hot && client->hot->round;
+    }
+    if (!client->hot && kw_meter_skips(&hot->meter, 1))
+        return false;
+    bool writes = call->command->flags & KW_WRITES;
+    uint64_t id = kw_key_id(client->db, call->argv[1]);
+    bool matters = kw_heat_matters(client, id, writes);
+    hot->last_id = id;
+    return kw_meter_count(&hot->meter, id, writes) || matters;
 }
+
+static bool ready(struct kw_request *request)
+{
+    return kw_hot_ready(request->client, request->call);
+}
+
+static enum kw_verdict run(struct kw_request *request)
+{
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
+    if (!kw_hot_has_one_key(call))
+        return KW_NEXT;
+    if (!kw_request_ready_below(request))
+        return KW_WAIT;
+    kw_hot_attend(client, call, kw_key_id(client->db, call->argv[1]), kw_request_take(request));
+    return KW_TAKEN;
+}
+
+const struct kw_stage kw_hotkeys_stage = {.wants = wants, .run = run, .ready = ready};

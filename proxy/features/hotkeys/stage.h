@@ -3,7 +3,7 @@
 
 #include "proxy/conn/clients/client.h"
 #include "proxy/features/hotkeys/hot.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/pipeline/request.h"
 
 bool kw_round_admits(const struct kw_round *round, const struct kw_call *call);
 
@@ -13,9 +13,6 @@ void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_
 
 /* Counts a call's keys, and notes what it writes. */
 void kw_hot_count(struct kw_client *client, const struct kw_call *call);
-
-/* Counts any other call's keys, and passes it on. */
-void kw_hot_count_keys(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
 /* Commands wait behind a client's reads of a stand-in, which may yet have to go to the key. */
 static inline bool kw_hot_ready(struct kw_client *client, const struct kw_call *call)
@@ -38,25 +35,4 @@ static inline bool kw_heat_matters(const struct kw_client *client, uint64_t id, 
     const struct kw_hot *hot = client->worker->hot;
     return !client->order.in_flight || client->hot || id == hot->last_id ||
            KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->standins && writes);
-}
-
-__attribute__((always_inline)) static inline void
-kw_hot_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    struct kw_hot *hot = client->worker->hot;
-    if (KW_UNLIKELY(!kw_hot_has_one_key(call))) {
-        kw_hot_count_keys(client, call, to);
-        return;
-    }
-    if (client->hot || !kw_meter_skips(&hot->meter, 1)) {
-        bool writes = call->command->flags & KW_WRITES;
-        uint64_t id = kw_key_id(client->db, call->argv[1]);
-        bool matters = kw_heat_matters(client, id, writes);
-        hot->last_id = id;
-        if (KW_UNLIKELY(kw_meter_count(&hot->meter, id, writes) || matters)) {
-            kw_hot_attend(client, call, id, to);
-            return;
-        }
-    }
-    kw_split_run(client, call, to);
 }

@@ -173,7 +173,7 @@ static void on_probed(struct kw_standin *standin, struct kw_str replies, uint32_
     if (kw_first_error(replies).len) {
         kw_source_bench(standin, source);
     } else if (standin->kind->probe_passed(standin, replies)) {
-        source->links[tag % 2] = standin->worker->backend.replying;
+        source->links[tag % 2] = standin->worker->backend->replying;
         if (!standin->ready_ms)
             standin->ready_ms = kw_now_ms(standin->worker);
     }
@@ -301,7 +301,7 @@ void kw_standin_start(struct kw_relief *relief, enum kw_step step)
     standin->step = step;
     standin->kind = kinds[step];
     standin->started_ms = kw_now_ms(worker);
-    standin->watch = (struct kw_watch){relief->subject.name, worker->backend.clustered, false, 0};
+    standin->watch = (struct kw_watch){relief->subject.name, worker->backend->clustered, false, 0};
     standin->slot = slot;
     standin->link = link;
 

@@ -3,6 +3,7 @@
 #include "policy/compress/envelope.h"
 #include "policy/limits/eviction.h"
 #include "protocol/write.h"
+#include "proxy/features/hotkeys/stage.h"
 #include "proxy/features/limits/observers.h"
 #include "proxy/features/limits/pending_check.h"
 #include "proxy/features/storage/split/stage.h"
@@ -247,7 +248,7 @@ static void send_next(struct kw_client *client, struct kw_str *commands,
     if (frame.call.command->flags & KW_SCRIPT)
         kw_route(client, &frame.call, to);
     else
-        kw_hot_run(client, &frame.call, to);
+        kw_send_below(KW_STAGE_LIMITS, client, &frame.call, to);
 }
 
 static void send_eviction(struct kw_client *client, const struct kw_eviction *eviction,

@@ -155,11 +155,18 @@ static void stop(struct kw_worker *worker)
     pthread_mutex_unlock(&shared.lock);
 }
 
+static void leave(struct kw_client *client)
+{
+    if (client->limits)
+        kw_limits_leave(client);
+}
+
 const struct kw_feature kw_limits_feature = {
     .start = start,
     .tick = tick,
     .reconfigure = configure,
     .stop = stop,
+    .leave = leave,
     .commands = kw_limits_commands,
     .sections = kw_limits_sections,
     .explain = kw_limits_explain,

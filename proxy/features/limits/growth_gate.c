@@ -1,6 +1,7 @@
 #include "protocol/write.h"
 #include "proxy/features/limits/gates.h"
 #include "proxy/features/limits/records.h"
+#include "proxy/features/storage/split/stage.h"
 
 enum {
     /* Waiting for other clients' writes ends after about half a second: one of them may be sitting

@@ -28,7 +28,7 @@ static inline struct kw_pool *kw_probe_pool(const struct kw_client *client, uint
 /* Where clients need a password and the proxy was given none, its own login is of no use. */
 static inline bool kw_probe_starts_as_proxy(const struct kw_pool *pool)
 {
-    return pool->worker->backend.own_login->password.ptr || !pool->login->password.ptr;
+    return pool->worker->backend->own_login->password.ptr || !pool->login->password.ptr;
 }
 
 bool kw_reply_is_denial(struct kw_str reply);

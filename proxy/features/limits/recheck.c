@@ -34,7 +34,7 @@ bool kw_recheck_rights(struct kw_pending_check *pending, const struct kw_call *c
     struct kw_client *client = pending->client;
     struct kw_str user = kw_client_user(client);
     if (!kw_breach_refuses(&pending->breach) || pending->breach.limit == KW_LIMIT_rate ||
-        kw_str_equal(user, client->worker->backend.own_login->user))
+        kw_str_equal(user, client->worker->backend->own_login->user))
         return true;
     if (pending->rights_asked) {
         /* A dry run says OK, or why not in a string. */

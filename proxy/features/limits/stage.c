@@ -13,6 +13,8 @@
 #include "proxy/features/limits/sampler.h"
 #include "proxy/features/limits/throttle.h"
 #include "proxy/features/limits/unlink.h"
+#include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/request.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -136,7 +138,8 @@ static void pass_changed(struct kw_client *client, const struct kw_call *call, u
         kw_write_bulk(bytes, i == at ? argument : call->argv[i]);
     struct kw_str rest = kw_buf_str(bytes);
     struct kw_call changed;
-    kw_hot_run(client, kw_limits_parse(client->worker, &rest, &changed) ? &changed : call, to);
+    kw_send_below(KW_STAGE_LIMITS, client,
+                  kw_limits_parse(client->worker, &rest, &changed) ? &changed : call, to);
 }
 
 /* A scan is never refused: its COUNT is a hint, and so can be lowered to max-read. */
@@ -146,7 +149,7 @@ static void pass_scan(struct kw_client *client, const struct kw_call *call, stru
     int64_t count;
     uint64_t limit = at ? kw_enforced(kw_client_rule(client, call->argv[1])->max_read) : 0;
     if (!limit || !kw_str_to_int(call->argv[at], &count) || count < 0 || (uint64_t)count <= limit) {
-        kw_hot_run(client, call, to);
+        kw_send_below(KW_STAGE_LIMITS, client, call, to);
         return;
     }
     char text[24];
@@ -206,7 +209,7 @@ static void pass(struct kw_client *client, const struct kw_call *call, struct kw
     } else if (command->returns == KW_RETURNS_PAGE) {
         pass_scan(client, call, to);
     } else {
-        kw_hot_run(client, call, to);
+        kw_send_below(KW_STAGE_LIMITS, client, call, to);
     }
 }
 
@@ -263,17 +266,54 @@ void kw_limits_judge(struct kw_client *client, const struct kw_call *call, struc
     unsigned concerns =
         call->raw.len <= summary->least_size ? summary->concerns[call->command->id] : 0;
     if (concerns == KW_CONCERN_SAMPLES && kw_call_arity_ok(call))
-        kw_hot_run(client, call, sample(client, call, to));
+        kw_send_below(KW_STAGE_LIMITS, client, call, sample(client, call, to));
     else if (concerns == KW_CONCERN_SCRIPT && skips_script(client))
-        kw_hot_run(client, call, to);
+        kw_send_below(KW_STAGE_LIMITS, client, call, to);
     else
         judge(client, call, to);
 }
 
-void kw_limits_notice(const struct kw_notice *notice)
+void kw_limits_notice(struct kw_notice *notice)
 {
     if (!kw_reply_is_error(notice->head))
         kw_observe_large_reply(notice);
     else if (notice->call.command->id == KW_CMD_UNLINK && kw_reply_has_code(notice->head, "NOPERM"))
         kw_unlink_rights_changed(notice->client->worker);
 }
+
+static bool wants(struct kw_client *client, const struct kw_call *call)
+{
+    const struct kw_limits_summary *summary = kw_limits_summary(client);
+    unsigned concerns = summary->concerns[call->command->id];
+    if (concerns == KW_CONCERN_ESTIMATES)
+        concerns = atomic_load_explicit(summary->estimates, memory_order_relaxed);
+    return concerns || call->raw.len > summary->least_size;
+}
+
+static bool ready(struct kw_request *request)
+{
+    return kw_limits_ready(request->client, request->call);
+}
+
+static enum kw_verdict run(struct kw_request *request)
+{
+    if (!kw_request_ready_below(request))
+        return KW_WAIT;
+    kw_limits_judge(request->client, request->call, kw_request_take(request));
+    return KW_TAKEN;
+}
+
+static void on_partial(struct kw_partial *partial)
+{
+    const struct kw_frame *frame = partial->frame;
+    if (partial->size_unknown ||
+        !kw_limits_refuses_early(partial->client, &frame->call, frame->known, &partial->refusal))
+        kw_limits_drops_values(partial->client, frame, partial->input, &partial->shorter,
+                               &partial->dropped);
+}
+
+const struct kw_stage kw_limits_stage = {.wants = wants,
+                                         .run = run,
+                                         .ready = ready,
+                                         .on_partial = on_partial,
+                                         .on_notice = kw_limits_notice};

@@ -8,7 +8,7 @@
 
 #include "proxy/conn/clients/client.h"
 #include "proxy/conn/clients/notice.h"
-#include "proxy/features/hotkeys/stage.h"
+#include "proxy/pipeline/request.h"
 
 #include <stdatomic.h>
 
@@ -41,20 +41,7 @@ static inline bool kw_limits_ready(struct kw_client *client, const struct kw_cal
            kw_limits_gate(client, call);
 }
 
-static inline void kw_limits_run(struct kw_client *client, const struct kw_call *call,
-                                 struct kw_waiter *to)
-{
-    const struct kw_limits_summary *summary = kw_limits_summary(client);
-    unsigned concerns = summary->concerns[call->command->id];
-    if (concerns == KW_CONCERN_ESTIMATES)
-        concerns = atomic_load_explicit(summary->estimates, memory_order_relaxed);
-    if (KW_UNLIKELY(concerns || call->raw.len > summary->least_size))
-        kw_limits_judge(client, call, to);
-    else
-        kw_hot_run(client, call, to);
-}
-
-void kw_limits_notice(const struct kw_notice *notice);
+void kw_limits_notice(struct kw_notice *notice);
 
 /* Judges a large command that is still arriving: see kw_frame_peek. Returns true after writing the
  * refusal, and the rest is then discarded. It is asked again as the command grows, and `run` sees

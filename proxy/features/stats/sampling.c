@@ -3,6 +3,8 @@
 #include "policy/limits/growth.h"
 #include "protocol/reply.h"
 #include "proxy/features/stats/state.h"
+#include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/request.h"
 
 #include <math.h>
 
@@ -211,5 +213,24 @@ void kw_stats_sample(struct kw_client *client, const struct kw_call *call, struc
         if (!to && can_be_timed(client, call))
             to = start_timing(client, key, weight);
     }
-    kw_limits_run(client, call, to);
+    kw_send_below(KW_STAGE_STATS, client, call, to);
 }
+
+static bool wants(struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_sieve *sieve = (struct kw_sieve *)client->worker->stats;
+    return --sieve->countdown <= 0 || call->raw.len > sieve->outsized;
+}
+
+static enum kw_verdict run(struct kw_request *request)
+{
+    if (!kw_request_ready_below(request))
+        return KW_WAIT;
+    kw_stats_sample(request->client, request->call, kw_request_take(request));
+    return KW_TAKEN;
+}
+
+const struct kw_stage kw_stats_stage = {
+    .wants = wants,
+    .run = run,
+};

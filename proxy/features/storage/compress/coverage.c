@@ -154,7 +154,7 @@ static void claim(struct pattern *pattern)
     kw_write_bulk(&command, KW_REGISTRY);
     kw_write_bulk(&command, pattern->field);
     kw_split_write_random(lease->split, &command);
-    kw_split_send(kw_pool_of_proxy(worker, lease->db, 2), KW_REGISTRY, &command, &pattern->claimed);
+    kw_ask(kw_pool_of_proxy(worker, lease->db, 2), KW_REGISTRY, &command, 1, &pattern->claimed);
 }
 
 /* NULL if memory has run out. */

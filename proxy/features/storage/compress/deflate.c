@@ -3,6 +3,8 @@
 #include "proxy/features/bigkeys/state.h"
 #include "proxy/features/storage/compress/compress.h"
 #include "proxy/features/storage/compress/stage.h"
+#include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/request.h"
 
 enum {
     /* Up to this size a value is deflated in full, so that a refusal can give its stored size. */
@@ -123,7 +125,29 @@ void kw_compress_store(struct kw_client *client, const struct kw_call *call, str
     if (envelopes.failed)
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
     else
-        kw_stats_run(client, changed ? changed : call, to);
+        kw_send_below(KW_STAGE_COMPRESS, client, changed ? changed : call, to);
     client->split.envelopes = KW_ENVELOPES_UNKNOWN;
     free(changed);
 }
+
+static bool wants(struct kw_client *client, const struct kw_call *call)
+{
+    return !kw_split_is_quiet(client->worker, client->db) || kw_call_may_store_mark(call);
+}
+
+static enum kw_verdict run(struct kw_request *request)
+{
+    if (!kw_request_ready_below(request))
+        return KW_WAIT;
+    kw_compress_store(request->client, request->call, kw_request_take(request));
+    return KW_TAKEN;
+}
+
+static void on_partial(struct kw_partial *partial)
+{
+    partial->size_unknown =
+        kw_compress_awaits(partial->client, &partial->frame->call, partial->frame->known);
+}
+
+const struct kw_stage kw_compress_stage = {
+    .wants = wants, .run = run, .on_partial = on_partial, .on_marked = kw_compress_open};

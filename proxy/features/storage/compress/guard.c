@@ -116,7 +116,7 @@ void kw_head_fetch(struct kw_client *client, uint32_t db, struct kw_str key,
     KW_SCOPED_BUF(command);
     kw_head_ask(&command, key);
     struct kw_pool *chores = kw_pool_for_chores(client->pool->login);
-    kw_split_send(chores ? kw_pool_get(chores->login, db, 2) : NULL, key, &command, waiter);
+    kw_ask(chores ? kw_pool_get(chores->login, db, 2) : NULL, key, &command, 1, waiter);
 }
 
 bool kw_guard_looks_at(const struct kw_client *client, const struct kw_call *call,

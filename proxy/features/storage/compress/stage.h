@@ -7,7 +7,7 @@
 
 #include "policy/compress/envelope.h"
 #include "policy/compress/handling.h"
-#include "proxy/features/stats/stage.h"
+#include "proxy/features/storage/split/stage.h"
 
 void kw_compress_store(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
@@ -20,15 +20,6 @@ static inline bool kw_call_may_store_mark(const struct kw_call *call)
         if (call->argv[at].len >= KW_SEAL_LEN && call->argv[at].ptr[0] == KW_ENVELOPE_MAGIC[0])
             return true;
     return false;
-}
-
-static inline void kw_compress_run(struct kw_client *client, const struct kw_call *call,
-                                   struct kw_waiter *to)
-{
-    if (KW_LIKELY(kw_split_is_quiet(client->worker, client->db) && !kw_call_may_store_mark(call)))
-        kw_stats_run(client, call, to);
-    else
-        kw_compress_store(client, call, to);
 }
 
 /* Returns the reply as it would be without envelopes, which may be in `out`. */

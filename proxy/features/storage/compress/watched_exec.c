@@ -160,7 +160,7 @@ static void send_transaction(struct shield *shield)
     if (!fill_outbound(shield, &outbound, &bytes))
         return;
     outbound.replies = shield->count + (shield->watches_left ? 6 : 3);
-    if (client->worker->backend.clustered)
+    if (client->worker->backend->clustered)
         outbound.node = kw_backend_node(client->worker, outbound.slot);
     shield->waiter.done = take_transaction;
     if (client->pins.watching)
@@ -201,7 +201,7 @@ static void ask_for_permission(struct shield *shield)
     KW_SCOPED_BUF(command);
     kw_dry_run_write(&command, shield->client, shield->call);
     shield->waiter.done = take_permission;
-    kw_split_send(borrowed_pool(shield->client), shield->heads->key, &command, &shield->waiter);
+    kw_ask(borrowed_pool(shield->client), shield->heads->key, &command, 1, &shield->waiter);
 }
 
 /* Queued parts may be answered in any order when the transaction is refused. */

@@ -73,7 +73,7 @@ static struct op *ops_of(const struct kw_batch *batch, size_t *count)
     return (struct op *)batch->ops.data;
 }
 
-static struct scope scope_of(const struct kw_client *client, const struct kw_request *request)
+static struct scope scope_of(const struct kw_client *client, const struct kw_split_call *request)
 {
     struct kw_worker *worker = client->worker;
     struct kw_str key = kw_form_key(request->call);
@@ -98,7 +98,7 @@ static bool can_join(const struct kw_batch *batch, struct scope scope, const str
            call->raw.len <= LARGEST_SHARED_CALL;
 }
 
-bool kw_batches_can_join(const struct kw_client *client, const struct kw_request *request)
+bool kw_batches_can_join(const struct kw_client *client, const struct kw_split_call *request)
 {
     return can_join(client->split.batch, scope_of(client, request), request->call);
 }
@@ -302,7 +302,7 @@ bool kw_batches_leave(struct kw_client *client)
     return !order->exclusive;
 }
 
-static struct kw_batch *new_batch(struct kw_client *client, const struct kw_request *request,
+static struct kw_batch *new_batch(struct kw_client *client, const struct kw_split_call *request,
                                   struct scope scope, bool exclusive)
 {
     struct kw_worker *worker = client->worker;
@@ -329,7 +329,7 @@ static struct kw_batch *new_batch(struct kw_client *client, const struct kw_requ
     return batch;
 }
 
-static struct kw_batch *shared_batch(struct kw_client *client, const struct kw_request *request,
+static struct kw_batch *shared_batch(struct kw_client *client, const struct kw_split_call *request,
                                      struct scope scope)
 {
     struct kw_split *split = client->worker->split;
@@ -369,7 +369,7 @@ static bool may_share(const struct kw_client *client, const struct kw_call *call
            !client->order.backlog.first && call->raw.len <= LARGEST_SHARED_CALL;
 }
 
-static struct kw_batch *batch_for(struct kw_client *client, const struct kw_request *request)
+static struct kw_batch *batch_for(struct kw_client *client, const struct kw_split_call *request)
 {
     struct scope scope = scope_of(client, request);
     struct kw_batch *batch = client->split.batch;
@@ -388,7 +388,7 @@ static struct kw_batch *batch_for(struct kw_client *client, const struct kw_requ
     return batch;
 }
 
-static size_t work_of(const struct kw_client *client, const struct kw_request *request)
+static size_t work_of(const struct kw_client *client, const struct kw_split_call *request)
 {
     const struct kw_call *call = request->call;
     size_t work = call->argc + call->raw.len / 256 + (request->form->rare ? RARE_FORM_WORK : 0);
@@ -411,7 +411,7 @@ static void take_place_in_transaction(struct kw_client *client, struct kw_batch 
     }
 }
 
-void kw_batches_add(struct kw_client *client, const struct kw_request *request,
+void kw_batches_add(struct kw_client *client, const struct kw_split_call *request,
                     struct kw_waiter *to)
 {
     const struct kw_call *call = request->call;

@@ -13,12 +13,12 @@
 #include "proxy/features/storage/split/rights.h"
 
 /* Whether the command would go in the same batch as the client's last. */
-bool kw_batches_can_join(const struct kw_client *client, const struct kw_request *request);
+bool kw_batches_can_join(const struct kw_client *client, const struct kw_split_call *request);
 
 /* Sends the client's own batch, if it has one. Returns false while it must wait for one. */
 bool kw_batches_leave(struct kw_client *client);
 
-void kw_batches_add(struct kw_client *client, const struct kw_request *request,
+void kw_batches_add(struct kw_client *client, const struct kw_split_call *request,
                     struct kw_waiter *to);
 
 void kw_batches_free(struct kw_split *split);

@@ -21,7 +21,7 @@ static bool would_compress(struct kw_client *client, const struct kw_call *call)
 bool kw_blind_takes(struct kw_client *client, const struct kw_call *call,
                     const struct kw_lease *lease, struct kw_waiter *to)
 {
-    bool clustered = client->worker->backend.clustered;
+    bool clustered = client->worker->backend->clustered;
     if (!clustered && kw_buf_len(&lease->outage)) {
         kw_client_answer(client, to, kw_buf_str(&lease->outage));
         return true;

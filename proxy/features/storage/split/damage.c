@@ -81,5 +81,5 @@ void kw_damage_audit(struct kw_worker *worker, uint32_t db, struct kw_str key, e
     memcpy(audit->bytes, key.ptr, key.len);
     KW_SCOPED_BUF(command);
     kw_audit_write(&command, key, how);
-    kw_split_send(kw_pool_of_proxy(worker, db, 2), key, &command, &audit->waiter);
+    kw_ask(kw_pool_of_proxy(worker, db, 2), key, &command, 1, &audit->waiter);
 }

@@ -118,6 +118,6 @@ void kw_split_explain(struct kw_report *report)
     *explanation = (struct explanation){{inspected}, .report = report};
     KW_SCOPED_BUF(command);
     kw_inspection_write(&command, report->client->db, report->key);
-    kw_split_send(kw_pool_get(report->client->pool->login, report->client->db, 2), report->key,
-                  &command, &explanation->waiter);
+    kw_ask(kw_pool_get(report->client->pool->login, report->client->db, 2), report->key, &command,
+           1, &explanation->waiter);
 }

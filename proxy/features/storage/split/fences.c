@@ -113,7 +113,7 @@ void kw_fence_if_used(struct kw_worker *worker, uint32_t db, struct kw_str key)
     KW_SCOPED_BUF(command);
     write_script(&command, key,
                  &(struct kw_need){.fence = by_script ? "script" : "login", .lasting = true});
-    kw_split_send(kw_pool_of_proxy(worker, db, 2), key, &command, &kw_ignore);
+    kw_ask(kw_pool_of_proxy(worker, db, 2), key, &command, 1, &kw_ignore);
 }
 
 /* With a node, it follows no redirect. */
@@ -149,7 +149,7 @@ static void take_first_try(struct kw_waiter *waiter, struct kw_str reply)
     KW_SCOPED_BUF(command);
     kw_marker_ask(&command, step->key);
     waiter->done = take_marker;
-    kw_split_send(step->pool, step->key, &command, waiter);
+    kw_ask(step->pool, step->key, &command, 1, waiter);
 }
 
 static enum kw_key_type type_wanted(const struct kw_command *command)
@@ -172,7 +172,7 @@ void kw_fencing_add(struct kw_fencing *all, struct kw_pool *pool, const struct k
     step->key = (struct kw_str){memcpy(step->bytes, key.ptr, key.len), key.len};
     all->waiting++;
     struct kw_worker *worker = pool->worker;
-    if (worker->backend.clustered)
+    if (worker->backend->clustered)
         send_script(step, kw_backend_node(worker, kw_key_slot(key)), take_first_try);
     else
         send_script(step, NULL, prepared);

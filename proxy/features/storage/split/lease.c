@@ -49,7 +49,7 @@ struct kw_entry *kw_lease_add(struct kw_lease *lease, struct kw_str text, bool i
 static void end_read(struct kw_lease *lease, uint64_t renew_ms, uint64_t until_ms)
 {
     const struct kw_worker *worker = lease->split->worker;
-    bool tells = kw_buf_len(&lease->outage) && !worker->backend.clustered;
+    bool tells = kw_buf_len(&lease->outage) && !worker->backend->clustered;
     uint64_t grace_ms = kw_now_ms(worker) + (tells ? OUTAGE_MS : GRACE_MS);
     kw_pool_unref(lease->pool);
     lease->pool = NULL;
@@ -105,7 +105,7 @@ static void ask(struct kw_lease *lease, void (*next)(struct kw_lease *, struct k
     KW_SCOPED_BUF(command);
     kw_write_command(&command, argv, argc);
     lease->next = next;
-    kw_split_send(lease->pool, KW_REGISTRY, &command, &lease->waiter);
+    kw_ask(lease->pool, KW_REGISTRY, &command, 1, &lease->waiter);
 }
 
 static void take_entries(struct kw_lease *lease)
@@ -129,7 +129,7 @@ static void take_page(struct kw_lease *lease, struct kw_str reply)
     if (kw_reply_is_error(reply))
         fail(lease, reply);
     else if (kw_registry_read_on(&lease->whole, reply, &command))
-        kw_split_send(lease->pool, KW_REGISTRY, &command, &lease->waiter);
+        kw_ask(lease->pool, KW_REGISTRY, &command, 1, &lease->waiter);
     else
         take_entries(lease);
 }
@@ -198,7 +198,7 @@ static void start_read(struct kw_lease *lease, struct kw_login *client_login)
     lease->pool = kw_pool_ref(pool);
     lease->asked_ms = kw_now_ms(worker);
     lease->outdated = false;
-    bool hurried = worker->backend.clustered && lease->ever_read;
+    bool hurried = worker->backend->clustered && lease->ever_read;
     kw_task_after(worker, &lease->patience, 1000 * (hurried ? CLUSTER_PATIENCE_MS : PATIENCE_MS));
     /* Unlike other reads, MEMORY USAGE of a missing key does not count as a keyspace miss. */
     if (kw_registry_is_empty(&lease->registry) && !kw_coverage_has_patterns(lease))
@@ -211,7 +211,7 @@ static void lose_patience(struct kw_task *task)
 {
     struct kw_lease *lease = KW_CONTAINER(task, struct kw_lease, patience);
     struct kw_worker *worker = lease->split->worker;
-    if (lease->ever_read || worker->backend.clustered || worker->stopping)
+    if (lease->ever_read || worker->backend->clustered || worker->stopping)
         kw_parked_release(&lease->parked);
     else
         kw_task_after(worker, task, 1000UL * PATIENCE_MS);
@@ -249,7 +249,7 @@ static struct kw_lease *open_lease(struct kw_split *split, uint32_t db, struct k
 
 static bool registry_node_is_down(const struct kw_worker *worker)
 {
-    return worker->backend.clustered &&
+    return worker->backend->clustered &&
            kw_backend_node(worker, kw_backend_slot(worker, KW_REGISTRY))->down;
 }
 

@@ -49,7 +49,7 @@ static inline struct kw_lease *kw_lease_find(struct kw_split *split, uint32_t db
 static inline struct kw_entry *kw_lease_match(const struct kw_lease *lease, struct kw_str key)
 {
     struct kw_entry *entry = kw_registry_match(&lease->registry, key);
-    return entry && kw_key_can_split(key, lease->split->worker->backend.clustered) ? entry : NULL;
+    return entry && kw_key_can_split(key, lease->split->worker->backend->clustered) ? entry : NULL;
 }
 
 /* Adds an entry that Redis may not list yet. Returns NULL if memory has run out. */

@@ -1,6 +1,7 @@
 #include "proxy/features/storage/split/listing.h"
 
 #include "policy/layout/marker.h"
+#include "protocol/hidden.h"
 #include "protocol/write.h"
 #include "proxy/features/storage/split/lease.h"
 
@@ -34,39 +35,11 @@ static void finish(struct listing *listing, struct kw_str reply)
     free(listing);
 }
 
-/* Returns how many of the names it wrote. */
-static size_t write_visible(struct kw_buf *out, struct kw_value names)
-{
-    size_t count = 0;
-    struct kw_str rest = names.items;
-    for (int64_t left = names.number; left--;)
-        count += !kw_name_is_hidden(kw_value_next(&rest).text);
-    kw_write_header(out, names.type, (int64_t)count);
-    for (int64_t left = names.number; left--;) {
-        struct kw_value name = kw_value_next(&names.items);
-        if (!kw_name_is_hidden(name.text))
-            kw_buf_add(out, name.raw);
-    }
-    return count;
-}
-
-struct kw_str kw_invalidation_visible(struct kw_str frame, struct kw_buf *scratch)
-{
-    struct kw_value last = {0};
-    for (struct kw_str items = kw_value_of(frame).items; items.len;)
-        last = kw_value_next(&items);
-    if (last.type != '*' || !kw_name_is_hidden(last.raw))
-        return frame;
-    kw_buf_add(scratch, (struct kw_str){frame.ptr, (size_t)(last.raw.ptr - frame.ptr)});
-    size_t count = write_visible(scratch, last);
-    return scratch->failed ? frame : count ? kw_buf_str(scratch) : KW_STR("");
-}
-
 static void take_keys(struct kw_waiter *waiter, struct kw_str reply)
 {
     KW_SCOPED_BUF(visible);
     if (!kw_reply_is_error(reply) && kw_name_is_hidden(reply)) {
-        write_visible(&visible, kw_value_of(reply));
+        kw_write_visible(&visible, kw_value_of(reply));
         reply = kw_written(&visible);
     }
     finish(KW_CONTAINER(waiter, struct listing, waiter), reply);
@@ -85,7 +58,7 @@ static void take_page(struct kw_waiter *waiter, struct kw_str reply)
 {
     KW_SCOPED_BUF(visible);
     if (!kw_reply_is_error(reply) && kw_name_is_hidden(reply)) {
-        write_visible(&visible, write_page_head(&visible, reply));
+        kw_write_visible(&visible, write_page_head(&visible, reply));
         reply = kw_written(&visible);
     }
     finish(KW_CONTAINER(waiter, struct listing, waiter), reply);
@@ -116,9 +89,8 @@ static void ask_about(struct candidate *key, const struct kw_buf *command,
     struct kw_client *client = key->listing->client;
     const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
     key->waiter.done = done;
-    kw_split_send(lease->own_login_denied ? client->pool
-                                          : kw_pool_of_proxy(client->worker, client->db, 2),
-                  key->name.text, command, &key->waiter);
+    kw_ask(lease->own_login_denied ? client->pool : kw_pool_of_proxy(client->worker, client->db, 2),
+           key->name.text, command, 1, &key->waiter);
 }
 
 static void note_error(struct listing *listing, struct kw_str reply)
@@ -163,7 +135,7 @@ static void take_untyped_page(struct kw_waiter *waiter, struct kw_str reply)
     struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
     if (kw_reply_is_error(reply))
         return finish(listing, reply);
-    listing->count = write_visible(&listing->page, write_page_head(&listing->page, reply));
+    listing->count = kw_write_visible(&listing->page, write_page_head(&listing->page, reply));
     if (listing->page.failed ||
         !(listing->keys = calloc(listing->count + 1, sizeof *listing->keys)))
         return finish(listing, KW_REPLY_NO_MEMORY);

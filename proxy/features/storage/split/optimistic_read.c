@@ -34,7 +34,8 @@ void kw_optimistic_ask_again(struct kw_client *client, const struct kw_call *cal
     client->worker->split->changes++;
     KW_METRIC(client->worker, split_reads_repeated)++;
     if (call)
-        kw_batches_add(client, &(struct kw_request){call, kw_form_of(call), .rights = rights}, to);
+        kw_batches_add(client, &(struct kw_split_call){call, kw_form_of(call), .rights = rights},
+                       to);
     else
         kw_waiter_done(to, KW_REPLY_NO_MEMORY);
 }
@@ -75,7 +76,7 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     end_lone_read(read, kw_form_met_marker(read->call, reply) ? KW_STR("") : reply);
 }
 
-void kw_optimistic_plain(struct kw_client *client, const struct kw_request *request,
+void kw_optimistic_plain(struct kw_client *client, const struct kw_split_call *request,
                          struct kw_waiter *to)
 {
     struct lone_read *read = new_lone_read(client, request->call, request->rights, to);

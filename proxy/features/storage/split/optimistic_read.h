@@ -5,7 +5,7 @@
 #include "proxy/features/storage/split/rights.h"
 
 /* Sends the read as it is. */
-void kw_optimistic_plain(struct kw_client *client, const struct kw_request *request,
+void kw_optimistic_plain(struct kw_client *client, const struct kw_split_call *request,
                          struct kw_waiter *to);
 
 /* Reads the bucket and then the marker, each on whichever node has it. Unlike a script, that works

@@ -92,7 +92,7 @@ static void start_peek(struct overwrite *all, struct kw_str key)
     if (!all->holding)
         return kw_route(all->client, call, &peek->waiter);
     all->holding++;
-    kw_split_send(kw_pool_of_proxy(all->worker, all->db, 2), key, &command, &peek->waiter);
+    kw_ask(kw_pool_of_proxy(all->worker, all->db, 2), key, &command, 1, &peek->waiter);
 }
 
 static bool may_end(const struct kw_call *call, struct kw_keys keys, uint32_t index,

@@ -71,7 +71,7 @@ static bool start_steps(struct kw_client *client, const struct kw_call *call,
         if (!*all && !(kw_client_idle(client) && (*all = kw_fencing_new(client))))
             return false;
         struct kw_login *login =
-            lease->own_login_denied ? client->pool->login : worker->backend.own_login;
+            lease->own_login_denied ? client->pool->login : worker->backend->own_login;
         kw_fencing_add(*all, kw_pool_get(login, client->db, 2), call, key, need);
     }
     return true;
@@ -129,8 +129,8 @@ static void ask_whether_permitted(struct kw_client *client, const struct kw_call
     kw_write_word(&command, "DRYRUN");
     kw_write_bulk(&command, kw_client_user(client));
     kw_buf_add(&command, kw_value_of(call->raw).items);
-    kw_split_send(kw_pool_of_proxy(client->worker, client->db, 2),
-                  call->argv[kw_keys_at(kw_call_keys(call), 0)], &command, &dry_run->waiter);
+    kw_ask(kw_pool_of_proxy(client->worker, client->db, 2),
+           call->argv[kw_keys_at(kw_call_keys(call), 0)], &command, 1, &dry_run->waiter);
 }
 
 static bool would_change_keys(struct kw_client *client, const struct kw_call *call,
@@ -193,7 +193,7 @@ static void write_guarded(struct kw_buf *out, const struct kw_call *call, bool d
 static void send_guarded(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     KW_SCOPED_BUF(raw);
-    write_guarded(&raw, call, client->worker->backend.clustered);
+    write_guarded(&raw, call, client->worker->backend->clustered);
     kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
 }
 
@@ -222,12 +222,12 @@ static void send_guarded_as_proxy(struct kw_client *client, const struct kw_call
     *borrowed = (struct borrowed){{take_borrowed}, client, kw_client_reply_slot(client, to)};
     struct kw_str key = call->argv[kw_call_marker_keys(call).first];
     KW_SCOPED_BUF(raw);
-    write_guarded(&raw, call, worker->backend.clustered);
+    write_guarded(&raw, call, worker->backend->clustered);
     kw_client_hold(client);
     if (call->command->flags & KW_WRITES)
         client->wrote |= kw_node_bit(kw_backend_node(worker, kw_backend_slot(worker, key)));
-    kw_split_send(kw_pool_of_proxy(worker, client->db, client->pool->resp), key, &raw,
-                  &borrowed->waiter);
+    kw_ask(kw_pool_of_proxy(worker, client->db, client->pool->resp), key, &raw, 1,
+           &borrowed->waiter);
 }
 
 static kw_send_fn *sender_of(const struct kw_client *client, const struct kw_call *call,

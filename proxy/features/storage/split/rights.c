@@ -108,7 +108,7 @@ void kw_rights_ask(struct kw_client *client, const struct kw_call *call)
     struct kw_str key = call->argv[kw_keys_at(kw_call_keys(call), 0)];
     KW_SCOPED_BUF(command);
     write_question(&command, key);
-    kw_split_send(client->pool, key, &command, &check->waiter);
+    kw_ask(client->pool, key, &command, 1, &check->waiter);
 }
 
 void kw_rights_sweep(struct kw_split *split, bool all)

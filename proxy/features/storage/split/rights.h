@@ -13,7 +13,7 @@ enum kw_rights {
 };
 
 /* A command with a split form, and what its client's login may do. */
-struct kw_request {
+struct kw_split_call {
     const struct kw_call *call;
     const struct kw_form *form;
     enum kw_rights rights;

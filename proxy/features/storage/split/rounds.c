@@ -173,7 +173,7 @@ static bool add_check(struct kw_round *round, struct kw_known *known)
     return true;
 }
 
-void kw_round_add(struct kw_client *client, const struct kw_request *request,
+void kw_round_add(struct kw_client *client, const struct kw_split_call *request,
                   struct kw_known *known, struct kw_waiter *to)
 {
     struct kw_worker *worker = client->worker;

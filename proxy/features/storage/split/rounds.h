@@ -5,7 +5,7 @@
 #include "proxy/features/storage/split/layouts.h"
 #include "proxy/features/storage/split/rights.h"
 
-void kw_round_add(struct kw_client *client, const struct kw_request *request,
+void kw_round_add(struct kw_client *client, const struct kw_split_call *request,
                   struct kw_known *known, struct kw_waiter *to);
 
 void kw_rounds_free(struct kw_split *split);

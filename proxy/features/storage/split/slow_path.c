@@ -101,9 +101,9 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_client *client = slow_path->client;
     const struct kw_call *call = slow_path->call;
     if (kw_form_met_marker(call, reply)) {
-        kw_batches_add(client,
-                       &(struct kw_request){call, kw_form_of(call), .rights = KW_RIGHTS_NO_SCRIPTS},
-                       slow_path->to);
+        kw_batches_add(
+            client, &(struct kw_split_call){call, kw_form_of(call), .rights = KW_RIGHTS_NO_SCRIPTS},
+            slow_path->to);
         return end(slow_path);
     }
     end_with(slow_path, reply);
@@ -161,7 +161,7 @@ static bool is_new(struct seen *seen, struct kw_str element)
 static void ask(struct kw_slow_path *slow_path, const struct kw_call *call,
                 const struct kw_form *form, void (*done)(struct kw_waiter *, struct kw_str))
 {
-    struct kw_request request = {call, form, slow_path->rights, .at_once = true};
+    struct kw_split_call request = {call, form, slow_path->rights, .at_once = true};
     slow_path->waiter.done = done;
     if (call)
         kw_batches_add(slow_path->client, &request, &slow_path->waiter);

@@ -14,6 +14,8 @@
 #include "proxy/features/storage/split/rounds.h"
 #include "proxy/features/storage/split/slow_path.h"
 #include "proxy/features/storage/split/swap.h"
+#include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/request.h"
 
 const bool kw_split_watches[KW_CMD_COUNT] = {
     [KW_CMD_SCAN] = true,         [KW_CMD_KEYS] = true,       [KW_CMD_RANDOMKEY] = true,
@@ -36,7 +38,7 @@ enum way {
 struct plan {
     enum way way;
     struct kw_lease *lease;
-    struct kw_request request;
+    struct kw_split_call request;
     struct kw_known *known;
 };
 
@@ -86,8 +88,8 @@ static struct plan plan_for(struct kw_client *client, const struct kw_call *call
     if (!plan.lease || kw_registry_is_empty(&plan.lease->registry) ||
         !covers_any(plan.lease, call) || crosses_slots(client, call))
         return plan;
-    plan.request = (struct kw_request){call, kw_form_of(call), .rights = kw_rights_of(client)};
-    plan.request.impatient = client->worker->backend.clustered && kw_client_is_plain(client) &&
+    plan.request = (struct kw_split_call){call, kw_form_of(call), .rights = kw_rights_of(client)};
+    plan.request.impatient = client->worker->backend->clustered && kw_client_is_plain(client) &&
                              !plan.lease->own_login_denied;
     bool scripts = plan.request.rights >= KW_RIGHTS_SOME_KEYS;
     if (!plan.request.form || (!scripts && (client->transaction || kw_form_is_on_key(call))))
@@ -305,3 +307,26 @@ bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key)
     const struct kw_lease *lease = kw_lease_find(worker->split, db);
     return lease && kw_registry_find(&lease->registry, key, false);
 }
+
+static bool wants(struct kw_client *client, const struct kw_call *call)
+{
+    return !kw_split_is_quiet(client->worker, client->db) || client->split.owed ||
+           kw_split_watches[call->command->id];
+}
+
+static bool ready(struct kw_request *request)
+{
+    return kw_split_ready(request->client, request->call);
+}
+
+static enum kw_verdict run(struct kw_request *request)
+{
+    kw_split_pass(request->client, request->call, kw_request_take(request));
+    return KW_TAKEN;
+}
+
+const struct kw_stage kw_storage_stage = {.wants = wants,
+                                          .run = run,
+                                          .ready = ready,
+                                          .passes = kw_split_passes,
+                                          .on_notice = kw_split_notice};

@@ -30,16 +30,6 @@ static inline bool kw_split_ready(struct kw_client *client, const struct kw_call
            kw_split_gate(client, call);
 }
 
-static inline void kw_split_run(struct kw_client *client, const struct kw_call *call,
-                                struct kw_waiter *to)
-{
-    if (KW_LIKELY(kw_split_is_quiet(client->worker, client->db) && !client->split.owed &&
-                  !kw_split_watches[call->command->id]))
-        kw_route(client, call, to);
-    else
-        kw_split_pass(client, call, to);
-}
-
 /* Whether the key may be split, so that its commands must go through kw_split_run. */
 bool kw_split_covers(const struct kw_client *client, struct kw_str key);
 

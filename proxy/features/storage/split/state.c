@@ -95,15 +95,3 @@ void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_wai
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
     free(call);
 }
-
-void kw_split_send(struct kw_pool *pool, struct kw_str key, const struct kw_buf *command,
-                   struct kw_waiter *waiter)
-{
-    if (!pool || command->failed) {
-        kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
-        return;
-    }
-    struct kw_backend_request outbound = {kw_buf_str(command),
-                                          .slot = kw_backend_slot(pool->worker, key)};
-    kw_route_as(pool, &outbound, waiter);
-}

@@ -3,6 +3,7 @@
 
 #include "protocol/commands/command.h"
 #include "proxy/conn/clients/client.h"
+#include "proxy/pipeline/query.h"
 
 enum {
     KW_QUIET_DBS = 16,
@@ -75,10 +76,6 @@ struct kw_call *kw_call_of_raw(struct kw_str raw);
 
 /* Routes a call that the stage has made, and frees it. NULL gets an out-of-memory error. */
 void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to);
-
-/* Sends one command about a key on a pool's shared link, for no client. */
-void kw_split_send(struct kw_pool *pool, struct kw_str key, const struct kw_buf *command,
-                   struct kw_waiter *waiter);
 
 /* The count that a rule gives its keys once they are big, or 0. */
 static inline uint32_t kw_rule_fixed_buckets(const struct kw_rule *rule)

@@ -30,7 +30,7 @@ static void united(struct kw_waiter *waiter, struct kw_str reply)
 bool kw_swap_ready(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_worker *worker = client->worker;
-    if (client->split.may_swap || call->argc != 3 || worker->backend.clustered)
+    if (client->split.may_swap || call->argc != 3 || worker->backend->clustered)
         return true;
     struct swap *swap = malloc(sizeof *swap);
     if (!swap)
@@ -43,6 +43,6 @@ bool kw_swap_ready(struct kw_client *client, const struct kw_call *call)
     kw_write_bulk(&command, call->argv[2]);
     kw_split_write_random(worker->split, &command);
     kw_client_hold(client);
-    kw_split_send(kw_pool_of_proxy(worker, 0, 2), KW_REGISTRY, &command, &swap->waiter);
+    kw_ask(kw_pool_of_proxy(worker, 0, 2), KW_REGISTRY, &command, 1, &swap->waiter);
     return false;
 }

@@ -56,7 +56,7 @@ static void look(struct search *search)
         KW_SCOPED_BUF(command);
         KW_WRITE_COMMAND(&command, KW_STR("TYPE"), key_of(search));
         search->waiter.done = take_type;
-        kw_split_send(search->pool, key_of(search), &command, &search->waiter);
+        kw_ask(search->pool, key_of(search), &command, 1, &search->waiter);
     } else if (!search->found || !search->to) {
         answer(&search->waiter, kw_written(&search->reply));
     } else if (search->overtaken || search->client->pool->db != search->pool->db) {
@@ -97,7 +97,7 @@ static void take_type(struct kw_waiter *waiter, struct kw_str reply)
     KW_SCOPED_BUF(command);
     kw_marker_ask(&command, key_of(search));
     waiter->done = take_marker;
-    kw_split_send(search->pool, key_of(search), &command, waiter);
+    kw_ask(search->pool, key_of(search), &command, 1, waiter);
 }
 
 static bool is_on_hash_or_set(const struct kw_command *command)

@@ -127,7 +127,7 @@ static void unlink_name(struct kw_job *job, struct kw_str name)
 {
     KW_SCOPED_BUF(command);
     KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), name);
-    kw_split_send(kw_job_pool(job, 0), name, &command, &kw_ignore);
+    kw_ask(kw_job_pool(job, 0), name, &command, 1, &kw_ignore);
 }
 
 /* The registry and the agenda stay until no key needs them. */

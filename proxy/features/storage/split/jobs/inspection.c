@@ -48,7 +48,7 @@ void kw_inspection_ask(struct kw_job *job, kw_job_step *next)
 {
     if (!kw_key_can_split(job->key, false))
         return kw_job_end(job, KW_JOB_FAILED, "that is a key of keyweir's own");
-    if (!kw_key_can_split(job->key, job->worker->backend.clustered))
+    if (!kw_key_can_split(job->key, job->worker->backend->clustered))
         return kw_job_end(job, KW_JOB_FAILED, "it is never split: " KW_UNFIT_NAME);
     kw_inspection_write(kw_job_request(job), job->db, job->key);
     kw_job_send(job, job->key, 0, next);
@@ -76,7 +76,7 @@ bool kw_inspection_obstacle(const struct kw_inspection *inspection, const struct
     else if (!inspection->can_split)
         kw_buf_printf(why, "it is a %.*s, not a hash or a set", (int)inspection->type_name.len,
                       inspection->type_name.ptr);
-    else if (!kw_key_can_split(key, worker->backend.clustered))
+    else if (!kw_key_can_split(key, worker->backend->clustered))
         kw_buf_printf(why, "it is a key of keyweir's own");
     else if (inspection->split || force)
         return false;

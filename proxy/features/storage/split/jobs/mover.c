@@ -207,6 +207,6 @@ bool kw_move_steer(struct kw_job *job, enum kw_job_verb verb)
     write_steer(&command, move, verbs[verb]);
     job->steering = true;
     move->steered.done = steered;
-    kw_split_send(kw_job_pool(job, 0), job->key, &command, &move->steered);
+    kw_ask(kw_job_pool(job, 0), job->key, &command, 1, &move->steered);
     return true;
 }

@@ -104,7 +104,7 @@ static void take_markers(struct kw_job *job, struct kw_str replies)
         struct kw_str key = scan->survey.names[at];
         struct kw_marker marker;
         enum kw_marker_status status = kw_marker_of_reply(kw_value_next(&replies).raw, &marker);
-        if (status == KW_NO_MARKER || !kw_key_can_split(key, job->worker->backend.clustered))
+        if (status == KW_NO_MARKER || !kw_key_can_split(key, job->worker->backend->clustered))
             continue;
         if (status == KW_MARKER_OK && kw_marker_is_astray(&marker, key)) {
             kw_write_bulk(&scan->astray, key);

@@ -62,7 +62,7 @@ void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_
     if (due_unix_ms >= 0)
         kw_write_bulk_int(&command, due_unix_ms);
     write_member(&command, chore);
-    kw_split_send(kw_job_pool(job, KW_JOB_AS_PROXY), KW_AGENDA, &command, &kw_ignore);
+    kw_ask(kw_job_pool(job, KW_JOB_AS_PROXY), KW_AGENDA, &command, 1, &kw_ignore);
 }
 
 void kw_agenda_post_by(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms,

@@ -1,14 +1,13 @@
-#include "proxy/conn/clients/input.h"
-
+/* Frames a client's input, and hands as many commands to the driver as may go now. */
 #include "protocol/write.h"
 #include "proxy/conn/clients/flight.h"
+#include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/clients/replies.h"
-#include "proxy/conn/clients/stages.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/session/guest.h"
 #include "proxy/conn/session/own.h"
-#include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"
+#include "proxy/pipeline/driver.h"
 #include "proxy/runtime/socket.h"
 
 enum {
@@ -32,42 +31,11 @@ static inline bool may_dispatch(struct kw_client *client, size_t waiting)
            !round_is_full(client, waiting);
 }
 
-static inline bool stages_ready(struct kw_client *client, const struct kw_call *call)
-{
-    return kw_limits_ready(client, call) && kw_hot_ready(client, call) &&
-           kw_split_ready(client, call);
-}
-
-static struct kw_waiter *begin_command(struct kw_client *client, const struct kw_call *call)
-{
-    if (client->reply_mode == KW_REPLY_SKIP_NEXT)
-        client->reply_mode = KW_REPLY_SKIP;
-    return client->transaction ? kw_transaction_enter(client, call) : NULL;
-}
-
-static void end_command(struct kw_client *client)
-{
-    if (kw_transaction_is_queuing(client))
-        kw_transaction_leave(client);
-    if (client->reply_mode == KW_REPLY_SKIP)
-        client->reply_mode = KW_REPLY_ON;
-}
-
 /* Returns false if the command must be offered again. */
 static inline bool offer(struct kw_client *client, struct kw_call *call)
 {
-    if (KW_UNLIKELY(client->standing != KW_LOGGED_IN))
-        return kw_guest_run(client, call);
-    bool plain = !(call->command->flags & KW_SESSION) && kw_client_is_plain(client) &&
-                 client->reply_mode == KW_REPLY_ON;
-    if ((KW_UNLIKELY(!plain) && !kw_session_ready(client, call)) || !stages_ready(client, call))
-        return false;
-    struct kw_waiter *to = KW_LIKELY(plain) ? NULL : begin_command(client, call);
-    if (KW_LIKELY(plain) || !kw_session_takes_over(client, call, to))
-        kw_compress_run(client, call, to);
-    if (KW_UNLIKELY(!plain))
-        end_command(client);
-    return true;
+    return KW_UNLIKELY(client->standing != KW_LOGGED_IN) ? kw_guest_run(client, call)
+                                                         : kw_drive(client, call);
 }
 
 static void refuse_protocol(struct kw_client *client, const char *reason)
@@ -79,19 +47,16 @@ static void refuse_protocol(struct kw_client *client, const char *reason)
     kw_client_finish(client);
 }
 
-/* Returns whether it has replaced the input by a shorter one, to be framed anew. */
-static bool drop_values(struct kw_client *client, const struct kw_frame *frame,
-                        struct kw_str *input)
+/* The shorter input is framed anew. */
+static void replace_input(struct kw_client *client, const struct kw_partial *partial,
+                          struct kw_str *input)
 {
-    struct kw_buf shorter = {0};
-    if (!kw_limits_drops_values(client, frame, *input, &shorter, &client->dropping))
-        return false;
     kw_buf_free(&client->in);
-    client->in = shorter;
+    client->in = partial->shorter;
+    client->dropping = partial->dropped;
     client->framer = (struct kw_framer){0};
     client->judged = 0;
-    *input = shorter.failed ? KW_STR("") : kw_buf_str(&shorter);
-    return true;
+    *input = client->in.failed ? KW_STR("") : kw_buf_str(&client->in);
 }
 
 /* Takes what belongs to a dropped value out of the `fresh` bytes at the end of the input. */
@@ -123,14 +88,18 @@ static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
         return false;
     bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
     frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
-    KW_SCOPED_BUF(refusal);
-    if (kw_compress_awaits(client, &frame.call, frame.known) ||
-        !kw_limits_refuses_early(client, &frame.call, frame.known, &refusal))
-        return drop_values(client, &frame, input);
+    struct kw_partial partial = {client, &frame, .input = *input};
+    kw_drive_partial(&partial);
+    if (partial.shorter.data || partial.shorter.failed) {
+        replace_input(client, &partial, input);
+        return true;
+    }
+    if (!partial.refusal.data && !partial.refusal.failed)
+        return false;
     client->discarding = true;
     KW_METRIC(client->worker, commands)++;
-    kw_client_answer(client, begin_command(client, &frame.call), kw_written(&refusal));
-    end_command(client);
+    kw_drive_refusal(client, &frame.call, kw_written(&partial.refusal));
+    kw_buf_free(&partial.refusal);
     return true;
 }
 

@@ -1,0 +1,51 @@
+#include "proxy/conn/clients/barrier.h"
+
+#include "protocol/slot.h"
+#include "proxy/conn/clients/replies.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+uint64_t kw_key_bit(struct kw_str key)
+{
+    return UINT64_C(1) << kw_key_slot(key) % 64;
+}
+
+void kw_barrier_raise(struct kw_barrier *barrier, struct kw_client *client)
+{
+    assert(!barrier->client);
+    barrier->client = client;
+    DL_APPEND(client->barriers, barrier);
+}
+
+void kw_barrier_lower(struct kw_barrier *barrier)
+{
+    struct kw_client *client = barrier->client;
+    assert(client);
+    DL_DELETE(client->barriers, barrier);
+    barrier->client = NULL;
+    kw_client_progress(client);
+}
+
+/* A command with no key, such as FLUSHDB or EXEC, may concern any. */
+static bool conflicts(const struct kw_barrier *barrier, const struct kw_call *call)
+{
+    if (barrier->access == KW_ACCESS_READS && call->command->flags & KW_READS)
+        return false;
+    struct kw_keys keys = kw_call_keys(call);
+    if (barrier->keys == KW_EVERY_KEY || !kw_keys_count(keys))
+        return true;
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
+        if (barrier->keys & kw_key_bit(call->argv[kw_keys_at(keys, at)]))
+            return true;
+    return false;
+}
+
+bool kw_barriers_search(struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_barrier *barrier, *next;
+    DL_FOREACH_SAFE (client->barriers, barrier, next)
+        if (conflicts(barrier, call) && !(barrier->admits && barrier->admits(barrier, call)))
+            return false;
+    return true;
+}
