@@ -1,8 +1,8 @@
 /* Frames a client's input, and hands as many commands to the driver as may go now. */
 #include "protocol/write.h"
-#include "proxy/conn/clients/flight.h"
 #include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/clients/replies.h"
+#include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/session/guest.h"
 #include "proxy/conn/session/own.h"

@@ -1,9 +1,9 @@
 /* A client's life, from accept to free. */
 #include "proxy/conn/clients/client.h"
 
-#include "proxy/conn/clients/flight.h"
 #include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/clients/replies.h"
+#include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/links/spares.h"

@@ -119,6 +119,23 @@ struct kw_client {
     UT_hash_handle hh;
 };
 
+/* Its connection has gone, so no reply will reach it. */
+static inline bool kw_client_is_closed(const struct kw_client *client)
+{
+    return client->closed;
+}
+
+/* Whether it has sent WATCH, or CLIENT TRACKING ON. */
+static inline bool kw_client_is_watching(const struct kw_client *client)
+{
+    return client->pins.watching;
+}
+
+static inline bool kw_client_is_tracking(const struct kw_client *client)
+{
+    return client->pins.tracking;
+}
+
 static inline struct kw_str kw_client_user(const struct kw_client *client)
 {
     return client->pool->login->user;

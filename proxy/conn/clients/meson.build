@@ -1,6 +1,6 @@
 proxy_sources += files(
   'barrier.c',
   'client.c',
-  'flight.c',
   'replies.c',
+  'window.c',
 )

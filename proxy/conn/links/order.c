@@ -1,8 +1,8 @@
 #include "proxy/conn/links/order.h"
 
 #include "protocol/write.h"
-#include "proxy/conn/clients/flight.h"
 #include "proxy/conn/clients/replies.h"
+#include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/own.h"
 

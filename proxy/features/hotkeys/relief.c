@@ -1,6 +1,6 @@
 #include "proxy/features/hotkeys/relief.h"
 
-#include "proxy/conn/clients/flight.h"
+#include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/features/hotkeys/round.h"
 #include "proxy/pipeline/request.h"
@@ -82,7 +82,7 @@ void kw_relief_read(struct kw_relief *relief, struct kw_client *client, const st
     if (standin && rule->hot_action == relief->rule->hot_action &&
         kw_round_offer(standin, client, call, rule->max_staleness, to))
         return;
-    kw_flight_promise(&client->flight, relief->usage.reply_bytes);
+    kw_client_charge_reply(client, relief->usage.reply_bytes);
     if (client->hot && client->hot->round)
         kw_round_follow(client, call, to);
     else if (rule->hot_action == KW_HOT_REPORT)

@@ -1,7 +1,7 @@
 #include "proxy/features/hotkeys/round.h"
 
 #include "protocol/write.h"
-#include "proxy/conn/clients/flight.h"
+#include "proxy/conn/clients/window.h"
 #include "proxy/features/hotkeys/relief.h"
 #include "proxy/features/hotkeys/stage.h"
 
@@ -410,7 +410,7 @@ static bool take(struct kw_standin *standin, struct kw_client *client, const str
         return true;
     }
     struct kw_answer *answer = cached ? cached : ask_source(round, call);
-    kw_flight_promise(&client->flight, cached ? cached->reply.len : expected_bytes(standin, call));
+    kw_client_charge_reply(client, cached ? cached->reply.len : expected_bytes(standin, call));
     join(round, client, answer ? kw_answer_ref(answer) : NULL, grant, to);
     round->unconfirmed |= trusted ? 0 : grant;
     return true;
@@ -435,7 +435,7 @@ bool kw_round_offer(struct kw_standin *standin, struct kw_client *client,
     bool trusted = staleness_ms && is_trusted(standin, grant, client, staleness_ms, to);
     if (trusted && cached && !client->hot->round) {
         KW_METRIC(standin->worker, cached_reads)++;
-        kw_flight_promise(&client->flight, cached->reply.len);
+        kw_client_charge_reply(client, cached->reply.len);
         kw_client_answer(client, to, cached->reply);
         return true;
     }

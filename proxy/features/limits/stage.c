@@ -69,7 +69,7 @@ static bool prepare_transaction(struct kw_client *client)
 bool kw_limits_gate(struct kw_client *client, const struct kw_call *call)
 {
     /* A subscriber's commands go straight to Redis, to be refused there. */
-    if (client->own && !client->transaction && kw_pubsub_only_link(client)) {
+    if (!client->transaction && kw_pubsub_only_link(client)) {
         if (client->limits)
             kw_pending_check_close(client->limits);
         return true;

@@ -167,7 +167,7 @@ static void unlinked(struct kw_waiter *waiter, struct kw_str reply)
     if (denied)
         kw_unlink_rights_changed(client->worker);
     /* Once the client has sent more, a second try would run out of order. */
-    if (denied && client->pending == 1 && !client->closed &&
+    if (denied && client->pending == 1 && !kw_client_is_closed(client) &&
         kw_limits_parse(client->worker, &bytes, &call) &&
         kw_backend_request_of(client->worker, &call, &outbound))
         kw_route_outbound(client, &outbound, fallback->to);

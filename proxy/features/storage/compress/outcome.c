@@ -50,7 +50,8 @@ static void take_reply(struct kw_waiter *waiter, struct kw_str reply)
     struct outcome *outcome = KW_CONTAINER(waiter, struct outcome, waiter);
     struct kw_waiter *to = outcome->to;
     KW_SCOPED_BUF(out);
-    if (!outcome->client->closed) /* one that passed its output limit may be owed thousands more */
+    if (!kw_client_is_closed(
+            outcome->client)) /* one that passed its output limit may be owed thousands more */
         reply = translate(outcome, &out, reply);
     free(outcome);
     kw_waiter_done(to, reply);

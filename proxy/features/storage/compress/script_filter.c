@@ -60,7 +60,7 @@ static void rewrite(struct search *search)
 
 static void ask_next_key(struct search *search)
 {
-    if (!kw_buf_len(&search->keys) || search->client->closed)
+    if (!kw_buf_len(&search->keys) || kw_client_is_closed(search->client))
         return rewrite(search);
     kw_head_fetch(search->client, search->db, kw_value_of(kw_buf_str(&search->keys)).text,
                   &search->waiter);

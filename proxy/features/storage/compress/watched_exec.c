@@ -163,7 +163,7 @@ static void send_transaction(struct shield *shield)
     if (client->worker->backend->clustered)
         outbound.node = kw_backend_node(client->worker, outbound.slot);
     shield->waiter.done = take_transaction;
-    if (client->pins.watching)
+    if (kw_client_is_watching(client))
         send_apart(shield, client->pool, &outbound);
     else
         kw_route_outbound(client, &outbound, &shield->waiter);
@@ -186,7 +186,7 @@ static struct kw_pool *borrowed_pool(const struct kw_client *client)
 static void take_permission(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct shield *shield = KW_CONTAINER(waiter, struct shield, waiter);
-    if (!kw_str_equal(reply, KW_REPLY_OK) || shield->client->closed)
+    if (!kw_str_equal(reply, KW_REPLY_OK) || kw_client_is_closed(shield->client))
         return send_transaction(shield);
     KW_SCOPED_BUF(script);
     kw_guard_write(&script, shield->client, shield->call);
@@ -270,9 +270,9 @@ void kw_watched_exec_send(struct kw_client *client, const struct kw_call *call,
         return queue(shield, call);
     kw_client_hold(client);
     /* CLIENT CACHING holds for the next command or transaction only. */
-    bool tracked = client->pins.tracking && !(call->command->flags & KW_WRITES);
+    bool tracked = kw_client_is_tracking(client) && !(call->command->flags & KW_WRITES);
     bool scripts = kw_rights_of(client) != KW_RIGHTS_NO_SCRIPTS;
-    shield->watches_left = scripts && !client->pins.tracking ? MOST_WATCHES : 0;
+    shield->watches_left = scripts && !kw_client_is_tracking(client) ? MOST_WATCHES : 0;
     if (!scripts && !tracked && kw_handling_of(call) == KW_GUARDED)
         ask_for_permission(shield);
     else

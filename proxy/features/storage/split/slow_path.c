@@ -241,8 +241,8 @@ static void take_page(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_slow_path *slow_path = KW_CONTAINER(waiter, struct kw_slow_path, waiter);
     struct kw_client *client = slow_path->client;
     struct kw_value page = kw_value_of(reply);
-    if (kw_reply_is_error(reply) || client->closed)
-        return end_with(slow_path, client->closed ? KW_REPLY_UNREACHABLE : reply);
+    if (kw_reply_is_error(reply) || kw_client_is_closed(client))
+        return end_with(slow_path, kw_client_is_closed(client) ? KW_REPLY_UNREACHABLE : reply);
     struct kw_str cursor = kw_value_next(&page.items).text;
     struct kw_value items = kw_value_next(&page.items);
     struct kw_str layout = kw_value_next(&page.items).text;

@@ -22,9 +22,9 @@ static inline bool kw_flight_is_full(const struct kw_flight *flight)
 }
 
 /* Counts a reply that no paused link can hold back, such as one from a cache, against the round. */
-static inline void kw_flight_promise(struct kw_flight *flight, size_t reply_bytes)
+static inline void kw_client_charge_reply(struct kw_client *client, size_t reply_bytes)
 {
-    flight->bytes += reply_bytes / (KW_ROUND_PROMISED_BYTES / KW_ROUND_BYTES);
+    client->flight.bytes += reply_bytes / (KW_ROUND_PROMISED_BYTES / KW_ROUND_BYTES);
 }
 
 /* Starts a round. The client is idle, and has `waiting` bytes of input, which may have `waited` for

@@ -1,4 +1,4 @@
-#include "proxy/conn/clients/flight.h"
+#include "proxy/conn/clients/window.h"
 
 #include <strings.h>
 
