@@ -6,7 +6,7 @@
 #include "proxy/features/hotkeys/stage.h"
 #include "proxy/features/limits/observers.h"
 #include "proxy/features/limits/pending_check.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/shared/storage.h"
 
 enum {
     LEAST_SAVED_PART = 8
@@ -309,7 +309,7 @@ bool kw_evict_run(struct kw_client *client, const struct kw_call *call, struct k
                    !(eviction.is_script && denials.of_eval);
         if (possible && eviction.is_script) {
             kw_hot_count(client, call);
-            kw_split_overwrite(client, call, send_script, kw_observe_write(client, call, to));
+            kw_storage_overwrite(client, call, send_script, kw_observe_write(client, call, to));
         } else if (possible) {
             send_eviction(client, &eviction, kw_observe_write(client, call, to));
         }

@@ -1,7 +1,7 @@
 #include "protocol/write.h"
 #include "proxy/features/limits/gates.h"
 #include "proxy/features/limits/records.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/shared/registry.h"
 
 enum {
     /* Waiting for other clients' writes ends after about half a second: one of them may be sitting
@@ -31,7 +31,7 @@ bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call
     if (!kw_size_is_limited(limit))
         return false;
     if (kw_type_splits(call->command->type) &&
-        kw_split_holds(client->worker, client->db, call->argv[1]))
+        kw_key_is_listed(client->worker, client->db, call->argv[1]))
         return false;
     struct kw_growth growth = kw_call_growth(call);
     return !growth.capped && (growth.most.length || growth.reach > limit.length);

@@ -2,7 +2,7 @@
 
 #include "proxy/features/limits/probe.h"
 #include "proxy/features/limits/records.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/pipeline/event.h"
 
 enum {
     /* Long enough for the writes that raised the suspicion to have run. */
@@ -62,8 +62,9 @@ static void measured(struct kw_measure *measure)
         count_would_be_refusals(sample, rule);
         kw_record_size(&sample->sighting, rule, measure->type, measure->size, "probe");
     }
-    if (kw_rule_splits(rule, measure->type) && measure->size.length >= rule->max_elements.value)
-        kw_split_consider(sample->pool, measure->key);
+    kw_event_publish(&(struct kw_event){KW_EVENT_MEASURED, worker, measure->key,
+                                        .type = measure->type, .size = measure->size,
+                                        .pool = sample->pool});
     free_sample(sample);
 }
 

@@ -180,7 +180,7 @@ static void take_notes(struct kw_batch *batch, struct kw_str notes)
         kw_known_learn(op->client->pool, key, split ? &marker : NULL, marker.type);
         /* A direct client may have emptied its marker. */
         if (!split && marker.type == KW_TYPE_STREAM &&
-            kw_split_holds(op->client->worker, batch->db, key))
+            kw_key_is_listed(op->client->worker, batch->db, key))
             kw_split_consider(op->client->pool, key);
     }
 }

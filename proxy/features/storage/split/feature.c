@@ -50,6 +50,17 @@ static void stop(struct kw_worker *worker)
     free(split);
 }
 
+static void on_event(const struct kw_event *event)
+{
+    struct kw_pool *pool = event->pool;
+    if (event->kind != KW_EVENT_MEASURED || !pool)
+        return;
+    const struct kw_rule *rule =
+        kw_policy_match(event->worker->config->policy, event->key, pool->db, pool->login->user);
+    if (kw_rule_splits(rule, event->type) && event->size.length >= rule->max_elements.value)
+        kw_split_consider(pool, event->key);
+}
+
 /* Reads what follows the key. Only SPLIT has a bucket count, with or without its keyword. */
 static bool read_options(struct kw_admin_request *request, struct kw_move_order *order)
 {
@@ -186,6 +197,7 @@ const struct kw_feature kw_split_feature = {
     .tick = tick,
     .reconfigure = reconfigure,
     .stop = stop,
+    .on_event = on_event,
     .commands =
         (const struct kw_admin_command[]){
             {"SPLIT", "key [BUCKETS n] [FORCE] [PACE pace]",

@@ -2,8 +2,7 @@
 
 #include "proxy/features/storage/split/lease.h"
 #include "proxy/features/storage/split/rights.h"
-
-typedef void kw_send_fn(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+#include "proxy/shared/storage.h"
 
 /* Sends a call behind a look at each marker that it may end, so that their buckets can be freed. */
 void kw_overwrite_run(struct kw_client *client, const struct kw_call *call,

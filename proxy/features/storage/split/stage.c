@@ -275,8 +275,8 @@ void kw_split_pass(struct kw_client *client, const struct kw_call *call, struct 
     }
 }
 
-void kw_split_overwrite(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
-                        struct kw_waiter *to)
+void kw_storage_overwrite(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
+                          struct kw_waiter *to)
 {
     const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
     if (lease && covers_any(lease, call))
@@ -302,7 +302,7 @@ bool kw_split_attends(const struct kw_client *client, struct kw_str key)
            kw_coverage_has(kw_coverage_of(client), key);
 }
 
-bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key)
+bool kw_key_is_listed(struct kw_worker *worker, uint32_t db, struct kw_str key)
 {
     const struct kw_lease *lease = kw_lease_find(worker->split, db);
     return lease && kw_registry_find(&lease->registry, key, false);

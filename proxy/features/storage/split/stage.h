@@ -11,6 +11,7 @@
 
 #include "proxy/conn/clients/notice.h"
 #include "proxy/features/storage/split/state.h"
+#include "proxy/shared/registry.h"
 
 /* Commands that the stage sees even in a db that has no split keys. */
 extern const bool kw_split_watches[KW_CMD_COUNT];
@@ -45,16 +46,6 @@ static inline bool kw_split_passes(const struct kw_client *client, const struct 
 
 void kw_split_notice(struct kw_notice *notice);
 
-/* Whether the key is in the registry under its own name, as one that an operator split is. */
-bool kw_split_holds(struct kw_worker *worker, uint32_t db, struct kw_str key);
-
 /* Has a key looked at in the background, and split or regrown if its rule asks for that. Cheap to
  * repeat. */
 void kw_split_consider(struct kw_pool *pool, struct kw_str key);
-
-/* For a call that replaces its keys, and that `send` puts to Redis in another form, past this
- * stage. Frees the buckets of the split keys among them. */
-void kw_split_overwrite(struct kw_client *client, const struct kw_call *call,
-                        void (*send)(struct kw_client *, const struct kw_call *,
-                                     struct kw_waiter *),
-                        struct kw_waiter *to);
