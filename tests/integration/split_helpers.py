@@ -77,11 +77,13 @@ def wait_for_split(redis, key, count=8):
 
 def sweep(redis):
     """Has the next proxy that asks sweep the db, and waits until one has."""
-    redis.call("HSET", REGISTRY, "sweep", 0)
+    began = int(redis.batch([["TIME"], ["HSET", REGISTRY, "sweep", 0]])[0][0])
 
     def is_over():
         due, now = redis.batch([["HGET", REGISTRY, "sweep"], ["TIME"]])
-        return due is None or 0 < int(due) < 1000 * int(now[0]) + 30_000
+        # A proxy claims its turn for a minute from a whole second.
+        claims = range(1000 * (began + 60), 1000 * (int(now[0]) + 61), 1000)
+        return due is None or int(due) and int(due) not in claims
     wait_until(is_over, "a sweep")
 
 

@@ -3,8 +3,8 @@ import os
 import random
 import zlib
 
-from split_helpers import MARK, REGISTRY, as_dict
-from support import Error, encode, wait_until
+from split_helpers import MARK, REGISTRY, as_dict, sweep
+from support import Error, encode
 from support.resp import to_bytes
 
 SEED = os.environ.get("MODEL_SEED", "1")
@@ -221,15 +221,8 @@ def list_keys(redis, keys):
 
 
 def sweep_once(redis):
-    """Waits for one sweep, however long it then means to rest, and puts off the next."""
-    began = int(redis.batch([["TIME"], ["HSET", REGISTRY, "sweep", 0]])[0][0])
-
-    def is_over():
-        due, now = redis.batch([["HGET", REGISTRY, "sweep"], ["TIME"]])
-        # A proxy claims its turn for a minute from a whole second.
-        claims = range(1000 * (began + 60), 1000 * (int(now[0]) + 61), 1000)
-        return due is None or int(due) and int(due) not in claims
-    wait_until(is_over, "a sweep")
+    """Waits for one sweep, and puts off the next."""
+    sweep(redis)
     redis.call("HSET", REGISTRY, "sweep", NEVER)
 
 
