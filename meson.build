@@ -38,4 +38,5 @@ subdir('packaging')
 
 subdir('tests/unit')
 subdir('tests/fuzz')
+subdir('tests/integration/support')
 subdir('bench/rig')
