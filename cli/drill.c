@@ -14,9 +14,9 @@ enum {
 };
 
 /* The usual read of each type. Elements that `pick` returns take turns as its last argument. */
-static const struct habit {
+static const struct default_read {
     const char *read, *pick;
-} habits[] = {
+} default_reads[] = {
     [KW_TYPE_ANY] = {"GET", NULL},           [KW_TYPE_STRING] = {"GET", NULL},
     [KW_TYPE_HASH] = {"HGET", "HRANDFIELD"}, [KW_TYPE_SET] = {"SISMEMBER", "SRANDMEMBER"},
     [KW_TYPE_LIST] = {"LRANGE 0 99", NULL},  [KW_TYPE_ZSET] = {"ZRANGE 0 99", NULL},
@@ -108,12 +108,14 @@ static bool choose_read(struct drill *drill, struct kw_str key)
     if (!name)
         return false;
     enum kw_key_type type = kw_key_type_named(kw_remote_str(name));
-    if (type >= KW_COUNT(habits) || (!type && strcmp(name->str, "none") != 0))
+    if (type >= KW_COUNT(default_reads) || (!type && strcmp(name->str, "none") != 0))
         return !kw_cli_fail("reads of a %s cannot be relieved", name->str);
-    const struct habit *habit = &habits[type];
-    if (habit->pick)
-        drill->elements = KW_REMOTE_CALL(drill->proxy, kw_str_of(habit->pick), key, KW_STR("1000"));
-    return set_read(drill, key, habit->read, habit->pick) && (!habit->pick || drill->elements);
+    const struct default_read *default_read = &default_reads[type];
+    if (default_read->pick)
+        drill->elements =
+            KW_REMOTE_CALL(drill->proxy, kw_str_of(default_read->pick), key, KW_STR("1000"));
+    return set_read(drill, key, default_read->read, default_read->pick) &&
+           (!default_read->pick || drill->elements);
 }
 
 /* What the nodes had done, and how many reads had been made, at one moment. */
@@ -179,9 +181,9 @@ static int look(struct drill *drill, json_t *result)
     if (json_is_null(json_object_get(result, "flagged_after_ms")) &&
         kw_str_is(fact(reply, "hot"), "yes"))
         json_object_set_new(result, "flagged_after_ms", json_integer(elapsed_ms));
-    json_t *relief = kw_json_bytes(fact(reply, "relief"));
-    bool changed = !json_equal(relief, json_object_get(result, "relief"));
-    json_object_set_new(result, "relief", relief);
+    json_t *hot_key = kw_json_bytes(fact(reply, "relief"));
+    bool changed = !json_equal(hot_key, json_object_get(result, "relief"));
+    json_object_set_new(result, "relief", hot_key);
     json_object_set_new(result, "reason", kw_json_bytes(fact(reply, "relief_reason")));
     return changed;
 }

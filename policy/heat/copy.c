@@ -15,10 +15,10 @@ enum {
     PIECE_ELEMENTS = 256
 };
 
-static const struct form {
+static const struct type_commands {
     const char *length, *fetch, *store;
     bool scans;
-} forms[] = {
+} type_commands_of[] = {
     [KW_TYPE_STRING] = {"strleN", "getrangE", "APPEND", false},
     [KW_TYPE_LIST] = {"lleN", "lrangE", "RPUSH", false},
     [KW_TYPE_HASH] = {"hleN", "hscaN", "HSET", true},
@@ -37,12 +37,12 @@ void kw_copy_name(struct kw_buf *name, struct kw_str key, uint64_t generation, u
 
 bool kw_copy_supports(enum kw_key_type type)
 {
-    return type < KW_COUNT(forms) && forms[type].length;
+    return type < KW_COUNT(type_commands_of) && type_commands_of[type].length;
 }
 
 void kw_copy_measure_write(struct kw_buf *out, const struct kw_copy_walk *walk)
 {
-    KW_WRITE_COMMAND(out, kw_str_of(forms[walk->type].length), walk->key);
+    KW_WRITE_COMMAND(out, kw_str_of(type_commands_of[walk->type].length), walk->key);
     KW_WRITE_COMMAND(out, KW_STR("memorY"), KW_STR("USAGE"), walk->key);
 }
 
@@ -68,11 +68,11 @@ int64_t kw_copy_most_bytes(const struct kw_copy_walk *walk)
 
 void kw_copy_fetch_write(struct kw_buf *out, const struct kw_copy_walk *walk)
 {
-    const struct form *form = &forms[walk->type];
-    kw_write_array(out, form->scans ? 5 : 4);
-    kw_write_word(out, form->fetch);
+    const struct type_commands *type_commands = &type_commands_of[walk->type];
+    kw_write_array(out, type_commands->scans ? 5 : 4);
+    kw_write_word(out, type_commands->fetch);
     kw_write_bulk(out, walk->key);
-    if (form->scans) {
+    if (type_commands->scans) {
         kw_write_word(out, walk->cursor);
         kw_write_word(out, "COUNT");
         kw_write_bulk_int(out, walk->stride);
@@ -101,7 +101,7 @@ static int64_t add_elements(struct kw_copy_walk *walk, struct kw_buf *arguments,
 int64_t kw_copy_fetch_read(struct kw_copy_walk *walk, struct kw_str reply, struct kw_buf *arguments)
 {
     struct kw_value value = kw_value_of(reply);
-    if (forms[walk->type].scans) {
+    if (type_commands_of[walk->type].scans) {
         struct kw_str cursor = kw_value_next(&value.items).text;
         if (value.type != '*' || !cursor.len || cursor.len >= sizeof walk->cursor)
             return -1;
@@ -128,15 +128,15 @@ void kw_copy_renew_write(struct kw_buf *out, struct kw_str name)
 void kw_copy_store_write(struct kw_buf *out, const struct kw_copy_walk *walk, struct kw_str name,
                          struct kw_str arguments, int64_t count)
 {
-    const struct form *form = &forms[walk->type];
+    const struct type_commands *type_commands = &type_commands_of[walk->type];
     KW_WRITE_COMMAND(out, KW_STR("multI"));
     kw_write_array(out, 2 + (size_t)count);
     /* A scan may find nothing in a step. */
-    kw_write_word(out, count ? form->store : "EXISTS");
+    kw_write_word(out, count ? type_commands->store : "EXISTS");
     kw_write_bulk(out, name);
     kw_buf_add(out, arguments);
     kw_copy_renew_write(out, name);
-    KW_WRITE_COMMAND(out, kw_str_of(form->length), name);
+    KW_WRITE_COMMAND(out, kw_str_of(type_commands->length), name);
     KW_WRITE_COMMAND(out, KW_STR("exeC"));
 }
 

@@ -159,12 +159,12 @@ bool kw_replica_is_ready(struct kw_str replies, const struct kw_offset *offset)
            kw_str_equal(kw_info_value(info, "master_link_status"), KW_STR("up"));
 }
 
-uint32_t kw_witness_write(struct kw_buf *out, struct kw_str name, bool replica)
+uint32_t kw_source_check_write(struct kw_buf *out, struct kw_str name, bool replica)
 {
     return write_check(out, name, replica);
 }
 
-bool kw_witness_held(struct kw_str replies, bool replica)
+bool kw_source_check_passed(struct kw_str replies, bool replica)
 {
     int64_t ttl_ms;
     return check_held(&replies, true, replica, &ttl_ms);

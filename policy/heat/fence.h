@@ -5,7 +5,7 @@
  *
  *   - an expiry that the fence itself triggers is announced late, but shows in its reply;
  *   - SWAPDB is never announced, but it breaks a WATCH, which shows in CLIENT INFO;
- *   - a hash field's TTL lapses in silence, so a hash that may have one gets no stand-in.
+ *   - a hash field's TTL lapses in silence, so a hash that may have one gets no offload.
  */
 #pragma once
 
@@ -58,5 +58,5 @@ uint32_t kw_replica_probe_write(struct kw_buf *out, const struct kw_watch *watch
 bool kw_replica_is_ready(struct kw_str replies, const struct kw_offset *offset);
 
 /* Follows reads of a copy or a replica, to show that they met the key and not its absence. */
-uint32_t kw_witness_write(struct kw_buf *out, struct kw_str name, bool replica);
-bool kw_witness_held(struct kw_str replies, bool replica);
+uint32_t kw_source_check_write(struct kw_buf *out, struct kw_str name, bool replica);
+bool kw_source_check_passed(struct kw_str replies, bool replica);

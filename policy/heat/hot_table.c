@@ -12,97 +12,97 @@ enum {
     FADE_MS = 1000
 };
 
-static const uint64_t scale_ms[KW_BOARD_SCALES] = {1000, 4000, 16000, 64000};
+static const uint64_t scale_ms[KW_TRAFFIC_SCALES] = {1000, 4000, 16000, 64000};
 
 struct kw_hot_table *kw_hot_table_new(uint32_t workers, uint64_t now_ms)
 {
-    struct kw_hot_table *board = calloc(1, sizeof *board + workers * sizeof *board->merged_ms);
-    if (!board)
+    struct kw_hot_table *table = calloc(1, sizeof *table + workers * sizeof *table->merged_ms);
+    if (!table)
         return NULL;
-    board->workers = workers;
-    board->judged_ms = now_ms;
+    table->workers = workers;
+    table->judged_ms = now_ms;
     for (uint32_t i = 0; i < workers; i++)
-        board->merged_ms[i] = now_ms;
-    return board;
+        table->merged_ms[i] = now_ms;
+    return table;
 }
 
-static void forget(struct kw_hot_table *board, struct kw_heat *heat)
+static void forget(struct kw_hot_table *table, struct kw_heat *heat)
 {
-    board->hot_count -= heat->hot;
-    HASH_DEL(board->keys, heat); /* NOLINT(clang-analyzer-unix.Malloc): uthash misleads it */
+    table->hot_count -= heat->hot;
+    HASH_DEL(table->keys, heat); /* NOLINT(clang-analyzer-unix.Malloc): uthash misleads it */
     free(heat);
 }
 
-void kw_hot_table_free(struct kw_hot_table *board)
+void kw_hot_table_free(struct kw_hot_table *table)
 {
-    if (!board)
+    if (!table)
         return;
     struct kw_heat *heat, *next;
-    HASH_ITER (hh, board->keys, heat, next)
-        forget(board, heat);
+    HASH_ITER (hh, table->keys, heat, next)
+        forget(table, heat);
     for (size_t i = 0; i < KW_HEAT_NODES; i++)
-        free(board->nodes[i]);
-    free(board);
+        free(table->nodes[i]);
+    free(table);
 }
 
-struct kw_heat *kw_hot_table_find(const struct kw_hot_table *board, uint64_t id)
+struct kw_heat *kw_hot_table_find(const struct kw_hot_table *table, uint64_t id)
 {
     struct kw_heat *heat;
-    HASH_FIND(hh, board->keys, &id, sizeof id, heat);
+    HASH_FIND(hh, table->keys, &id, sizeof id, heat);
     return heat;
 }
 
-static void add_node_traffic(struct kw_hot_table *board, const struct kw_meter *meter,
+static void add_node_traffic(struct kw_hot_table *table, const struct kw_meter *meter,
                              uint32_t node, uint64_t now_ms)
 {
-    struct kw_node_traffic *traffic = board->nodes[node];
+    struct kw_node_traffic *traffic = table->nodes[node];
     if (!traffic) {
-        traffic = board->nodes[node] = malloc(sizeof *traffic);
-        for (size_t i = 0; traffic && i < KW_BOARD_SCALES; i++)
+        traffic = table->nodes[node] = malloc(sizeof *traffic);
+        for (size_t i = 0; traffic && i < KW_TRAFFIC_SCALES; i++)
             traffic->scales[i] = kw_window_make(scale_ms[i]);
     }
-    for (size_t i = 0; traffic && i < KW_BOARD_SCALES; i++)
+    for (size_t i = 0; traffic && i < KW_TRAFFIC_SCALES; i++)
         kw_window_add(&traffic->scales[i], meter->merged_ms, now_ms, meter->node_hits[node]);
 }
 
-static double node_hits(const struct kw_hot_table *board, const struct kw_heat_subject *subject,
+static double node_hits(const struct kw_hot_table *table, const struct kw_heat_info *info,
                         uint64_t until_ms)
 {
-    const struct kw_node_traffic *traffic = board->nodes[subject->node];
-    uint64_t span_ms = subject->thresholds.window_ms;
+    const struct kw_node_traffic *traffic = table->nodes[info->node];
+    uint64_t span_ms = info->thresholds.window_ms;
     size_t scale = 0;
-    while (scale + 1 < KW_BOARD_SCALES && scale_ms[scale] < span_ms)
+    while (scale + 1 < KW_TRAFFIC_SCALES && scale_ms[scale] < span_ms)
         scale++;
     return traffic ? kw_window_sum(&traffic->scales[scale], until_ms, span_ms) : 0;
 }
 
 /* Makes room for a key with this rate, unless every key is faster. */
-static bool make_room(struct kw_hot_table *board, double qps)
+static bool make_room(struct kw_hot_table *table, double qps)
 {
-    if (HASH_COUNT(board->keys) < KW_BOARD_KEYS)
+    if (HASH_COUNT(table->keys) < KW_HOT_TABLE_KEYS)
         return true;
-    struct kw_heat *slowest = board->keys;
-    for (struct kw_heat *heat = board->keys; heat; heat = heat->hh.next)
+    struct kw_heat *slowest = table->keys;
+    for (struct kw_heat *heat = table->keys; heat; heat = heat->hh.next)
         slowest = heat->qps < slowest->qps ? heat : slowest;
     if (slowest->qps >= qps)
         return false;
-    forget(board, slowest);
+    forget(table, slowest);
     return true;
 }
 
-static struct kw_heat *enter(struct kw_hot_table *board, const struct kw_heat_subject *subject,
+static struct kw_heat *enter(struct kw_hot_table *table, const struct kw_heat_info *info,
                              double hits)
 {
-    double qps = hits * 1000 / (double)subject->thresholds.window_ms;
-    struct kw_heat *heat = make_room(board, qps) ? kw_subject_clone(subject, sizeof *heat) : NULL;
+    double qps = hits * 1000 / (double)info->thresholds.window_ms;
+    struct kw_heat *heat = make_room(table, qps) ? kw_heat_info_clone(info, sizeof *heat) : NULL;
     if (!heat)
         return NULL;
     heat->qps = qps;
-    heat->entered_ms = board->judged_ms;
-    heat->threshold = subject->thresholds.qps;
-    heat->hits[0] = heat->hits[1] = kw_window_make(subject->thresholds.window_ms);
+    heat->entered_ms = table->judged_ms;
+    heat->threshold = info->thresholds.qps;
+    heat->hits[0] = heat->hits[1] = kw_window_make(info->thresholds.window_ms);
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): as above */
-    HASH_ADD(hh, board->keys, subject.id, sizeof subject->id, heat);
+    HASH_ADD(hh, table->keys, info.id, sizeof info->id, heat);
     if (heat->hh.tbl)
         return heat;
     free(heat);
@@ -112,7 +112,7 @@ static struct kw_heat *enter(struct kw_hot_table *board, const struct kw_heat_su
 /* A stricter rule applies at once, and a laxer one when the stricter is no longer met. */
 static void take_rule(struct kw_heat *heat, const struct kw_thresholds *offered, uint64_t now_ms)
 {
-    struct kw_thresholds *current = &heat->subject.thresholds;
+    struct kw_thresholds *current = &heat->info.thresholds;
     if (offered->qps > current->qps && now_ms < heat->ruled_ms + FADE_MS)
         return;
     for (size_t i = 0; i < 2 && offered->window_ms != current->window_ms; i++) {
@@ -132,24 +132,24 @@ static void move_mean(struct kw_mean *into, struct kw_mean *from)
     *from = (struct kw_mean){0};
 }
 
-static void take_tally(struct kw_hot_table *board, const struct kw_tally *tally, uint64_t from_ms,
+static void take_tally(struct kw_hot_table *table, const struct kw_tally *tally, uint64_t from_ms,
                        uint64_t now_ms)
 {
     struct kw_tracked *key = tally->key;
     struct kw_recent_hits before = key->before;
     key->before.hits = 0;
     double hits = (double)tally->hits[0] + tally->hits[1] + before.hits;
-    struct kw_heat *heat = hits > 0 ? kw_hot_table_find(board, tally->id) : NULL;
-    if (hits == 0 || (!heat && !(heat = enter(board, &key->subject, hits))))
+    struct kw_heat *heat = hits > 0 ? kw_hot_table_find(table, tally->id) : NULL;
+    if (hits == 0 || (!heat && !(heat = enter(table, &key->info, hits))))
         return;
     if (key->sampled) {
-        take_rule(heat, &key->subject.thresholds, now_ms);
-        heat->subject.node = key->subject.node;
+        take_rule(heat, &key->info.thresholds, now_ms);
+        heat->info.node = key->info.node;
         if (now_ms >= heat->faded_ms + FADE_MS) {
-            kw_sources_fade(&heat->sources);
+            kw_senders_fade(&heat->senders);
             heat->faded_ms = now_ms;
         }
-        kw_sources_move(&heat->sources, &key->sources);
+        kw_senders_move(&heat->senders, &key->senders);
     }
     if (before.hits)
         kw_window_add(&heat->hits[key->before_wrote], before.since_ms, before.until_ms,
@@ -163,65 +163,64 @@ static void take_tally(struct kw_hot_table *board, const struct kw_tally *tally,
     key->sampled = false;
 }
 
-static void measure(const struct kw_hot_table *board, struct kw_heat *heat, uint64_t until_ms)
+static void measure(const struct kw_hot_table *table, struct kw_heat *heat, uint64_t until_ms)
 {
-    uint64_t span_ms = heat->subject.thresholds.window_ms;
+    uint64_t span_ms = heat->info.thresholds.window_ms;
     double to_rate = 1000 / (double)span_ms;
     heat->write_qps = kw_window_sum(&heat->hits[1], until_ms, span_ms) * to_rate;
     heat->qps = kw_window_sum(&heat->hits[0], until_ms, span_ms) * to_rate + heat->write_qps;
-    double node_qps = node_hits(board, &heat->subject, until_ms) * to_rate;
+    double node_qps = node_hits(table, &heat->info, until_ms) * to_rate;
     heat->share = node_qps > heat->qps ? heat->qps / node_qps : 1;
-    heat->threshold = kw_threshold(&heat->subject.thresholds, node_qps);
+    heat->threshold = kw_threshold(&heat->info.thresholds, node_qps);
 }
 
-static void judge(struct kw_hot_table *board, struct kw_heat *heat, uint64_t until_ms)
+static void judge(struct kw_hot_table *table, struct kw_heat *heat, uint64_t until_ms)
 {
-    measure(board, heat, until_ms);
-    uint64_t window_ms = heat->subject.thresholds.window_ms;
+    measure(table, heat, until_ms);
+    uint64_t window_ms = heat->info.thresholds.window_ms;
     if (heat->qps > heat->threshold * COOL_BELOW)
         heat->strong_ms = until_ms;
     /* Sums of fractions can land a hair above a threshold that was only met. */
     if (!heat->hot && heat->qps > heat->threshold + 1e-6) {
         heat->hot = true;
         heat->hot_since_ms = until_ms;
-        board->hot_count++;
-        board->flagged_count++;
+        table->hot_count++;
+        table->flagged_count++;
     } else if (heat->hot && until_ms >= heat->strong_ms + KW_MIN(window_ms, LONGEST_COOLING_MS)) {
         heat->hot = false;
-        board->hot_count--;
+        table->hot_count--;
     }
     if (!heat->hot && until_ms > heat->counted_ms + window_ms)
-        forget(board, heat);
+        forget(table, heat);
 }
 
-static bool judge_when_due(struct kw_hot_table *board, uint64_t now_ms)
+static bool judge_when_due(struct kw_hot_table *table, uint64_t now_ms)
 {
     uint64_t until_ms = now_ms;
-    for (uint32_t i = 0; i < board->workers; i++)
-        until_ms = KW_MIN(until_ms, board->merged_ms[i]);
+    for (uint32_t i = 0; i < table->workers; i++)
+        until_ms = KW_MIN(until_ms, table->merged_ms[i]);
     until_ms = KW_MAX(until_ms, now_ms - KW_MIN(now_ms, LATE_WORKER_MS));
-    if (until_ms / KW_HEAT_TICK_MS <= board->judged_ms / KW_HEAT_TICK_MS)
+    if (until_ms / KW_HEAT_TICK_MS <= table->judged_ms / KW_HEAT_TICK_MS)
         return false;
-    board->judged_ms = until_ms;
+    table->judged_ms = until_ms;
     struct kw_heat *heat, *next;
-    HASH_ITER (hh, board->keys, heat, next)
-        judge(board, heat, until_ms);
+    HASH_ITER (hh, table->keys, heat, next)
+        judge(table, heat, until_ms);
     return true;
 }
 
-static void hand_back_verdicts(const struct kw_hot_table *board, struct kw_meter *meter,
-                               uint64_t now_ms)
+static void update_meter(const struct kw_hot_table *table, struct kw_meter *meter, uint64_t now_ms)
 {
     bool measuring = now_ms / MEASURE_EVERY_MS != meter->merged_ms / MEASURE_EVERY_MS;
     for (uint32_t i = 1; i <= meter->tracked; i++)
         meter->tallies[i].key->hot = false;
-    for (const struct kw_heat *heat = board->keys; heat; heat = heat->hh.next) {
+    for (const struct kw_heat *heat = table->keys; heat; heat = heat->hh.next) {
         /* A newcomer is counted everywhere at once, which keeps its first estimate short. */
         bool warm = heat->hot || heat->qps >= heat->threshold * WARM_FROM;
-        if (!warm && board->judged_ms > heat->entered_ms + 2 * KW_HEAT_TICK_MS)
+        if (!warm && table->judged_ms > heat->entered_ms + 2 * KW_HEAT_TICK_MS)
             continue;
-        struct kw_tracked *key = kw_meter_find(meter, heat->subject.id);
-        if (key || (key = kw_meter_track(meter, &heat->subject, now_ms))) {
+        struct kw_tracked *key = kw_meter_find(meter, heat->info.id);
+        if (key || (key = kw_meter_track(meter, &heat->info, now_ms))) {
             key->hot = heat->hot;
             key->reply_wanted |=
                 (warm && heat->reply_bytes.weight == 0) || (heat->hot && measuring);
@@ -230,18 +229,18 @@ static void hand_back_verdicts(const struct kw_hot_table *board, struct kw_meter
     }
 }
 
-bool kw_hot_table_merge(struct kw_hot_table *board, uint32_t worker, struct kw_meter *meter,
+bool kw_hot_table_merge(struct kw_hot_table *table, uint32_t worker, struct kw_meter *meter,
                         const struct kw_policy_summary *policy, uint64_t now_ms)
 {
     kw_meter_catch_up(meter, now_ms);
     for (uint32_t node = 0; node < meter->node_count; node++)
         if (meter->node_hits[node])
-            add_node_traffic(board, meter, node, now_ms);
+            add_node_traffic(table, meter, node, now_ms);
     for (uint32_t i = 1; i <= meter->tracked; i++)
-        take_tally(board, &meter->tallies[i], meter->merged_ms, now_ms);
-    board->merged_ms[worker] = now_ms;
-    bool judged = judge_when_due(board, now_ms);
-    hand_back_verdicts(board, meter, now_ms);
+        take_tally(table, &meter->tallies[i], meter->merged_ms, now_ms);
+    table->merged_ms[worker] = now_ms;
+    bool judged = judge_when_due(table, now_ms);
+    update_meter(table, meter, now_ms);
     kw_meter_restart(meter, policy, now_ms);
     return judged;
 }
@@ -253,11 +252,11 @@ static int faster_first(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-uint32_t kw_hot_table_hottest(const struct kw_hot_table *board,
-                              const struct kw_heat *keys[KW_BOARD_KEYS])
+uint32_t kw_hot_table_hottest(const struct kw_hot_table *table,
+                              const struct kw_heat *keys[KW_HOT_TABLE_KEYS])
 {
     uint32_t count = 0;
-    for (const struct kw_heat *heat = board->keys; heat; heat = heat->hh.next)
+    for (const struct kw_heat *heat = table->keys; heat; heat = heat->hh.next)
         if (heat->hot)
             keys[count++] = heat;
     qsort(keys, count, sizeof(const struct kw_heat *), faster_first);

@@ -64,8 +64,8 @@ struct kw_tracked *kw_meter_find_hot(struct kw_meter *meter, uint64_t id)
  * have a loop to themselves, as loads may have to wait for the address of an earlier store. */
 static void tally_hits(struct kw_meter *meter)
 {
-    uint16_t found[KW_METER_NOTES];
-    uint32_t count = meter->noted;
+    uint16_t found[KW_METER_BUFFER];
+    uint32_t count = meter->buffered;
     for (uint32_t i = 0; i < count; i++) {
         uint64_t id = meter->hit_ids[i];
         uint32_t at = meter->index[id & meter->index_mask];
@@ -75,18 +75,18 @@ static void tally_hits(struct kw_meter *meter)
     }
     for (uint32_t i = 0; i < count; i++)
         meter->tallies[found[i]].hits[meter->hit_writes[i]]++;
-    meter->noted = 0;
+    meter->buffered = 0;
 }
 
-void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size)
+void *kw_heat_info_clone(const struct kw_heat_info *info, size_t size)
 {
-    size_t len = KW_MIN(subject->name.len, KW_HEAT_NAME_MAX);
-    struct kw_heat_subject *clone = calloc(1, size + len);
+    size_t len = KW_MIN(info->name.len, KW_HEAT_NAME_MAX);
+    struct kw_heat_info *clone = calloc(1, size + len);
     if (!clone)
         return NULL;
-    *clone = *subject;
-    clone->name = (struct kw_str){memcpy((char *)clone + size, subject->name.ptr, len), len};
-    clone->truncated |= len < subject->name.len;
+    *clone = *info;
+    clone->name = (struct kw_str){memcpy((char *)clone + size, info->name.ptr, len), len};
+    clone->truncated |= len < info->name.len;
     return clone;
 }
 
@@ -94,22 +94,22 @@ void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size)
 static void add_tally(struct kw_meter *meter, struct kw_tracked *key)
 {
     meter->tallies[++meter->tracked] =
-        (struct kw_tally){.id = key->subject.id, .hot = key->hot, .key = key};
-    *link_to(meter, key->subject.id) = (uint16_t)meter->tracked;
+        (struct kw_tally){.id = key->info.id, .hot = key->hot, .key = key};
+    *link_to(meter, key->info.id) = (uint16_t)meter->tracked;
 }
 
-struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_subject *subject,
+struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_info *info,
                                   uint64_t now_ms)
 {
     if (meter->tracked == KW_METER_KEYS) {
         meter->crowded = true;
         return NULL;
     }
-    struct kw_tracked *key = kw_subject_clone(subject, sizeof *key);
+    struct kw_tracked *key = kw_heat_info_clone(info, sizeof *key);
     if (!key)
         return NULL;
     tally_hits(meter); /* the sketch has this key's share of them */
-    key->before = kw_sketch_take(&meter->sketch, subject->id, now_ms);
+    key->before = kw_sketch_take(&meter->sketch, info->id, now_ms);
     key->keep_until_ms = now_ms + QUIET_MS;
     key->reply_wanted = meter->stride == 1;
     add_tally(meter, key);
@@ -137,9 +137,9 @@ static double hits_in_sketch_span(double qps, uint64_t window_ms)
 }
 
 /* The rate in this worker from which a key is worth tracking. */
-static double tracking_pace(const struct kw_meter *meter, const struct kw_heat_subject *subject)
+static double tracking_qps(const struct kw_meter *meter, const struct kw_heat_info *info)
 {
-    return local_threshold(meter, &subject->thresholds, meter->node_pace[subject->node]) /
+    return local_threshold(meter, &info->thresholds, meter->node_qps[info->node]) /
            (TRACK_FROM_PART * meter->workers);
 }
 
@@ -147,15 +147,15 @@ static double tracking_pace(const struct kw_meter *meter, const struct kw_heat_s
 static struct kw_tracked *consider_candidate(struct kw_meter *meter, uint64_t now_ms)
 {
     struct kw_candidate *candidate = &meter->candidate;
-    const struct kw_heat_subject *subject = &candidate->subject;
+    const struct kw_heat_info *info = &candidate->info;
     if (!candidate->weight)
         return NULL;
-    uint32_t hits = kw_sketch_add(&meter->sketch, subject->id, candidate->weight, now_ms);
+    uint32_t hits = kw_sketch_add(&meter->sketch, info->id, candidate->weight, now_ms);
     candidate->weight = 0;
     if (hits < TRACK_FROM_SAMPLES * (meter->stride - 1) ||
-        hits < hits_in_sketch_span(tracking_pace(meter, subject), subject->thresholds.window_ms))
+        hits < hits_in_sketch_span(tracking_qps(meter, info), info->thresholds.window_ms))
         return NULL;
-    struct kw_tracked *key = kw_meter_track(meter, subject, now_ms);
+    struct kw_tracked *key = kw_meter_track(meter, info, now_ms);
     if (key)
         key->before_wrote = candidate->writes;
     return key;
@@ -173,15 +173,15 @@ static struct kw_thresholds thresholds_of(const struct kw_rule *rule)
                                   rule->hot_window};
 }
 
-static void nominate(struct kw_meter *meter, const struct kw_heat_sample *sample, uint64_t id,
-                     uint32_t weight)
+static void set_candidate(struct kw_meter *meter, const struct kw_heat_sample *sample, uint64_t id,
+                          uint32_t weight)
 {
     struct kw_candidate *candidate = &meter->candidate;
     size_t len = KW_MIN(sample->key.len, sizeof candidate->name);
     kw_sketch_prefetch(&meter->sketch, id);
     candidate->weight = weight;
     candidate->writes = sample->writes;
-    candidate->subject = (struct kw_heat_subject){
+    candidate->info = (struct kw_heat_info){
         .id = id,
         .name = {memmove(candidate->name, sample->key.ptr, len), len},
         .truncated = len < sample->key.len,
@@ -194,13 +194,13 @@ static void nominate(struct kw_meter *meter, const struct kw_heat_sample *sample
 static void describe(struct kw_tracked *key, const struct kw_heat_sample *sample, uint32_t weight)
 {
     /* Logins may have different rules for one key. The strictest counts. */
-    if (!key->sampled || (double)sample->rule->hot_qps < key->subject.thresholds.qps)
-        key->subject.thresholds = thresholds_of(sample->rule);
-    key->subject.node = sample->node;
+    if (!key->sampled || (double)sample->rule->hot_qps < key->info.thresholds.qps)
+        key->info.thresholds = thresholds_of(sample->rule);
+    key->info.node = sample->node;
     key->sampled = true;
     key->request_bytes.sum += (double)sample->request_bytes;
     key->request_bytes.weight++;
-    kw_sources_add(&key->sources, &sample->sender, weight);
+    kw_senders_add(&key->senders, &sample->sender, weight);
 }
 
 struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_sample *sample,
@@ -210,14 +210,14 @@ struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_
     draw_gap(meter);
     meter->node_hits[sample->node] += weight;
     meter->node_count = KW_MAX(meter->node_count, sample->node + 1U);
-    if (meter->noted + meter->gap > KW_METER_NOTES)
+    if (meter->buffered + meter->gap > KW_METER_BUFFER)
         tally_hits(meter);
     consider_candidate(meter, now_ms);
 
     uint64_t id = kw_key_id(sample->db, sample->key);
     struct kw_tracked *key = kw_meter_find(meter, id);
     if (!key)
-        nominate(meter, sample, id, weight);
+        set_candidate(meter, sample, id, weight);
     if (!key && meter->stride < BUSY_STRIDE)
         key = consider_candidate(meter, now_ms);
     uint32_t one_in = meter->stride < BUSY_STRIDE ? 1 : DESCRIBED_WHEN_BUSY;
@@ -232,9 +232,9 @@ static void adapt_stride(struct kw_meter *meter, const struct kw_policy_summary 
 {
     double qps = 0;
     for (uint32_t node = 0; node < meter->node_count; node++) {
-        meter->node_pace[node] = (float)(meter->node_hits[node] / seconds);
+        meter->node_qps[node] = (float)(meter->node_hits[node] / seconds);
         meter->node_hits[node] = 0;
-        qps += meter->node_pace[node];
+        qps += meter->node_qps[node];
     }
     struct kw_thresholds lowest = {(double)policy->least_hot_qps, policy->least_hot_share,
                                    (double)policy->least_hot_floor, policy->least_hot_window};
@@ -247,18 +247,18 @@ static void adapt_stride(struct kw_meter *meter, const struct kw_policy_summary 
 
 static int faster_first(const void *a, const void *b)
 {
-    float first = ((const struct kw_tally *)a)->key->pace;
-    float second = ((const struct kw_tally *)b)->key->pace;
+    float first = ((const struct kw_tally *)a)->key->local_qps;
+    float second = ((const struct kw_tally *)b)->key->local_qps;
     return (first < second) - (first > second);
 }
 
-static void update_pace(const struct kw_meter *meter, const struct kw_tally *tally, double seconds,
-                        uint64_t now_ms)
+static void update_qps(const struct kw_meter *meter, const struct kw_tally *tally, double seconds,
+                       uint64_t now_ms)
 {
     struct kw_tracked *key = tally->key;
     double hits = (double)tally->hits[0] + tally->hits[1];
-    key->pace += (float)((hits / seconds - key->pace) / 4);
-    if (key->pace > tracking_pace(meter, &key->subject))
+    key->local_qps += (float)((hits / seconds - key->local_qps) / 4);
+    if (key->local_qps > tracking_qps(meter, &key->info))
         key->keep_until_ms = KW_MAX(key->keep_until_ms, now_ms + QUIET_MS);
 }
 
@@ -272,7 +272,7 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
     uint32_t count = meter->tracked;
     for (uint32_t i = 1; i <= count; i++) {
         meter->index[meter->tallies[i].id & meter->index_mask] = 0;
-        update_pace(meter, &meter->tallies[i], seconds, now_ms);
+        update_qps(meter, &meter->tallies[i], seconds, now_ms);
     }
     uint32_t room = KW_METER_KEYS;
     if (meter->crowded) {

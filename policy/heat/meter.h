@@ -1,15 +1,15 @@
 /* One worker's count of hits by key.
  *
- *   every hit ----> tracked? -- yes --> exact tally ---- each tick ----> board (hot_table.h)
- *   one hit in N -> sketch -- near a threshold --> becomes tracked
+ *   every hit ----> tracked? -- yes --> exact tally ---- each tick ----> hot-key table
+ * (hot_table.h) one hit in N -> sketch -- near a threshold --> becomes tracked
  *
  * Samples only find keys and name their senders; rates come from the exact tallies. N is 1 while
  * traffic or thresholds are low. While no key is tracked, a hit costs a countdown. Otherwise its id
  * is noted, and hundreds of hits are tallied in one loop, where their lookups overlap. */
 #pragma once
 
+#include "policy/heat/senders.h"
 #include "policy/heat/sketch.h"
-#include "policy/heat/sources.h"
 #include "policy/rules/key_id.h"
 #include "policy/rules/rule.h"
 
@@ -17,7 +17,7 @@ enum {
     KW_METER_KEYS = 1024,
     KW_METER_INDEX = 8 * KW_METER_KEYS,
     KW_METER_LONGEST_STRIDE = 128,
-    KW_METER_NOTES = 8 * KW_METER_LONGEST_STRIDE,
+    KW_METER_BUFFER = 8 * KW_METER_LONGEST_STRIDE,
     KW_HEAT_NODES = 1024,
     KW_HEAT_NAME_MAX = 1024 /* a longer key is counted all the same, under its first bytes */
 };
@@ -27,8 +27,8 @@ struct kw_thresholds {
     uint64_t window_ms;
 };
 
-/* What the meter and the board both know of a key. */
-struct kw_heat_subject {
+/* What the meter and the hot-key table both know of a key. */
+struct kw_heat_info {
     uint64_t id;
     struct kw_str name; /* stored behind the struct that holds this one */
     bool truncated;
@@ -42,17 +42,17 @@ struct kw_mean {
 };
 
 struct kw_tracked {
-    struct kw_heat_subject subject;
-    bool hot;                 /* the board's verdict */
-    bool reply_wanted;        /* for whoever measures replies to clear */
-    struct kw_relief *relief; /* the proxy's */
+    struct kw_heat_info info;
+    bool hot;                   /* the hot-key table's verdict */
+    bool reply_wanted;          /* for whoever measures replies to clear */
+    struct kw_hot_key *hot_key; /* the proxy's */
     uint64_t keep_until_ms;
-    float pace; /* hits a second, smoothed */
+    float local_qps; /* hits a second, smoothed */
     /* Since the last merge: */
     struct kw_recent_hits before; /* from the sketch */
     bool before_wrote, sampled;
     struct kw_mean request_bytes, reply_bytes;
-    struct kw_sources sources;
+    struct kw_senders senders;
 };
 
 struct kw_tally {
@@ -67,14 +67,14 @@ struct kw_tally {
 struct kw_candidate {
     uint32_t weight; /* 0 if there is none */
     bool writes;
-    struct kw_heat_subject subject;
+    struct kw_heat_info info;
     char name[KW_HEAT_NAME_MAX];
 };
 
 struct kw_meter {
     uint32_t countdown;  /* hits until the next sample */
     uint32_t tracked;    /* they are tallies[1] to tallies[tracked] */
-    uint32_t noted;      /* hits that are yet to be tallied */
+    uint32_t buffered;   /* hits that are yet to be tallied */
     uint32_t index_mask; /* few keys use little of the index, which then stays in the CPU's cache */
     uint32_t stride, gap;
     uint64_t random;
@@ -82,14 +82,14 @@ struct kw_meter {
     bool crowded;
     uint64_t merged_ms;
     uint32_t node_count;
-    bool hit_writes[KW_METER_NOTES];
-    uint64_t hit_ids[KW_METER_NOTES];
+    bool hit_writes[KW_METER_BUFFER];
+    uint64_t hit_ids[KW_METER_BUFFER];
     struct kw_candidate candidate;
     uint16_t index[KW_METER_INDEX];
     struct kw_tally tallies[KW_METER_KEYS + 1];
     struct kw_sketch sketch;
     uint32_t node_hits[KW_HEAT_NODES]; /* since the last merge */
-    float node_pace[KW_HEAT_NODES];
+    float node_qps[KW_HEAT_NODES];
 };
 
 /* Zero the meter first. */
@@ -113,7 +113,7 @@ static inline bool kw_meter_skips(struct kw_meter *meter, uint32_t hits)
 static inline bool kw_meter_count(struct kw_meter *meter, uint64_t id, bool writes)
 {
     bool is_sample = --meter->countdown == 0;
-    uint32_t at = meter->noted++;
+    uint32_t at = meter->buffered++;
     meter->hit_ids[at] = id;
     meter->hit_writes[at] = writes;
     return is_sample;
@@ -133,13 +133,13 @@ struct kw_heat_sample {
 struct kw_tracked *kw_meter_sample(struct kw_meter *meter, const struct kw_heat_sample *sample,
                                    uint64_t now_ms);
 
-/* The rest is for the board. */
+/* The rest is for the hot-key table. */
 
 /* Begins a merge: brings the tallies up to date. */
 void kw_meter_catch_up(struct kw_meter *meter, uint64_t now_ms);
 
 /* Starts an exact count. NULL if there is no room. */
-struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_subject *subject,
+struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_info *info,
                                   uint64_t now_ms);
 
 /* Ends a merge: drops the keys that have gone quiet and suits the sampling to the traffic. */
@@ -150,4 +150,4 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
 double kw_threshold(const struct kw_thresholds *thresholds, double node_qps);
 
 /* Allocates `size` zeroed bytes that begin with a copy of the subject. NULL if it cannot. */
-void *kw_subject_clone(const struct kw_heat_subject *subject, size_t size);
+void *kw_heat_info_clone(const struct kw_heat_info *info, size_t size);

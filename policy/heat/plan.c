@@ -4,8 +4,8 @@
 
 #include <stdio.h>
 
-const char *const kw_step_names[KW_STEP_COUNT] = {"report", "shared", "cache", "copies",
-                                                  "replicas"};
+const char *const kw_relief_names[KW_RELIEF_COUNT] = {"report", "shared", "cache", "copies",
+                                                      "replicas"};
 
 #define WRITTEN_OFTEN "the key is written too often for a stand-in to pay off"
 
@@ -17,17 +17,17 @@ enum {
     FENCE_NS = 6000,
     WAKING_NS = 14000,
 
-    FEW_QUESTIONS = 8,
-    CROWD_QPS = 50000,
+    FEW_DISTINCT_READS = 8,
+    MANY_READS_QPS = 50000,
     RETRY_BETTER_MS = 60000,
     MOST_WRITE_QPS = 10,
-    SHORT_LIVES_ALLOWED = 2
+    EARLY_INVALIDATIONS_ALLOWED = 2
 };
 
 void kw_usage_sample(struct kw_usage *usage, struct kw_str request)
 {
     uint64_t hash = kw_hash(request);
-    usage->question_bits[hash / 64 % KW_COUNT(usage->question_bits)] |= 1ULL << hash % 64;
+    usage->request_bits[hash / 64 % KW_COUNT(usage->request_bits)] |= 1ULL << hash % 64;
     usage->asked++;
 }
 
@@ -57,111 +57,111 @@ void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms)
         usage->split = usage->rewritten > usage->reads / 2;
     usage->reads = usage->rewritten = 0;
     usage->ticked_ms = now_ms;
-    if (usage->asked == KW_QUESTION_SAMPLE || now_ms >= usage->sampled_ms + 1000) {
-        usage->distinct = take_bits(usage->question_bits, KW_COUNT(usage->question_bits));
+    if (usage->asked == KW_SAMPLED_READS || now_ms >= usage->sampled_ms + 1000) {
+        usage->distinct = take_bits(usage->request_bits, KW_COUNT(usage->request_bits));
         usage->sampled = usage->asked;
         usage->asked = 0;
         usage->sampled_ms = now_ms;
     }
 }
 
-void kw_setbacks_bar(struct kw_setbacks *setbacks, enum kw_step step, uint64_t until_ms,
-                     struct kw_str reason)
+void kw_backoff_pause(struct kw_backoff *backoff, enum kw_relief relief, uint64_t until_ms,
+                      struct kw_str reason)
 {
-    for (enum kw_step each = KW_STEP_CACHE; each < KW_STEP_COUNT; each++) {
-        struct kw_bar *bar = &setbacks->bars[each];
-        if ((step == each || step == KW_STEP_COUNT) && until_ms > bar->until_ms) {
-            bar->until_ms = until_ms;
-            snprintf(bar->reason, sizeof bar->reason, "%.*s", (int)reason.len, reason.ptr);
+    for (enum kw_relief each = KW_RELIEF_CACHE; each < KW_RELIEF_COUNT; each++) {
+        struct kw_relief_pause *pause = &backoff->pauses[each];
+        if ((relief == each || relief == KW_RELIEF_COUNT) && until_ms > pause->until_ms) {
+            pause->until_ms = until_ms;
+            snprintf(pause->reason, sizeof pause->reason, "%.*s", (int)reason.len, reason.ptr);
         }
     }
 }
 
-void kw_setbacks_written(struct kw_setbacks *setbacks, enum kw_step step, uint64_t setup_ms,
-                         uint64_t life_ms, uint64_t now_ms)
+void kw_backoff_after_write(struct kw_backoff *backoff, enum kw_relief relief, uint64_t setup_ms,
+                            uint64_t life_ms, uint64_t now_ms)
 {
-    if (life_ms >= (step == KW_STEP_CACHE ? 100 : 200) + 4 * setup_ms) {
-        setbacks->short_lives = 0;
+    if (life_ms >= (relief == KW_RELIEF_CACHE ? 100 : 200) + 4 * setup_ms) {
+        backoff->early_invalidations = 0;
         return;
     }
-    /* Making stand-ins in vain may take a fifth of the time at first, and ever less. */
+    /* Making offloads in vain may take a fifth of the time at first, and ever less. */
     uint64_t pause_ms = 4 * setup_ms;
-    if (++setbacks->short_lives > SHORT_LIVES_ALLOWED)
-        pause_ms = (pause_ms + 1000) << KW_MIN(setbacks->short_lives - SHORT_LIVES_ALLOWED - 1, 2);
-    kw_setbacks_bar(setbacks, KW_STEP_COUNT, now_ms + pause_ms, KW_STR(WRITTEN_OFTEN));
+    if (++backoff->early_invalidations > EARLY_INVALIDATIONS_ALLOWED)
+        pause_ms = (pause_ms + 1000)
+                   << KW_MIN(backoff->early_invalidations - EARLY_INVALIDATIONS_ALLOWED - 1, 2);
+    kw_backoff_pause(backoff, KW_RELIEF_COUNT, now_ms + pause_ms, KW_STR(WRITTEN_OFTEN));
 }
 
-static struct kw_relief_plan unless_barred(const struct kw_situation *situation, enum kw_step step,
+static struct kw_relief_plan unless_paused(const struct kw_plan_input *input, enum kw_relief relief,
                                            const char *reason)
 {
-    const struct kw_bar *bar = &situation->setbacks->bars[step];
-    if (situation->now_ms < bar->until_ms)
-        return (struct kw_relief_plan){KW_STEP_SHARED, bar->reason, false};
-    return (struct kw_relief_plan){step, reason, false};
+    const struct kw_relief_pause *pause = &input->backoff->pauses[relief];
+    if (input->now_ms < pause->until_ms)
+        return (struct kw_relief_plan){KW_RELIEF_SHARED, pause->reason, false};
+    return (struct kw_relief_plan){relief, reason, false};
 }
 
-static struct kw_relief_plan plan_for_many_questions(const struct kw_situation *situation)
+static struct kw_relief_plan plan_for_distinct_reads(const struct kw_plan_input *input)
 {
-    for (enum kw_step step = situation->other_primaries ? KW_STEP_COPIES : KW_STEP_REPLICAS;
-         step <= KW_STEP_REPLICAS; step++) {
-        /* A stand-in that works is seldom given up for one that has failed. */
-        uint64_t until_ms = situation->setbacks->bars[step].until_ms;
-        if (until_ms && situation->current > KW_STEP_SHARED && situation->current != step)
+    for (enum kw_relief relief = input->other_primaries ? KW_RELIEF_COPIES : KW_RELIEF_REPLICAS;
+         relief <= KW_RELIEF_REPLICAS; relief++) {
+        /* An offload that works is seldom given up for one that has failed. */
+        uint64_t until_ms = input->backoff->pauses[relief].until_ms;
+        if (until_ms && input->current > KW_RELIEF_SHARED && input->current != relief)
             until_ms += RETRY_BETTER_MS;
-        if (situation->now_ms >= until_ms)
-            return (struct kw_relief_plan){step, "most reads differ, so other nodes take them",
+        if (input->now_ms >= until_ms)
+            return (struct kw_relief_plan){relief, "most reads differ, so other nodes take them",
                                            false};
     }
-    return unless_barred(situation, KW_STEP_CACHE,
+    return unless_paused(input, KW_RELIEF_CACHE,
                          "most reads differ, and no other node can take them");
 }
 
 /* Whether the reads that gather for one fence would cost Redis more than the fence. */
-static bool pays_for_a_fence(const struct kw_situation *situation)
+static bool pays_for_a_fence(const struct kw_plan_input *input)
 {
-    const struct kw_usage *usage = situation->usage;
-    bool crowded = usage->readers >= KW_CROWD || usage->read_qps >= CROWD_QPS;
+    const struct kw_usage *usage = input->usage;
+    bool crowded = usage->readers >= KW_MANY_READERS || usage->read_qps >= MANY_READS_QPS;
     double reads = crowded ? KW_MAX(usage->read_qps * KW_LONGEST_GAP_US / 1e6, 1) : 1;
     /* With other traffic, the reads ride in batches that go anyway, and a fence is one more. */
-    return reads * (READ_NS + usage->reply_ns) >=
-           FENCE_NS + (situation->share < 0.5 ? WAKING_NS : 0);
+    return reads * (READ_NS + usage->reply_ns) >= FENCE_NS + (input->share < 0.5 ? WAKING_NS : 0);
 }
 
-static struct kw_relief_plan plan_automatically(const struct kw_situation *situation)
+static struct kw_relief_plan plan_automatically(const struct kw_plan_input *input)
 {
-    const struct kw_usage *usage = situation->usage;
-    bool pays = pays_for_a_fence(situation), varied = usage->distinct > FEW_QUESTIONS;
+    const struct kw_usage *usage = input->usage;
+    bool pays = pays_for_a_fence(input), varied = usage->distinct > FEW_DISTINCT_READS;
     if (pays && varied && usage->distinct > usage->sampled / 2)
-        return plan_for_many_questions(situation);
-    if (situation->rule->max_staleness)
-        return unless_barred(situation, KW_STEP_CACHE, "max-staleness allows old replies");
+        return plan_for_distinct_reads(input);
+    if (input->rule->max_staleness)
+        return unless_paused(input, KW_RELIEF_CACHE, "max-staleness allows old replies");
     if (pays && usage->reply_ns >= FENCE_NS)
-        return unless_barred(situation, KW_STEP_CACHE, "the replies are large");
+        return unless_paused(input, KW_RELIEF_CACHE, "the replies are large");
     if (pays && varied)
-        return unless_barred(situation, KW_STEP_CACHE, "the same few hundred reads keep coming");
-    return (struct kw_relief_plan){KW_STEP_SHARED, "the reads cost Redis no more than a fence",
+        return unless_paused(input, KW_RELIEF_CACHE, "the same few hundred reads keep coming");
+    return (struct kw_relief_plan){KW_RELIEF_SHARED, "the reads cost Redis no more than a fence",
                                    false};
 }
 
-struct kw_relief_plan kw_relief_plan_for(const struct kw_situation *situation)
+struct kw_relief_plan kw_relief_plan_for(const struct kw_plan_input *input)
 {
-    static const enum kw_step asked[] = {[KW_HOT_CACHE] = KW_STEP_CACHE,
-                                         [KW_HOT_COPIES] = KW_STEP_COPIES,
-                                         [KW_HOT_REPLICAS] = KW_STEP_REPLICAS};
-    const struct kw_rule *rule = situation->rule;
+    static const enum kw_relief asked[] = {[KW_HOT_CACHE] = KW_RELIEF_CACHE,
+                                           [KW_HOT_COPIES] = KW_RELIEF_COPIES,
+                                           [KW_HOT_REPLICAS] = KW_RELIEF_REPLICAS};
+    const struct kw_rule *rule = input->rule;
     if (rule->hot_action == KW_HOT_REPORT) {
         const char *reason =
             rule->mode == KW_MODE_OBSERVE ? "the rule only observes" : "hot-action is report";
-        return (struct kw_relief_plan){KW_STEP_REPORT, reason, true};
+        return (struct kw_relief_plan){KW_RELIEF_REPORT, reason, true};
     }
-    if (situation->write_qps > MOST_WRITE_QPS)
-        return (struct kw_relief_plan){KW_STEP_SHARED, WRITTEN_OFTEN, true};
-    if (rule->hot_action == KW_HOT_AUTO && !situation->split)
-        return plan_automatically(situation);
+    if (input->write_qps > MOST_WRITE_QPS)
+        return (struct kw_relief_plan){KW_RELIEF_SHARED, WRITTEN_OFTEN, true};
+    if (rule->hot_action == KW_HOT_AUTO && !input->split)
+        return plan_automatically(input);
     struct kw_relief_plan plan =
-        situation->split
-            ? unless_barred(situation, KW_STEP_CACHE, "a split or compressed key needs a cache")
-            : unless_barred(situation, asked[rule->hot_action], "hot-action asks for it");
+        input->split
+            ? unless_paused(input, KW_RELIEF_CACHE, "a split or compressed key needs a cache")
+            : unless_paused(input, asked[rule->hot_action], "hot-action asks for it");
     plan.forced = true;
     return plan;
 }

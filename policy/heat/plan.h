@@ -1,24 +1,24 @@
 /* Which step of relief suits a hot key, from how one worker sees it read and written. */
 #pragma once
 
-#include "policy/heat/gather.h"
+#include "policy/heat/batch_delay.h"
 #include "policy/rules/rule.h"
 
-enum kw_step {
-    KW_STEP_REPORT,
-    KW_STEP_SHARED,
-    /* The stand-ins: */
-    KW_STEP_CACHE,
-    KW_STEP_COPIES,
-    KW_STEP_REPLICAS,
-    KW_STEP_COUNT
+enum kw_relief {
+    KW_RELIEF_REPORT,
+    KW_RELIEF_SHARED,
+    /* The offloads: */
+    KW_RELIEF_CACHE,
+    KW_RELIEF_COPIES,
+    KW_RELIEF_REPLICAS,
+    KW_RELIEF_COUNT
 };
 
-extern const char *const kw_step_names[KW_STEP_COUNT];
+extern const char *const kw_relief_names[KW_RELIEF_COUNT];
 
 enum {
     KW_REASON_SIZE = 200,
-    KW_QUESTION_SAMPLE = 512
+    KW_SAMPLED_READS = 512
 };
 
 /* Zero first. */
@@ -32,7 +32,7 @@ struct kw_usage {
 
     /* Being gathered: */
     uint32_t reads, rewritten, asked;
-    uint64_t reader_bits[4], question_bits[64];
+    uint64_t reader_bits[4], request_bits[64];
     uint64_t ticked_ms, sampled_ms;
 };
 
@@ -47,7 +47,7 @@ static inline void kw_usage_read(struct kw_usage *usage, uint64_t client_id, str
 {
     usage->reads++;
     kw_usage_reader(usage, client_id);
-    if (KW_UNLIKELY(usage->asked < KW_QUESTION_SAMPLE))
+    if (KW_UNLIKELY(usage->asked < KW_SAMPLED_READS))
         kw_usage_sample(usage, request);
 }
 
@@ -56,31 +56,32 @@ void kw_usage_reply(struct kw_usage *usage, size_t bytes, uint64_t elements);
 /* Sums up what was gathered. `clients` are connected to this worker. */
 void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms);
 
-/* Why a stand-in is not to be tried for now. */
-struct kw_bar {
+/* Why an offload is not to be tried for now. */
+struct kw_relief_pause {
     uint64_t until_ms;
     char reason[KW_REASON_SIZE];
 };
 
 /* Zero first. */
-struct kw_setbacks {
-    struct kw_bar bars[KW_STEP_COUNT];
-    uint32_t short_lives; /* stand-ins in a row that a write ended before they had paid off */
+struct kw_backoff {
+    struct kw_relief_pause pauses[KW_RELIEF_COUNT];
+    uint32_t
+        early_invalidations; /* offloads in a row that a write ended before they had paid off */
 };
 
-/* Bars one stand-in, or all of them for KW_STEP_COUNT. */
-void kw_setbacks_bar(struct kw_setbacks *setbacks, enum kw_step step, uint64_t until_ms,
-                     struct kw_str reason);
+/* Bars one offload, or all of them for KW_RELIEF_COUNT. */
+void kw_backoff_pause(struct kw_backoff *backoff, enum kw_relief relief, uint64_t until_ms,
+                      struct kw_str reason);
 
-/* A write ended a stand-in that took `setup_ms` of its `life_ms` to get ready. */
-void kw_setbacks_written(struct kw_setbacks *setbacks, enum kw_step step, uint64_t setup_ms,
-                         uint64_t life_ms, uint64_t now_ms);
+/* A write ended an offload that took `setup_ms` of its `life_ms` to get ready. */
+void kw_backoff_after_write(struct kw_backoff *backoff, enum kw_relief relief, uint64_t setup_ms,
+                            uint64_t life_ms, uint64_t now_ms);
 
-struct kw_situation {
+struct kw_plan_input {
     const struct kw_rule *rule;
     const struct kw_usage *usage;
-    const struct kw_setbacks *setbacks;
-    enum kw_step current;
+    const struct kw_backoff *backoff;
+    enum kw_relief current;
     double write_qps, share;
     bool split;
     bool other_primaries;
@@ -88,9 +89,9 @@ struct kw_situation {
 };
 
 struct kw_relief_plan {
-    enum kw_step step;
-    const char *reason; /* may point into the setbacks */
+    enum kw_relief relief;
+    const char *reason; /* may point into the backoff */
     bool forced;        /* no other step may go on meanwhile */
 };
 
-struct kw_relief_plan kw_relief_plan_for(const struct kw_situation *situation);
+struct kw_relief_plan kw_relief_plan_for(const struct kw_plan_input *input);

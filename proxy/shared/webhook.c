@@ -3,7 +3,6 @@
 #include "cli/output.h"
 #include "conf/text.h"
 #include "proxy/features/bigkeys/findings.h"
-#include "proxy/features/hotkeys/hot.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/worker.h"
 

@@ -15,7 +15,7 @@ enum {
 
 static struct {
     struct kw_rule rule;
-    struct kw_hot_table *board;
+    struct kw_hot_table *table;
     struct kw_meter meters[MOST_WORKERS];
     struct kw_history history;
     uint32_t workers, stalled;
@@ -28,7 +28,7 @@ static int stop(void **state KW_UNUSED)
 {
     for (uint32_t i = 0; i < sim.workers; i++)
         kw_meter_stop(&sim.meters[i]);
-    kw_hot_table_free(sim.board);
+    kw_hot_table_free(sim.table);
     kw_history_clear(&sim.history);
     memset(&sim, 0, sizeof sim);
     return 0;
@@ -42,7 +42,7 @@ static void start(uint32_t workers, uint64_t hot_qps, double hot_share)
     sim.workers = workers;
     sim.now_ms = START_MS;
     sim.random[0] = (unsigned short)workers;
-    sim.board = kw_hot_table_new(workers, sim.now_ms);
+    sim.table = kw_hot_table_new(workers, sim.now_ms);
     for (uint32_t i = 0; i < workers; i++)
         kw_meter_start(&sim.meters[i], workers, i, sim.now_ms);
 }
@@ -75,8 +75,8 @@ static void pass(uint64_t ms)
         sim.now_ms++;
         for (uint32_t i = sim.stalled; i < sim.workers; i++)
             if (sim.now_ms % KW_HEAT_TICK_MS == i % 3 &&
-                kw_hot_table_merge(sim.board, i, &sim.meters[i], &summary, sim.now_ms))
-                kw_history_record(&sim.history, sim.board, sim.now_ms);
+                kw_hot_table_merge(sim.table, i, &sim.meters[i], &summary, sim.now_ms))
+                kw_history_record(&sim.history, sim.table, sim.now_ms);
     }
 }
 
@@ -88,7 +88,7 @@ static void steady(uint32_t key, uint32_t hits_a_ms, uint64_t ms)
 
 static const struct kw_heat *heat_of(uint32_t key)
 {
-    return kw_hot_table_find(sim.board,
+    return kw_hot_table_find(sim.table,
                              kw_key_id(0, (struct kw_str){(const char *)&key, sizeof key}));
 }
 
@@ -168,7 +168,7 @@ static void check_zipf(uint32_t workers, uint32_t hits_a_ms)
             assert_near(heat_of(rank)->qps, truth[rank], 0.01);
         hot += is_hot(rank);
     }
-    assert_int_equal(sim.board->hot_count, hot);
+    assert_int_equal(sim.table->hot_count, hot);
     assert_near(heat_of(1)->share, zipf_part(1), 0.05);
 }
 
@@ -215,11 +215,11 @@ static void a_key_cools_without_flapping(void **state KW_UNUSED)
         steady(1, 11, 1500);
         steady(1, 9, 1500);
     }
-    assert_int_equal(sim.board->flagged_count, 1);
+    assert_int_equal(sim.table->flagged_count, 1);
     steady(1, 8, 2000);
     assert_false(is_hot(1));
     pass(3000);
-    assert_null(sim.board->keys);
+    assert_null(sim.table->keys);
     assert_int_equal(sim.meters[0].tracked, 0);
 }
 
@@ -230,7 +230,7 @@ static void windows_of_any_length_work(void **state KW_UNUSED)
         start(2, 2500, INFINITY);
         sim.rule.hot_window = windows[i];
         steady(1, 2, windows[i] * 2);
-        assert_int_equal(sim.board->flagged_count, 0);
+        assert_int_equal(sim.table->flagged_count, 0);
         steady(1, 3, windows[i] + 100);
         assert_true(is_hot(1));
         assert_near(heat_of(1)->qps, 3000, 0.05);
@@ -269,8 +269,8 @@ static void the_fastest_key_wins_a_place_in_full_tables(void **state KW_UNUSED)
             hit(100 + (ms * 50 + i) % 5000, 1);
         hit(1, ms >= 1200);
     }
-    const struct kw_heat *hot[KW_BOARD_KEYS];
-    assert_in_range(kw_hot_table_hottest(sim.board, hot), 500, KW_BOARD_KEYS);
+    const struct kw_heat *hot[KW_HOT_TABLE_KEYS];
+    assert_in_range(kw_hot_table_hottest(sim.table, hot), 500, KW_HOT_TABLE_KEYS);
     assert_ptr_equal(hot[0], heat_of(1));
     assert_near(hot[0]->qps, 1000, 0.05);
 }
@@ -286,11 +286,11 @@ static void databases_and_long_names_stay_apart(void **state KW_UNUSED)
         hit_name((struct kw_str){name, sizeof name}, 1, false);
     }
     pass(100);
-    const struct kw_heat *hot[KW_BOARD_KEYS];
-    assert_int_equal(kw_hot_table_hottest(sim.board, hot), 1);
-    assert_int_equal(hot[0]->subject.db, 1);
-    assert_true(hot[0]->subject.truncated);
-    assert_int_equal(hot[0]->subject.name.len, KW_HEAT_NAME_MAX);
+    const struct kw_heat *hot[KW_HOT_TABLE_KEYS];
+    assert_int_equal(kw_hot_table_hottest(sim.table, hot), 1);
+    assert_int_equal(hot[0]->info.db, 1);
+    assert_true(hot[0]->info.truncated);
+    assert_int_equal(hot[0]->info.name.len, KW_HEAT_NAME_MAX);
 }
 
 static void the_top_client_and_command_stand_out(void **state KW_UNUSED)
@@ -302,17 +302,17 @@ static void the_top_client_and_command_stand_out(void **state KW_UNUSED)
             hit_name(KW_STR("k"), 0, i % 4 != 0);
         }
     }
-    const struct kw_heat *heat = sim.board->keys;
+    const struct kw_heat *heat = sim.table->keys;
     assert_true(kw_heat_is_writes(heat));
     assert_near(heat->write_qps, 75000, 0.01);
     assert_near(kw_heat_bytes_a_second(heat), 3e6, 0.01);
     uint32_t places[KW_TOP_SIZE];
-    kw_top_rank(&heat->sources.clients, places);
-    assert_int_equal(heat->sources.clients.ids[places[0]], 7);
-    assert_string_equal(heat->sources.client_names[places[0]].name, "app");
-    assert_near(kw_top_share(&heat->sources.clients, places[0]), 0.4, 0.1);
-    kw_top_rank(&heat->sources.commands, places);
-    assert_string_equal(heat->sources.command_names[places[0]], "set");
+    kw_top_rank(&heat->senders.clients, places);
+    assert_int_equal(heat->senders.clients.ids[places[0]], 7);
+    assert_string_equal(heat->senders.client_names[places[0]].name, "app");
+    assert_near(kw_top_share(&heat->senders.clients, places[0]), 0.4, 0.1);
+    kw_top_rank(&heat->senders.commands, places);
+    assert_string_equal(heat->senders.command_names[places[0]], "set");
 }
 
 static void noise_does_not_push_an_incident_out_of_the_history(void **state KW_UNUSED)
@@ -322,10 +322,10 @@ static void noise_does_not_push_an_incident_out_of_the_history(void **state KW_U
     pass(5000);
     steady(1, 20, 2000);
     assert_int_equal(sim.history.count, 1);
-    for (uint32_t key = 2; key < 3 * KW_HISTORY_SPELLS; key++, pass(100))
+    for (uint32_t key = 2; key < 3 * KW_HISTORY_PERIODS; key++, pass(100))
         hit(key, 150);
-    assert_int_equal(sim.history.count, KW_HISTORY_SPELLS);
-    const struct kw_spell *incident = &sim.history.spells[0];
+    assert_int_equal(sim.history.count, KW_HISTORY_PERIODS);
+    const struct kw_hot_period *incident = &sim.history.periods[0];
     assert_near(incident->peak->qps, 50000, 0.01);
     assert_near(incident->hits, 190000, 0.05);
     assert_in_range(incident->first_ms, START_MS, START_MS + 100);

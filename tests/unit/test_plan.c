@@ -1,4 +1,4 @@
-/* The choice of relief, and the replies that a stand-in's proof rests on. */
+/* The choice of relief, and the replies that an offload's proof rests on. */
 #include "policy/heat/copy.h"
 #include "policy/heat/fence.h"
 #include "policy/heat/plan.h"
@@ -10,7 +10,7 @@
 #include <cmocka.h>
 
 static const struct kw_rule automatic;
-static const struct kw_setbacks no_setbacks;
+static const struct kw_backoff no_setbacks;
 
 /* One second of reads, a thousand a tick. */
 static struct kw_usage usage_of(uint32_t clients, uint32_t questions, size_t reply_bytes)
@@ -27,13 +27,13 @@ static struct kw_usage usage_of(uint32_t clients, uint32_t questions, size_t rep
 }
 
 /* Clients that each wait for their reply. Returns how many of 1,000 batches waited out the gap. */
-static uint32_t gaps_waited(struct kw_gather *gather, uint32_t clients, uint32_t *last_size)
+static uint32_t gaps_waited(struct kw_batch_delay *delay, uint32_t clients, uint32_t *last_size)
 {
     uint32_t waited = 0;
-    for (uint64_t first = gather->batch + 1, batch = first; batch < first + 1000; batch++) {
+    for (uint64_t first = delay->batch + 1, batch = first; batch < first + 1000; batch++) {
         uint32_t size = 0, gap_us = KW_LONGEST_GAP_US;
         for (; size < clients && gap_us == KW_LONGEST_GAP_US; size++)
-            gap_us = kw_gather_join(gather, batch, batch);
+            gap_us = kw_batch_delay_join(delay, batch, batch);
         waited += gap_us == KW_LONGEST_GAP_US;
         *last_size = size;
     }
@@ -43,10 +43,10 @@ static uint32_t gaps_waited(struct kw_gather *gather, uint32_t clients, uint32_t
 static void a_batch_waits_for_as_many_clients_as_there_are(void **state KW_UNUSED)
 {
     static const uint32_t crowds[][2] = {{50, 50}, {1000, 64}, {8, 8}, {1, 1}};
-    struct kw_gather gather = {0};
+    struct kw_batch_delay delay = {0};
     for (size_t i = 0; i < KW_COUNT(crowds); i++) {
         uint32_t size;
-        assert_in_range(gaps_waited(&gather, crowds[i][0], &size), 0, 50);
+        assert_in_range(gaps_waited(&delay, crowds[i][0], &size), 0, 50);
         assert_int_equal(size, crowds[i][1]);
     }
 }
@@ -65,42 +65,42 @@ static void auto_takes_the_cheapest_step_that_helps(void **state KW_UNUSED)
     static const struct {
         uint32_t clients, questions, reply_bytes, write_qps;
         bool cluster;
-        enum kw_step step;
+        enum kw_relief relief;
     } rows[] = {
-        {50, 1, 512, 0, true, KW_STEP_SHARED},     {50, 1, 20000, 0, true, KW_STEP_CACHE},
-        {50, 1, 20000, 100, true, KW_STEP_SHARED}, {50, 100, 10, 0, true, KW_STEP_CACHE},
-        {50, 9999, 10, 0, true, KW_STEP_COPIES},   {50, 9999, 10, 0, false, KW_STEP_REPLICAS},
-        {1, 9999, 10, 0, true, KW_STEP_SHARED},
+        {50, 1, 512, 0, true, KW_RELIEF_SHARED},     {50, 1, 20000, 0, true, KW_RELIEF_CACHE},
+        {50, 1, 20000, 100, true, KW_RELIEF_SHARED}, {50, 100, 10, 0, true, KW_RELIEF_CACHE},
+        {50, 9999, 10, 0, true, KW_RELIEF_COPIES},   {50, 9999, 10, 0, false, KW_RELIEF_REPLICAS},
+        {1, 9999, 10, 0, true, KW_RELIEF_SHARED},
     };
     for (size_t i = 0; i < KW_COUNT(rows); i++) {
         struct kw_usage usage = usage_of(rows[i].clients, rows[i].questions, rows[i].reply_bytes);
-        struct kw_situation situation = {&automatic,   &usage,
-                                         &no_setbacks, .write_qps = rows[i].write_qps,
-                                         .share = 1,   .other_primaries = rows[i].cluster};
-        assert_int_equal(kw_relief_plan_for(&situation).step, rows[i].step);
+        struct kw_plan_input input = {&automatic,   &usage,
+                                      &no_setbacks, .write_qps = rows[i].write_qps,
+                                      .share = 1,   .other_primaries = rows[i].cluster};
+        assert_int_equal(kw_relief_plan_for(&input).relief, rows[i].relief);
     }
 }
 
 static void cheap_reads_among_other_traffic_get_no_stand_in(void **state KW_UNUSED)
 {
     struct kw_usage usage = usage_of(50, 9999, 10);
-    struct kw_situation situation = {&automatic, &usage, &no_setbacks, .share = 0.1};
-    assert_int_equal(kw_relief_plan_for(&situation).step, KW_STEP_SHARED);
+    struct kw_plan_input input = {&automatic, &usage, &no_setbacks, .share = 0.1};
+    assert_int_equal(kw_relief_plan_for(&input).relief, KW_RELIEF_SHARED);
 }
 
 static void setbacks_bar_a_step_for_a_time(void **state KW_UNUSED)
 {
     struct kw_usage usage = usage_of(50, 9999, 10);
-    struct kw_setbacks setbacks = {0};
-    struct kw_situation situation = {&automatic, &usage, &setbacks, .share = 1, .now_ms = 10};
-    kw_setbacks_bar(&setbacks, KW_STEP_REPLICAS, 20, KW_STR("none"));
+    struct kw_backoff backoff = {0};
+    struct kw_plan_input input = {&automatic, &usage, &backoff, .share = 1, .now_ms = 10};
+    kw_backoff_pause(&backoff, KW_RELIEF_REPLICAS, 20, KW_STR("none"));
     for (int writes = 0; writes < 3; writes++) {
-        assert_int_equal(kw_relief_plan_for(&situation).step, KW_STEP_CACHE);
-        kw_setbacks_written(&setbacks, KW_STEP_CACHE, 0, 5, 10);
+        assert_int_equal(kw_relief_plan_for(&input).relief, KW_RELIEF_CACHE);
+        kw_backoff_after_write(&backoff, KW_RELIEF_CACHE, 0, 5, 10);
     }
-    assert_int_equal(kw_relief_plan_for(&situation).step, KW_STEP_SHARED);
-    situation.now_ms = 1010;
-    assert_int_equal(kw_relief_plan_for(&situation).step, KW_STEP_REPLICAS);
+    assert_int_equal(kw_relief_plan_for(&input).relief, KW_RELIEF_SHARED);
+    input.now_ms = 1010;
+    assert_int_equal(kw_relief_plan_for(&input).relief, KW_RELIEF_REPLICAS);
 }
 
 static bool holds(bool exists, const char *text)

@@ -1,6 +1,5 @@
 #include "proxy/features/bigkeys/scan.h"
 
-#include "proxy/features/hotkeys/hot.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/stage.h"
 #include "proxy/shared/webhook.h"

@@ -1,10 +1,10 @@
-/* A stand-in made of copies of the key. One worker claims, makes and keeps them. Another adopts
+/* An offload made of copies of the key. One worker claims, makes and keeps them. Another adopts
  * them once the owner has shown that they were true at a time when the adopter was already
  * watching. */
 #include "policy/heat/copy.h"
 #include "protocol/write.h"
 #include "proxy/features/hotkeys/copier.h"
-#include "proxy/features/hotkeys/relief.h"
+#include "proxy/features/hotkeys/hot_key.h"
 
 enum {
     RENEW_EVERY_MS = KW_COPY_LEASE_MS / 5,
@@ -12,16 +12,16 @@ enum {
 };
 
 /* One on each other primary, from the next one on, so that hot keys share out the nodes. */
-static void choose_slots(const struct kw_standin *standin, struct kw_copy_claim *claim)
+static void choose_slots(const struct kw_offload *offload, struct kw_copy_claim *claim)
 {
-    uint32_t wanted = KW_MIN(standin->relief->rule->hot_copies, KW_MOST_SOURCES);
-    const struct kw_node *home = standin->link->node, *node = home;
-    while (claim->count < wanted && !standin->watch.clustered)
+    uint32_t wanted = KW_MIN(offload->hot_key->rule->hot_copies, KW_MOST_SOURCES);
+    const struct kw_node *primary = offload->link->node, *node = primary;
+    while (claim->count < wanted && !offload->watch.clustered)
         claim->slots[claim->count++] = KW_NO_SLOT;
-    for (uint32_t steps = standin->worker->backend->node_count; steps && claim->count < wanted;
+    for (uint32_t steps = offload->worker->backend->node_count; steps && claim->count < wanted;
          steps--) {
-        node = kw_backend_next_primary(standin->worker, node);
-        if (node == home)
+        node = kw_backend_next_primary(offload->worker, node);
+        if (node == primary)
             break;
         if (node && !node->down)
             claim->slots[claim->count++] = node->first_slot;
@@ -32,7 +32,7 @@ static void choose_slots(const struct kw_standin *standin, struct kw_copy_claim 
 static struct kw_copy_claim *find_claim(struct kw_hot_shared *shared, uint64_t id)
 {
     struct kw_copy_claim *unused = NULL;
-    for (struct kw_copy_claim *claim = shared->claims; claim < shared->claims + KW_MOST_STANDINS;
+    for (struct kw_copy_claim *claim = shared->claims; claim < shared->claims + KW_MOST_OFFLOADS;
          claim++) {
         if (claim->generation && claim->id == id)
             return claim;
@@ -43,19 +43,19 @@ static struct kw_copy_claim *find_claim(struct kw_hot_shared *shared, uint64_t i
 
 /* Returns the key's claim as it stands, having made one if `generation` is set and there is none.
  */
-static struct kw_copy_claim consult(struct kw_standin *standin, uint64_t generation)
+static struct kw_copy_claim consult(struct kw_offload *offload, uint64_t generation)
 {
-    struct kw_hot_shared *shared = standin->worker->hot->shared;
-    const struct kw_copies *copies = &standin->copies;
-    uint64_t id = standin->relief->subject.id;
+    struct kw_hot_shared *shared = offload->worker->hot->shared;
+    const struct kw_copies *copies = &offload->copies;
+    uint64_t id = offload->hot_key->info.id;
     uv_mutex_lock(&shared->lock);
     struct kw_copy_claim *claim = find_claim(shared, id), seen = {0};
     if (claim && !claim->generation && generation) {
         *claim = (struct kw_copy_claim){.id = id, .generation = generation};
-        choose_slots(standin, claim);
+        choose_slots(offload, claim);
     }
-    if (claim && copies->owned && copies->made_us && standin->fenced_us > copies->made_us) {
-        claim->true_us = standin->fenced_us;
+    if (claim && copies->owned && copies->made_us && offload->fenced_us > copies->made_us) {
+        claim->true_us = offload->fenced_us;
         claim->largest = copies->walk.largest;
     }
     if (claim)
@@ -64,123 +64,123 @@ static struct kw_copy_claim consult(struct kw_standin *standin, uint64_t generat
     return seen;
 }
 
-static void take_up(struct kw_standin *standin, const struct kw_copy_claim *claim)
+static void take_up(struct kw_offload *offload, const struct kw_copy_claim *claim)
 {
-    struct kw_copies *copies = &standin->copies;
+    struct kw_copies *copies = &offload->copies;
     copies->generation = claim->generation;
     copies->count = claim->count;
     copies->walk.largest = claim->largest;
     for (uint32_t i = 0; i < claim->count; i++) {
-        standin->sources[i].slot = claim->slots[i];
-        kw_copy_name(&standin->sources[i].name, standin->watch.key, claim->generation, i,
+        offload->sources[i].slot = claim->slots[i];
+        kw_copy_name(&offload->sources[i].name, offload->watch.key, claim->generation, i,
                      claim->slots[i]);
-        copies->unnamed |= standin->sources[i].name.failed;
+        copies->unnamed |= offload->sources[i].name.failed;
     }
 }
 
-static void acquire(struct kw_standin *standin)
+static void acquire(struct kw_offload *offload)
 {
     uint64_t generation = 0;
     if (uv_random(NULL, NULL, &generation, sizeof generation, 0, NULL))
         return;
-    struct kw_copy_claim claim = consult(standin, generation);
+    struct kw_copy_claim claim = consult(offload, generation);
     if (!claim.generation) {
-        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, "too many other keys have copies",
+        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "too many other keys have copies",
                            (struct kw_str){0});
         return;
     }
-    standin->copies.owned = claim.generation == generation;
-    if (!standin->copies.owned && claim.true_us <= standin->watched_us)
+    offload->copies.owned = claim.generation == generation;
+    if (!offload->copies.owned && claim.true_us <= offload->watched_us)
         return;
-    take_up(standin, &claim);
-    if (standin->copies.owned)
-        KW_METRIC(standin->worker, copies) += claim.count;
-    if (!claim.count || standin->copies.unnamed)
-        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, "there is no other primary for a copy",
+    take_up(offload, &claim);
+    if (offload->copies.owned)
+        KW_METRIC(offload->worker, copies) += claim.count;
+    if (!claim.count || offload->copies.unnamed)
+        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "there is no other primary for a copy",
                            (struct kw_str){0});
-    else if (standin->copies.owned)
-        kw_copier_start(standin);
+    else if (offload->copies.owned)
+        kw_copier_start(offload);
     else
-        standin->source_count = claim.count;
+        offload->source_count = claim.count;
 }
 
-static void on_renewed(struct kw_standin *standin, struct kw_str replies, uint32_t tag KW_UNUSED)
+static void on_renewed(struct kw_offload *offload, struct kw_str replies, uint32_t tag KW_UNUSED)
 {
     struct kw_value renewed = kw_value_next(&replies), memory = kw_value_next(&replies);
     if (renewed.type != ':' || !renewed.number)
-        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, "a copy was lost", renewed.raw);
+        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "a copy was lost", renewed.raw);
     else if (memory.type && !kw_copy_fits(memory.text, 0))
-        kw_standin_give_up(standin, AFTER_LOST_COPY_MS, KW_NO_ROOM_FOR_COPIES, memory.raw);
+        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, KW_NO_ROOM_FOR_COPIES, memory.raw);
 }
 
-static void renew(struct kw_standin *standin)
+static void renew(struct kw_offload *offload)
 {
-    struct kw_copies *copies = &standin->copies;
-    uint64_t now_ms = kw_now_ms(standin->worker);
+    struct kw_copies *copies = &offload->copies;
+    uint64_t now_ms = kw_now_ms(offload->worker);
     if (now_ms < KW_MAX(copies->renewed_ms, copies->made_us / 1000) + RENEW_EVERY_MS)
         return;
     copies->renewed_ms = now_ms;
-    for (uint32_t i = 0; i < standin->source_count; i++) {
+    for (uint32_t i = 0; i < offload->source_count; i++) {
         KW_SCOPED_BUF(command);
-        kw_copy_renew_write(&command, kw_buf_str(&standin->sources[i].name));
+        kw_copy_renew_write(&command, kw_buf_str(&offload->sources[i].name));
         /* Copies give way before the node runs short. */
-        bool new_node = !i || standin->watch.clustered;
+        bool new_node = !i || offload->watch.clustered;
         if (new_node)
             KW_WRITE_COMMAND(&command, KW_STR("infO"), KW_STR("memory"));
-        kw_standin_ask(standin, NULL, standin->sources[i].slot, &command, 1 + new_node, on_renewed,
+        kw_offload_ask(offload, NULL, offload->sources[i].slot, &command, 1 + new_node, on_renewed,
                        0);
     }
 }
 
-static void tick(struct kw_standin *standin)
+static void tick(struct kw_offload *offload)
 {
-    if (!standin->copies.generation)
-        acquire(standin);
-    else if (consult(standin, 0).generation != standin->copies.generation)
-        kw_standin_end(standin);
-    else if (standin->copies.owned)
-        renew(standin);
+    if (!offload->copies.generation)
+        acquire(offload);
+    else if (consult(offload, 0).generation != offload->copies.generation)
+        kw_offload_end(offload);
+    else if (offload->copies.owned)
+        renew(offload);
 }
 
-static void release(struct kw_standin *standin)
+static void release(struct kw_offload *offload)
 {
-    struct kw_hot_shared *shared = standin->worker->hot->shared;
+    struct kw_hot_shared *shared = offload->worker->hot->shared;
     uv_mutex_lock(&shared->lock);
-    *find_claim(shared, standin->relief->subject.id) = (struct kw_copy_claim){0};
+    *find_claim(shared, offload->hot_key->info.id) = (struct kw_copy_claim){0};
     uv_mutex_unlock(&shared->lock);
-    KW_METRIC(standin->worker, copies) -= standin->copies.count;
+    KW_METRIC(offload->worker, copies) -= offload->copies.count;
 }
 
-static void unlink_copy(struct kw_standin *standin, const struct kw_hot_source *source)
+static void unlink_copy(struct kw_offload *offload, const struct kw_hot_source *source)
 {
     KW_SCOPED_BUF(command);
     KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), kw_buf_str(&source->name));
     struct kw_backend_request outbound = {.bytes = kw_buf_str(&command), .slot = source->slot};
-    if (!command.failed && !source->name.failed && !standin->worker->stopping)
-        kw_route_as(kw_pool_of_proxy(standin->worker, standin->relief->subject.db, 3), &outbound,
+    if (!command.failed && !source->name.failed && !offload->worker->stopping)
+        kw_route_as(kw_pool_of_proxy(offload->worker, offload->hot_key->info.db, 3), &outbound,
                     &kw_ignore);
 }
 
-static void end(struct kw_standin *standin)
+static void end(struct kw_offload *offload)
 {
-    if (!standin->copies.owned)
+    if (!offload->copies.owned)
         return;
-    release(standin);
-    for (uint32_t i = 0; standin->copies.stored && i < standin->copies.count; i++)
-        unlink_copy(standin, &standin->sources[i]);
+    release(offload);
+    for (uint32_t i = 0; offload->copies.stored && i < offload->copies.count; i++)
+        unlink_copy(offload, &offload->sources[i]);
 }
 
-static uint32_t write_probe(struct kw_standin *standin, struct kw_hot_source *source,
+static uint32_t write_probe(struct kw_offload *offload, struct kw_hot_source *source,
                             struct kw_buf *out)
 {
-    source->node = kw_backend_node(standin->worker, source->slot);
-    return kw_witness_write(out, kw_buf_str(&source->name), false);
+    source->node = kw_backend_node(offload->worker, source->slot);
+    return kw_source_check_write(out, kw_buf_str(&source->name), false);
 }
 
-static bool probe_passed(const struct kw_standin *standin KW_UNUSED, struct kw_str replies)
+static bool probe_passed(const struct kw_offload *offload KW_UNUSED, struct kw_str replies)
 {
-    return kw_witness_held(replies, false);
+    return kw_source_check_passed(replies, false);
 }
 
-const struct kw_standin_kind kw_copies_kind = {tick, end, write_probe, probe_passed,
+const struct kw_offload_kind kw_copies_kind = {tick, end, write_probe, probe_passed,
                                                KW_METRIC_copy_reads};

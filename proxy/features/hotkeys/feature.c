@@ -1,6 +1,6 @@
 #include "proxy/pipeline/feature.h"
 
-#include "proxy/features/hotkeys/relief.h"
+#include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/features/hotkeys/report.h"
 #include "proxy/runtime/server.h"
 
@@ -22,27 +22,27 @@ static void tick(struct kw_task *task)
         return;
     KW_SCOPED_BUF(news);
     uv_mutex_lock(&shared->lock);
-    bool judged = kw_hot_table_merge(shared->board, worker->index, &hot->meter,
+    bool judged = kw_hot_table_merge(shared->table, worker->index, &hot->meter,
                                      &worker->config->policy->summary, kw_clock_us() / 1000);
-    kw_reliefs_meet_board(hot);
+    kw_hot_keys_sync(hot);
     if (judged)
-        kw_hot_news(worker, kw_history_record(&shared->history, shared->board, kw_unix_ms()),
+        kw_hot_news(worker, kw_history_record(&shared->history, shared->table, kw_unix_ms()),
                     &news);
     uv_mutex_unlock(&shared->lock);
     kw_hot_log(kw_buf_str(&news));
-    kw_reliefs_tick(hot);
+    kw_hot_keys_tick(hot);
     await_tick(hot);
 }
 
 static struct kw_hot_shared *shared_new(const struct kw_worker *worker)
 {
     struct kw_hot_shared *shared = calloc(1, sizeof *shared);
-    struct kw_hot_table *board = kw_hot_table_new(worker->server->threads, kw_now_ms(worker));
-    if (shared && board && !uv_mutex_init(&shared->lock)) {
-        shared->board = board;
+    struct kw_hot_table *table = kw_hot_table_new(worker->server->threads, kw_now_ms(worker));
+    if (shared && table && !uv_mutex_init(&shared->lock)) {
+        shared->table = table;
         return shared;
     }
-    kw_hot_table_free(board);
+    kw_hot_table_free(table);
     free(shared);
     return NULL;
 }
@@ -55,7 +55,7 @@ static void shared_unref(struct kw_hot_shared *shared)
     if (refs)
         return;
     uv_mutex_destroy(&shared->lock);
-    kw_hot_table_free(shared->board);
+    kw_hot_table_free(shared->table);
     kw_history_clear(&shared->history);
     for (uint32_t i = 0; i < shared->node_count; i++)
         free(shared->node_names[i]);
@@ -86,7 +86,7 @@ static int start(struct kw_worker *worker)
 
 static void reconfigure(struct kw_worker *worker, const struct kw_config *old KW_UNUSED)
 {
-    kw_reliefs_reconfigure(worker->hot);
+    kw_hot_keys_reconfigure(worker->hot);
 }
 
 static void stop(struct kw_worker *worker)
@@ -95,7 +95,7 @@ static void stop(struct kw_worker *worker)
     if (!hot)
         return;
     kw_task_cancel(&hot->tick);
-    kw_reliefs_stop(hot);
+    kw_hot_keys_stop(hot);
     kw_meter_stop(&hot->meter);
     shared_unref(hot->shared);
     free(hot);

@@ -1,9 +1,9 @@
 /* Hot keys: what each worker keeps, and what the workers have in common.
  *
  *   stage    counts every key, and hands reads of hot ones to their relief
- *   relief   one hot key on one worker: shared reads, or a stand-in
+ *   relief   one hot key on one worker: shared reads, or an offload
  *   standin  a watch on the key, and a cache, copies or replicas that hold while it does
- *   round    reads that wait for one fence
+ *   batch    reads that wait for one fence
  */
 #pragma once
 
@@ -11,9 +11,9 @@
 #include "proxy/runtime/worker.h"
 
 enum {
-    KW_MOST_STANDINS = 64, /* on one worker; each takes links of its own */
+    KW_MOST_OFFLOADS = 64, /* on one worker; each takes links of its own */
     KW_MOST_SOURCES = 64,
-    KW_GATHERS = 64
+    KW_BATCH_DELAYS = 64
 };
 
 /* One worker makes a key's copies, and all may read them. */
@@ -30,11 +30,11 @@ struct kw_copy_claim {
 struct kw_hot_shared {
     uv_mutex_t lock;
     unsigned refs;
-    struct kw_hot_table *board;
+    struct kw_hot_table *table;
     struct kw_history history;
     uint64_t logged_ms;
     uint32_t logged;
-    struct kw_copy_claim claims[KW_MOST_STANDINS];
+    struct kw_copy_claim claims[KW_MOST_OFFLOADS];
     uint32_t node_count;
     char *node_names[KW_HEAT_NODES];
 };
@@ -42,20 +42,21 @@ struct kw_hot_shared {
 struct kw_hot {
     struct kw_worker *worker;
     struct kw_hot_shared *shared;
-    struct kw_relief *reliefs;
-    uint32_t standins;
+    struct kw_hot_key *hot_keys;
+    uint32_t offloads;
     uint64_t generation; /* moves when a key becomes hot */
     uint64_t last_read;  /* the count of commands at the latest hot read */
     uint64_t last_id;    /* of the latest key that was counted */
     struct kw_task tick;
-    struct kw_gather gathers[KW_GATHERS]; /* for shared links, by a hash of pool and node */
-    uint16_t node_ids[KW_HEAT_NODES];     /* by a node's index: 1 + its place in node_names, or 0 */
+    struct kw_batch_delay
+        delays[KW_BATCH_DELAYS];      /* for shared links, by a hash of pool and node */
+    uint16_t node_ids[KW_HEAT_NODES]; /* by a node's index: 1 + its place in node_names, or 0 */
     struct kw_meter meter;
 };
 
-/* Only a client that has read from a stand-in has one. */
+/* Only a client that has read from an offload has one. */
 struct kw_hot_client {
-    struct kw_round *round; /* where its reads wait */
+    struct kw_read_batch *batch; /* where its reads wait */
     /* While this is the worker's generation, the client has written no hot key since settled_us. */
     uint64_t generation, settled_us;
 };

@@ -1,6 +1,6 @@
-/* A stand-in made of the replicas of the key's node that have caught up with the watch. */
+/* An offload made of the replicas of the key's node that have caught up with the watch. */
 #include "protocol/write.h"
-#include "proxy/features/hotkeys/relief.h"
+#include "proxy/features/hotkeys/hot_key.h"
 
 enum {
     LIST_EVERY_MS = 2000,
@@ -8,63 +8,63 @@ enum {
     AFTER_NONE_MS = 500
 };
 
-static void add_replica(struct kw_standin *standin, struct kw_node *node)
+static void add_replica(struct kw_offload *offload, struct kw_node *node)
 {
-    for (uint32_t i = 0; i < standin->source_count; i++)
-        if (standin->sources[i].node == node)
+    for (uint32_t i = 0; i < offload->source_count; i++)
+        if (offload->sources[i].node == node)
             return;
-    if (!node || standin->source_count == KW_MOST_SOURCES)
+    if (!node || offload->source_count == KW_MOST_SOURCES)
         return;
-    struct kw_hot_source *source = &standin->sources[standin->source_count];
+    struct kw_hot_source *source = &offload->sources[offload->source_count];
     *source = (struct kw_hot_source){.node = node};
-    kw_buf_add(&source->name, standin->watch.key);
-    standin->source_count += !source->name.failed;
+    kw_buf_add(&source->name, offload->watch.key);
+    offload->source_count += !source->name.failed;
 }
 
-static void on_listed(struct kw_standin *standin, struct kw_str reply, uint32_t tag KW_UNUSED)
+static void on_listed(struct kw_offload *offload, struct kw_str reply, uint32_t tag KW_UNUSED)
 {
     struct kw_str info = kw_value_of(reply).text, host;
-    if (kw_reply_is_error(reply) || !kw_offset_read(&standin->replicas.offset, info)) {
-        kw_standin_give_up(standin, AFTER_NONE_MS, "INFO replication failed", reply);
+    if (kw_reply_is_error(reply) || !kw_offset_read(&offload->replicas.offset, info)) {
+        kw_offload_give_up(offload, AFTER_NONE_MS, "INFO replication failed", reply);
         return;
     }
     for (int port; kw_replica_next(&info, &host, &port);)
-        add_replica(standin, kw_backend_find(standin->worker, host, port));
-    if (standin->source_count)
-        kw_standin_probe_sources(standin);
+        add_replica(offload, kw_backend_find(offload->worker, host, port));
+    if (offload->source_count)
+        kw_offload_probe_sources(offload);
     else
-        kw_standin_give_up(standin, AFTER_NONE_MS, "the node has no replica", reply);
+        kw_offload_give_up(offload, AFTER_NONE_MS, "the node has no replica", reply);
 }
 
-static void tick(struct kw_standin *standin)
+static void tick(struct kw_offload *offload)
 {
-    struct kw_replicas *replicas = &standin->replicas;
-    uint64_t now_ms = kw_now_ms(standin->worker);
-    if (!replicas->served_ms || kw_standin_serves(standin))
+    struct kw_replicas *replicas = &offload->replicas;
+    uint64_t now_ms = kw_now_ms(offload->worker);
+    if (!replicas->served_ms || kw_offload_serves(offload))
         replicas->served_ms = now_ms;
     if (now_ms > replicas->served_ms + PATIENCE_MS) {
-        kw_standin_give_up(standin, AFTER_NONE_MS, "no replica is reachable and up to date",
+        kw_offload_give_up(offload, AFTER_NONE_MS, "no replica is reachable and up to date",
                            (struct kw_str){0});
     } else if (!replicas->listed_ms || now_ms > replicas->listed_ms + LIST_EVERY_MS) {
         replicas->listed_ms = now_ms;
         KW_SCOPED_BUF(command);
         KW_WRITE_COMMAND(&command, KW_STR("infO"), KW_STR("replication"));
-        kw_standin_ask(standin, standin->link, KW_NO_SLOT, &command, 1, on_listed, 0);
+        kw_offload_ask(offload, offload->link, KW_NO_SLOT, &command, 1, on_listed, 0);
     }
 }
 
-static uint32_t write_probe(struct kw_standin *standin, struct kw_hot_source *source KW_UNUSED,
+static uint32_t write_probe(struct kw_offload *offload, struct kw_hot_source *source KW_UNUSED,
                             struct kw_buf *out)
 {
-    return kw_replica_probe_write(out, &standin->watch);
+    return kw_replica_probe_write(out, &offload->watch);
 }
 
-static bool probe_passed(const struct kw_standin *standin, struct kw_str replies)
+static bool probe_passed(const struct kw_offload *offload, struct kw_str replies)
 {
-    return kw_replica_is_ready(replies, &standin->replicas.offset);
+    return kw_replica_is_ready(replies, &offload->replicas.offset);
 }
 
-const struct kw_standin_kind kw_replicas_kind = {.tick = tick,
+const struct kw_offload_kind kw_replicas_kind = {.tick = tick,
                                                  .write_probe = write_probe,
                                                  .probe_passed = probe_passed,
                                                  .served = KW_METRIC_replica_reads};

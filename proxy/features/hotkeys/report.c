@@ -16,7 +16,7 @@ enum {
 
 static const char *node_name(const struct kw_hot_shared *shared, const struct kw_heat *heat)
 {
-    return heat->subject.node < shared->node_count ? shared->node_names[heat->subject.node] : "";
+    return heat->info.node < shared->node_count ? shared->node_names[heat->info.node] : "";
 }
 
 static const char *kind_name(const struct kw_heat *heat)
@@ -41,23 +41,23 @@ static uint32_t write_top(struct kw_buf *out, const char *name, const struct kw_
     return count;
 }
 
-static void write_sources(struct kw_buf *out, int resp, const struct kw_sources *sources)
+static void write_sources(struct kw_buf *out, int resp, const struct kw_senders *senders)
 {
     uint32_t places[KW_TOP_SIZE] = {0};
-    for (uint32_t i = 0, count = write_top(out, "commands", &sources->commands, places); i < count;
+    for (uint32_t i = 0, count = write_top(out, "commands", &senders->commands, places); i < count;
          i++) {
         kw_write_map(out, resp, 2);
-        kw_write_pair_word(out, "command", sources->command_names[places[i]]);
-        write_share(out, resp, kw_top_share(&sources->commands, places[i]));
+        kw_write_pair_word(out, "command", senders->command_names[places[i]]);
+        write_share(out, resp, kw_top_share(&senders->commands, places[i]));
     }
-    for (uint32_t i = 0, count = write_top(out, "clients", &sources->clients, places); i < count;
+    for (uint32_t i = 0, count = write_top(out, "clients", &senders->clients, places); i < count;
          i++) {
-        const struct kw_heat_client *client = &sources->client_names[places[i]];
+        const struct kw_heat_client *client = &senders->client_names[places[i]];
         kw_write_map(out, resp, 4);
         kw_write_pair_word(out, "addr", client->address);
         kw_write_pair_word(out, "user", client->login);
         kw_write_pair_word(out, "name", client->name);
-        write_share(out, resp, kw_top_share(&sources->clients, places[i]));
+        write_share(out, resp, kw_top_share(&senders->clients, places[i]));
     }
 }
 
@@ -66,30 +66,30 @@ static void write_heat(struct kw_admin_request *request, const struct kw_heat *h
 {
     struct kw_buf *out = &request->reply;
     kw_write_map(out, request->resp, 14 + more);
-    kw_write_pair(out, "key", heat->subject.name);
-    kw_write_pair_count(out, "db", heat->subject.db);
+    kw_write_pair(out, "key", heat->info.name);
+    kw_write_pair_count(out, "db", heat->info.db);
     kw_write_pair_count(out, "qps", (uint64_t)llround(heat->qps));
     kw_write_pair_count(out, "write_qps", (uint64_t)llround(heat->write_qps));
     write_share(out, request->resp, heat->share);
     kw_write_pair_count(out, "bytes_per_second", (uint64_t)llround(kw_heat_bytes_a_second(heat)));
     kw_write_pair_word(out, "kind", kind_name(heat));
     kw_write_pair_word(out, "node", node_name(request->worker->hot->shared, heat));
-    kw_write_pair_word(out, "rule", heat->note.rule);
-    kw_write_pair_word(out, "owner", heat->note.owner);
-    kw_write_pair_word(out, "action", kw_step_names[heat->note.step]);
-    kw_write_pair_word(out, "reason", heat->note.reason);
-    write_sources(out, request->resp, &heat->sources);
+    kw_write_pair_word(out, "rule", heat->status.rule);
+    kw_write_pair_word(out, "owner", heat->status.owner);
+    kw_write_pair_word(out, "action", kw_relief_names[heat->status.relief]);
+    kw_write_pair_word(out, "reason", heat->status.reason);
+    write_sources(out, request->resp, &heat->senders);
 }
 
-static void write_present(struct kw_admin_request *request, const struct kw_hot_table *board,
+static void write_present(struct kw_admin_request *request, const struct kw_hot_table *table,
                           size_t most)
 {
-    const struct kw_heat *keys[KW_BOARD_KEYS];
-    size_t count = kw_hot_table_hottest(board, keys);
+    const struct kw_heat *keys[KW_HOT_TABLE_KEYS];
+    size_t count = kw_hot_table_hottest(table, keys);
     kw_write_array(&request->reply, count = KW_MIN(count, most));
     for (size_t i = 0; i < count; i++) {
         write_heat(request, keys[i], 1);
-        kw_write_pair_count(&request->reply, "hot_ms", board->judged_ms - keys[i]->hot_since_ms);
+        kw_write_pair_count(&request->reply, "hot_ms", table->judged_ms - keys[i]->hot_since_ms);
     }
 }
 
@@ -99,18 +99,18 @@ static void write_past(struct kw_admin_request *request, const struct kw_history
     size_t count = KW_MIN(history->count, most);
     kw_write_array(&request->reply, count);
     for (size_t i = 1; i <= count; i++) {
-        const struct kw_spell *spell = &history->spells[history->count - i];
-        write_heat(request, spell->peak, 3);
-        kw_write_pair_count(&request->reply, "first_seen", spell->first_ms / 1000);
-        kw_write_pair_count(&request->reply, "last_seen", spell->last_ms / 1000);
-        kw_write_pair_count(&request->reply, "hits", (uint64_t)llround(spell->hits));
+        const struct kw_hot_period *period = &history->periods[history->count - i];
+        write_heat(request, period->peak, 3);
+        kw_write_pair_count(&request->reply, "first_seen", period->first_ms / 1000);
+        kw_write_pair_count(&request->reply, "last_seen", period->last_ms / 1000);
+        kw_write_pair_count(&request->reply, "hits", (uint64_t)llround(period->hits));
     }
 }
 
 void kw_hotkeys_run(struct kw_admin_request *request)
 {
     bool past = request->argc && kw_str_is(request->argv[0], "HISTORY");
-    size_t most = KW_BOARD_KEYS;
+    size_t most = KW_HOT_TABLE_KEYS;
     if (request->argc > 1U + past) {
         kw_write_error(&request->reply, "ERR usage: KEYWEIR HOTKEYS [HISTORY] [count]");
         kw_admin_finish(request);
@@ -123,7 +123,7 @@ void kw_hotkeys_run(struct kw_admin_request *request)
     if (past)
         write_past(request, &shared->history, most);
     else
-        write_present(request, shared->board, most);
+        write_present(request, shared->table, most);
     uv_mutex_unlock(&shared->lock);
     kw_admin_finish(request);
 }
@@ -132,38 +132,38 @@ void kw_hotkeys_run(struct kw_admin_request *request)
 static void add_origin(struct kw_buf *out, const struct kw_hot_shared *shared,
                        const struct kw_heat *heat)
 {
-    const struct kw_sources *sources = &heat->sources;
+    const struct kw_senders *senders = &heat->senders;
     uint32_t commands[KW_TOP_SIZE] = {0};
-    kw_top_rank(&sources->commands, commands);
-    const struct kw_heat_client *client = kw_sources_top_client(sources);
+    kw_top_rank(&senders->commands, commands);
+    const struct kw_heat_client *client = kw_senders_top_client(senders);
     kw_buf_printf(out, "kind=%s,bytes_per_second=%.0f", kind_name(heat),
                   kw_heat_bytes_a_second(heat));
     kw_buf_add_field(out, ",command",
-                     kw_str_of(sources->commands.used ? sources->command_names[commands[0]] : ""));
+                     kw_str_of(senders->commands.used ? senders->command_names[commands[0]] : ""));
     kw_buf_add_field(out, ",node", kw_str_of(node_name(shared, heat)));
-    kw_buf_add_field(out, ",rule", kw_str_of(heat->note.rule));
-    kw_buf_add_field(out, ",owner", kw_str_of(heat->note.owner));
+    kw_buf_add_field(out, ",rule", kw_str_of(heat->status.rule));
+    kw_buf_add_field(out, ",owner", kw_str_of(heat->status.owner));
     kw_buf_add_field(out, ",addr", kw_str_of(client->address));
     kw_buf_add_field(out, ",user", kw_str_of(client->login));
     kw_buf_add_field(out, ",name", kw_str_of(client->name));
-    kw_buf_add_field(out, ",reason", kw_str_of(heat->note.reason));
+    kw_buf_add_field(out, ",reason", kw_str_of(heat->status.reason));
     kw_buf_add(out, KW_STR("\r\n"));
 }
 
 void kw_hotkeys_info(struct kw_report *report)
 {
     struct kw_hot_shared *shared = report->worker->hot->shared;
-    const struct kw_heat *keys[KW_BOARD_KEYS];
+    const struct kw_heat *keys[KW_HOT_TABLE_KEYS];
     uv_mutex_lock(&shared->lock);
-    uint32_t count = kw_hot_table_hottest(shared->board, keys);
+    uint32_t count = kw_hot_table_hottest(shared->table, keys);
     kw_report_line(report, "hot_keys:%u", count);
-    kw_report_line(report, "keys_flagged:%" PRIu64, shared->board->flagged_count);
+    kw_report_line(report, "keys_flagged:%" PRIu64, shared->table->flagged_count);
     for (uint32_t i = 0; i < KW_MIN(count, INFO_KEYS); i++) {
         const struct kw_heat *heat = keys[i];
         kw_buf_printf(&report->text, "hotkey%u:key=", i);
-        kw_buf_add_escaped(&report->text, heat->subject.name);
-        kw_report_line(report, ",db=%u,qps=%.0f,share=%.2f,action=%s", heat->subject.db, heat->qps,
-                       heat->share, kw_step_names[heat->note.step]);
+        kw_buf_add_escaped(&report->text, heat->info.name);
+        kw_report_line(report, ",db=%u,qps=%.0f,share=%.2f,action=%s", heat->info.db, heat->qps,
+                       heat->share, kw_relief_names[heat->status.relief]);
         kw_buf_printf(&report->text, "origin%u:", i);
         add_origin(&report->text, shared, heat);
     }
@@ -182,8 +182,8 @@ static void explain_heat(struct kw_report *report, const struct kw_hot_shared *s
     if (!heat->hot)
         return;
     kw_report_line(report, "hot_kind:%s", kind_name(heat));
-    kw_report_line(report, "relief:%s", kw_step_names[heat->note.step]);
-    kw_report_line(report, "relief_reason:%s", heat->note.reason);
+    kw_report_line(report, "relief:%s", kw_relief_names[heat->status.relief]);
+    kw_report_line(report, "relief_reason:%s", heat->status.reason);
 }
 
 void kw_hotkeys_explain(struct kw_report *report)
@@ -191,7 +191,7 @@ void kw_hotkeys_explain(struct kw_report *report)
     struct kw_hot_shared *shared = report->worker->hot->shared;
     uv_mutex_lock(&shared->lock);
     const struct kw_heat *heat =
-        kw_hot_table_find(shared->board, kw_key_id(report->client->db, report->key));
+        kw_hot_table_find(shared->table, kw_key_id(report->client->db, report->key));
     kw_report_line(report, "hot:%s", heat && heat->hot ? "yes" : "no");
     if (heat)
         explain_heat(report, shared, heat);
@@ -206,13 +206,13 @@ void kw_hotkeys_explain(struct kw_report *report)
 static void write_news(struct kw_buf *lines, struct kw_worker *worker, const struct kw_heat *heat)
 {
     const struct kw_hot_shared *shared = worker->hot->shared;
-    const char *client = kw_sources_top_client(&heat->sources)->address;
+    const char *client = kw_senders_top_client(&heat->senders)->address;
     kw_buf_add(lines, KW_STR("hot key "));
-    kw_buf_add_escaped(
-        lines, (struct kw_str){heat->subject.name.ptr, KW_MIN(heat->subject.name.len, 200)});
+    kw_buf_add_escaped(lines,
+                       (struct kw_str){heat->info.name.ptr, KW_MIN(heat->info.name.len, 200)});
     kw_buf_printf(lines, " in db %u on %s: %.0f commands a second, mostly %ss; top client %s\n",
-                  heat->subject.db, node_name(shared, heat), heat->qps, kind_name(heat), client);
-    kw_webhook_post_hot_key(worker, heat->subject.db, heat->subject.name, heat->qps,
+                  heat->info.db, node_name(shared, heat), heat->qps, kind_name(heat), client);
+    kw_webhook_post_hot_key(worker, heat->info.db, heat->info.name, heat->qps,
                             node_name(shared, heat), client);
 }
 
@@ -220,12 +220,12 @@ void kw_hot_news(struct kw_worker *worker, uint32_t begun, struct kw_buf *lines)
 {
     struct kw_hot_shared *shared = worker->hot->shared;
     const struct kw_history *history = &shared->history;
-    if (shared->board->judged_ms >= shared->logged_ms + 60000) {
-        shared->logged_ms = shared->board->judged_ms;
+    if (shared->table->judged_ms >= shared->logged_ms + 60000) {
+        shared->logged_ms = shared->table->judged_ms;
         shared->logged = 0;
     }
     for (; begun && shared->logged < LOGGED_A_MINUTE; begun--, shared->logged++)
-        write_news(lines, worker, history->spells[history->count - begun].peak);
+        write_news(lines, worker, history->periods[history->count - begun].peak);
 }
 
 void kw_hot_log(struct kw_str lines)

@@ -1,7 +1,7 @@
 #include "proxy/features/hotkeys/stage.h"
 
-#include "proxy/features/hotkeys/relief.h"
-#include "proxy/features/hotkeys/round.h"
+#include "proxy/features/hotkeys/batch.h"
+#include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/pipeline/request.h"
 
@@ -61,8 +61,8 @@ static void on_gauged_reply(struct kw_waiter *waiter, struct kw_str reply)
         key->reply_bytes.sum += (double)reply.len;
         key->reply_bytes.weight++;
         struct kw_value value = kw_value_of(reply);
-        if (key->relief)
-            kw_usage_reply(&key->relief->usage, reply.len,
+        if (key->hot_key)
+            kw_usage_reply(&key->hot_key->usage, reply.len,
                            value.items.len ? (uint64_t)value.number : 0);
     }
     kw_waiter_done(gauge.to, reply);
@@ -76,16 +76,16 @@ static struct kw_waiter *gauge_reply(struct kw_client *client, struct kw_tracked
         return to;
     key->reply_wanted = false;
     *gauge = (struct gauge){
-        {on_gauged_reply}, kw_client_reply_slot(client, to), client->worker->hot, key->subject.id};
+        {on_gauged_reply}, kw_client_reply_slot(client, to), client->worker->hot, key->info.id};
     return &gauge->waiter;
 }
 
-static void note_write(struct kw_client *client, const struct kw_tracked *hot)
+static void on_write(struct kw_client *client, const struct kw_tracked *hot)
 {
     if (client->hot)
         client->hot->generation = 0;
-    if (hot && hot->relief && hot->relief->standin)
-        kw_standin_distrust(hot->relief->standin);
+    if (hot && hot->hot_key && hot->hot_key->offload)
+        kw_offload_distrust(hot->hot_key->offload);
 }
 
 void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_t id,
@@ -101,14 +101,14 @@ void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_
     if (key && key->reply_wanted && plain_read)
         to = gauge_reply(client, key, to);
     if (hot && flags & KW_WRITES)
-        note_write(client, hot);
+        on_write(client, hot);
 
-    struct kw_relief *relief = hot ? hot->relief : NULL;
-    if (relief && plain_read && flags & KW_REPEATABLE && kw_call_arity_ok(call) &&
-        kw_str_equal(call->argv[1], relief->subject.name))
-        kw_relief_read(relief, client, call, to);
-    else if (client->hot && client->hot->round)
-        kw_round_follow(client, call, to);
+    struct kw_hot_key *hot_key = hot ? hot->hot_key : NULL;
+    if (hot_key && plain_read && flags & KW_REPEATABLE && kw_call_arity_ok(call) &&
+        kw_str_equal(call->argv[1], hot_key->info.name))
+        kw_hot_key_read(hot_key, client, call, to);
+    else if (client->hot && client->hot->batch)
+        kw_read_batch_follow(client, call, to);
     else
         kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
 }
@@ -117,7 +117,7 @@ void kw_hot_count(struct kw_client *client, const struct kw_call *call)
 {
     uint32_t flags = call->command->flags;
     if (client->hot && flags & (KW_WRITES | KW_SESSION))
-        note_write(client, NULL);
+        on_write(client, NULL);
     struct kw_hot *hot = client->worker->hot;
     struct kw_keys keys = kw_call_keys(call);
     uint32_t count = KW_MIN(kw_keys_count(keys), flags & KW_SCRIPT ? 1 : UINT32_MAX);
@@ -126,8 +126,8 @@ void kw_hot_count(struct kw_client *client, const struct kw_call *call)
         if (kw_meter_skips(&hot->meter, 1))
             continue;
         uint64_t id = kw_key_id(client->db, key);
-        if (hot->standins && flags & KW_WRITES)
-            note_write(client, kw_meter_find_hot(&hot->meter, id));
+        if (hot->offloads && flags & KW_WRITES)
+            on_write(client, kw_meter_find_hot(&hot->meter, id));
         if (kw_meter_count(&hot->meter, id, flags & KW_WRITES))
             sample(client, call, key, count);
     }
@@ -138,7 +138,7 @@ static bool wants(struct kw_client *client, const struct kw_call *call)
     struct kw_hot *hot = client->worker->hot;
     if (KW_UNLIKELY(!kw_hot_has_one_key(call))) {
         kw_hot_count(client, call);
-        return client->hot && client->hot->round;
+        return client->hot && client->hot->batch;
     }
     if (!client->hot && kw_meter_skips(&hot->meter, 1))
         return false;

@@ -5,7 +5,7 @@
 #include "proxy/features/hotkeys/hot.h"
 #include "proxy/pipeline/request.h"
 
-bool kw_round_admits(const struct kw_round *round, const struct kw_call *call);
+bool kw_read_batch_admits(const struct kw_read_batch *batch, const struct kw_call *call);
 
 /* Samples or relieves a call of one key that has been counted, or else passes it on. */
 void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_t id,
@@ -14,11 +14,11 @@ void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_
 /* Counts a call's keys, and notes what it writes. */
 void kw_hot_count(struct kw_client *client, const struct kw_call *call);
 
-/* Commands wait behind a client's reads of a stand-in, which may yet have to go to the key. */
+/* Commands wait behind a client's reads of an offload, which may yet have to go to the key. */
 static inline bool kw_hot_ready(struct kw_client *client, const struct kw_call *call)
 {
-    return KW_LIKELY(!client->hot || !client->hot->round) ||
-           kw_round_admits(client->hot->round, call);
+    return KW_LIKELY(!client->hot || !client->hot->batch) ||
+           kw_read_batch_admits(client->hot->batch, call);
 }
 
 static inline bool kw_hot_has_one_key(const struct kw_call *call)
@@ -34,5 +34,5 @@ static inline bool kw_heat_matters(const struct kw_client *client, uint64_t id, 
 {
     const struct kw_hot *hot = client->worker->hot;
     return !client->order.in_flight || client->hot || id == hot->last_id ||
-           KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->standins && writes);
+           KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->offloads && writes);
 }

@@ -22,7 +22,7 @@ struct kw_heat_client {
 };
 
 /* Zero first. */
-struct kw_sources {
+struct kw_senders {
     struct kw_top commands, clients;
     const char *command_names[KW_TOP_SIZE];
     struct kw_heat_client client_names[KW_TOP_SIZE];
@@ -34,13 +34,13 @@ struct kw_heat_sender {
     const char *address, *login, *name;
 };
 
-void kw_sources_add(struct kw_sources *sources, const struct kw_heat_sender *sender, uint32_t hits);
+void kw_senders_add(struct kw_senders *senders, const struct kw_heat_sender *sender, uint32_t hits);
 
 /* Leaves `from` empty. */
-void kw_sources_move(struct kw_sources *into, struct kw_sources *from);
+void kw_senders_move(struct kw_senders *into, struct kw_senders *from);
 
 /* Halves the weight of all that was seen so far. */
-void kw_sources_fade(struct kw_sources *sources);
+void kw_senders_fade(struct kw_senders *senders);
 
 /* The part of the total that is certainly this place's. */
 double kw_top_share(const struct kw_top *top, uint32_t place);
@@ -49,4 +49,4 @@ double kw_top_share(const struct kw_top *top, uint32_t place);
 void kw_top_rank(const struct kw_top *top, uint32_t places[KW_TOP_SIZE]);
 
 /* Its texts are empty if there is none. */
-const struct kw_heat_client *kw_sources_top_client(const struct kw_sources *sources);
+const struct kw_heat_client *kw_senders_top_client(const struct kw_senders *senders);

@@ -1,4 +1,4 @@
-#include "policy/heat/sources.h"
+#include "policy/heat/senders.h"
 
 static uint32_t lightest_place(const struct kw_top *top)
 {
@@ -34,13 +34,13 @@ static void set_text(char *text, size_t size, const char *value)
     text[len] = '\0';
 }
 
-void kw_sources_add(struct kw_sources *sources, const struct kw_heat_sender *sender, uint32_t hits)
+void kw_senders_add(struct kw_senders *senders, const struct kw_heat_sender *sender, uint32_t hits)
 {
-    uint32_t place = top_add(&sources->commands, (uintptr_t)sender->command, (float)hits, 0);
-    sources->command_names[place] = sender->command;
+    uint32_t place = top_add(&senders->commands, (uintptr_t)sender->command, (float)hits, 0);
+    senders->command_names[place] = sender->command;
 
-    place = top_add(&sources->clients, sender->client_id, (float)hits, 0);
-    struct kw_heat_client *client = &sources->client_names[place];
+    place = top_add(&senders->clients, sender->client_id, (float)hits, 0);
+    struct kw_heat_client *client = &senders->client_names[place];
     set_text(client->address, sizeof client->address, sender->address);
     set_text(client->login, sizeof client->login, sender->login);
     set_text(client->name, sizeof client->name, sender->name);
@@ -51,7 +51,7 @@ static uint32_t top_take_over(struct kw_top *into, const struct kw_top *from, ui
     return top_add(into, from->ids[place], from->hits[place], from->inherited[place]);
 }
 
-void kw_sources_move(struct kw_sources *into, struct kw_sources *from)
+void kw_senders_move(struct kw_senders *into, struct kw_senders *from)
 {
     for (uint32_t i = 0; i < from->commands.used; i++)
         into->command_names[top_take_over(&into->commands, &from->commands, i)] =
@@ -72,10 +72,10 @@ static void top_fade(struct kw_top *top)
     }
 }
 
-void kw_sources_fade(struct kw_sources *sources)
+void kw_senders_fade(struct kw_senders *senders)
 {
-    top_fade(&sources->commands);
-    top_fade(&sources->clients);
+    top_fade(&senders->commands);
+    top_fade(&senders->clients);
 }
 
 double kw_top_share(const struct kw_top *top, uint32_t place)
@@ -93,9 +93,9 @@ void kw_top_rank(const struct kw_top *top, uint32_t places[KW_TOP_SIZE])
     }
 }
 
-const struct kw_heat_client *kw_sources_top_client(const struct kw_sources *sources)
+const struct kw_heat_client *kw_senders_top_client(const struct kw_senders *senders)
 {
     uint32_t places[KW_TOP_SIZE] = {0};
-    kw_top_rank(&sources->clients, places);
-    return &sources->client_names[places[0]];
+    kw_top_rank(&senders->clients, places);
+    return &senders->client_names[places[0]];
 }

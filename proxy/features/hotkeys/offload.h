@@ -1,12 +1,12 @@
-/* What answers in a hot key's place while the key stays as it is. Any change ends a stand-in for
+/* What answers in a hot key's place while the key stays as it is. Any change ends an offload for
  * good, and the relief may then start another. policy/heat/fence.h explains the proof. */
 #pragma once
 
 #include "policy/heat/copy.h"
 #include "policy/heat/fence.h"
 #include "proxy/conn/clients/client.h"
-#include "proxy/features/hotkeys/answers.h"
 #include "proxy/features/hotkeys/hot.h"
+#include "proxy/features/hotkeys/read_table.h"
 
 enum {
     KW_MOST_GRANTS = 32
@@ -32,22 +32,22 @@ struct kw_hot_source {
     uint64_t work;
 };
 
-struct kw_standin;
+struct kw_offload;
 
 /* What differs between a cache, copies and replicas. A cache has no probes, and replicas no end. */
-struct kw_standin_kind {
-    void (*tick)(struct kw_standin *standin); /* as soon as the key is watched, and at each tick */
-    void (*end)(struct kw_standin *standin);
-    uint32_t (*write_probe)(struct kw_standin *standin, struct kw_hot_source *source,
+struct kw_offload_kind {
+    void (*tick)(struct kw_offload *offload); /* as soon as the key is watched, and at each tick */
+    void (*end)(struct kw_offload *offload);
+    uint32_t (*write_probe)(struct kw_offload *offload, struct kw_hot_source *source,
                             struct kw_buf *out);
-    bool (*probe_passed)(const struct kw_standin *standin, struct kw_str replies);
+    bool (*probe_passed)(const struct kw_offload *offload, struct kw_str replies);
     enum kw_metric served;
 };
 
-extern const struct kw_standin_kind kw_cache_kind, kw_copies_kind, kw_replicas_kind;
+extern const struct kw_offload_kind kw_cache_kind, kw_copies_kind, kw_replicas_kind;
 
 struct kw_cache {
-    struct kw_answers answers[2];
+    struct kw_read_table tables[2];
     size_t bytes; /* as last added to the metric */
     bool full;
     uint64_t hits, misses, judged_ms;
@@ -69,12 +69,12 @@ struct kw_replicas {
     uint64_t listed_ms, served_ms;
 };
 
-struct kw_standin {
-    struct kw_relief *relief; /* NULL once it has ended */
+struct kw_offload {
+    struct kw_hot_key *hot_key; /* NULL once it has ended */
     struct kw_worker *worker;
     uint32_t refs;
-    enum kw_step step;
-    const struct kw_standin_kind *kind;
+    enum kw_relief relief;
+    const struct kw_offload_kind *kind;
     uint64_t started_ms, ready_ms;
 
     struct kw_watch watch;
@@ -84,18 +84,18 @@ struct kw_standin {
     uint64_t fenced_us;  /* when the last fence that held was sent */
     uint64_t expires_us; /* no later than the key */
 
-    struct kw_round *open[2]; /* not yet sent, for RESP2 and RESP3 */
-    uint32_t rounds_out;
+    struct kw_read_batch *open[2]; /* not yet sent, for RESP2 and RESP3 */
+    uint32_t batches_out;
     uint64_t sends, sent_us;
-    struct kw_gather gather;
+    struct kw_batch_delay delay;
     uint32_t gap_us;
     struct kw_task send;
 
     uint32_t grant_count, source_count;
     struct kw_grant grants[KW_MOST_GRANTS];
     struct kw_hot_source sources[KW_MOST_SOURCES];
-    size_t reply_bytes; /* the largest that a source gave lately */
-    uint64_t home_work; /* of the key's own node, in the units of a source's */
+    size_t reply_bytes;    /* the largest that a source gave lately */
+    uint64_t primary_work; /* of the key's own node, in the units of a source's */
     union {
         struct kw_cache cache;
         struct kw_copies copies;
@@ -104,56 +104,56 @@ struct kw_standin {
 };
 
 /* Sets relief->standin, unless that fails. */
-void kw_standin_start(struct kw_relief *relief, enum kw_step step);
-void kw_standin_tick(struct kw_standin *standin);
-bool kw_standin_serves(const struct kw_standin *standin);
+void kw_offload_start(struct kw_hot_key *hot_key, enum kw_relief relief);
+void kw_offload_tick(struct kw_offload *offload);
+bool kw_offload_serves(const struct kw_offload *offload);
 
 /* Sends a read to the key itself, and learns from the reply if it is a cache. It may have ended. */
-void kw_standin_miss(struct kw_standin *standin, struct kw_client *client,
+void kw_offload_miss(struct kw_offload *offload, struct kw_client *client,
                      const struct kw_call *call, struct kw_waiter *to);
 
 /* A write is on its way: no more reads without a fence. */
-void kw_standin_distrust(struct kw_standin *standin);
+void kw_offload_distrust(struct kw_offload *offload);
 
 /* These end it, if it has not ended. Hold a reference to use it afterwards. */
-void kw_standin_end(struct kw_standin *standin);
-void kw_standin_invalidate(struct kw_standin *standin);
+void kw_offload_end(struct kw_offload *offload);
+void kw_offload_invalidate(struct kw_offload *offload);
 
 /* Bars this step for a time. `reply`, if it is an error, is added to the reason. */
-void kw_standin_give_up(struct kw_standin *standin, uint64_t pause_ms, const char *reason,
+void kw_offload_give_up(struct kw_offload *offload, uint64_t pause_ms, const char *reason,
                         struct kw_str reply);
 
-void kw_standin_lose_link(struct kw_standin *standin, const struct kw_link *link);
+void kw_offload_lose_link(struct kw_offload *offload, const struct kw_link *link);
 
-static inline struct kw_standin *kw_standin_ref(struct kw_standin *standin)
+static inline struct kw_offload *kw_offload_ref(struct kw_offload *offload)
 {
-    standin->refs++;
-    return standin;
+    offload->refs++;
+    return offload;
 }
 
-void kw_standin_unref(struct kw_standin *standin);
+void kw_offload_unref(struct kw_offload *offload);
 
-/* Called only while the stand-in lasts. */
-typedef void kw_standin_reply_fn(struct kw_standin *standin, struct kw_str replies, uint32_t tag);
+/* Called only while the offload lasts. */
+typedef void kw_offload_reply_fn(struct kw_offload *offload, struct kw_str replies, uint32_t tag);
 
 /* Sends commands on a private link or, if that is NULL, as the proxy to the node of `slot`. */
-void kw_standin_ask(struct kw_standin *standin, struct kw_link *link, int slot,
-                    const struct kw_buf *commands, uint32_t count, kw_standin_reply_fn *done,
+void kw_offload_ask(struct kw_offload *offload, struct kw_link *link, int slot,
+                    const struct kw_buf *commands, uint32_t count, kw_offload_reply_fn *done,
                     uint32_t tag);
 
-/* Takes a fence's replies off the front. One that did not hold ends the stand-in. */
-KW_MUST_CHECK bool kw_standin_fenced(struct kw_standin *standin, struct kw_str *replies,
+/* Takes a fence's replies off the front. One that did not hold ends the offload. */
+KW_MUST_CHECK bool kw_offload_fenced(struct kw_offload *offload, struct kw_str *replies,
                                      uint64_t sent_us);
 
 /* Whether the key's node is still the one that is watched. */
-bool kw_standin_is_home(const struct kw_standin *standin);
+bool kw_offload_is_on_primary(const struct kw_offload *offload);
 
 /* Finds out which sources have become ready. The caller holds a reference. */
-void kw_standin_probe_sources(struct kw_standin *standin);
+void kw_offload_probe_sources(struct kw_offload *offload);
 
 /* Leaves a source out for a moment. */
-void kw_source_bench(struct kw_standin *standin, struct kw_hot_source *source);
+void kw_source_suspend(struct kw_offload *offload, struct kw_hot_source *source);
 
-/* The cache's part of kw_standin_miss. Returns the waiter to pass the read on with. */
-struct kw_waiter *kw_cache_learn(struct kw_standin *standin, struct kw_client *client,
+/* The cache's part of kw_offload_miss. Returns the waiter to pass the read on with. */
+struct kw_waiter *kw_cache_learn(struct kw_offload *offload, struct kw_client *client,
                                  const struct kw_call *call, struct kw_waiter *to);

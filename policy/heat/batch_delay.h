@@ -10,15 +10,15 @@
 enum {
     KW_LONGEST_GAP_US = 950,
     KW_SHORTEST_GAP_US = 1, /* goes at once, and starts the next gap */
-    KW_CROWD = 4            /* fewer readers never wait */
+    KW_MANY_READERS = 4     /* fewer readers never wait */
 };
 
 /* Zero first. */
-struct kw_gather {
+struct kw_batch_delay {
     uint64_t batch, probed_ms;
     uint32_t waiting, target;
     bool probing;
 };
 
 /* Counts one more client in a batch. Returns how long after the previous batch it should go. */
-uint32_t kw_gather_join(struct kw_gather *gather, uint64_t batch, uint64_t now_ms);
+uint32_t kw_batch_delay_join(struct kw_batch_delay *delay, uint64_t batch, uint64_t now_ms);
