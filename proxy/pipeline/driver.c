@@ -5,6 +5,7 @@
 #include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/rights.h"
 
 #include <assert.h>
 
@@ -94,6 +95,8 @@ static void release(struct kw_request *request)
             kw_stages[stage]->release(request, request->state[stage]);
         free(request->state[stage]);
     }
+    if (request->permission)
+        kw_request_drop_permission(request);
     free(request->rewritten);
 }
 

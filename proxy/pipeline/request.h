@@ -34,7 +34,8 @@ struct kw_request {
     bool taken;
     struct kw_call *rewritten;
     struct kw_waiter *to;
-    struct kw_observer *unconnected; /* the first observer, until the request is taken */
+    struct kw_observer *unconnected;        /* the first observer, until the request is taken */
+    struct kw_permission_check *permission; /* see rights.h */
     void *state[KW_STAGE_COUNT];
 };
 

@@ -159,6 +159,7 @@ static void remove_pool(struct kw_pool *pool)
     HASH_DELETE(hh, backend->pools, pool);
     kw_login_unref(pool->login);
     free(pool->links);
+    free(pool->rights);
     free(pool);
 }
 

@@ -47,7 +47,8 @@ struct kw_pool {
     };
     uint32_t refs; /* a pool with none, and its links, go after some idle seconds */
     uint64_t used_ms;
-    uint64_t id; /* never reused on this worker, for use in a cache's key */
+    uint64_t id;                    /* never reused on this worker, for use in a cache's key */
+    struct kw_cached_right *rights; /* the pipeline's; given to free() with the pool */
     UT_hash_handle hh;
 };
 

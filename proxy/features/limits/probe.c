@@ -3,12 +3,6 @@
 #include "policy/layout/marker.h"
 #include "protocol/write.h"
 
-bool kw_reply_is_denial(struct kw_str reply)
-{
-    return kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "NOAUTH") ||
-           kw_reply_has_code(reply, "WRONGPASS");
-}
-
 static bool holds_denial(struct kw_str answers)
 {
     for (struct kw_value answer; (answer = kw_value_next(&answers)).type;)

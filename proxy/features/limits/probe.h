@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proxy/features/limits/state.h"
+#include "proxy/pipeline/rights.h"
 
 /* Zero it, then set `done`, `commands` and `count`. */
 struct kw_probe {
@@ -30,8 +31,6 @@ static inline bool kw_probe_starts_as_proxy(const struct kw_pool *pool)
 {
     return pool->worker->backend->own_login->password.ptr || !pool->login->password.ptr;
 }
-
-bool kw_reply_is_denial(struct kw_str reply);
 
 /* Frees `commands`. `done` may be called before this returns. */
 void kw_probe_send(struct kw_probe *probe, struct kw_pool *pool, struct kw_str key);
