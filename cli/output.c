@@ -80,13 +80,6 @@ void kw_cli_print_json(json_t *value)
     json_decref(value);
 }
 
-json_t *kw_json_bytes(struct kw_str bytes)
-{
-    KW_SCOPED_BUF(text);
-    kw_text_add_printable(&text, bytes);
-    return json_string(kw_text_of(&text));
-}
-
 static json_t *json_of(const redisReply *reply)
 {
     if (reply->type == REDIS_REPLY_INTEGER)

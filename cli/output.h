@@ -2,10 +2,10 @@
 #pragma once
 
 #include "cli/cli.h"
+#include "conf/json.h"
 #include "protocol/buf.h"
 
 #include <hiredis/hiredis.h>
-#include <jansson.h>
 
 /* Prints one line of results. Bytes that could upset a terminal become \xHH; for a key that may
  * hold a NUL or a space, see kw_text_add_word. */
@@ -16,9 +16,6 @@ KW_PRINTF(1) enum kw_exit kw_cli_fail(const char *format, ...);
 
 /* Prints the value and releases it. */
 void kw_cli_print_json(json_t *value);
-
-/* Bytes that are not printable UTF-8 become the text \xHH. */
-json_t *kw_json_bytes(struct kw_str bytes);
 
 /* A flat array of names and values, as an object. Values keep their RESP type. */
 json_t *kw_json_pairs(const redisReply *pairs);

@@ -83,7 +83,8 @@ static int open_loop(struct kw_worker *worker)
 {
     int status = uv_loop_init(&worker->loop);
     if (status || (status = uv_mutex_init(&worker->mailbox_lock)) ||
-        (status = uv_async_init(&worker->loop, &worker->bell, on_bell)))
+        (status = uv_async_init(&worker->loop, &worker->bell, on_bell)) ||
+        (status = uv_random(NULL, NULL, &worker->random, sizeof worker->random, 0, NULL)))
         return status;
     uv_prepare_init(&worker->loop, &worker->end_of_turn);
     uv_prepare_start(&worker->end_of_turn, on_end_of_turn);

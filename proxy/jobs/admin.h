@@ -11,3 +11,10 @@ typedef struct kw_job *kw_job_maker(struct kw_worker *control, struct kw_admin_r
 
 /* Submits the job with the caller's rights, and answers with its id. */
 void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make);
+
+/* Defines the function for such a command's row. */
+#define KW_JOB_COMMAND(name, make) \
+    static void name(struct kw_admin_request *request) \
+    { \
+        kw_admin_start_job(request, make); \
+    }

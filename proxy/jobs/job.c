@@ -130,6 +130,11 @@ struct kw_job *kw_job_offer(struct kw_job *job, struct kw_str identity)
 
 void kw_job_spawn(struct kw_job *job, struct kw_job *parent)
 {
+    if (!job) {
+        if (!parent->failed_children++)
+            kw_buf_add(&parent->message, KW_STR("keyweir is out of memory"));
+        return;
+    }
     if ((job->login = parent->login))
         job->login->refs++;
     job->parent = parent;

@@ -103,7 +103,7 @@ void kw_job_submit(struct kw_job *job, struct kw_login *login);
  * or NULL. */
 struct kw_job *kw_job_offer(struct kw_job *job, struct kw_str identity);
 
-/* For a part of another job, with its rights. */
+/* For a part of another job, with its rights. NULL counts as a part that has failed. */
 void kw_job_spawn(struct kw_job *job, struct kw_job *parent);
 
 void kw_job_list(struct kw_job *job, const char *name);

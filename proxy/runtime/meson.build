@@ -1,6 +1,7 @@
 proxy_sources += files(
   'address.c',
   'broadcast.c',
+  'control.c',
   'dial.c',
   'log.c',
   'socket.c',

@@ -34,7 +34,8 @@ struct kw_worker {
     struct kw_split *split;
     struct kw_jobs *jobs;
     struct kw_reload *reload;
-    struct kw_cure *cure;
+    struct kw_compress *compress;
+    struct kw_duty *schedule;
     struct kw_stats *stats;
 
     struct kw_backend *backend;
@@ -52,6 +53,7 @@ struct kw_worker {
     char *scratch; /* KW_READ_SIZE bytes for one read */
     uint64_t metrics[KW_METRIC_COUNT];
     uint64_t ticks;
+    uint64_t random; /* the state of kw_random */
 
     uv_loop_t loop;
     uv_prepare_t end_of_turn;

@@ -1,8 +1,7 @@
 #include "proxy/shared/webhook.h"
 
-#include "cli/output.h"
+#include "conf/json.h"
 #include "conf/text.h"
-#include "proxy/features/bigkeys/findings.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/worker.h"
 

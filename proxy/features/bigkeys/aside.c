@@ -4,7 +4,7 @@
 
 enum {
     AGAIN_MS = 200,
-    GIVE_UP_MS = 3600 * 1000 /* by when KW_ASIDE_TTL has done it */
+    GIVE_UP_MS = 3600 * 1000 /* by when KW_TEMP_KEY_TTL has done it */
 };
 
 struct clearing {

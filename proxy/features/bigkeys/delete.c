@@ -3,6 +3,7 @@
 #include "policy/bigkeys/archive.h"
 #include "policy/bigkeys/scripts.h"
 #include "proxy/features/bigkeys/pipe.h"
+#include "proxy/shared/forms.h"
 
 #include <inttypes.h>
 
@@ -33,7 +34,8 @@ static void take_remains(struct kw_job *job, struct kw_str reply)
     ((struct deletion *)job)->type = kw_key_type_named(type);
     job->total = (uint64_t)kw_value_next(&items).number;
     kw_job_result_text(job, "type", type);
-    kw_job_reclaim(job, kw_value_next(&items), finish);
+    KW_FORMS_CALL(free_pieces, job, kw_value_of(items));
+    kw_job_await(job, finish);
 }
 
 static void take_outcome(struct kw_job *job, struct kw_str replies)

@@ -3,13 +3,10 @@
 
 #include "proxy/features/bigkeys/pipe.h"
 #include "proxy/features/bigkeys/schedule.h"
-#include "proxy/features/bigkeys/state.h"
 #include "proxy/shared/webhook.h"
 
 static int start(struct kw_worker *worker)
 {
-    if (!(worker->cure = calloc(1, sizeof *worker->cure)))
-        return -ENOMEM;
     if (worker->control) {
         json_object_seed(0); /* before threads race to do it */
         kw_routine_reconfigure(worker);
@@ -25,25 +22,16 @@ static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_conf
 
 static void stop(struct kw_worker *worker)
 {
-    if (!worker->cure)
-        return;
     if (worker->control)
         kw_webhook_stop();
     kw_routine_stop(worker);
-    kw_codec_free(&worker->cure->codec);
-    free(worker->cure);
 }
 
-#define STARTER(job) \
-    static void run_##job(struct kw_admin_request *request) \
-    { \
-        kw_admin_start_job(request, kw_##job##_make); \
-    }
-STARTER(scan)
-STARTER(delete)
-STARTER(trim)
-STARTER(snapshot)
-STARTER(restore)
+KW_JOB_COMMAND(run_scan, kw_scan_make)
+KW_JOB_COMMAND(run_delete, kw_delete_make)
+KW_JOB_COMMAND(run_trim, kw_trim_make)
+KW_JOB_COMMAND(run_snapshot, kw_snapshot_make)
+KW_JOB_COMMAND(run_restore, kw_restore_make)
 
 static const struct kw_admin_command commands[] = {
     {"SCAN", "[MATCH pattern] [THISDB] [ITEMS] [PACE pace]",
@@ -62,7 +50,7 @@ static const struct kw_admin_command commands[] = {
     {0},
 };
 
-const struct kw_feature kw_cure_feature = {
+const struct kw_feature kw_bigkeys_feature = {
     .start = start,
     .tick = kw_routine_tick,
     .reconfigure = reconfigure,

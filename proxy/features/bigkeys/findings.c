@@ -1,11 +1,10 @@
 #include "proxy/features/bigkeys/findings.h"
 
-#include "cli/output.h"
+#include "conf/json.h"
 #include "conf/text.h"
 #include "policy/compress/pattern.h"
 
 #include <math.h>
-#include <time.h>
 
 enum {
     MOST_FINDINGS = 50000,
@@ -96,15 +95,6 @@ void kw_findings_free(struct kw_findings *findings)
         free((char *)findings->items[i].key.ptr);
     free(findings->items);
     *findings = (struct kw_findings){0};
-}
-
-json_t *kw_json_time(int64_t unix_ms)
-{
-    char text[32] = "";
-    struct tm parts;
-    if (gmtime_r(&(time_t){unix_ms / 1000}, &parts))
-        (void)strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    return json_string(text);
 }
 
 /* The cure's name, and what to do. */

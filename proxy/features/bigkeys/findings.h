@@ -36,6 +36,3 @@ void kw_findings_free(struct kw_findings *findings);
  * if memory ran out. */
 KW_MUST_CHECK bool kw_findings_report(const struct kw_findings *findings, struct kw_ledger *ledger,
                                       int64_t now_ms, json_t *report);
-
-/* As 2027-01-31T12:00:00Z. */
-json_t *kw_json_time(int64_t unix_ms);

@@ -1,5 +1,5 @@
 /* What is wrong with each primary and with the proxy's login. */
-#include "cli/output.h"
+#include "conf/json.h"
 #include "conf/text.h"
 #include "protocol/info.h"
 #include "proxy/features/bigkeys/scan.h"

@@ -7,6 +7,7 @@
 #include "protocol/reply.h"
 #include "protocol/slot.h"
 #include "proxy/jobs/admin.h"
+#include "proxy/jobs/hidden_keys.h"
 
 struct kw_trim_log;
 
@@ -21,12 +22,6 @@ struct kw_job *kw_purge_new(struct kw_worker *control);
 /* The ratio in a node's INFO, and the most that passes for healthy. */
 double kw_fragmentation_in(struct kw_str info);
 #define KW_MOST_FRAGMENTATION 1.5
-
-/* Stores a db's compressed values plain again, adding them to *count, and ends its coverage. */
-struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, uint64_t *count);
-
-/* Writes the call of lua/close.lua. */
-void kw_expand_write_step(struct kw_job *job, const char *step);
 
 /* A keyword of a KEYWEIR command, and where what follows it goes. */
 struct kw_keyword {
@@ -58,15 +53,3 @@ static inline bool kw_command_is_unknown(struct kw_str reply)
 
 /* "elements", or "bytes" for a string. */
 const char *kw_unit_of(enum kw_key_type type);
-
-/* Has the buckets of a marker that has just gone deleted, and then goes on. `fields` may be nil. */
-void kw_job_reclaim(struct kw_job *job, struct kw_value fields, kw_job_step *next);
-
-/* Starts the job's request with a script whose first keys are the job's and its stem. */
-struct kw_buf *kw_job_script(struct kw_job *job, const struct kw_script *script, size_t more_keys,
-                             size_t arguments);
-
-/* A hidden name in the key's slot, under which its next value is built. If the proxy dies, Redis
- * deletes that after KW_ASIDE_TTL milliseconds. */
-void kw_aside_name(struct kw_buf *name, const struct kw_job *job, struct kw_str key);
-#define KW_ASIDE_TTL KW_STR("3600000")

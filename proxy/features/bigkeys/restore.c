@@ -8,7 +8,7 @@
 #include "proxy/features/bigkeys/aside.h"
 #include "proxy/features/bigkeys/pipe.h"
 #include "proxy/features/bigkeys/streamed_set.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/shared/forms.h"
 
 #include <inttypes.h>
 
@@ -42,7 +42,7 @@ static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct kw_pool *pool = kw_job_pool(job, 0);
     if (pool &&
         kw_policy_match(job->worker->config->policy, job->key, job->db, job->login->user)->buckets)
-        kw_split_consider(pool, job->key);
+        KW_FORMS_CALL(consider, pool, job->key);
     kw_job_result_text(job, "type", kw_str_of(kw_key_type_name(archive->type)));
     kw_job_end(job, KW_JOB_DONE, "restored a %s of %" PRIu64 " %s%s%s",
                kw_key_type_name(archive->type), job->done, kw_unit_of(archive->type),
@@ -54,7 +54,8 @@ static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void take_swap(struct kw_job *job, struct kw_str reply)
 {
-    kw_job_reclaim(job, kw_value_of(reply), finish);
+    KW_FORMS_CALL(free_pieces, job, kw_value_of(reply));
+    kw_job_await(job, finish);
 }
 
 static void swap(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -286,10 +287,10 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
     struct kw_str measure = length_command(restore->archive.type);
     struct kw_buf *out = kw_job_request(job);
     KW_WRITE_COMMAND(out, KW_STR("MULTI"));
-    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_ASIDE_TTL);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_TEMP_KEY_TTL);
     KW_WRITE_COMMAND(out, measure, aside);
     kw_buf_add(out, kw_buf_str(&restore->batch));
-    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_ASIDE_TTL);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_TEMP_KEY_TTL);
     KW_WRITE_COMMAND(out, measure, aside);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
     struct kw_backend_request outbound = kw_job_key_outbound(job);
@@ -301,7 +302,7 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
 static void finish_pouring(struct restore *restore)
 {
     restore->job.abandonable = false; /* the SET could come after the clearing up */
-    kw_streamed_set_finish(&restore->pour, &restore->job, KW_ASIDE_TTL, swap);
+    kw_streamed_set_finish(&restore->pour, &restore->job, KW_TEMP_KEY_TTL, swap);
 }
 
 static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -342,7 +343,7 @@ static void begin_if_room(struct kw_job *job, struct kw_str info)
     struct restore *restore = (struct restore *)job;
     if (!has_room(job, info, KW_MAX(restore->bytes, job->total)))
         return;
-    kw_aside_name(&restore->aside, job, job->key);
+    kw_temp_key_name(&restore->aside, job, job->key);
     restore->pipe.page.failed |= restore->aside.failed;
     job->phase = "writing";
     if (job->total < LEAST_POURED)

@@ -1,7 +1,7 @@
 #include "proxy/features/bigkeys/scan.h"
 
-#include "proxy/features/storage/split/jobs/jobs.h"
-#include "proxy/features/storage/split/stage.h"
+#include "conf/json.h"
+#include "proxy/shared/forms.h"
 #include "proxy/shared/webhook.h"
 
 #include <inttypes.h>
@@ -49,7 +49,7 @@ static void queue_splits(const struct kw_scan *scan)
             continue;
         struct kw_pool *pool = kw_pool_of_proxy(scan->survey.job.worker, finding->db, 2);
         if (pool)
-            kw_split_consider(pool, finding->key);
+            KW_FORMS_CALL(consider, pool, finding->key);
     }
 }
 
@@ -121,11 +121,9 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void look_for_orphans(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
-    struct kw_job *part =
-        scan->survey.met_hidden ? kw_orphans_new(job->worker, false, &scan->apart) : NULL;
     job->phase = "looking for orphans";
-    if (part)
-        kw_job_spawn(part, job);
+    if (scan->survey.met_hidden)
+        KW_FORMS_CALL(list_orphans, job, &scan->apart);
     kw_job_await(job, kw_scan_check_health);
 }
 

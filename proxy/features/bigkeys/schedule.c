@@ -3,10 +3,10 @@
 #include "conf/text.h"
 #include "policy/bigkeys/scripts.h"
 #include "proxy/features/bigkeys/jobs.h"
-#include "proxy/features/bigkeys/state.h"
 #include "proxy/features/bigkeys/trim_log.h"
-#include "proxy/features/storage/split/state.h"
+#include "proxy/pipeline/query.h"
 #include "proxy/runtime/log.h"
+#include "proxy/runtime/random.h"
 
 #include <inttypes.h>
 
@@ -120,8 +120,7 @@ static void attend(struct kw_duty *duty)
 
 void kw_routine_tick(struct kw_worker *control)
 {
-    for (struct kw_duty *duty = control->cure->duties; duty && !control->stopping;
-         duty = duty->hh.next)
+    for (struct kw_duty *duty = control->schedule; duty && !control->stopping; duty = duty->hh.next)
         attend(duty);
 }
 
@@ -131,14 +130,13 @@ static void add_duty(struct kw_worker *control, const char *task, const char *ru
     kw_buf_printf(&name, "%s%s", task, rule);
     size_t len = kw_buf_len(&name);
     struct kw_duty *duty;
-    HASH_FIND(hh, control->cure->duties, kw_text_of(&name), len, duty);
+    HASH_FIND(hh, control->schedule, kw_text_of(&name), len, duty);
     if (duty) {
         duty->ask_at_ms = 0;
     } else if (len && (duty = calloc(1, sizeof *duty + len + 1))) {
-        *duty =
-            (struct kw_duty){control, kw_split_random(control->split), .waiter.done = take_answer};
+        *duty = (struct kw_duty){control, kw_random(control), .waiter.done = take_answer};
         memcpy(duty->name, kw_text_of(&name), len);
-        HASH_ADD(hh, control->cure->duties, name, len, duty);
+        HASH_ADD(hh, control->schedule, name, len, duty);
         if (!duty->hh.tbl)
             free(duty);
     }
@@ -156,8 +154,8 @@ void kw_routine_reconfigure(struct kw_worker *control)
 
 void kw_routine_stop(struct kw_worker *control)
 {
-    struct kw_duty *duty = control->cure->duties;
-    HASH_CLEAR(hh, control->cure->duties);
+    struct kw_duty *duty = control->schedule;
+    HASH_CLEAR(hh, control->schedule);
     for (struct kw_duty *next; duty; duty = next) {
         next = duty->hh.next;
         free(duty);

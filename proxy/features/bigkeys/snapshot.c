@@ -2,8 +2,7 @@
 
 #include "policy/bigkeys/scripts.h"
 #include "policy/compress/envelope.h"
-#include "proxy/features/bigkeys/state.h"
-#include "proxy/features/storage/split/damage.h"
+#include "proxy/shared/forms.h"
 
 #include <inttypes.h>
 
@@ -110,7 +109,8 @@ static void open_envelope(struct kw_snapshot *snapshot)
     struct kw_job *job = &snapshot->job;
     __attribute__((cleanup(kw_buf_free))) struct kw_buf stored = snapshot->held;
     snapshot->held = (struct kw_buf){0};
-    if (!kw_envelope_open(&job->worker->cure->codec, &snapshot->held, kw_buf_str(&stored)))
+    __attribute__((cleanup(kw_codec_free))) struct kw_codec codec = {0};
+    if (!kw_envelope_open(&codec, &snapshot->held, kw_buf_str(&stored)))
         return kw_job_end(job, KW_JOB_FAILED, "the compressed value changed or is damaged");
     job->total = kw_buf_len(&snapshot->held);
     offer_opened(job, KW_STR(""));
@@ -346,8 +346,7 @@ static void release(struct kw_job *job)
 
 static void end(struct kw_job *job)
 {
-    if (kw_str_equal(kw_buf_str(&job->message), KW_STR(KW_DAMAGED_TEXT)))
-        kw_damage_audit(job->worker, job->db, job->key, KW_AUDIT_SHORTFALL, &kw_ignore);
+    KW_FORMS_CALL(note_damage, job->worker, job->db, job->key, kw_buf_str(&job->message));
     release(job);
 }
 

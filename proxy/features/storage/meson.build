@@ -1,2 +1,7 @@
+proxy_sources += files(
+  'commands.c',
+  'feature.c',
+  'forms.c',
+)
 subdir('compress')
 subdir('split')

@@ -52,9 +52,9 @@ static void clear_next_node(struct kw_job *job, KW_UNUSED struct kw_str reply)
     send_to_node(job, 1, delete_listed);
 }
 
-struct kw_job *kw_catalog_removal_new(struct kw_worker *control)
+void kw_catalog_remove(struct kw_job *parent)
 {
     static const struct kw_job_kind kind = {"clear-catalog", sizeof(struct removal),
                                             .start = clear_next_node};
-    return kw_job_new(control, &kind, 0, KW_STR(""));
+    kw_job_spawn(kw_job_new(parent->worker, &kind, 0, KW_STR("")), parent);
 }

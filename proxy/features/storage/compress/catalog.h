@@ -4,5 +4,5 @@
 
 #include "proxy/jobs/job.h"
 
-/* The last part of merge --all: deletes them. NULL if memory has run out. */
-struct kw_job *kw_catalog_removal_new(struct kw_worker *control);
+/* Spawns a job that deletes them. */
+void kw_catalog_remove(struct kw_job *parent);

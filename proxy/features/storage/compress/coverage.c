@@ -2,8 +2,9 @@
 
 #include "policy/bigkeys/scripts.h"
 #include "policy/rules/glob.h"
-#include "proxy/features/bigkeys/state.h"
+#include "proxy/features/storage/compress/state.h"
 #include "proxy/runtime/log.h"
+#include "proxy/runtime/random.h"
 
 #include <utlist.h>
 
@@ -83,10 +84,10 @@ static bool any_glob(const struct kw_coverage *coverage, glob_test *test, struct
 
 static bool was_met(const struct kw_worker *worker, struct kw_str key)
 {
-    if (kw_now_ms(worker) >= worker->cure->met_until_ms)
+    if (kw_now_ms(worker) >= worker->compress->met_until_ms)
         return false;
     uint64_t hash = kw_hash(key);
-    return worker->cure->met[hash % KW_MET_KEYS] == hash;
+    return worker->compress->met[hash % KW_MET_KEYS] == hash;
 }
 
 bool kw_coverage_has(const struct kw_coverage *coverage, struct kw_str key)
@@ -153,7 +154,7 @@ static void claim(struct pattern *pattern)
     kw_script_start(&command, &kw_script_cover, 1, 2);
     kw_write_bulk(&command, KW_REGISTRY);
     kw_write_bulk(&command, pattern->field);
-    kw_split_write_random(lease->split, &command);
+    kw_write_random(lease->split->worker, &command);
     kw_ask(kw_pool_of_proxy(worker, lease->db, 2), KW_REGISTRY, &command, 1, &pattern->claimed);
 }
 
@@ -252,9 +253,9 @@ void kw_coverage_meet(struct kw_client *client, struct kw_str key)
         return;
     }
     uint64_t hash = kw_hash(key), now = kw_now_ms(worker);
-    bool is_first = now >= worker->cure->met_until_ms;
-    worker->cure->met[hash % KW_MET_KEYS] = hash;
-    worker->cure->met_until_ms = now + LINGER_MS;
+    bool is_first = now >= worker->compress->met_until_ms;
+    worker->compress->met[hash % KW_MET_KEYS] = hash;
+    worker->compress->met_until_ms = now + LINGER_MS;
     if (is_first)
         kw_leases_publish(worker->split);
 }
@@ -338,7 +339,7 @@ bool kw_coverage_matters(const struct kw_lease *lease)
     const struct kw_worker *worker = lease->split->worker;
     return lease->listed->patterns || (lease->first_db && lease->first_db->listed->patterns) ||
            worker->config->policy->summary.has_compress ||
-           kw_now_ms(worker) < worker->cure->met_until_ms;
+           kw_now_ms(worker) < worker->compress->met_until_ms;
 }
 
 struct kw_coverage *kw_coverage_new(struct kw_lease *lease)

@@ -1,8 +1,8 @@
 /* The first stage: puts the values of SET and its kin in envelopes. */
 #include "protocol/write.h"
-#include "proxy/features/bigkeys/state.h"
 #include "proxy/features/storage/compress/compress.h"
 #include "proxy/features/storage/compress/stage.h"
+#include "proxy/features/storage/compress/state.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/pipeline/request.h"
 
@@ -71,7 +71,7 @@ static void add_envelope(struct kw_client *client, struct kw_buf *out, struct kw
     if (rule_deflates(client, key, value.len) && kw_coverage_allows(client, key)) {
         struct kw_limit limit = kw_client_rule(client, key)->max_value;
         uint64_t most = limit.mode == KW_LIMIT_ENFORCE ? limit.value : KW_UNLIMITED;
-        if (kw_envelope_deflate(&worker->cure->codec, out, key, value,
+        if (kw_envelope_deflate(&worker->compress->codec, out, key, value,
                                 KW_MAX(most, ALWAYS_FINISHED))) {
             KW_METRIC(worker, values_compressed)++;
             KW_METRIC(worker, compression_saved_bytes) += value.len - (kw_buf_len(out) - before);

@@ -1,14 +1,15 @@
 /* The part of merge --all that undoes compression in one db. Every string is looked at, whatever
  * the registry lists. The first walk only measures. Then the patterns are closed, and go after a
  * walk that has missed no key and found no envelope, if no proxy has opened them again. */
+#include "proxy/features/storage/compress/expand.h"
 #include "conf/text.h"
 #include "policy/bigkeys/scripts.h"
 #include "policy/compress/envelope.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "protocol/info.h"
-#include "proxy/features/bigkeys/jobs.h"
-#include "proxy/features/bigkeys/state.h"
+#include "proxy/features/storage/compress/state.h"
+#include "proxy/jobs/hidden_keys.h"
 #include "proxy/jobs/walk.h"
 
 #include <inttypes.h>
@@ -126,8 +127,9 @@ static uint32_t write_expansion(struct kw_job *job, struct kw_str key, struct kw
     bool large = value.len >= LEAST_SET_ASIDE;
     KW_SCOPED_BUF(aside);
     if (large) {
-        kw_aside_name(&aside, job, key);
-        KW_WRITE_COMMAND(out, KW_STR("SET"), kw_buf_str(&aside), value, KW_STR("PX"), KW_ASIDE_TTL);
+        kw_temp_key_name(&aside, job, key);
+        KW_WRITE_COMMAND(out, KW_STR("SET"), kw_buf_str(&aside), value, KW_STR("PX"),
+                         KW_TEMP_KEY_TTL);
     }
     kw_script_start(out, &kw_script_expand, 1 + large, 2);
     kw_write_bulk(out, key);
@@ -153,7 +155,7 @@ static void take_stored(struct kw_job *job, struct kw_str replies)
         if (!kw_envelope_is_for(key, stored))
             continue;
         KW_SCOPED_BUF(value);
-        bool opened = kw_envelope_open(&job->worker->cure->codec, &value, stored);
+        bool opened = kw_envelope_open(&job->worker->compress->codec, &value, stored);
         if (!opened || kw_envelope_is_for(key, kw_buf_str(&value)))
             kw_write_bulk(&expansion->passed, key);
         if (value.failed || expansion->passed.failed)
@@ -308,16 +310,16 @@ static void release(struct kw_job *job)
     free(((struct expansion *)job)->lengths);
 }
 
-struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, uint64_t *count)
+void kw_expand_db(struct kw_job *parent, bool dry, uint64_t *count)
 {
     static const struct kw_job_kind kind = {.name = "expand",
                                             .size = sizeof(struct expansion),
                                             .patient = true,
                                             .start = walk,
                                             .release = release};
-    struct expansion *expansion = kw_job_new(control, &kind, db, KW_STR(""));
+    struct expansion *expansion = kw_job_new(parent->worker, &kind, parent->db, KW_STR(""));
     if (!expansion)
-        return NULL;
+        return kw_job_spawn(NULL, parent);
     expansion->survey.job.abandonable = true;
     expansion->survey.one_db = true;
     expansion->survey.type = "string";
@@ -327,5 +329,5 @@ struct kw_job *kw_expand_new(struct kw_worker *control, uint32_t db, bool dry, u
     expansion->survey.then = end_walk;
     expansion->dry = dry;
     expansion->count = count;
-    return &expansion->survey.job;
+    kw_job_spawn(&expansion->survey.job, parent);
 }

@@ -3,9 +3,9 @@
 #include "policy/layout/scripts.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/session/transaction.h"
-#include "proxy/features/bigkeys/state.h"
 #include "proxy/features/storage/compress/compress.h"
 #include "proxy/features/storage/compress/stage.h"
+#include "proxy/features/storage/compress/state.h"
 
 #define REPLY_TOO_LARGE KW_STR("-TOOBIG Reply too large: its values inflate to more than 256mb\r\n")
 
@@ -32,7 +32,7 @@ struct kw_str kw_inflate_into(struct kw_worker *worker, struct kw_buf *out, stru
     if (len > 0 && before && before + (uint64_t)len > MOST_INFLATED_REPLY)
         return REPLY_TOO_LARGE;
     kw_write_header(out, '$', len);
-    if (!kw_envelope_open(&worker->cure->codec, out, stored)) {
+    if (!kw_envelope_open(&worker->compress->codec, out, stored)) {
         cut_back(out, before);
         return out->failed ? KW_REPLY_NO_MEMORY : KW_REPLY_DAMAGED;
     }

@@ -83,3 +83,9 @@ void kw_damage_audit(struct kw_worker *worker, uint32_t db, struct kw_str key, e
     kw_audit_write(&command, key, how);
     kw_ask(kw_pool_of_proxy(worker, db, 2), key, &command, 1, &audit->waiter);
 }
+
+void kw_damage_note(struct kw_worker *worker, uint32_t db, struct kw_str key, struct kw_str message)
+{
+    if (kw_str_equal(message, KW_STR(KW_DAMAGED_TEXT)))
+        kw_damage_audit(worker, db, key, KW_AUDIT_SHORTFALL, &kw_ignore);
+}

@@ -17,7 +17,11 @@ enum kw_audit {
 void kw_damage_audit(struct kw_worker *worker, uint32_t db, struct kw_str key, enum kw_audit how,
                      struct kw_waiter *to);
 
-/* Its two halves, for a job. */
+/* Audits the key if the message is KW_DAMAGED_TEXT. */
+void kw_damage_note(struct kw_worker *worker, uint32_t db, struct kw_str key,
+                    struct kw_str message);
+
+/* An audit's two halves, for a job. */
 void kw_audit_write(struct kw_buf *out, struct kw_str key, enum kw_audit audit);
 void kw_audit_take(struct kw_worker *worker, uint32_t db, struct kw_str key, struct kw_str reply);
 

@@ -4,7 +4,6 @@ proxy_sources += files(
   'candidates.c',
   'damage.c',
   'explain.c',
-  'feature.c',
   'fences.c',
   'layouts.c',
   'lease.c',

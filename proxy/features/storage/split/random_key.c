@@ -2,6 +2,7 @@
 
 #include "policy/layout/names.h"
 #include "protocol/write.h"
+#include "proxy/runtime/random.h"
 
 enum {
     RANDOM_TRIES = 16
@@ -54,8 +55,7 @@ static void take_search_page(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_str picked = {0};
     for (uint64_t visible = 0; names.number--;) {
         struct kw_str name = kw_value_next(&names.items).text;
-        if (!kw_name_is_hidden(name) &&
-            kw_split_random(draw->client->worker->split) % ++visible == 0)
+        if (!kw_name_is_hidden(name) && kw_random(draw->client->worker) % ++visible == 0)
             picked = name;
     }
     if (picked.ptr || kw_str_is(cursor, "0"))

@@ -3,9 +3,7 @@
 #include "policy/layout/names.h"
 #include "protocol/write.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
-#include <stdio.h>
 
 enum {
     PLAIN_USES = 1 << 16
@@ -44,19 +42,6 @@ bool kw_memo_once(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, s
 void kw_memos_forget(struct kw_split *split)
 {
     memset(split->memos, 0, KW_MEMO_SIZE * sizeof *split->memos);
-}
-
-uint64_t kw_split_random(struct kw_split *split)
-{
-    split->random++;
-    return kw_hash((struct kw_str){(const char *)&split->random, sizeof split->random});
-}
-
-void kw_split_write_random(struct kw_split *split, struct kw_buf *out)
-{
-    char digits[KW_GENERATION_LEN + 1];
-    snprintf(digits, sizeof digits, "%016" PRIx64, kw_split_random(split));
-    kw_write_word(out, digits);
 }
 
 bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key)

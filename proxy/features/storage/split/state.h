@@ -29,7 +29,6 @@ struct kw_split {
     struct kw_memo {
         uint64_t hash, until_ms;
     } * memos;
-    uint64_t random;
 };
 
 /* What is worth remembering of a key for a moment. */
@@ -55,11 +54,6 @@ void kw_memos_forget(struct kw_split *split);
 /* Sets the memo unless it is there. Returns whether it was not. */
 bool kw_memo_once(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
                   uint64_t for_ms);
-
-uint64_t kw_split_random(struct kw_split *split);
-
-/* Writes KW_GENERATION_LEN random hex digits as a bulk string. */
-void kw_split_write_random(struct kw_split *split, struct kw_buf *out);
 
 /* Uses of a key that a split would break. All workers share the notes; old ones may be forgotten.
  */

@@ -3,6 +3,7 @@
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "policy/layout/scripts.h"
+#include "proxy/runtime/random.h"
 
 struct swap {
     struct kw_waiter waiter;
@@ -41,7 +42,7 @@ bool kw_swap_ready(struct kw_client *client, const struct kw_call *call)
     kw_write_bulk(&command, KW_REGISTRY);
     kw_write_bulk(&command, call->argv[1]);
     kw_write_bulk(&command, call->argv[2]);
-    kw_split_write_random(worker->split, &command);
+    kw_write_random(worker, &command);
     kw_client_hold(client);
     kw_ask(kw_pool_of_proxy(worker, 0, 2), KW_REGISTRY, &command, 1, &swap->waiter);
     return false;

@@ -3,11 +3,11 @@
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
-#include "proxy/features/bigkeys/jobs.h"
-#include "proxy/features/storage/compress/catalog.h"
+#include "proxy/features/storage/compress/expand.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/orphan_scan.h"
 #include "proxy/features/storage/split/state.h"
+#include "proxy/shared/forms.h"
 
 #include <inttypes.h>
 
@@ -151,7 +151,7 @@ static void next_db(struct backout *backout)
     struct kw_job *job = &backout->scan.survey.job;
     if (!kw_orphan_scan_next_db(&backout->scan)) {
         if (!backout->scan.only_counts && !has_failed(backout))
-            kw_orphan_scan_spawn(&backout->scan, kw_catalog_removal_new(job->worker));
+            KW_FORMS_CALL(finish_back_out, job);
         return kw_job_await(job, conclude);
     }
     backout->round = 0;
@@ -197,6 +197,14 @@ static void start_scan(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_orphan_scan_start(scan, end_round);
 }
 
+static bool lists_form(struct kw_str registry, const struct kw_stored_form *form)
+{
+    for (struct kw_str fields = kw_value_of(registry).items; fields.len; kw_value_next(&fields))
+        if (kw_str_starts(kw_value_next(&fields).text, kw_str_of(form->registry_prefix)))
+            return true;
+    return false;
+}
+
 static void take_registry(struct kw_job *job, struct kw_str reply)
 {
     struct backout *backout = (struct backout *)job;
@@ -204,10 +212,9 @@ static void take_registry(struct kw_job *job, struct kw_str reply)
     if (version.text.len && !kw_str_is(version.text, "1"))
         return report(backout, "its registry is in a format that this keyweir does not know");
     job->phase = "undoing compression";
-    if (!backout->round || kw_str_contains(reply, KW_STR("\nz:")))
-        kw_orphan_scan_spawn(
-            &backout->scan,
-            kw_expand_new(job->worker, job->db, backout->scan.only_counts, &backout->expanded));
+    for (const struct kw_stored_form *const *form = kw_stored_forms; *form; form++)
+        if ((*form)->back_out && (!backout->round || lists_form(reply, *form)))
+            (*form)->back_out(job, backout->scan.only_counts, &backout->expanded);
     kw_job_await(job, start_scan);
 }
 

@@ -49,9 +49,12 @@ struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct k
 struct kw_job *kw_repair_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                              bool accepts_loss);
 
-/* Lists the orphans and damaged keys of every db, and may free the former. If there are `lines`,
- * which must outlive it, it adds one for each finding. */
-struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees, struct kw_buf *lines);
+/* Lists the orphans and damaged keys of every db, and may free the former. */
+struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees);
+
+/* See `free_pieces` and `list_orphans` in proxy/shared/forms.h. */
+void kw_reclaim_ended(struct kw_job *job, struct kw_value fields);
+void kw_orphans_list(struct kw_job *parent, struct kw_buf *lines);
 
 struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db);
 

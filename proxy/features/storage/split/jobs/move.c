@@ -6,6 +6,7 @@
 #include "proxy/features/storage/split/jobs/keeper.h"
 #include "proxy/features/storage/split/jobs/mover.h"
 #include "proxy/features/storage/split/jobs/records.h"
+#include "proxy/runtime/random.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -84,7 +85,7 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_write_bulk_int(out, move->size.buckets);
     kw_write_bulk_int(out, (int64_t)move->size.sizing);
     kw_write_word(out, move->generation);
-    kw_split_write_random(job->worker->split, out);
+    kw_write_random(job->worker, out);
     kw_write_word(out, move->rescues       ? "rescue"
                        : !move->from_plain ? "split"
                        : move->order.force ? "force"
@@ -92,7 +93,7 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_write_bulk_int(out, (int64_t)job->id);
     kw_write_word(out, job->pace == KW_PACE_GENTLE ? "gentle" : "adaptive");
     kw_write_bulk_int(out, (int64_t)kw_size_growth(move->footprint, move->size.buckets));
-    kw_split_write_random(job->worker->split, out);
+    kw_write_random(job->worker, out);
     move->begun = true;
     kw_job_send(job, job->key, 0, take_begin);
 }
@@ -222,8 +223,7 @@ static void plan_move(struct kw_move *move, const struct kw_inspection *key)
         (struct kw_footprint){key->count,   key->element_size,
                               job->key.len, key->split ? key->marker.layout.buckets : 0,
                               key->compact, key->compact_buckets};
-    snprintf(move->generation, sizeof move->generation, "%016" PRIx64,
-             kw_split_random(job->worker->split));
+    snprintf(move->generation, sizeof move->generation, "%016" PRIx64, kw_random(job->worker));
 }
 
 static void check_exposure(struct kw_job *job, struct kw_str replies)
@@ -390,7 +390,7 @@ struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str
     move->job.pace = order->pace;
     move->order = *order;
     move->order.user = KW_STR("");
-    move->name = (int64_t)(kw_split_random(control->split) >> 1);
+    move->name = (int64_t)(kw_random(control) >> 1);
     kw_buf_add(&move->user, order->user);
     return &move->job;
 }

@@ -95,7 +95,7 @@ static void release(struct kw_job *job)
     kw_buf_free(&listing->names);
 }
 
-struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees, struct kw_buf *lines)
+struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees)
 {
     static const struct kw_job_kind kind = {"orphans", sizeof(struct listing), .patient = true,
                                             .start = start, .release = release};
@@ -106,7 +106,14 @@ struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees, struct kw_b
     listing->scan.frees = frees;
     listing->scan.on_marker = take_marker;
     listing->scan.on_orphan = take_orphan;
-    listing->lines = lines;
     listing->scan.survey.job.abandonable = !frees;
     return &listing->scan.survey.job;
+}
+
+void kw_orphans_list(struct kw_job *parent, struct kw_buf *lines)
+{
+    struct listing *listing = (struct listing *)kw_orphans_new(parent->worker, false);
+    if (listing)
+        listing->lines = lines;
+    kw_job_spawn((struct kw_job *)listing, parent);
 }

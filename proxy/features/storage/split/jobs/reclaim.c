@@ -5,6 +5,7 @@
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/records.h"
 #include "proxy/runtime/log.h"
+#include "proxy/runtime/random.h"
 
 enum {
     /* A marker that has gone before its deadline did not expire, so it is looked for just before.
@@ -44,7 +45,7 @@ static void write_step(struct reclaim *reclaim)
     kw_write_bulk_int(out, (int64_t)job->done);
     kw_write_bulk_int(out, KW_MAX(kw_job_batch_size(job), 256U));
     kw_write_bulk_int(out, job->db);
-    kw_split_write_random(job->worker->split, out);
+    kw_write_random(job->worker, out);
     kw_write_word(out, words[reclaim->evidence]);
     out->failed |= reclaim->prefix.failed;
 }
@@ -212,4 +213,18 @@ struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct k
         return NULL;
     standing->evidence = KW_MAX(standing->evidence, evidence);
     return &standing->job;
+}
+
+void kw_reclaim_ended(struct kw_job *job, struct kw_value fields)
+{
+    struct kw_marker marker;
+    if (fields.type != '*' || kw_marker_parse(fields, &marker) != KW_MARKER_OK)
+        return;
+    job->phase = "deleting buckets";
+    /* The job's login may lack the right to them. */
+    kw_keeper_tend(job->worker, job->db, job->key, &marker, KW_EVIDENCE_ENDED);
+    const struct kw_layout layouts[] = {marker.layout, marker.old};
+    for (size_t i = 0; i < KW_COUNT(layouts) && layouts[i].prefix.len; i++)
+        kw_job_spawn(kw_reclaim_new(job->worker, job->db, job->key, layouts[i], KW_EVIDENCE_ENDED),
+                     job);
 }

@@ -3,6 +3,7 @@
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/state.h"
+#include "proxy/runtime/random.h"
 
 void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless)
 {
@@ -26,7 +27,7 @@ void kw_register(struct kw_job *job, struct kw_str key, bool is_new, kw_job_step
     kw_script_start(out, &kw_script_register, 1, 3);
     kw_write_bulk(out, KW_REGISTRY);
     write_field(out, key, false);
-    kw_split_write_random(job->worker->split, out);
+    kw_write_random(job->worker, out);
     kw_write_word(out, is_new ? "new" : "");
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY, next);
 }
@@ -37,7 +38,7 @@ void kw_unregister(struct kw_job *job, struct kw_str text, bool is_pattern, uint
     struct kw_buf *out = kw_job_request(job);
     kw_script_start(out, &kw_script_unregister, 1, 3);
     kw_write_bulk(out, KW_REGISTRY);
-    kw_split_write_random(job->worker->split, out);
+    kw_write_random(job->worker, out);
     kw_write_bulk_int(out, (int64_t)least_age_ms);
     write_field(out, text, is_pattern);
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);

@@ -8,6 +8,7 @@
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/orphan_scan.h"
 #include "proxy/features/storage/split/jobs/records.h"
+#include "proxy/runtime/random.h"
 
 #include <inttypes.h>
 
@@ -58,7 +59,7 @@ static void send_script(struct kw_job *job, KW_UNUSED struct kw_str reply)
     job->phase = "counting";
     kw_script_on_key(out, &kw_script_repair, job->key, 2 + 2 * repair->layout_count);
     kw_write_word(out, repair->accepts_loss ? "accept" : "");
-    kw_split_write_random(job->worker->split, out);
+    kw_write_random(job->worker, out);
     kw_buf_add(out, kw_buf_str(&repair->layouts));
     out->failed |= repair->layouts.failed;
     kw_job_send(job, job->key, 0, take_outcome);

@@ -1,65 +1,7 @@
-/* The split feature's state and its KEYWEIR commands. */
-#include "proxy/pipeline/feature.h"
+#include "proxy/features/storage/commands.h"
 
-#include "proxy/features/storage/split/batches.h"
-#include "proxy/features/storage/split/candidates.h"
-#include "proxy/features/storage/split/explain.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
-#include "proxy/features/storage/split/lease.h"
-#include "proxy/features/storage/split/rounds.h"
-#include "proxy/features/storage/split/stage.h"
 #include "proxy/jobs/admin.h"
-
-static int start(struct kw_worker *worker)
-{
-    struct kw_split *split = worker->split = calloc(1, sizeof *split);
-    if (!split || !(split->memos = calloc(KW_MEMO_SIZE, sizeof *split->memos)))
-        return -ENOMEM;
-    split->worker = worker;
-    return uv_random(NULL, NULL, &split->random, sizeof split->random, 0, NULL);
-}
-
-static void tick(struct kw_worker *worker)
-{
-    kw_leases_tick(worker->split);
-    kw_candidates_tick(worker->split);
-    if (worker->ticks % 50 == 0)
-        kw_rights_sweep(worker->split, false);
-    if (worker->control)
-        kw_keeper_tick(worker);
-}
-
-static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
-{
-    kw_leases_review(worker->split);
-}
-
-static void stop(struct kw_worker *worker)
-{
-    struct kw_split *split = worker->split;
-    if (!split)
-        return;
-    kw_leases_free(split);
-    kw_rights_sweep(split, true);
-    kw_known_free(split);
-    kw_candidates_free(split);
-    kw_batches_free(split);
-    kw_rounds_free(split);
-    free(split->memos);
-    free(split);
-}
-
-static void on_event(const struct kw_event *event)
-{
-    struct kw_pool *pool = event->pool;
-    if (event->kind != KW_EVENT_MEASURED || !pool)
-        return;
-    const struct kw_rule *rule =
-        kw_policy_match(event->worker->config->policy, event->key, pool->db, pool->login->user);
-    if (kw_rule_splits(rule, event->type) && event->size.length >= rule->max_elements.value)
-        kw_split_consider(pool, event->key);
-}
 
 /* Reads what follows the key. Only SPLIT has a bucket count, with or without its keyword. */
 static bool read_options(struct kw_admin_request *request, struct kw_move_order *order)
@@ -159,61 +101,27 @@ static struct kw_job *make_orphans(struct kw_worker *control, struct kw_admin_re
                                    KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
 {
     bool frees;
-    return read_keyword(request, 0, "FREE", &frees) ? kw_orphans_new(control, frees, NULL) : NULL;
+    return read_keyword(request, 0, "FREE", &frees) ? kw_orphans_new(control, frees) : NULL;
 }
 
-static void run_repair(struct kw_admin_request *request)
-{
-    kw_admin_start_job(request, make_repair);
-}
+KW_JOB_COMMAND(run_split, make_split)
+KW_JOB_COMMAND(run_merge, make_merge)
+KW_JOB_COMMAND(run_merge_all, make_merge_all)
+KW_JOB_COMMAND(run_verify, make_verify)
+KW_JOB_COMMAND(run_repair, make_repair)
+KW_JOB_COMMAND(run_orphans, make_orphans)
 
-static void run_orphans(struct kw_admin_request *request)
-{
-    kw_admin_start_job(request, make_orphans);
-}
-
-static void run_split(struct kw_admin_request *request)
-{
-    kw_admin_start_job(request, make_split);
-}
-
-static void run_merge(struct kw_admin_request *request)
-{
-    kw_admin_start_job(request, make_merge);
-}
-
-static void run_verify(struct kw_admin_request *request)
-{
-    kw_admin_start_job(request, make_verify);
-}
-
-static void run_merge_all(struct kw_admin_request *request)
-{
-    kw_admin_start_job(request, make_merge_all);
-}
-
-const struct kw_feature kw_split_feature = {
-    .start = start,
-    .tick = tick,
-    .reconfigure = reconfigure,
-    .stop = stop,
-    .on_event = on_event,
-    .commands =
-        (const struct kw_admin_command[]){
-            {"SPLIT", "key [BUCKETS n] [FORCE] [PACE pace]",
-             "Start a job that moves a hash or set into buckets.", 1, 6, run_split},
-            {"MERGE", "key [PACE pace]", "Start a job that makes a split key plain again.", 1, 3,
-             run_merge},
-            {"MERGEALL", "[DRYRUN]", "Start a job that takes all of keyweir's out of Redis.", 0, 1,
-             run_merge_all},
-            {"VERIFY", "key [PACE pace]", "Start a job that checks a hash or set.", 1, 3,
-             run_verify},
-            {"REPAIR", "key [ACCEPTLOSS]", "Start a job that makes a damaged split key usable.", 1,
-             2, run_repair},
-            {"ORPHANS", "[FREE]", "Start a job that lists or frees buckets with no marker.", 0, 1,
-             run_orphans},
-            {0},
-        },
-    .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", NULL}, {0}},
-    .explain = kw_split_explain,
+const struct kw_admin_command kw_storage_commands[] = {
+    {"SPLIT", "key [BUCKETS n] [FORCE] [PACE pace]",
+     "Start a job that moves a hash or set into buckets.", 1, 6, run_split},
+    {"MERGE", "key [PACE pace]", "Start a job that makes a split key plain again.", 1, 3,
+     run_merge},
+    {"MERGEALL", "[DRYRUN]", "Start a job that takes all of keyweir's out of Redis.", 0, 1,
+     run_merge_all},
+    {"VERIFY", "key [PACE pace]", "Start a job that checks a hash or set.", 1, 3, run_verify},
+    {"REPAIR", "key [ACCEPTLOSS]", "Start a job that makes a damaged split key usable.", 1, 2,
+     run_repair},
+    {"ORPHANS", "[FREE]", "Start a job that lists or frees buckets with no marker.", 0, 1,
+     run_orphans},
+    {0},
 };

@@ -1,0 +1,77 @@
+/* The storage feature: each worker's state for split keys and compressed values. */
+#include "proxy/pipeline/feature.h"
+
+#include "proxy/features/storage/commands.h"
+#include "proxy/features/storage/compress/state.h"
+#include "proxy/features/storage/split/batches.h"
+#include "proxy/features/storage/split/candidates.h"
+#include "proxy/features/storage/split/explain.h"
+#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/lease.h"
+#include "proxy/features/storage/split/rounds.h"
+#include "proxy/features/storage/split/stage.h"
+
+static int start(struct kw_worker *worker)
+{
+    struct kw_split *split = worker->split = calloc(1, sizeof *split);
+    if (!split || !(split->memos = calloc(KW_MEMO_SIZE, sizeof *split->memos)))
+        return -ENOMEM;
+    split->worker = worker;
+    worker->compress = calloc(1, sizeof *worker->compress);
+    return worker->compress ? 0 : -ENOMEM;
+}
+
+static void tick(struct kw_worker *worker)
+{
+    kw_leases_tick(worker->split);
+    kw_candidates_tick(worker->split);
+    if (worker->ticks % 50 == 0)
+        kw_rights_sweep(worker->split, false);
+    if (worker->control)
+        kw_keeper_tick(worker);
+}
+
+static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
+{
+    kw_leases_review(worker->split);
+}
+
+static void stop(struct kw_worker *worker)
+{
+    struct kw_split *split = worker->split;
+    if (worker->compress)
+        kw_codec_free(&worker->compress->codec);
+    free(worker->compress);
+    if (!split)
+        return;
+    kw_leases_free(split);
+    kw_rights_sweep(split, true);
+    kw_known_free(split);
+    kw_candidates_free(split);
+    kw_batches_free(split);
+    kw_rounds_free(split);
+    free(split->memos);
+    free(split);
+}
+
+static void on_event(const struct kw_event *event)
+{
+    struct kw_pool *pool = event->pool;
+    if (event->kind != KW_EVENT_MEASURED || !pool)
+        return;
+    const struct kw_rule *rule =
+        kw_policy_match(event->worker->config->policy, event->key, pool->db, pool->login->user);
+    if (kw_rule_splits(rule, event->type) && event->size.length >= rule->max_elements.value)
+        kw_split_consider(pool, event->key);
+}
+
+const struct kw_feature kw_storage_feature = {
+    .start = start,
+    .tick = tick,
+    .reconfigure = reconfigure,
+    .stop = stop,
+    .on_event = on_event,
+    .commands = kw_storage_commands,
+    .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", NULL}, {0}},
+    .explain = kw_split_explain,
+};
