@@ -64,7 +64,7 @@ const char *kw_ini_read(const char *path, bool only_regular, struct kw_buf *text
     return problem;
 }
 
-struct reader {
+struct ini_reader {
     struct kw_str rest;
     unsigned line;
     bool awaits_option; /* inih tells only of the first line that it could not read */
@@ -72,13 +72,13 @@ struct reader {
     void *context;
 };
 
-static void complain(const struct reader *reader, const char *cause)
+static void complain(const struct ini_reader *reader, const char *cause)
 {
     reader->handler->mistake(reader->context, reader->line, cause);
 }
 
 /* Lines end in LF, CRLF or CR. */
-static struct kw_str take_line(struct reader *reader)
+static struct kw_str take_line(struct ini_reader *reader)
 {
     struct kw_str line = {reader->rest.ptr, 0};
     while (line.len < reader->rest.len && line.ptr[line.len] != '\n' && line.ptr[line.len] != '\r')
@@ -98,7 +98,7 @@ static bool is_blank_or_comment(struct kw_str text)
 }
 
 /* inih would skip an empty section and cut a long title. */
-static void read_section(const struct reader *reader, struct kw_str line)
+static void read_section(const struct ini_reader *reader, struct kw_str line)
 {
     struct kw_str rest = line;
     struct kw_str title = kw_str_cut(&rest, ']');
@@ -111,7 +111,7 @@ static void read_section(const struct reader *reader, struct kw_str line)
 
 static char *next_line(char *space, int room, void *stream)
 {
-    struct reader *reader = stream;
+    struct ini_reader *reader = stream;
     if (reader->awaits_option)
         complain(reader, "expected an option or a [section]; is the equals sign missing?");
     reader->awaits_option = false;
@@ -135,7 +135,7 @@ static char *next_line(char *space, int room, void *stream)
 
 static int on_option(void *user, KW_UNUSED const char *section, const char *name, const char *value)
 {
-    struct reader *reader = user;
+    struct ini_reader *reader = user;
     struct kw_str word = kw_text_trim(kw_str_of(name));
     /* With no = after the name, inih splits at a later : or =, perhaps within a password. */
     if (word.len && !memchr(word.ptr, ' ', word.len) && !memchr(word.ptr, '\t', word.len)) {
@@ -151,7 +151,7 @@ void kw_ini_parse(struct kw_str text, const struct kw_ini_handler *handler, void
     ini_allow_inline_comments = false;
     ini_use_stack = false;
     ini_initial_alloc = ini_max_line = LONGEST_LINE;
-    struct reader reader = {.rest = text, .handler = handler, .context = context};
+    struct ini_reader reader = {.rest = text, .handler = handler, .context = context};
     if (ini_parse_stream(next_line, &reader, on_option, &reader) < 0)
         complain(&reader, "out of memory");
 }

@@ -62,12 +62,12 @@ static const struct format {
 static const struct format valkey_hash = {KW_TYPE_HASH, SHAPE_TABLE, 2, .after_each = 8};
 
 /* Past the end it reads zeros, and stays `broken`. */
-struct reader {
+struct rdb_reader {
     struct kw_str rest;
     bool broken;
 };
 
-static struct kw_str take(struct reader *reader, uint64_t count)
+static struct kw_str take(struct rdb_reader *reader, uint64_t count)
 {
     if (count > reader->rest.len || reader->broken) {
         reader->broken = true;
@@ -78,7 +78,7 @@ static struct kw_str take(struct reader *reader, uint64_t count)
     return taken;
 }
 
-static uint64_t take_big_endian(struct reader *reader, size_t count)
+static uint64_t take_big_endian(struct rdb_reader *reader, size_t count)
 {
     struct kw_str bytes = take(reader, count);
     uint64_t number = 0;
@@ -87,18 +87,18 @@ static uint64_t take_big_endian(struct reader *reader, size_t count)
     return number;
 }
 
-static uint64_t take_little_endian(struct reader *reader, size_t count)
+static uint64_t take_little_endian(struct rdb_reader *reader, size_t count)
 {
     return __builtin_bswap64(take_big_endian(reader, count) << (64 - 8 * count));
 }
 
-static unsigned take_byte(struct reader *reader)
+static unsigned take_byte(struct rdb_reader *reader)
 {
     return take_big_endian(reader, 1);
 }
 
 /* Ziplists spell a string's length in the same way. */
-static uint64_t finish_length(struct reader *reader, unsigned first)
+static uint64_t finish_length(struct rdb_reader *reader, unsigned first)
 {
     if (first < 0x40)
         return first;
@@ -108,7 +108,7 @@ static uint64_t finish_length(struct reader *reader, unsigned first)
     return take_big_endian(reader, first == 0x80 ? 4 : 8);
 }
 
-static uint64_t take_length(struct reader *reader)
+static uint64_t take_length(struct rdb_reader *reader)
 {
     return finish_length(reader, take_byte(reader));
 }
@@ -119,7 +119,7 @@ struct string {
     bool compressed;
 };
 
-static struct string take_string(struct reader *reader)
+static struct string take_string(struct rdb_reader *reader)
 {
     unsigned first = take_byte(reader);
     struct string string = {.compressed = first == 0xc3};
@@ -139,7 +139,7 @@ static struct string take_string(struct reader *reader)
 /* LZF: runs of literal bytes, and copies of earlier output. Returns the bytes written. */
 static size_t inflate_lzf(struct kw_str stored, char *out, size_t room)
 {
-    struct reader in = {.rest = stored};
+    struct rdb_reader in = {.rest = stored};
     size_t at = 0;
     while (in.rest.len && !in.broken) {
         unsigned control = take_byte(&in);
@@ -163,7 +163,7 @@ static size_t inflate_lzf(struct kw_str stored, char *out, size_t room)
 
 /* These two pass over one entry, whose first byte has been read, and return its data's length. */
 
-static uint64_t skip_listpack_entry(struct reader *pack, unsigned first)
+static uint64_t skip_listpack_entry(struct rdb_reader *pack, unsigned first)
 {
     static const uint8_t integer_sizes[16] = {[1] = 2, [2] = 3, [3] = 4, [4] = 8};
     size_t before = pack->rest.len + 1;
@@ -180,7 +180,7 @@ static uint64_t skip_listpack_entry(struct reader *pack, unsigned first)
     return len;
 }
 
-static uint64_t skip_ziplist_entry(struct reader *pack, unsigned first)
+static uint64_t skip_ziplist_entry(struct rdb_reader *pack, unsigned first)
 {
     static const uint8_t integer_sizes[64] = {
         [0x00] = 2, [0x10] = 4, [0x20] = 8, [0x30] = 3, [0x3e] = 1};
@@ -193,7 +193,7 @@ static uint64_t skip_ziplist_entry(struct reader *pack, unsigned first)
 
 static uint64_t count_entries(struct kw_str bytes, enum packing packing, struct kw_dump *dump)
 {
-    struct reader pack = {.rest = bytes};
+    struct rdb_reader pack = {.rest = bytes};
     if (packing == INTSET) {
         take(&pack, 4);
         return take_little_endian(&pack, 4);
@@ -215,7 +215,7 @@ static void add_item(struct kw_dump *dump, uint64_t len)
 }
 
 /* Returns the number of entries. A pack too large to inflate counts as one item. */
-static uint64_t read_pack(struct reader *reader, enum packing packing, struct kw_dump *dump)
+static uint64_t read_pack(struct rdb_reader *reader, enum packing packing, struct kw_dump *dump)
 {
     struct string pack = take_string(reader);
     if (!pack.compressed) {
@@ -234,7 +234,7 @@ static uint64_t read_pack(struct reader *reader, enum packing packing, struct kw
     return entries;
 }
 
-static void read_table(struct reader *reader, const struct format *format, struct kw_dump *dump)
+static void read_table(struct rdb_reader *reader, const struct format *format, struct kw_dump *dump)
 {
     for (uint64_t left = take_length(reader); left && !reader->broken; left--) {
         if (format->number_before_each)
@@ -246,7 +246,7 @@ static void read_table(struct reader *reader, const struct format *format, struc
     }
 }
 
-static void read_nodes(struct reader *reader, const struct format *format, struct kw_dump *dump)
+static void read_nodes(struct rdb_reader *reader, const struct format *format, struct kw_dump *dump)
 {
     for (uint64_t left = take_length(reader); left && !reader->broken; left--) {
         if (format->number_before_each && take_length(reader) == PLAIN_NODE) {
@@ -258,7 +258,7 @@ static void read_nodes(struct reader *reader, const struct format *format, struc
     }
 }
 
-static void read_stream(struct reader *reader, struct kw_dump *dump)
+static void read_stream(struct rdb_reader *reader, struct kw_dump *dump)
 {
     for (uint64_t left = take_length(reader); left && !reader->broken; left--) {
         take_string(reader); /* the node's first id */
@@ -271,7 +271,7 @@ static const struct format *format_of(unsigned code, struct kw_str trailer)
 {
     static const struct format unknown;
     if (code >= 22 &&
-        take_little_endian(&(struct reader){.rest = trailer}, 2) >= FIRST_VALKEY_VERSION)
+        take_little_endian(&(struct rdb_reader){.rest = trailer}, 2) >= FIRST_VALKEY_VERSION)
         return code == 22 ? &valkey_hash : &unknown;
     return code < KW_COUNT(formats) ? &formats[code] : &unknown;
 }
@@ -280,7 +280,7 @@ struct kw_dump kw_dump_read(struct kw_str payload)
 {
     if (payload.len <= TRAILER_SIZE)
         return (struct kw_dump){0};
-    struct reader reader = {.rest = {payload.ptr, payload.len - TRAILER_SIZE}};
+    struct rdb_reader reader = {.rest = {payload.ptr, payload.len - TRAILER_SIZE}};
     const struct format *format =
         format_of(take_byte(&reader), kw_str_skip(payload, payload.len - TRAILER_SIZE));
     struct kw_dump dump = {.type = format->type};

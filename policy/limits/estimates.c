@@ -266,80 +266,83 @@ static bool fits(struct kw_size size, struct kw_size limit)
     return size.length <= limit.length && size.bytes <= limit.bytes;
 }
 
-static enum kw_room end_turn(struct kw_estimate *estimate, const struct kw_bid *bid,
+static enum kw_room end_turn(struct kw_estimate *estimate, const struct kw_room_request *wanted,
                              enum kw_room room)
 {
-    if (estimate->turn == bid->client)
+    if (estimate->turn == wanted->client)
         estimate->turn = 0;
     return room;
 }
 
-static enum kw_room reserve(struct kw_estimate *estimate, const struct kw_bid *bid, bool grows)
+static enum kw_room reserve(struct kw_estimate *estimate, const struct kw_room_request *wanted,
+                            bool grows)
 {
-    estimate->reserved = sum(estimate->reserved, bid->growth);
-    estimate->growths += grows && bid->growth.length;
-    return end_turn(estimate, bid, KW_ROOM_RESERVED);
+    estimate->reserved = sum(estimate->reserved, wanted->growth);
+    estimate->growths += grows && wanted->growth.length;
+    return end_turn(estimate, wanted, KW_ROOM_RESERVED);
 }
 
-static bool is_anothers_turn(const struct kw_estimate *estimate, const struct kw_bid *bid)
+static bool is_anothers_turn(const struct kw_estimate *estimate,
+                             const struct kw_room_request *wanted)
 {
-    return estimate->turn && estimate->turn != bid->client && bid->now_ms < estimate->turn_ends_ms;
+    return estimate->turn && estimate->turn != wanted->client &&
+           wanted->now_ms < estimate->turn_ends_ms;
 }
 
-enum kw_room kw_estimate_try(struct kw_estimate *estimate, const struct kw_bid *bid)
+enum kw_room kw_estimate_try(struct kw_estimate *estimate, const struct kw_room_request *wanted)
 {
     LOCK(estimate->shard);
     /* A transaction that holds room goes on, since it is what the turn waits for. */
-    if (is_anothers_turn(estimate, bid) && !bid->held.length)
+    if (is_anothers_turn(estimate, wanted) && !wanted->held.length)
         return KW_ROOM_WAIT;
-    if (estimate->type != bid->type)
+    if (estimate->type != wanted->type)
         return KW_ROOM_UNKNOWN;
     struct kw_size unseen = unseen_by(estimate, &estimate->mark);
-    if (!fits(sum(sum(estimate->measured, unseen), bid->growth), bid->limit))
+    if (!fits(sum(sum(estimate->measured, unseen), wanted->growth), wanted->limit))
         return KW_ROOM_TIGHT;
-    struct kw_size step = {KW_MAX(bid->limit.length / KW_ESTIMATE_PARTS, LEAST_STEP),
-                           bid->limit.bytes / KW_ESTIMATE_PARTS};
-    if (!is_current(estimate, bid->now_ms, KW_ESTIMATE_LEASE_MS) ||
-        !fits(difference(unseen, bid->held), step) ||
-        (bid->limit.bytes != KW_UNLIMITED && !estimate->has_bytes))
+    struct kw_size step = {KW_MAX(wanted->limit.length / KW_ESTIMATE_PARTS, LEAST_STEP),
+                           wanted->limit.bytes / KW_ESTIMATE_PARTS};
+    if (!is_current(estimate, wanted->now_ms, KW_ESTIMATE_LEASE_MS) ||
+        !fits(difference(unseen, wanted->held), step) ||
+        (wanted->limit.bytes != KW_UNLIMITED && !estimate->has_bytes))
         return KW_ROOM_UNKNOWN;
-    return reserve(estimate, bid, true);
+    return reserve(estimate, wanted, true);
 }
 
-enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_bid *bid,
+enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_room_request *wanted,
                                 const struct kw_finding *finding)
 {
     LOCK(estimate->shard);
     struct kw_size others = {0};
     if (!finding->replaced)
-        others = difference(unseen_by(estimate, &finding->mark), bid->held);
-    if (fits(sum(finding->after, others), bid->limit))
-        return reserve(estimate, bid, finding->grows);
+        others = difference(unseen_by(estimate, &finding->mark), wanted->held);
+    if (fits(sum(finding->after, others), wanted->limit))
+        return reserve(estimate, wanted, finding->grows);
     if (!finding->precise)
         return KW_ROOM_TIGHT;
     /* An update becomes an addition if its name is removed meanwhile. That is harmless unless
      * another write can take the room that the removal made. */
     if (!finding->grows &&
         (estimate->growths == finding->mark.settled_growths || finding->replaced ||
-         finding->last_try || !fits(finding->after, bid->limit)))
-        return reserve(estimate, bid, false);
-    if (!fits(finding->after, bid->limit) || finding->last_try)
-        return end_turn(estimate, bid, KW_ROOM_NONE);
-    if (!is_anothers_turn(estimate, bid)) {
-        estimate->turn = bid->client;
-        estimate->turn_ends_ms = bid->now_ms + TURN_MS;
+         finding->last_try || !fits(finding->after, wanted->limit)))
+        return reserve(estimate, wanted, false);
+    if (!fits(finding->after, wanted->limit) || finding->last_try)
+        return end_turn(estimate, wanted, KW_ROOM_NONE);
+    if (!is_anothers_turn(estimate, wanted)) {
+        estimate->turn = wanted->client;
+        estimate->turn_ends_ms = wanted->now_ms + TURN_MS;
     }
     return KW_ROOM_WAIT;
 }
 
-bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_bid *bid,
+bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_room_request *wanted,
                         const struct kw_mark *mark)
 {
     LOCK(estimate->shard);
     bool holds = estimate->growths == mark->settled_growths && epoch_of(estimate) == mark->epoch &&
-                 within(mark->time_ms, bid->now_ms, KW_ESTIMATE_READ_LEASE_MS) &&
-                 !is_anothers_turn(estimate, bid);
-    return holds && reserve(estimate, bid, false) == KW_ROOM_RESERVED;
+                 within(mark->time_ms, wanted->now_ms, KW_ESTIMATE_READ_LEASE_MS) &&
+                 !is_anothers_turn(estimate, wanted);
+    return holds && reserve(estimate, wanted, false) == KW_ROOM_RESERVED;
 }
 
 void kw_estimate_settle(struct kw_estimate *estimate, struct kw_reserved reserved,

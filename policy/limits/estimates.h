@@ -63,7 +63,7 @@ bool kw_estimate_for_read(struct kw_estimate *estimate, enum kw_key_type type, u
                           uint64_t *length);
 
 /* A write that wants room. */
-struct kw_bid {
+struct kw_room_request {
     uint64_t client; /* not 0 */
     enum kw_key_type type;
     struct kw_size growth, limit;
@@ -80,7 +80,7 @@ enum kw_room {
 };
 
 /* Goes by the bound alone, so never returns KW_ROOM_NONE. */
-enum kw_room kw_estimate_try(struct kw_estimate *estimate, const struct kw_bid *bid);
+enum kw_room kw_estimate_try(struct kw_estimate *estimate, const struct kw_room_request *wanted);
 
 /* What a probe of its own says of a write. */
 struct kw_finding {
@@ -92,11 +92,11 @@ struct kw_finding {
     bool last_try; /* decide without waiting */
 };
 
-enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_bid *bid,
+enum kw_room kw_estimate_decide(struct kw_estimate *estimate, const struct kw_room_request *wanted,
                                 const struct kw_finding *finding);
 
 /* Reserves for an update in place that an earlier probe confirmed, if that still holds. */
-bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_bid *bid,
+bool kw_estimate_update(struct kw_estimate *estimate, const struct kw_room_request *wanted,
                         const struct kw_mark *mark);
 
 struct kw_reserved {

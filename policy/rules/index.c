@@ -49,7 +49,7 @@ struct node {
 
 /* A bit for the hash of each anchor's first `width` bytes. It spares most of the walks that would
  * go deep and find nothing. */
-struct sieve {
+struct filter {
     size_t width;
     unsigned shift;
     uint64_t *bits;
@@ -58,7 +58,7 @@ struct sieve {
 struct trie {
     const struct node *root; /* NULL if no pattern is filed under this kind */
     const struct entry *entries, *entries_end;
-    struct sieve sieve;
+    struct filter filter;
 };
 
 struct kw_index {
@@ -71,29 +71,29 @@ static inline char byte_from(struct kw_str text, size_t at, bool backwards)
     return text.ptr[backwards ? text.len - 1 - at : at];
 }
 
-/* Shifts a byte into a window of the sieve's width. */
-static inline uint64_t slide(const struct sieve *sieve, uint64_t window, char byte)
+/* Shifts a byte into a window of the filter's width. */
+static inline uint64_t slide(const struct filter *filter, uint64_t window, char byte)
 {
-    return window << 8 | (uint64_t)(unsigned char)byte << (64 - 8 * sieve->width);
+    return window << 8 | (uint64_t)(unsigned char)byte << (64 - 8 * filter->width);
 }
 
-static inline uint64_t first_window(const struct sieve *sieve, struct kw_str text, bool backwards)
+static inline uint64_t first_window(const struct filter *filter, struct kw_str text, bool backwards)
 {
     uint64_t window = 0;
-    for (size_t i = 0; i < sieve->width; i++)
-        window = slide(sieve, window, byte_from(text, i, backwards));
+    for (size_t i = 0; i < filter->width; i++)
+        window = slide(filter, window, byte_from(text, i, backwards));
     return window;
 }
 
-static inline uint64_t bit_of(const struct sieve *sieve, uint64_t window)
+static inline uint64_t bit_of(const struct filter *filter, uint64_t window)
 {
-    return (window ^ window >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> sieve->shift;
+    return (window ^ window >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> filter->shift;
 }
 
-static inline bool lets_through(const struct sieve *sieve, uint64_t window)
+static inline bool lets_through(const struct filter *filter, uint64_t window)
 {
-    uint64_t bit = bit_of(sieve, window);
-    return sieve->bits[bit / 64] >> bit % 64 & 1;
+    uint64_t bit = bit_of(filter, window);
+    return filter->bits[bit / 64] >> bit % 64 & 1;
 }
 
 bool kw_rule_has_db(const struct kw_rule *rule, uint32_t db)
@@ -292,17 +292,17 @@ static const struct node *build_node(struct kw_arena *arena, const struct entry 
 /* No anchor of the trie is empty. */
 static void build_sieve(struct kw_arena *arena, struct trie *trie)
 {
-    struct sieve *sieve = &trie->sieve;
+    struct filter *filter = &trie->filter;
     uint64_t least_bits = (uint64_t)(trie->entries_end - trie->entries) * SIEVE_BITS_AN_ENTRY;
-    sieve->shift = (unsigned)__builtin_clzll(least_bits);
-    sieve->bits = kw_arena_alloc(arena, (size_t)(UINT64_MAX >> sieve->shift) / 8 + 1);
-    sieve->width = sizeof(uint64_t);
+    filter->shift = (unsigned)__builtin_clzll(least_bits);
+    filter->bits = kw_arena_alloc(arena, (size_t)(UINT64_MAX >> filter->shift) / 8 + 1);
+    filter->width = sizeof(uint64_t);
     for (const struct entry *entry = trie->entries; entry < trie->entries_end; entry++)
-        sieve->width = KW_MIN(sieve->width, entry->anchor.len);
-    for (const struct entry *entry = trie->entries; sieve->bits && entry < trie->entries_end;
+        filter->width = KW_MIN(filter->width, entry->anchor.len);
+    for (const struct entry *entry = trie->entries; filter->bits && entry < trie->entries_end;
          entry++) {
-        uint64_t bit = bit_of(sieve, first_window(sieve, entry->anchor, false));
-        sieve->bits[bit / 64] |= UINT64_C(1) << bit % 64;
+        uint64_t bit = bit_of(filter, first_window(filter, entry->anchor, false));
+        filter->bits[bit / 64] |= UINT64_C(1) << bit % 64;
     }
 }
 
@@ -383,22 +383,22 @@ static inline void walk(struct search *search, const struct node *node, struct k
 
 static void walk_suffix(struct search *search, const struct trie *trie)
 {
-    const struct sieve *sieve = &trie->sieve;
-    if (search->key.len >= sieve->width &&
-        lets_through(sieve, first_window(sieve, search->key, true)))
+    const struct filter *filter = &trie->filter;
+    if (search->key.len >= filter->width &&
+        lets_through(filter, first_window(filter, search->key, true)))
         walk(search, trie->root, search->key, true);
 }
 
 static void walk_infixes(struct search *search, const struct trie *trie)
 {
-    const struct sieve sieve = trie->sieve;
+    const struct filter filter = trie->filter;
     struct kw_str key = search->key;
     uint64_t window = 0;
     search->finds = 0;
     for (size_t end = 1; end <= key.len && search->finds <= MOST_INFIX_FINDS; end++) {
-        window = slide(&sieve, window, key.ptr[end - 1]);
-        if (lets_through(&sieve, window) && end >= sieve.width)
-            walk(search, trie->root, kw_str_skip(key, end - sieve.width), false);
+        window = slide(&filter, window, key.ptr[end - 1]);
+        if (lets_through(&filter, window) && end >= filter.width)
+            walk(search, trie->root, kw_str_skip(key, end - filter.width), false);
     }
     if (search->finds <= MOST_INFIX_FINDS)
         return;

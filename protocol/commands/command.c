@@ -41,7 +41,7 @@ enum {
 #define LOWER_CASE 0x2020202020202020ULL
 
 /* An open-addressed index. A name of up to eight bytes is compared as one word. */
-static struct entry {
+static struct name_slot {
     uint64_t word;    /* in lower case */
     uint64_t letters; /* the case bit of each byte that is a letter */
     uint16_t id, parent;
@@ -71,7 +71,7 @@ static inline const struct kw_command *look_up(struct kw_str name, unsigned pare
 {
     uint64_t word = pack(name);
     for (size_t at = home(word, name.len, parent);; at = (at + 1) % INDEX_SIZE) {
-        const struct entry *entry = &by_name[at];
+        const struct name_slot *entry = &by_name[at];
         const struct kw_command *command = &commands[entry->id];
         bool alike = (word | entry->letters) == entry->word && name.len == entry->len &&
                      parent == entry->parent;
@@ -85,7 +85,7 @@ static inline const struct kw_command *look_up(struct kw_str name, unsigned pare
 static void add_to_index(const struct kw_command *command)
 {
     struct kw_str name = kw_str_of(command->name);
-    struct entry entry = {.id = command->id};
+    struct name_slot entry = {.id = command->id};
     if (strchr(command->name, '|'))
         entry.parent = look_up(kw_str_cut(&name, '|'), 0)->id;
     entry.word = pack(name);

@@ -1,8 +1,8 @@
 /* The tables that admission keeps about keys. */
 #include "policy/limits/estimates.h"
+#include "policy/limits/growing_keys.h"
 #include "policy/limits/offenders.h"
 #include "policy/limits/rate.h"
-#include "policy/limits/suspects.h"
 
 #include <setjmp.h>
 
@@ -42,13 +42,13 @@ struct model {
     uint64_t length, refused;
 };
 
-static void step(struct model *model, struct writer *writer, const struct kw_bid *bid)
+static void step(struct model *model, struct writer *writer, const struct kw_room_request *wanted)
 {
     enum kw_room room;
     switch (writer->phase) {
     case IDLE:
-        room = kw_estimate_try(model->estimate, bid);
-        writer->finding.mark = kw_estimate_mark(model->estimate, bid->now_ms);
+        room = kw_estimate_try(model->estimate, wanted);
+        writer->finding.mark = kw_estimate_mark(model->estimate, wanted->now_ms);
         writer->phase = room == KW_ROOM_RESERVED ? SENT : room == KW_ROOM_WAIT ? IDLE : PROBING;
         break;
     case PROBING:
@@ -59,7 +59,7 @@ static void step(struct model *model, struct writer *writer, const struct kw_bid
         kw_estimate_measured(model->estimate, &writer->finding.mark, KW_TYPE_LIST,
                              writer->finding.after, false);
         writer->finding.after.length++;
-        room = kw_estimate_decide(model->estimate, bid, &writer->finding);
+        room = kw_estimate_decide(model->estimate, wanted, &writer->finding);
         assert_true(room != KW_ROOM_NONE || writer->finding.after.length > LIMIT);
         model->refused += room == KW_ROOM_NONE;
         writer->phase = room == KW_ROOM_RESERVED ? SENT : IDLE;
@@ -69,7 +69,8 @@ static void step(struct model *model, struct writer *writer, const struct kw_bid
         writer->phase = RUN;
         break;
     case RUN:
-        kw_estimate_settle(model->estimate, (struct kw_reserved){.size = bid->growth}, bid->growth);
+        kw_estimate_settle(model->estimate, (struct kw_reserved){.size = wanted->growth},
+                           wanted->growth);
         writer->phase = IDLE;
         break;
     }
@@ -85,8 +86,9 @@ static void no_interleaving_passes_the_limit(KW_UNUSED void **state)
         writers[i] = (struct writer){.finding = {.grows = true, .precise = true}};
     for (uint64_t turn = 0; turn < 500000; turn++) {
         uint32_t who = random_below(WRITERS);
-        struct kw_bid bid = {who + 1, KW_TYPE_LIST, {1, 0}, {LIMIT, KW_UNLIMITED}, {0}, turn / 100};
-        step(&model, &writers[who], &bid);
+        struct kw_room_request wanted = {who + 1, KW_TYPE_LIST, {1, 0}, {LIMIT, KW_UNLIMITED},
+                                         {0},     turn / 100};
+        step(&model, &writers[who], &wanted);
         if (!random_below(200))
             model.length = random_below(model.length + 1);
     }
@@ -102,18 +104,19 @@ static void an_estimate_ends_with_time_growth_or_an_unknown_write(KW_UNUSED void
     struct kw_estimate *estimate = kw_estimate_pin(estimates, 1, 0);
     for (int cause = 0; cause < 4; cause++) {
         struct kw_mark mark = kw_estimate_mark(estimate, 0);
-        struct kw_bid bid = {1, KW_TYPE_SET, {60, 0}, {1600, KW_UNLIMITED}, {0}, 0};
+        struct kw_room_request wanted = {1, KW_TYPE_SET, {60, 0}, {1600, KW_UNLIMITED}, {0}, 0};
         kw_estimate_measured(estimate, &mark, KW_TYPE_SET, (struct kw_size){0}, false);
         for (int i = 0; i <= (cause == 0); i++) {
-            assert_int_equal(kw_estimate_try(estimate, &bid), KW_ROOM_RESERVED);
-            kw_estimate_settle(estimate, (struct kw_reserved){.size = bid.growth}, bid.growth);
+            assert_int_equal(kw_estimate_try(estimate, &wanted), KW_ROOM_RESERVED);
+            kw_estimate_settle(estimate, (struct kw_reserved){.size = wanted.growth},
+                               wanted.growth);
         }
-        bid.now_ms = cause == 1 ? KW_ESTIMATE_LEASE_MS : 0;
+        wanted.now_ms = cause == 1 ? KW_ESTIMATE_LEASE_MS : 0;
         if (cause == 2)
             assert_true(kw_estimates_forget(estimates, 1));
         if (cause == 3)
             kw_estimates_forget_all(estimates);
-        assert_int_equal(kw_estimate_try(estimate, &bid), KW_ROOM_UNKNOWN);
+        assert_int_equal(kw_estimate_try(estimate, &wanted), KW_ROOM_UNKNOWN);
     }
     for (uint64_t key = 0; key < 200000; key++)
         kw_estimate_unpin(kw_estimate_pin(estimates, id_of(key), 0));
@@ -152,26 +155,26 @@ static void a_bucket_holds_one_second(KW_UNUSED void **state)
 
 static void a_growing_key_stands_out_among_many(KW_UNUSED void **state)
 {
-    static struct kw_suspects suspects;
+    static struct kw_growing_keys growing;
     const struct kw_size one = {1, 10}, limit = {5000, KW_UNLIMITED};
     int sampled = 0;
     int writes = 0;
     do {
         for (int other = 0; other < 100; other++) {
-            enum kw_suspicion suspicion =
-                kw_suspects_write(&suspects, id_of(1 + random_below(1000000)), one, limit);
-            assert_int_not_equal(suspicion, KW_SUSPICION_STRONG);
-            sampled += suspicion == KW_SUSPICION_SAMPLE;
+            enum kw_probe_priority priority =
+                kw_growing_keys_write(&growing, id_of(1 + random_below(1000000)), one, limit);
+            assert_int_not_equal(priority, KW_PRIORITY_HIGH);
+            sampled += priority == KW_PRIORITY_NORMAL;
         }
         writes++;
-    } while (kw_suspects_write(&suspects, id_of(0), one, limit) != KW_SUSPICION_STRONG);
+    } while (kw_growing_keys_write(&growing, id_of(0), one, limit) != KW_PRIORITY_HIGH);
     assert_in_range(writes, 2500, 2600);
     assert_in_range(sampled, 150, 350);
-    assert_int_equal(kw_suspects_measured(&suspects, id_of(0), (struct kw_size){5100, 0}, limit),
+    assert_int_equal(kw_growing_keys_measured(&growing, id_of(0), (struct kw_size){5100, 0}, limit),
                      100);
     /* Updates in place are not counted. */
-    kw_suspects_write(&suspects, id_of(0), one, limit);
-    assert_int_equal(kw_suspects_measured(&suspects, id_of(0), (struct kw_size){5100, 0}, limit),
+    kw_growing_keys_write(&growing, id_of(0), one, limit);
+    assert_int_equal(kw_growing_keys_measured(&growing, id_of(0), (struct kw_size){5100, 0}, limit),
                      0);
 }
 

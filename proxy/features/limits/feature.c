@@ -1,3 +1,4 @@
+/* Starts and stops the limits, and works out from the policy which commands concern them. */
 #include "policy/limits/eviction.h"
 #include "policy/rules/policy.h"
 #include "proxy/features/limits/evict.h"
@@ -31,7 +32,7 @@ static bool is_followed(const struct kw_command *command)
 
 /* What some rule asks for, beyond the policy's own summary. An override may ask for anything. */
 struct needs {
-    bool small_replies, enforces_items, watches;
+    bool small_replies, enforces_items, any_explicit;
 };
 
 static struct needs needs_of(const struct kw_policy *policy)
@@ -42,7 +43,7 @@ static struct needs needs_of(const struct kw_policy *policy)
          rule++) {
         needs.small_replies |= kw_rule_needs_small_replies(rule);
         needs.enforces_items |= rule->max_item.mode == KW_LIMIT_ENFORCE;
-        needs.watches |= kw_rule_is_watched(rule);
+        needs.any_explicit |= kw_rule_is_explicit(rule);
     }
     return needs;
 }
@@ -66,7 +67,7 @@ static unsigned concerns_of(const struct kw_command *command, const struct kw_po
         return 0;
     if (kw_command_grows(command) && !summary->has_max_read)
         return KW_CONCERN_SAMPLES;
-    if (command->flags & KW_SCRIPT && !needs.watches)
+    if (command->flags & KW_SCRIPT && !needs.any_explicit)
         return KW_CONCERN_SCRIPT;
     return is_string ? KW_CONCERN_ESTIMATES : KW_CONCERN_RUN;
 }
@@ -99,13 +100,13 @@ static void configure(struct kw_worker *worker, const struct kw_config *old)
 
 static int start(struct kw_worker *worker)
 {
-    struct kw_limits *admission = worker->limits = calloc(1, sizeof *admission);
-    if (!admission)
+    struct kw_limits *limits = worker->limits = calloc(1, sizeof *limits);
+    if (!limits)
         return -ENOMEM;
-    admission->worker = worker;
-    admission->shared = &shared;
-    admission->summary.estimates = &shared.estimate_count;
-    kw_sampler_start(admission);
+    limits->worker = worker;
+    limits->shared = &shared;
+    limits->summary.estimates = &shared.estimate_count;
+    kw_sampler_start(limits);
     configure(worker, NULL);
     int status = 0;
     pthread_mutex_lock(&shared.lock);
@@ -135,15 +136,15 @@ static void tick(struct kw_worker *worker)
 
 static void stop(struct kw_worker *worker)
 {
-    struct kw_limits *admission = worker->limits;
-    if (!admission)
+    struct kw_limits *limits = worker->limits;
+    if (!limits)
         return;
-    kw_sampler_stop(admission);
-    kw_unlink_sweep(admission, UINT64_MAX);
-    kw_free_list_empty(&admission->reservations);
-    kw_arguments_free(&admission->arguments);
-    kw_buf_free(&admission->changed);
-    free(admission);
+    kw_sampler_stop(limits);
+    kw_unlink_sweep(limits, UINT64_MAX);
+    kw_free_list_empty(&limits->reservations);
+    kw_arguments_free(&limits->arguments);
+    kw_buf_free(&limits->changed);
+    free(limits);
     worker->limits = NULL;
     pthread_mutex_lock(&shared.lock);
     if (!--shared.workers) {

@@ -2,7 +2,7 @@
 
 #include "policy/limits/reads.h"
 #include "protocol/slot.h"
-#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/sampler.h"
 
@@ -13,9 +13,9 @@ enum {
     LENGTHS_A_TICK = 256,
 };
 
-struct aftermath {
+struct seen_command {
     struct kw_waiter waiter, *to;
-    void (*learn)(struct aftermath *aftermath, struct kw_str reply);
+    void (*learn)(struct seen_command *seen, struct kw_str reply);
     struct kw_client *client;
     const struct kw_command *command;
     uint32_t db;
@@ -27,26 +27,26 @@ struct aftermath {
 
 static void replied(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct aftermath *aftermath = KW_CONTAINER(waiter, struct aftermath, waiter);
-    struct kw_waiter *to = aftermath->to;
-    aftermath->learn(aftermath, reply);
-    free(aftermath);
+    struct seen_command *seen = KW_CONTAINER(waiter, struct seen_command, waiter);
+    struct kw_waiter *to = seen->to;
+    seen->learn(seen, reply);
+    free(seen);
     kw_waiter_done(to, reply);
 }
 
 /* Keeps a copy of the keys. */
 static struct kw_waiter *await(struct kw_client *client, const struct kw_call *call,
                                struct kw_keys keys, struct kw_waiter *to,
-                               void (*learn)(struct aftermath *aftermath, struct kw_str reply))
+                               void (*learn)(struct seen_command *seen, struct kw_str reply))
 {
     uint32_t count = kw_keys_count(keys);
-    size_t size = sizeof(struct aftermath) + count * sizeof(struct kw_str);
+    size_t size = sizeof(struct seen_command) + count * sizeof(struct kw_str);
     for (uint32_t i = 0; i < count; i++)
         size += call->argv[kw_keys_at(keys, i)].len;
-    struct aftermath *aftermath = count ? malloc(size) : NULL;
-    if (!aftermath)
+    struct seen_command *seen = count ? malloc(size) : NULL;
+    if (!seen)
         return to;
-    *aftermath = (struct aftermath){
+    *seen = (struct seen_command){
         .waiter.done = replied,
         .to = kw_client_reply_slot(client, to),
         .learn = learn,
@@ -56,13 +56,13 @@ static struct kw_waiter *await(struct kw_client *client, const struct kw_call *c
         .shape = call->command->returns ? kw_read_shape(call, kw_client_resp(client)) : 0,
         .sent_us = call->command->flags & KW_SCRIPT ? kw_clock_us() : 0,
         .count = count};
-    char *bytes = (char *)(aftermath->keys + count);
+    char *bytes = (char *)(seen->keys + count);
     for (uint32_t i = 0; i < count; i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        aftermath->keys[i] = (struct kw_str){bytes, key.len};
+        seen->keys[i] = (struct kw_str){bytes, key.len};
         bytes = mempcpy(bytes, key.ptr, key.len);
     }
-    return &aftermath->waiter;
+    return &seen->waiter;
 }
 
 static struct kw_keys one_key(uint32_t at)
@@ -70,28 +70,26 @@ static struct kw_keys one_key(uint32_t at)
     return (struct kw_keys){at, 1, 1, 0};
 }
 
-static const struct kw_rule *rule_of(const struct aftermath *aftermath, struct kw_str key)
+static const struct kw_rule *rule_of(const struct seen_command *seen, struct kw_str key)
 {
-    const struct kw_client *client = aftermath->client;
-    return kw_policy_match(client->worker->config->policy, key, aftermath->db,
-                           kw_client_user(client));
+    const struct kw_client *client = seen->client;
+    return kw_policy_match(client->worker->config->policy, key, seen->db, kw_client_user(client));
 }
 
-static void count_breach(const struct aftermath *aftermath, const struct kw_breach *breach)
+static void count_breach(const struct seen_command *seen, const struct kw_breach *breach)
 {
     if (breach->mode != KW_LIMIT_OBSERVE)
         return;
-    struct kw_sighting sighting =
-        kw_sighting_of(aftermath->client, aftermath->db, aftermath->keys[0]);
-    kw_record_breach(&sighting, aftermath->command, breach, 1);
+    struct kw_key_context context = kw_key_context_of(seen->client, seen->db, seen->keys[0]);
+    kw_record_breach(&context, seen->command, breach, 1);
 }
 
-static void saw_length(const struct aftermath *aftermath, uint64_t length)
+static void saw_length(const struct seen_command *seen, uint64_t length)
 {
     /* SORT reads any type, and stores a list. */
-    enum kw_key_type type = aftermath->command->type ? aftermath->command->type : KW_TYPE_LIST;
-    kw_record_size_seen(aftermath->client, aftermath->db, aftermath->keys[0], type,
-                        (struct kw_size){length, 0}, "reply");
+    enum kw_key_type type = seen->command->type ? seen->command->type : KW_TYPE_LIST;
+    kw_record_size_seen(seen->client, seen->db, seen->keys[0], type, (struct kw_size){length, 0},
+                        "reply");
 }
 
 static uint64_t integer_in(struct kw_str reply)
@@ -100,9 +98,9 @@ static uint64_t integer_in(struct kw_str reply)
     return value.type == ':' && value.number > 0 ? value.number : 0;
 }
 
-static void learn_length(struct aftermath *aftermath, struct kw_str reply)
+static void learn_length(struct seen_command *seen, struct kw_str reply)
 {
-    saw_length(aftermath, integer_in(reply));
+    saw_length(seen, integer_in(reply));
 }
 
 struct kw_waiter *kw_observe_length(struct kw_client *client, const struct kw_call *call,
@@ -113,31 +111,31 @@ struct kw_waiter *kw_observe_length(struct kw_client *client, const struct kw_ca
     return await(client, call, kw_call_keys(call), to, learn_length);
 }
 
-static void learn_appended(struct aftermath *aftermath, struct kw_str reply)
+static void learn_appended(struct seen_command *seen, struct kw_str reply)
 {
     struct kw_breach breach = {0};
-    kw_breach_check(&breach, rule_of(aftermath, aftermath->keys[0]), KW_LIMIT_max_value,
-                    integer_in(reply), 0);
-    count_breach(aftermath, &breach);
-    learn_length(aftermath, reply);
+    kw_breach_check(&breach, rule_of(seen, seen->keys[0]), KW_LIMIT_max_value, integer_in(reply),
+                    0);
+    count_breach(seen, &breach);
+    learn_length(seen, reply);
 }
 
-static void learn_changed(struct aftermath *aftermath, struct kw_str reply)
+static void learn_changed(struct seen_command *seen, struct kw_str reply)
 {
-    struct kw_client *client = aftermath->client;
-    bool slow = aftermath->sent_us && kw_clock_us() - aftermath->sent_us >= SLOW_SCRIPT_US;
-    for (uint32_t i = 0; i < aftermath->count; i++) {
-        struct kw_str key = aftermath->keys[i];
-        kw_estimates_forget(kw_estimates_of(client->worker), kw_key_id(aftermath->db, key));
-        if (aftermath->command->type == KW_TYPE_STRING)
+    struct kw_client *client = seen->client;
+    bool slow = seen->sent_us && kw_clock_us() - seen->sent_us >= SLOW_SCRIPT_US;
+    for (uint32_t i = 0; i < seen->count; i++) {
+        struct kw_str key = seen->keys[i];
+        kw_estimates_forget(kw_estimates_of(client->worker), kw_key_id(seen->db, key));
+        if (seen->command->type == KW_TYPE_STRING)
             continue;
-        bool watched = kw_rule_is_watched(rule_of(aftermath, key));
-        if (watched || slow)
-            kw_sampler_suspect(client, aftermath->db, key, aftermath->command->type,
-                               watched ? KW_SUSPICION_SAMPLE : KW_SUSPICION_NEW);
+        bool is_explicit = kw_rule_is_explicit(rule_of(seen, key));
+        if (is_explicit || slow)
+            kw_sampler_enqueue(client, seen->db, key, seen->command->type,
+                               is_explicit ? KW_PRIORITY_NORMAL : KW_PRIORITY_LOW);
     }
-    if (aftermath->command->effect == KW_EFFECT_RESULT)
-        learn_length(aftermath, reply);
+    if (seen->command->effect == KW_EFFECT_RESULT)
+        learn_length(seen, reply);
 }
 
 /* Returns whether a limit needs to hear when the write has run. */
@@ -157,7 +155,7 @@ static bool forget_estimates(struct kw_client *client, const struct kw_call *cal
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
         if (shared->estimate_count)
             matters |= kw_estimates_forget(shared->estimates, kw_key_id(client->db, key));
-        matters |= unmeasured && kw_rule_is_watched(kw_client_rule(client, key));
+        matters |= unmeasured && kw_rule_is_explicit(kw_client_rule(client, key));
     }
     return matters;
 }
@@ -182,14 +180,14 @@ static bool reads_one_collection(const struct kw_command *command)
            command->returns == KW_RETURNS_RANGE || command->returns == KW_RETURNS_IDS;
 }
 
-static void learn_returned(struct aftermath *aftermath, struct kw_str reply)
+static void learn_returned(struct seen_command *seen, struct kw_str reply)
 {
-    uint64_t count = kw_read_count_in_reply(aftermath->shape, reply);
+    uint64_t count = kw_read_count_in_reply(seen->shape, reply);
     struct kw_breach breach = {0};
-    kw_breach_check(&breach, rule_of(aftermath, aftermath->keys[0]), KW_LIMIT_max_read, count, 0);
-    count_breach(aftermath, &breach);
-    if (reads_one_collection(aftermath->command))
-        saw_length(aftermath, count);
+    kw_breach_check(&breach, rule_of(seen, seen->keys[0]), KW_LIMIT_max_read, count, 0);
+    count_breach(seen, &breach);
+    if (reads_one_collection(seen->command))
+        saw_length(seen, count);
 }
 
 struct kw_waiter *kw_observe_read(struct kw_client *client, const struct kw_call *call,

@@ -1,7 +1,7 @@
 #include "proxy/features/limits/pending_check.h"
 
 #include "policy/limits/reads.h"
-#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/throttle.h"
 
@@ -10,8 +10,8 @@ enum {
     MOST_FRUITLESS = 32
 };
 
-struct errand {
-    struct kw_measure measure;
+struct key_measurement {
+    struct kw_size_probe measure;
     struct kw_pending_check *pending;
     const struct kw_command *command;
     struct kw_estimate *estimate;
@@ -20,22 +20,22 @@ struct errand {
     char key[];
 };
 
-static void errand_done(struct kw_measure *measure)
+static void key_measured(struct kw_size_probe *measure)
 {
-    struct errand *errand = KW_CONTAINER(measure, struct errand, measure);
-    if (errand->length) {
-        *errand->length =
-            kw_read_accepts(errand->command, measure->type) ? measure->size.length : 0;
-        errand->pending->unmeasured |= measure->failed;
+    struct key_measurement *measurement = KW_CONTAINER(measure, struct key_measurement, measure);
+    if (measurement->length) {
+        *measurement->length =
+            kw_read_accepts(measurement->command, measure->type) ? measure->size.length : 0;
+        measurement->pending->unmeasured |= measure->failed;
     }
-    if (errand->estimate) {
+    if (measurement->estimate) {
         if (!measure->failed)
-            kw_estimate_measured(errand->estimate, &errand->mark, measure->type, measure->size,
-                                 measure->with_bytes);
-        kw_estimate_unpin(errand->estimate);
+            kw_estimate_measured(measurement->estimate, &measurement->mark, measure->type,
+                                 measure->size, measure->with_bytes);
+        kw_estimate_unpin(measurement->estimate);
     }
-    kw_client_release(errand->pending->client);
-    free(errand);
+    kw_client_release(measurement->pending->client);
+    free(measurement);
 }
 
 void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_command *command,
@@ -43,32 +43,33 @@ void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_
 {
     enum kw_key_type type = command->type;
     struct kw_client *client = pending->client;
-    struct errand *errand = malloc(sizeof *errand + key.len);
-    if (!errand) {
+    struct key_measurement *measurement = malloc(sizeof *measurement + key.len);
+    if (!measurement) {
         pending->unmeasured = true;
         if (estimate)
             kw_estimate_unpin(estimate);
         return;
     }
     bool with_bytes = kw_enforced_size(kw_client_rule(client, key), type).bytes != KW_UNLIMITED;
-    *errand = (struct errand){{errand_done, {errand->key, key.len}, type, .with_bytes = with_bytes},
-                              pending,
-                              command,
-                              estimate,
-                              .length = length};
-    memcpy(errand->key, key.ptr, key.len);
+    *measurement = (struct key_measurement){
+        {key_measured, {measurement->key, key.len}, type, .with_bytes = with_bytes},
+        pending,
+        command,
+        estimate,
+        .length = length};
+    memcpy(measurement->key, key.ptr, key.len);
     if (estimate)
-        errand->mark = kw_estimate_mark(estimate, kw_now_ms(client->worker));
+        measurement->mark = kw_estimate_mark(estimate, kw_now_ms(client->worker));
     kw_client_hold(client);
-    kw_measure_start(&errand->measure, kw_probe_pool(client, client->db));
+    kw_size_probe_start(&measurement->measure, kw_probe_pool(client, client->db));
 }
 
 /* Returns whether a probe went out. */
 static bool prepare_for(struct kw_pending_check *pending, const struct kw_call *call)
 {
     struct kw_client *client = pending->client;
-    bool to_read = kw_read_gate_applies(client, call);
-    if (!to_read && !kw_growth_gate_applies(client, call))
+    bool to_read = kw_read_needs_check(client, call);
+    if (!to_read && !kw_growth_needs_check(client, call))
         return false;
     struct kw_str key = call->argv[kw_call_keys(call).first];
     uint64_t id = kw_key_id(client->db, key);
@@ -80,9 +81,9 @@ static bool prepare_for(struct kw_pending_check *pending, const struct kw_call *
         kw_estimate_unpin(estimate);
         return false;
     }
-    const struct kw_plan *plan =
-        client->transaction ? kw_plans_get(&pending->plans, client, id) : &pending->alone;
-    if (!plan || plan->disturbed) {
+    const struct kw_key_writes *writes =
+        client->transaction ? kw_writes_by_key_get(&pending->by_key, client, id) : &pending->alone;
+    if (!writes || writes->disturbed) {
         kw_estimate_unpin(estimate);
         return false;
     }
@@ -167,7 +168,7 @@ void kw_pending_check_close(struct kw_pending_check *pending)
         kw_estimate_settle(pending->estimate, pending->reserved, (struct kw_size){0});
         kw_estimate_unpin(pending->estimate);
     }
-    kw_plan_restart(&pending->alone);
+    kw_key_writes_restart(&pending->alone);
     kw_buf_free(&pending->answers);
     free(pending->lengths);
     pending->lengths = NULL;
@@ -183,7 +184,7 @@ void kw_pending_check_close(struct kw_pending_check *pending)
 void kw_limits_leave(struct kw_client *client)
 {
     kw_pending_check_close(client->limits);
-    kw_plans_clear(&client->limits->plans);
+    kw_writes_by_key_clear(&client->limits->by_key);
     free(client->limits);
     client->limits = NULL;
 }

@@ -2,7 +2,7 @@
  * is asked about the same command again and again, and keeps its place here. */
 #pragma once
 
-#include "proxy/features/limits/plans.h"
+#include "proxy/features/limits/key_writes.h"
 #include "proxy/features/limits/probe.h"
 #include "proxy/features/limits/updates.h"
 
@@ -22,8 +22,8 @@ struct kw_pending_check {
     struct kw_reserved reserved;
     uint32_t waits;
     bool asked_bytes;
-    struct kw_plan alone;
-    struct kw_plans plans; /* these two outlast the command */
+    struct kw_key_writes alone;
+    struct kw_writes_by_key by_key; /* these two outlast the command */
     struct kw_updates updates;
 
     /* Of a read. */

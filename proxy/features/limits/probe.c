@@ -63,11 +63,11 @@ void kw_probe_send(struct kw_probe *probe, struct kw_pool *pool, struct kw_str k
     transmit(probe);
 }
 
-static void ask_size(struct kw_measure *measure, struct kw_pool *pool);
+static void ask_size(struct kw_size_probe *measure, struct kw_pool *pool);
 
 static void got_type(struct kw_probe *probe, struct kw_str answer)
 {
-    struct kw_measure *measure = KW_CONTAINER(probe, struct kw_measure, probe);
+    struct kw_size_probe *measure = KW_CONTAINER(probe, struct kw_size_probe, probe);
     measure->failed = kw_reply_is_error(answer);
     measure->type = kw_key_type_named(kw_value_of(answer).text);
     if (kw_length_command(measure->type))
@@ -76,7 +76,7 @@ static void got_type(struct kw_probe *probe, struct kw_str answer)
         measure->done(measure);
 }
 
-static void ask_type(struct kw_measure *measure, struct kw_pool *pool)
+static void ask_type(struct kw_size_probe *measure, struct kw_pool *pool)
 {
     measure->asked_type = true;
     measure->probe.done = got_type;
@@ -85,14 +85,14 @@ static void ask_type(struct kw_measure *measure, struct kw_pool *pool)
     kw_probe_send(&measure->probe, pool, measure->key);
 }
 
-static bool wants_bytes(const struct kw_measure *measure)
+static bool wants_bytes(const struct kw_size_probe *measure)
 {
     return measure->with_bytes && measure->type != KW_TYPE_STRING;
 }
 
 static void got_marker(struct kw_probe *probe, struct kw_str answer)
 {
-    struct kw_measure *measure = KW_CONTAINER(probe, struct kw_measure, probe);
+    struct kw_size_probe *measure = KW_CONTAINER(probe, struct kw_size_probe, probe);
     struct kw_marker marker;
     measure->split = kw_marker_of_reply(answer, &marker) == KW_MARKER_OK;
     if (measure->split) {
@@ -104,7 +104,7 @@ static void got_marker(struct kw_probe *probe, struct kw_str answer)
 
 static void got_size(struct kw_probe *probe, struct kw_str answers)
 {
-    struct kw_measure *measure = KW_CONTAINER(probe, struct kw_measure, probe);
+    struct kw_size_probe *measure = KW_CONTAINER(probe, struct kw_size_probe, probe);
     if (!measure->asked_type && kw_reply_has_code(answers, "WRONGTYPE")) {
         ask_type(measure, probe->pool);
         return;
@@ -120,7 +120,7 @@ static void got_size(struct kw_probe *probe, struct kw_str answers)
     }
 }
 
-static void ask_size(struct kw_measure *measure, struct kw_pool *pool)
+static void ask_size(struct kw_size_probe *measure, struct kw_pool *pool)
 {
     struct kw_probe *probe = &measure->probe;
     probe->done = got_size;
@@ -128,7 +128,7 @@ static void ask_size(struct kw_measure *measure, struct kw_pool *pool)
     kw_probe_send(probe, pool, measure->key);
 }
 
-void kw_measure_start(struct kw_measure *measure, struct kw_pool *pool)
+void kw_size_probe_start(struct kw_size_probe *measure, struct kw_pool *pool)
 {
     if (kw_length_command(measure->type))
         ask_size(measure, pool);

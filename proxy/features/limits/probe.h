@@ -36,8 +36,8 @@ static inline bool kw_probe_starts_as_proxy(const struct kw_pool *pool)
 void kw_probe_send(struct kw_probe *probe, struct kw_pool *pool, struct kw_str key);
 
 /* Finds a key's type and size. Zero it, then set the first four members. */
-struct kw_measure {
-    void (*done)(struct kw_measure *measure);
+struct kw_size_probe {
+    void (*done)(struct kw_size_probe *measure);
     struct kw_str key;
     enum kw_key_type type; /* the likely one, or KW_TYPE_ANY; afterwards the one found */
     bool with_bytes;
@@ -50,4 +50,4 @@ struct kw_measure {
     bool asked_type;
 };
 
-void kw_measure_start(struct kw_measure *measure, struct kw_pool *pool);
+void kw_size_probe_start(struct kw_size_probe *measure, struct kw_pool *pool);

@@ -1,6 +1,6 @@
 #include "proxy/features/limits/records.h"
 
-#include "proxy/features/stats/watch.h"
+#include "proxy/features/stats/breaches.h"
 #include "proxy/runtime/log.h"
 #include "proxy/shared/webhook.h"
 
@@ -16,13 +16,14 @@ static void copy_text(char to[KW_NAME_SIZE], struct kw_str text)
     memcpy(to, text.ptr, KW_MIN(text.len, KW_NAME_SIZE - 1));
 }
 
-struct kw_sighting kw_sighting_of(const struct kw_client *client, uint32_t db, struct kw_str key)
+struct kw_key_context kw_key_context_of(const struct kw_client *client, uint32_t db,
+                                        struct kw_str key)
 {
-    struct kw_sighting sighting = {client->worker, db, key, {.id = client->id}};
-    copy_text(sighting.sender.address, kw_str_of(client->address));
-    copy_text(sighting.sender.user, kw_client_user(client));
-    copy_text(sighting.sender.name, kw_str_of(client->name ? client->name : ""));
-    return sighting;
+    struct kw_key_context context = {client->worker, db, key, {.id = client->id}};
+    copy_text(context.sender.address, kw_str_of(client->address));
+    copy_text(context.sender.user, kw_client_user(client));
+    copy_text(context.sender.name, kw_str_of(client->name ? client->name : ""));
+    return context;
 }
 
 /* Call it under the lock. What is not urgent takes only a second's first line. */
@@ -48,14 +49,14 @@ static void add_field(struct kw_buf *line, const char *name, struct kw_str value
 }
 
 static void log_breach(enum kw_log_level level, const char *event, const char *subject,
-                       const struct kw_sighting *sighting, const struct kw_breach *breach)
+                       const struct kw_key_context *context, const struct kw_breach *breach)
 {
     KW_SCOPED_BUF(line);
     kw_buf_printf(&line, "%s %s:", event, subject);
-    add_field(&line, "key", sighting->key);
-    kw_buf_printf(&line, " db=%u client=%s", sighting->db, sighting->sender.address);
-    add_field(&line, "user", kw_str_of(sighting->sender.user));
-    add_field(&line, "name", kw_str_of(sighting->sender.name));
+    add_field(&line, "key", context->key);
+    kw_buf_printf(&line, " db=%u client=%s", context->db, context->sender.address);
+    add_field(&line, "user", kw_str_of(context->sender.user));
+    add_field(&line, "name", kw_str_of(context->sender.name));
     kw_buf_add(&line, KW_STR(" ("));
     kw_breach_describe(breach, &line);
     kw_log(level, "%.*s)", (int)kw_buf_len(&line), kw_buf_str(&line).ptr);
@@ -74,37 +75,37 @@ static void count_breach(struct kw_worker *worker, const struct kw_breach *breac
     KW_METRIC(worker, refusals_evicted) += breach->evicted ? count : 0;
 }
 
-static void update(struct kw_offender *offender, const struct kw_sighting *sighting,
+static void update(struct kw_offender *offender, const struct kw_key_context *context,
                    const struct kw_breach *breach)
 {
-    offender->db = sighting->db;
+    offender->db = context->db;
     offender->breach = *breach;
-    offender->seen_ms = kw_now_ms(sighting->worker);
+    offender->seen_ms = kw_now_ms(context->worker);
 }
 
-void kw_record_breach(const struct kw_sighting *sighting, const struct kw_command *command,
+void kw_record_breach(const struct kw_key_context *context, const struct kw_command *command,
                       const struct kw_breach *breach, uint64_t count)
 {
-    struct kw_limits_shared *shared = sighting->worker->limits->shared;
+    struct kw_limits_shared *shared = context->worker->limits->shared;
     bool refused = kw_breach_refuses(breach);
-    uint64_t id = kw_key_id(sighting->db, sighting->key);
-    count_breach(sighting->worker, breach, count);
-    kw_watch_breach(sighting->worker, sighting->key, breach, count);
+    uint64_t id = kw_key_id(context->db, context->key);
+    count_breach(context->worker, breach, count);
+    kw_watch_breach(context->worker, context->key, breach, count);
     pthread_mutex_lock(&shared->lock);
     struct kw_offender *offender =
-        kw_offenders_note(&shared->rejects, id, sighting->key, &sighting->sender, count);
+        kw_offenders_note(&shared->rejects, id, context->key, &context->sender, count);
     /* An application may pass an observed limit all day, which is news only once for each key. */
     bool logged =
-        (refused || (offender && !offender->observed)) && may_log(sighting->worker, refused);
+        (refused || (offender && !offender->observed)) && may_log(context->worker, refused);
     if (offender) {
-        update(offender, sighting, breach);
+        update(offender, context, breach);
         offender->command = command->name;
         *(refused ? &offender->refused : &offender->observed) += count;
     }
     pthread_mutex_unlock(&shared->lock);
     if (logged)
         log_breach(refused ? KW_LOG_WARNING : KW_LOG_INFO, refused ? "refused" : "would refuse",
-                   command->name, sighting, breach);
+                   command->name, context, breach);
 }
 
 /* A key that has filled an enforced limit can grow no further, but is what the list is for. */
@@ -125,38 +126,38 @@ static struct kw_breach judge_listing(const struct kw_rule *rule, enum kw_key_ty
     return breach;
 }
 
-void kw_record_size(const struct kw_sighting *sighting, const struct kw_rule *rule,
+void kw_record_size(const struct kw_key_context *context, const struct kw_rule *rule,
                     enum kw_key_type type, struct kw_size size, const char *source)
 {
-    struct kw_worker *worker = sighting->worker;
+    struct kw_worker *worker = context->worker;
     struct kw_limits_shared *shared = worker->limits->shared;
     struct kw_breach breach = judge_listing(rule, type, size);
-    uint64_t id = kw_key_id(sighting->db, sighting->key);
+    uint64_t id = kw_key_id(context->db, context->key);
     pthread_mutex_lock(&shared->lock);
     struct kw_offender *offender = kw_offenders_find(&shared->big_keys, id);
-    bool found = breach.mode && !offender && sighting->sender.id;
-    if (breach.mode && sighting->sender.id)
-        offender = kw_offenders_note(&shared->big_keys, id, sighting->key, &sighting->sender, 1);
+    bool found = breach.mode && !offender && context->sender.id;
+    if (breach.mode && context->sender.id)
+        offender = kw_offenders_note(&shared->big_keys, id, context->key, &context->sender, 1);
     if (offender && !breach.mode) {
         kw_offenders_remove(&shared->big_keys, offender);
     } else if (offender) {
-        update(offender, sighting, &breach);
+        update(offender, context, &breach);
         offender->type = type;
         offender->size.length = size.length;
         if (size.bytes || type == KW_TYPE_STRING)
             offender->size.bytes = type == KW_TYPE_STRING ? size.length : size.bytes;
-        offender->source = sighting->sender.id ? source : offender->source;
+        offender->source = context->sender.id ? source : offender->source;
     }
     bool logged = found && breach.size > breach.allowed && may_log(worker, true);
     pthread_mutex_unlock(&shared->lock);
     KW_METRIC(worker, bigkeys_found) += found;
     if (found)
-        kw_webhook_post_big_key(worker, sighting->db, sighting->key, type, &breach,
-                                sighting->sender.address);
+        kw_webhook_post_big_key(worker, context->db, context->key, type, &breach,
+                                context->sender.address);
     if (breach.mode)
-        kw_watch_size(worker, sighting->key, type, size);
+        kw_watch_size(worker, context->key, type, size);
     if (logged)
-        log_breach(KW_LOG_WARNING, "found a big", kw_key_type_name(type), sighting, &breach);
+        log_breach(KW_LOG_WARNING, "found a big", kw_key_type_name(type), context, &breach);
 }
 
 void kw_record_size_seen(const struct kw_client *client, uint32_t db, struct kw_str key,
@@ -166,8 +167,8 @@ void kw_record_size_seen(const struct kw_client *client, uint32_t db, struct kw_
         kw_policy_match(client->worker->config->policy, key, db, kw_client_user(client));
     if (kw_rule_splits(rule, type) || !judge_listing(rule, type, size).mode)
         return;
-    struct kw_sighting sighting = kw_sighting_of(client, db, key);
-    kw_record_size(&sighting, rule, type, size, source);
+    struct kw_key_context context = kw_key_context_of(client, db, key);
+    kw_record_size(&context, rule, type, size, source);
 }
 
 void kw_record_unchecked(const struct kw_client *client)

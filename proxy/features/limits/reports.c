@@ -95,8 +95,8 @@ struct listing {
 };
 
 struct recheck {
-    struct kw_measure measure;
-    struct kw_sighting sighting;
+    struct kw_size_probe measure;
+    struct kw_key_context context;
     struct listing *listing;
     struct recheck *next;
     char key[];
@@ -111,14 +111,14 @@ static void finish_one(struct listing *listing)
     free(listing);
 }
 
-static void rechecked(struct kw_measure *measure)
+static void rechecked(struct kw_size_probe *measure)
 {
     struct recheck *recheck = KW_CONTAINER(measure, struct recheck, measure);
-    const struct kw_sighting *sighting = &recheck->sighting;
-    const struct kw_rule *rule = kw_policy_match(sighting->worker->config->policy, sighting->key,
-                                                 sighting->db, kw_str_of(sighting->sender.user));
+    const struct kw_key_context *context = &recheck->context;
+    const struct kw_rule *rule = kw_policy_match(context->worker->config->policy, context->key,
+                                                 context->db, kw_str_of(context->sender.user));
     if (!measure->failed)
-        kw_record_size(sighting, rule, measure->type,
+        kw_record_size(context, rule, measure->type,
                        measure->split ? (struct kw_size){0} : measure->size, "probe");
     finish_one(recheck->listing);
     free(recheck);
@@ -140,7 +140,7 @@ static struct recheck *plan_rechecks(struct listing *listing)
                                     listing,
                                     first};
         memcpy(recheck->key, at->key, at->key_len);
-        recheck->sighting.sender.id = 0;
+        recheck->context.sender.id = 0;
         first = recheck;
     }
     pthread_mutex_unlock(&shared->lock);
@@ -161,7 +161,7 @@ static void run_bigkeys(struct kw_admin_request *request)
     for (struct recheck *recheck = plan_rechecks(listing), *next; recheck; recheck = next) {
         next = recheck->next;
         listing->unfinished++;
-        kw_measure_start(&recheck->measure, kw_probe_pool(request->client, recheck->sighting.db));
+        kw_size_probe_start(&recheck->measure, kw_probe_pool(request->client, recheck->context.db));
     }
     finish_one(listing);
 }
@@ -231,7 +231,7 @@ const struct kw_section kw_limits_sections[] = {
 };
 
 struct explanation {
-    struct kw_measure measure;
+    struct kw_size_probe measure;
     struct kw_report *report;
 };
 
@@ -249,7 +249,7 @@ static void explain_rejects(struct kw_report *report)
     kw_report_next(report);
 }
 
-static void explain_size(struct kw_measure *measure)
+static void explain_size(struct kw_size_probe *measure)
 {
     struct explanation *explanation = KW_CONTAINER(measure, struct explanation, measure);
     struct kw_report *report = explanation->report;
@@ -277,5 +277,5 @@ void kw_limits_explain(struct kw_report *report)
         return;
     }
     *explanation = (struct explanation){{explain_size, report->key, .with_bytes = true}, report};
-    kw_measure_start(&explanation->measure, kw_probe_pool(report->client, report->client->db));
+    kw_size_probe_start(&explanation->measure, kw_probe_pool(report->client, report->client->db));
 }

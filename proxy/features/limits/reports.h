@@ -1,4 +1,4 @@
-/* What operators see of admission. */
+/* What operators see of limits. */
 #pragma once
 
 #include "proxy/pipeline/feature.h"

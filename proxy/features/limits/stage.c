@@ -5,8 +5,8 @@
 #include "policy/limits/values.h"
 #include "protocol/write.h"
 #include "proxy/conn/session/pubsub.h"
+#include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/evict.h"
-#include "proxy/features/limits/gates.h"
 #include "proxy/features/limits/observers.h"
 #include "proxy/features/limits/recheck.h"
 #include "proxy/features/limits/records.h"
@@ -90,12 +90,12 @@ bool kw_limits_gate(struct kw_client *client, const struct kw_call *call)
         if (!pending || !pending->names_exist)
             return true;
     }
-    bool grows = kw_growth_gate_applies(client, call);
+    bool grows = kw_growth_needs_check(client, call);
     struct kw_pending_check *pending =
-        grows || kw_read_gate_applies(client, call) ? kw_pending_check_of(client) : NULL;
+        grows || kw_read_needs_check(client, call) ? kw_pending_check_of(client) : NULL;
     if (!pending)
         return true;
-    return (grows ? kw_growth_gate(pending, call) : kw_read_gate(pending, call)) &&
+    return (grows ? kw_check_growth(pending, call) : kw_check_read(pending, call)) &&
            kw_recheck_rights(pending, call);
 }
 
@@ -103,8 +103,8 @@ static void record(const struct kw_client *client, const struct kw_call *call,
                    const struct kw_breach *breach)
 {
     struct kw_str key = breach->key_at ? call->argv[breach->key_at] : KW_STR("");
-    struct kw_sighting sighting = kw_sighting_of(client, client->db, key);
-    kw_record_breach(&sighting, call->command, breach, 1);
+    struct kw_key_context context = kw_key_context_of(client, client->db, key);
+    kw_record_breach(&context, call->command, breach, 1);
 }
 
 static void write_refusal(const struct kw_breach *breach, struct kw_buf *out)
@@ -163,7 +163,7 @@ static void note_session(struct kw_client *client, const struct kw_command *comm
     case KW_CMD_MULTI:
     case KW_CMD_EXEC:
         if (client->limits && (command->id == KW_CMD_EXEC || !client->transaction))
-            kw_plans_clear(&client->limits->plans);
+            kw_writes_by_key_clear(&client->limits->by_key);
         break;
     case KW_CMD_ACL_SETUSER:
     case KW_CMD_ACL_LOAD:
@@ -213,7 +213,7 @@ static void pass(struct kw_client *client, const struct kw_call *call, struct kw
     }
 }
 
-/* Under an enforced limit the gate has dealt with these. */
+/* Under an enforced limit kw_check_growth has dealt with these. */
 static void observe_reach(const struct kw_client *client, const struct kw_call *call,
                           struct kw_breach *breach)
 {
@@ -255,8 +255,8 @@ static void judge(struct kw_client *client, const struct kw_call *call, struct k
 /* Under the built-in limits, a flood of scripts is only sampled. */
 static bool skips_script(const struct kw_client *client)
 {
-    struct kw_limits *admission = client->worker->limits;
-    return !admission->shared->estimate_count && admission->scripts_timed++ >= SCRIPTS_A_TICK;
+    struct kw_limits *limits = client->worker->limits;
+    return !limits->shared->estimate_count && limits->scripts_timed++ >= SCRIPTS_A_TICK;
 }
 
 void kw_limits_judge(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

@@ -1,7 +1,7 @@
-/* The admission stage of the chain in proxy/conn/clients/stages.h.
+/* The limits stage of the chain in proxy/conn/clients/stages.h.
  *
  *   ready: growth_gate, read_gate, unlink, evict   what needs an answer from Redis first
- *   run:   values, the gates' verdict, throttle, evict, then aftermath and sampler for what passes
+ *   run:   values, the gates' verdict, throttle, evict, then seen and sampler for what passes
  *
  * A command that no limit concerns costs a table lookup and a comparison of its size. */
 #pragma once
@@ -55,5 +55,5 @@ bool kw_limits_refuses_early(struct kw_client *client, const struct kw_call *cal
 bool kw_limits_drops_values(const struct kw_client *client, const struct kw_frame *frame,
                             struct kw_str input, struct kw_buf *out, size_t *to_come);
 
-/* Frees client->admission. */
+/* Frees client->limits. */
 void kw_limits_leave(struct kw_client *client);

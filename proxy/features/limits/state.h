@@ -1,10 +1,10 @@
-/* What admission keeps for the process and for each worker. */
+/* What limits keeps for the process and for each worker. */
 #pragma once
 
 #include "policy/limits/estimates.h"
+#include "policy/limits/growing_keys.h"
 #include "policy/limits/offenders.h"
 #include "policy/limits/rate.h"
-#include "policy/limits/suspects.h"
 #include "proxy/features/limits/stage.h"
 
 #include <pthread.h>
@@ -37,7 +37,7 @@ struct kw_limits {
     struct kw_sample *samples; /* keys to measure, oldest first */
     struct kw_task sampling;
     unsigned sampling_now, replies_read, scripts_timed;
-    struct kw_suspects suspects;
+    struct kw_growing_keys growing;
 };
 
 static inline struct kw_scope kw_scope_of(const struct kw_client *client)

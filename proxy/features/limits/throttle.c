@@ -4,7 +4,7 @@ enum {
     MOST_COMPARED = 8
 };
 
-struct toll {
+struct charge {
     struct kw_client *client;
     const struct kw_call *call;
     struct kw_keys keys;
@@ -12,66 +12,66 @@ struct toll {
     bool observed; /* some key that was looked at has a rate that is only observed */
 };
 
-static struct toll toll_of(struct kw_client *client, const struct kw_call *call)
+static struct charge charge_of(struct kw_client *client, const struct kw_call *call)
 {
-    struct toll toll = {.client = client, .call = call};
+    struct charge charge = {.client = client, .call = call};
     /* A refused WATCH would leave the transaction behind it unguarded. */
     if (!client->worker->config->policy->summary.has_rate || call->command->flags & KW_SESSION)
-        return toll;
-    toll.keys = kw_call_keys(call);
+        return charge;
+    charge.keys = kw_call_keys(call);
     if (call->command->flags & KW_SCRIPT) {
         struct kw_scope scope = kw_scope_of(client);
-        toll.script_rule = kw_script_rule(&scope, call, KW_LIMIT_rate);
+        charge.script_rule = kw_script_rule(&scope, call, KW_LIMIT_rate);
     }
-    return toll;
+    return charge;
 }
 
-static struct kw_str key_at(const struct toll *toll, uint32_t index)
+static struct kw_str key_at(const struct charge *charge, uint32_t index)
 {
-    return toll->call->argv[kw_keys_at(toll->keys, index)];
+    return charge->call->argv[kw_keys_at(charge->keys, index)];
 }
 
 /* NULL for a key that has no rate, or that the call has just named already. */
-static const struct kw_rule *rule_at(const struct toll *toll, uint32_t index)
+static const struct kw_rule *rule_at(const struct charge *charge, uint32_t index)
 {
-    struct kw_str key = key_at(toll, index);
+    struct kw_str key = key_at(charge, index);
     const struct kw_rule *rule =
-        toll->script_rule ? toll->script_rule : kw_client_rule(toll->client, key);
+        charge->script_rule ? charge->script_rule : kw_client_rule(charge->client, key);
     if (rule->rate.mode == KW_LIMIT_OFF)
         return NULL;
     for (uint32_t back = 1; back <= KW_MIN(index, MOST_COMPARED); back++)
-        if (kw_str_equal(key, key_at(toll, index - back)))
+        if (kw_str_equal(key, key_at(charge, index - back)))
             return NULL;
     return rule;
 }
 
-static void refund(const struct toll *toll, uint32_t count, enum kw_limit_mode mode)
+static void refund(const struct charge *charge, uint32_t count, enum kw_limit_mode mode)
 {
-    struct kw_worker *worker = toll->client->worker;
+    struct kw_worker *worker = charge->client->worker;
     for (uint32_t i = 0; i < count; i++) {
-        const struct kw_rule *rule = rule_at(toll, i);
+        const struct kw_rule *rule = rule_at(charge, i);
         if (rule && rule->rate.mode == mode)
             kw_rate_refund(worker->limits->shared->rates,
-                           kw_key_id(toll->client->db, key_at(toll, i)), rule->rate.value,
+                           kw_key_id(charge->client->db, key_at(charge, i)), rule->rate.value,
                            kw_now_ms(worker));
     }
 }
 
 /* Pays for the keys whose rate has this mode, all or none. */
-static bool pay(struct toll *toll, enum kw_limit_mode mode, struct kw_breach *breach)
+static bool pay(struct charge *charge, enum kw_limit_mode mode, struct kw_breach *breach)
 {
-    struct kw_worker *worker = toll->client->worker;
-    for (uint32_t i = 0; i < kw_keys_count(toll->keys); i++) {
-        const struct kw_rule *rule = rule_at(toll, i);
-        toll->observed |= rule && rule->rate.mode == KW_LIMIT_OBSERVE;
+    struct kw_worker *worker = charge->client->worker;
+    for (uint32_t i = 0; i < kw_keys_count(charge->keys); i++) {
+        const struct kw_rule *rule = rule_at(charge, i);
+        charge->observed |= rule && rule->rate.mode == KW_LIMIT_OBSERVE;
         if (!rule || rule->rate.mode != mode ||
             kw_rate_take(worker->limits->shared->rates,
-                         kw_key_id(toll->client->db, key_at(toll, i)), rule->rate.value,
+                         kw_key_id(charge->client->db, key_at(charge, i)), rule->rate.value,
                          kw_now_ms(worker)))
             continue;
         kw_breach_check(breach, rule, KW_LIMIT_rate, rule->rate.value + 1,
-                        kw_keys_at(toll->keys, i));
-        refund(toll, i, mode);
+                        kw_keys_at(charge->keys, i));
+        refund(charge, i, mode);
         return false;
     }
     return true;
@@ -79,17 +79,17 @@ static bool pay(struct toll *toll, enum kw_limit_mode mode, struct kw_breach *br
 
 void kw_throttle(struct kw_client *client, const struct kw_call *call, struct kw_breach *breach)
 {
-    struct toll toll = toll_of(client, call);
-    if (pay(&toll, KW_LIMIT_ENFORCE, breach) && toll.observed)
-        pay(&toll, KW_LIMIT_OBSERVE, breach);
+    struct charge charge = charge_of(client, call);
+    if (pay(&charge, KW_LIMIT_ENFORCE, breach) && charge.observed)
+        pay(&charge, KW_LIMIT_OBSERVE, breach);
 }
 
 bool kw_throttle_would_refuse(struct kw_client *client, const struct kw_call *call,
                               struct kw_breach *breach)
 {
-    struct toll toll = toll_of(client, call);
-    if (!pay(&toll, KW_LIMIT_ENFORCE, breach))
+    struct charge charge = charge_of(client, call);
+    if (!pay(&charge, KW_LIMIT_ENFORCE, breach))
         return true;
-    refund(&toll, kw_keys_count(toll.keys), KW_LIMIT_ENFORCE);
+    refund(&charge, kw_keys_count(charge.keys), KW_LIMIT_ENFORCE);
     return false;
 }

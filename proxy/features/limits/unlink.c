@@ -190,14 +190,14 @@ struct kw_waiter *kw_unlink_with_fallback(struct kw_client *client, const struct
     return &fallback->waiter;
 }
 
-void kw_unlink_sweep(struct kw_limits *admission, uint64_t now_ms)
+void kw_unlink_sweep(struct kw_limits *limits, uint64_t now_ms)
 {
     struct kw_unlink_rights *rights;
     struct kw_unlink_rights *next;
-    HASH_ITER (hh, admission->rights, rights, next) {
+    HASH_ITER (hh, limits->rights, rights, next) {
         if (!rights->asking && now_ms > rights->known_until_ms + KEPT_MS) {
             /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
-            HASH_DEL(admission->rights, rights);
+            HASH_DEL(limits->rights, rights);
             free(rights);
         }
     }

@@ -15,4 +15,4 @@ struct kw_waiter *kw_unlink_with_fallback(struct kw_client *client, const struct
                                           struct kw_waiter *to);
 
 /* Forgets the logins that delete no longer. */
-void kw_unlink_sweep(struct kw_limits *admission, uint64_t now_ms);
+void kw_unlink_sweep(struct kw_limits *limits, uint64_t now_ms);

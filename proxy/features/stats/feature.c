@@ -1,7 +1,7 @@
 #include "proxy/pipeline/feature.h"
 #include "proxy/app/http/http.h"
+#include "proxy/features/stats/breaches.h"
 #include "proxy/features/stats/reports.h"
-#include "proxy/features/stats/watch.h"
 #include "proxy/runtime/server.h"
 
 #include <errno.h>
@@ -78,7 +78,7 @@ static void stop(struct kw_worker *worker)
     if (ops->http)
         kw_http_stop(ops->http);
     if (worker->control)
-        kw_watch_stop();
+        kw_breaches_stop();
     kw_traffic_clear(&ops->traffic);
     free(ops);
     worker->stats = NULL;

@@ -2,5 +2,5 @@ proxy_sources += files(
   'feature.c',
   'reports.c',
   'sampling.c',
-  'watch.c',
+  'breaches.c',
 )

@@ -1,7 +1,7 @@
 #include "proxy/features/stats/reports.h"
 
 #include "protocol/write.h"
-#include "proxy/features/stats/watch.h"
+#include "proxy/features/stats/breaches.h"
 
 #include <inttypes.h>
 
@@ -61,7 +61,7 @@ static void write_info(void *context, const struct kw_timings *timings)
         write_percentiles(report, "request_bytes", &timings->request_bytes);
         write_percentiles(report, "reply_bytes", &timings->reply_bytes);
     }
-    kw_watch_write_rules(report);
+    kw_breaches_write_rules(report);
     kw_report_next(report);
 }
 

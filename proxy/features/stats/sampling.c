@@ -33,18 +33,18 @@ struct timing {
 
 /* The gaps are geometric: no rhythm in the traffic can hide from them, and one may be drawn anew at
  * any time without favouring any command. */
-static void draw_gap(struct kw_stats *ops)
+static void draw_gap(struct kw_stats *stats)
 {
-    struct kw_sampling *sampling = &ops->sampling;
-    ops->sieve.countdown = 1;
+    struct kw_sampling *sampling = &stats->sampling;
+    stats->sieve.countdown = 1;
     if (sampling->stride > 1)
-        ops->sieve.countdown +=
+        stats->sieve.countdown +=
             (int64_t)(log(1 - erand48(sampling->random)) / log1p(-1 / sampling->stride));
 }
 
-static void spend(struct kw_stats *ops, const struct kw_call *call)
+static void spend(struct kw_stats *stats, const struct kw_call *call)
 {
-    struct kw_sampling *sampling = &ops->sampling;
+    struct kw_sampling *sampling = &stats->sampling;
     uint32_t work = 1 + call->argc / ARGUMENTS_A_WORK;
     sampling->demand += work * sampling->stride;
     sampling->credit -= work;
@@ -52,7 +52,7 @@ static void spend(struct kw_stats *ops, const struct kw_call *call)
         sampling->stride *= 2;
         sampling->credit = WORK_A_TICK / 4.0;
     }
-    draw_gap(ops);
+    draw_gap(stats);
 }
 
 void kw_sampling_tick(struct kw_worker *worker)
@@ -137,10 +137,10 @@ static bool count_values(struct kw_worker *worker, const struct kw_call *call, s
 static void count_command(struct kw_worker *worker, const struct kw_call *call, struct kw_str key,
                           uint64_t weight)
 {
-    struct kw_stats *ops = worker->stats;
-    kw_histogram_add(&ops->timings.request_bytes, call->raw.len, weight);
+    struct kw_stats *stats = worker->stats;
+    kw_histogram_add(&stats->timings.request_bytes, call->raw.len, weight);
     struct kw_figures *figures =
-        key.len ? kw_traffic_of_key(&ops->traffic, key, kw_now_ms(worker)) : NULL;
+        key.len ? kw_traffic_of_key(&stats->traffic, key, kw_now_ms(worker)) : NULL;
     if (!figures)
         return;
     figures->commands += weight;
@@ -202,14 +202,14 @@ static struct kw_waiter *start_timing(struct kw_client *client, struct kw_str ke
 void kw_stats_sample(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct kw_worker *worker = client->worker;
-    struct kw_stats *ops = worker->stats;
-    uint64_t weight = ops->sieve.countdown > 0 ? 0 : (uint64_t)ops->sampling.stride;
-    struct kw_str key = subject_of(&ops->sampling, call);
+    struct kw_stats *stats = worker->stats;
+    uint64_t weight = stats->sieve.countdown > 0 ? 0 : (uint64_t)stats->sampling.stride;
+    struct kw_str key = subject_of(&stats->sampling, call);
     bool outsized = call->command->stores.kind && count_values(worker, call, key, weight);
     if (outsized || weight)
         count_command(worker, call, key, outsized ? 1 : weight);
     if (weight) {
-        spend(ops, call);
+        spend(stats, call);
         if (!to && can_be_timed(client, call))
             to = start_timing(client, key, weight);
     }

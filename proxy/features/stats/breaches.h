@@ -1,4 +1,4 @@
-/* What admission finds, put down to key patterns and to rules. */
+/* What the limits find, put down to key patterns and to rules. */
 #pragma once
 
 #include "policy/limits/growth.h"
@@ -13,6 +13,6 @@ void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type
                    struct kw_size size);
 
 /* Adds an INFO line for each rule whose limits were passed. */
-void kw_watch_write_rules(struct kw_report *report);
+void kw_breaches_write_rules(struct kw_report *report);
 
-void kw_watch_stop(void);
+void kw_breaches_stop(void);

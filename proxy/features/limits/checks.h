@@ -1,20 +1,20 @@
-/* The enforced limits that depend on what Redis holds. Each gate returns true once the client's
+/* The enforced limits that depend on what Redis holds. Each check returns true once the client's
  * pending check is decided, and otherwise has held the client or waits for it to fall idle. */
 #pragma once
 
 #include "proxy/features/limits/pending_check.h"
 
 /* max-elements, max-bytes, and max-value for a string that grows. */
-bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call);
-bool kw_growth_gate(struct kw_pending_check *pending, const struct kw_call *call);
+bool kw_growth_needs_check(struct kw_client *client, const struct kw_call *call);
+bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *call);
 
 /* Returns a waiter that settles the pending check's reservation and then answers `to`. */
 struct kw_waiter *kw_growth_settle_on_reply(struct kw_pending_check *pending,
                                             const struct kw_call *call, struct kw_waiter *to);
 
 /* max-read. */
-bool kw_read_gate_applies(struct kw_client *client, const struct kw_call *call);
-bool kw_read_gate(struct kw_pending_check *pending, const struct kw_call *call);
+bool kw_read_needs_check(struct kw_client *client, const struct kw_call *call);
+bool kw_check_read(struct kw_pending_check *pending, const struct kw_call *call);
 
 /* The rule with the lowest max-read among a call's keys, an enforced one first, and where that key
  * is. NULL for a call with no key. */

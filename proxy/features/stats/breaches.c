@@ -1,4 +1,4 @@
-#include "proxy/features/stats/watch.h"
+#include "proxy/features/stats/breaches.h"
 
 #include "proxy/features/stats/state.h"
 
@@ -70,7 +70,7 @@ void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type
     }
 }
 
-void kw_watch_write_rules(struct kw_report *report)
+void kw_breaches_write_rules(struct kw_report *report)
 {
     const struct kw_policy *policy = report->worker->config->policy;
     pthread_mutex_lock(&lock);
@@ -88,7 +88,7 @@ void kw_watch_write_rules(struct kw_report *report)
     pthread_mutex_unlock(&lock);
 }
 
-void kw_watch_stop(void)
+void kw_breaches_stop(void)
 {
     pthread_mutex_lock(&lock);
     struct tally *tally = tallies;

@@ -1,5 +1,8 @@
+/* Checks a write against an enforced limit on its key's size. It reserves room on the key's
+ * estimate if it surely fits, and otherwise probes the key and forecasts the size after the write.
+ */
 #include "protocol/write.h"
-#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/records.h"
 #include "proxy/shared/registry.h"
 
@@ -16,13 +19,13 @@ struct attempt {
     struct kw_pending_check *pending;
     const struct kw_call *call;
     const struct kw_rule *rule;
-    struct kw_plan *plan;
+    struct kw_key_writes *writes;
     struct kw_str origin; /* what is measured: the key, or one that is renamed or copied to it */
-    struct kw_bid bid;
+    struct kw_room_request wanted;
     bool update; /* it was shown to be one in place */
 };
 
-bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call)
+bool kw_growth_needs_check(struct kw_client *client, const struct kw_call *call)
 {
     if (!kw_command_grows(call->command) || !kw_call_arity_ok(call))
         return false;
@@ -39,7 +42,7 @@ bool kw_growth_gate_applies(struct kw_client *client, const struct kw_call *call
 
 static bool limits_bytes(const struct attempt *attempt)
 {
-    return attempt->bid.limit.bytes != KW_UNLIMITED;
+    return attempt->wanted.limit.bytes != KW_UNLIMITED;
 }
 
 static bool is_inherited(const struct attempt *attempt)
@@ -47,17 +50,18 @@ static bool is_inherited(const struct attempt *attempt)
     return !kw_str_equal(attempt->origin, attempt->call->argv[1]);
 }
 
-/* Writes what the plan still needs to know, and returns the number of commands. */
+/* Writes the questions that the forecast still needs, and returns the number of commands. */
 static uint32_t write_questions(struct attempt *attempt, struct kw_buf *out)
 {
-    struct kw_plan *plan = attempt->plan;
+    struct kw_key_writes *writes = attempt->writes;
     struct kw_str key = attempt->origin;
-    enum kw_key_type type = attempt->bid.type;
-    uint32_t count = plan->measured ? 0 : kw_size_ask(out, type, key, limits_bytes(attempt));
-    if (!plan->precise)
+    enum kw_key_type type = attempt->wanted.type;
+    uint32_t count = writes->measured ? 0 : kw_size_ask(out, type, key, limits_bytes(attempt));
+    if (!writes->precise)
         return count;
     struct kw_call queued;
-    for (size_t i = plan->applied; kw_plan_call(plan, attempt->pending->client, i, &queued); i++)
+    for (size_t i = writes->applied;
+         kw_key_writes_call(writes, attempt->pending->client, i, &queued); i++)
         count += kw_forecast_ask(type, key, &queued, out);
     return count + kw_forecast_ask(type, key, attempt->call, out);
 }
@@ -65,7 +69,7 @@ static uint32_t write_questions(struct attempt *attempt, struct kw_buf *out)
 static void refuse(struct attempt *attempt, struct kw_size before, struct kw_size after)
 {
     struct kw_pending_check *pending = attempt->pending;
-    struct kw_size limit = attempt->bid.limit;
+    struct kw_size limit = attempt->wanted.limit;
     /* It fits, but not beside what others hold. */
     if (after.length <= limit.length && after.bytes <= limit.bytes) {
         if (limit.length != KW_UNLIMITED)
@@ -73,75 +77,76 @@ static void refuse(struct attempt *attempt, struct kw_size before, struct kw_siz
         else
             after.bytes = limit.bytes + 1;
     }
-    kw_judge_size(attempt->rule, attempt->bid.type, after, 1, &pending->breach);
-    if (!attempt->plan->forecast.replaced && !kw_plan_count(attempt->plan))
+    kw_judge_size(attempt->rule, attempt->wanted.type, after, 1, &pending->breach);
+    if (!attempt->writes->forecast.replaced && !kw_key_writes_count(attempt->writes))
         kw_record_size_seen(pending->client, pending->client->db, attempt->call->argv[1],
-                            attempt->bid.type, before, "probe");
+                            attempt->wanted.type, before, "probe");
 }
 
 /* Starts the forecast from the probe's first answers. Returns false if there is no size to go by.
  */
 static bool take_measurement(struct attempt *attempt, struct kw_str *answers)
 {
-    struct kw_plan *plan = attempt->plan;
+    struct kw_key_writes *writes = attempt->writes;
     struct kw_size size;
     if (!kw_size_read(answers, limits_bytes(attempt), &size))
         return false;
-    if (!plan->disturbed)
-        kw_estimate_measured(attempt->pending->estimate, &plan->mark, attempt->bid.type, size,
+    if (!writes->disturbed)
+        kw_estimate_measured(attempt->pending->estimate, &writes->mark, attempt->wanted.type, size,
                              limits_bytes(attempt));
-    plan->forecast.size = size;
+    writes->forecast.size = size;
     return true;
 }
 
 /* Returns false if the key is beyond the limit's reach, which decides the pending check, or if the
- * plan has started again. */
+ * forecast has started again. */
 static bool catch_up(struct attempt *attempt, struct kw_str *answers)
 {
     struct kw_pending_check *pending = attempt->pending;
-    struct kw_plan *plan = attempt->plan;
-    bool other_type = !plan->measured && kw_reply_has_code(*answers, "WRONGTYPE");
-    plan->forecast.type = attempt->bid.type;
-    if (!plan->measured && !take_measurement(attempt, answers) && !other_type) {
+    struct kw_key_writes *writes = attempt->writes;
+    bool other_type = !writes->measured && kw_reply_has_code(*answers, "WRONGTYPE");
+    writes->forecast.type = attempt->wanted.type;
+    if (!writes->measured && !take_measurement(attempt, answers) && !other_type) {
         kw_pending_check_give_up(pending);
         return false;
     }
-    plan->measured = true;
+    writes->measured = true;
     struct kw_call queued;
-    for (const struct kw_planned *planned;
-         (planned = kw_plan_call(plan, pending->client, plan->applied, &queued)); plan->applied++) {
-        bool empty = !plan->forecast.size.length && (!other_type || plan->forecast.replaced);
-        if (!planned->forks) {
-            kw_forecast_apply(&plan->forecast, queued.argv[planned->key_at], &queued,
-                              plan->precise ? answers : NULL);
-        } else if (empty && kw_plan_turn(plan, planned)) {
-            attempt->origin = kw_plan_origin(plan, pending->client, attempt->call->argv[1]);
+    for (const struct kw_queued_write *write;
+         (write = kw_key_writes_call(writes, pending->client, writes->applied, &queued));
+         writes->applied++) {
+        bool empty = !writes->forecast.size.length && (!other_type || writes->forecast.replaced);
+        if (!write->forks) {
+            kw_forecast_apply(&writes->forecast, queued.argv[write->key_at], &queued,
+                              writes->precise ? answers : NULL);
+        } else if (empty && kw_key_writes_take_other_way(writes, write)) {
+            attempt->origin = kw_key_writes_origin(writes, pending->client, attempt->call->argv[1]);
             return false;
         }
     }
     /* Redis will refuse the write itself, unless the key is a split one, which has no limit. */
-    pending->decided = other_type && !plan->forecast.replaced;
+    pending->decided = other_type && !writes->forecast.replaced;
     return !pending->decided;
 }
 
 static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
 {
-    struct kw_plan *plan = attempt->plan;
-    struct kw_size before = plan->forecast.size;
-    kw_forecast_apply(&plan->forecast, attempt->call->argv[1], attempt->call,
-                      plan->precise ? answers : NULL);
-    plan->applied++;
-    struct kw_finding finding = {.mark = plan->mark,
-                                 .after = plan->forecast.size,
-                                 .grows = plan->forecast.size.length > before.length,
-                                 .precise = plan->precise,
-                                 .replaced = plan->forecast.replaced || is_inherited(attempt),
+    struct kw_key_writes *writes = attempt->writes;
+    struct kw_size before = writes->forecast.size;
+    kw_forecast_apply(&writes->forecast, attempt->call->argv[1], attempt->call,
+                      writes->precise ? answers : NULL);
+    writes->applied++;
+    struct kw_finding finding = {.mark = writes->mark,
+                                 .after = writes->forecast.size,
+                                 .grows = writes->forecast.size.length > before.length,
+                                 .precise = writes->precise,
+                                 .replaced = writes->forecast.replaced || is_inherited(attempt),
                                  .last_try = attempt->pending->waits >= MOST_WAITS};
-    enum kw_room room = kw_estimate_decide(attempt->pending->estimate, &attempt->bid, &finding);
+    enum kw_room room = kw_estimate_decide(attempt->pending->estimate, &attempt->wanted, &finding);
     attempt->update = !finding.grows;
     /* So many names need not be looked up one by one. */
     if (room == KW_ROOM_TIGHT &&
-        kw_call_names_more_than(attempt->call, KW_MAX(before.length, attempt->bid.limit.length)))
+        kw_call_names_more_than(attempt->call, KW_MAX(before.length, attempt->wanted.limit.length)))
         room = KW_ROOM_NONE;
     if (room == KW_ROOM_NONE)
         refuse(attempt, before, finding.after);
@@ -158,25 +163,25 @@ static bool conclude(struct attempt *attempt, struct kw_str answers)
     else if (attempt->pending->decided)
         room = KW_ROOM_NONE;
     if (room != KW_ROOM_RESERVED)
-        kw_plan_restart(attempt->plan);
+        kw_key_writes_restart(attempt->writes);
     if (!attempt->pending->client->transaction)
         kw_updates_learn(&attempt->pending->updates, attempt->pending->client, attempt->call,
-                         room == KW_ROOM_RESERVED ? attempt->plan : NULL, answers);
+                         room == KW_ROOM_RESERVED ? attempt->writes : NULL, answers);
     return act(attempt, room);
 }
 
-static bool survey(struct attempt *attempt)
+static bool probe_key(struct attempt *attempt)
 {
     struct kw_pending_check *pending = attempt->pending;
-    struct kw_plan *plan = attempt->plan;
-    if (!plan->measured && !kw_pending_check_may_probe(pending, attempt->call))
+    struct kw_key_writes *writes = attempt->writes;
+    if (!writes->measured && !kw_pending_check_may_probe(pending, attempt->call))
         return pending->decided;
     pending->probe.count = write_questions(attempt, &pending->probe.commands);
     if (!pending->probe.count)
         return conclude(attempt, KW_STR(""));
-    if (!plan->measured)
-        plan->mark = kw_estimate_mark(pending->estimate, attempt->bid.now_ms);
-    if (plan->precise && !pending->client->transaction)
+    if (!writes->measured)
+        writes->mark = kw_estimate_mark(pending->estimate, attempt->wanted.now_ms);
+    if (writes->precise && !pending->client->transaction)
         pending->probe.count += kw_updates_ask(&pending->updates, pending->client, attempt->call,
                                                &pending->probe.commands);
     pending->asked_bytes = limits_bytes(attempt);
@@ -189,13 +194,13 @@ static bool survey(struct attempt *attempt)
 static bool act(struct attempt *attempt, enum kw_room room)
 {
     struct kw_pending_check *pending = attempt->pending;
-    struct kw_plan *plan = attempt->plan;
+    struct kw_key_writes *writes = attempt->writes;
     switch (room) {
     case KW_ROOM_UNKNOWN:
     case KW_ROOM_TIGHT:
-        plan->precise =
+        writes->precise =
             room == KW_ROOM_TIGHT || attempt->call->command->effect != KW_EFFECT_MEMBERS;
-        if (survey(attempt))
+        if (probe_key(attempt))
             return true;
         if (room == KW_ROOM_UNKNOWN && kw_client_idle(pending->client))
             kw_pending_check_look_ahead(pending);
@@ -206,9 +211,9 @@ static bool act(struct attempt *attempt, enum kw_room room)
         pending->waits++;
         return false;
     case KW_ROOM_RESERVED:
-        pending->reserved = (struct kw_reserved){attempt->bid.growth, attempt->update};
-        plan->held.length += attempt->bid.growth.length;
-        plan->held.bytes += attempt->bid.growth.bytes;
+        pending->reserved = (struct kw_reserved){attempt->wanted.growth, attempt->update};
+        writes->held.length += attempt->wanted.growth.length;
+        writes->held.bytes += attempt->wanted.growth.bytes;
         break;
     case KW_ROOM_NONE:
         break;
@@ -227,47 +232,48 @@ static bool begin(struct attempt *attempt)
     if (!pending->estimate)
         pending->estimate = kw_estimate_pin(kw_estimates_of(client->worker), id, now_ms);
     attempt->rule = kw_client_rule(client, call->argv[1]);
-    attempt->plan =
-        client->transaction ? kw_plans_get(&pending->plans, client, id) : &pending->alone;
-    if (!pending->estimate || !attempt->plan)
+    attempt->writes =
+        client->transaction ? kw_writes_by_key_get(&pending->by_key, client, id) : &pending->alone;
+    if (!pending->estimate || !attempt->writes)
         return false;
-    attempt->origin = kw_plan_origin(attempt->plan, client, call->argv[1]);
-    attempt->bid = (struct kw_bid){.client = client->id,
-                                   .type = call->command->type,
-                                   .growth = kw_call_growth(call).most,
-                                   .limit = kw_enforced_size(attempt->rule, call->command->type),
-                                   .held = attempt->plan->held,
-                                   .now_ms = now_ms};
-    attempt->bid.growth.bytes += attempt->bid.growth.length * KW_ELEMENT_OVERHEAD;
+    attempt->origin = kw_key_writes_origin(attempt->writes, client, call->argv[1]);
+    attempt->wanted =
+        (struct kw_room_request){.client = client->id,
+                                 .type = call->command->type,
+                                 .growth = kw_call_growth(call).most,
+                                 .limit = kw_enforced_size(attempt->rule, call->command->type),
+                                 .held = attempt->writes->held,
+                                 .now_ms = now_ms};
+    attempt->wanted.growth.bytes += attempt->wanted.growth.length * KW_ELEMENT_OVERHEAD;
     return true;
 }
 
-bool kw_growth_gate(struct kw_pending_check *pending, const struct kw_call *call)
+bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *call)
 {
     struct attempt attempt = {.pending = pending, .call = call};
     if (!begin(&attempt)) {
         kw_pending_check_give_up(pending);
         return true;
     }
-    struct kw_plan *plan = attempt.plan;
+    struct kw_key_writes *writes = attempt.writes;
     /* A reload may have changed what the probe should have asked. */
     bool answered = pending->answered && pending->asked_bytes == limits_bytes(&attempt);
     pending->answered = false;
     if (answered)
         return conclude(&attempt, kw_written(&pending->answers));
-    if (plan->measured && plan->forecast.type == attempt.bid.type &&
-        attempt.bid.now_ms < plan->mark.time_ms + KW_ESTIMATE_LEASE_MS)
-        return survey(&attempt);
-    kw_plan_restart(plan);
+    if (writes->measured && writes->forecast.type == attempt.wanted.type &&
+        attempt.wanted.now_ms < writes->mark.time_ms + KW_ESTIMATE_LEASE_MS)
+        return probe_key(&attempt);
+    kw_key_writes_restart(writes);
     attempt.update =
         kw_updates_take(&pending->updates, kw_key_id(pending->client->db, call->argv[1]),
-                        pending->estimate, &attempt.bid);
+                        pending->estimate, &attempt.wanted);
     if (attempt.update)
         return act(&attempt, KW_ROOM_RESERVED);
-    if (plan->disturbed || !attempt.bid.growth.length ||
-        attempt.bid.growth.length > attempt.bid.limit.length)
+    if (writes->disturbed || !attempt.wanted.growth.length ||
+        attempt.wanted.growth.length > attempt.wanted.limit.length)
         return act(&attempt, KW_ROOM_UNKNOWN);
-    return act(&attempt, kw_estimate_try(pending->estimate, &attempt.bid));
+    return act(&attempt, kw_estimate_try(pending->estimate, &attempt.wanted));
 }
 
 struct reservation {

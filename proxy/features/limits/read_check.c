@@ -1,6 +1,7 @@
+/* Checks a read against an enforced max-read, by the lengths of its keys. */
 #include "policy/limits/reads.h"
 #include "protocol/write.h"
-#include "proxy/features/limits/gates.h"
+#include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/records.h"
 
 static bool is_stricter(struct kw_limit a, struct kw_limit b)
@@ -23,7 +24,7 @@ const struct kw_rule *kw_read_rule(const struct kw_client *client, const struct 
     return strictest;
 }
 
-bool kw_read_gate_applies(struct kw_client *client, const struct kw_call *call)
+bool kw_read_needs_check(struct kw_client *client, const struct kw_call *call)
 {
     if (!call->command->returns || !client->worker->config->policy->summary.has_max_read)
         return false;
@@ -73,7 +74,7 @@ static bool measure_keys(struct kw_pending_check *pending, const struct kw_call 
     return false;
 }
 
-bool kw_read_gate(struct kw_pending_check *pending, const struct kw_call *call)
+bool kw_check_read(struct kw_pending_check *pending, const struct kw_call *call)
 {
     struct kw_client *client = pending->client;
     uint32_t key_at = 0;

@@ -8,15 +8,15 @@
 #include "policy/limits/forecast.h"
 #include "proxy/features/limits/state.h"
 
-struct kw_planned {
+struct kw_queued_write {
     size_t offset;   /* of the write, in the transaction */
     uint32_t key_at; /* the key's name at that time */
     bool forks;
 };
 
-struct kw_plan {
+struct kw_key_writes {
     uint64_t id;
-    struct kw_buf calls; /* a struct kw_planned for each queued write */
+    struct kw_buf calls; /* a struct kw_queued_write for each queued write */
     struct kw_buf other; /* the same, if the latest fork goes the other way */
     size_t fork;         /* its offset, while there is another way */
     struct kw_size held; /* reserved for them */
@@ -30,31 +30,34 @@ struct kw_plan {
 };
 
 /* Zero it first. The transaction is read only once a limit needs it, and each call only once. */
-struct kw_plans {
-    struct kw_plan *keys;
+struct kw_writes_by_key {
+    struct kw_key_writes *keys;
     size_t scanned, inherited;
     uint32_t db;
 };
 
-/* Finds or adds the plan of the client's open transaction. NULL if memory has run out. */
-struct kw_plan *kw_plans_get(struct kw_plans *plans, struct kw_client *client, uint64_t id);
-void kw_plans_clear(struct kw_plans *plans);
+/* One key's writes in the client's open transaction. NULL if memory has run out. */
+struct kw_key_writes *kw_writes_by_key_get(struct kw_writes_by_key *by_key,
+                                           struct kw_client *client, uint64_t id);
+void kw_writes_by_key_clear(struct kw_writes_by_key *by_key);
 
-static inline size_t kw_plan_count(const struct kw_plan *plan)
+static inline size_t kw_key_writes_count(const struct kw_key_writes *writes)
 {
-    return kw_buf_len(&plan->calls) / sizeof(struct kw_planned);
+    return kw_buf_len(&writes->calls) / sizeof(struct kw_queued_write);
 }
 
 /* See kw_limits_parse. Returns NULL past the last call. */
-const struct kw_planned *kw_plan_call(const struct kw_plan *plan, struct kw_client *client,
-                                      size_t index, struct kw_call *call);
+const struct kw_queued_write *kw_key_writes_call(const struct kw_key_writes *writes,
+                                                 struct kw_client *client, size_t index,
+                                                 struct kw_call *call);
 
 /* The name that the content of `key` has before the transaction. */
-struct kw_str kw_plan_origin(const struct kw_plan *plan, struct kw_client *client,
-                             struct kw_str key);
+struct kw_str kw_key_writes_origin(const struct kw_key_writes *writes, struct kw_client *client,
+                                   struct kw_str key);
 
-/* For a fork at which the key is empty. Returns true if the plan starts again, the other way. */
-bool kw_plan_turn(struct kw_plan *plan, const struct kw_planned *fork);
+/* For a fork at which the key is empty. Returns true if the forecast starts again, the other way.
+ */
+bool kw_key_writes_take_other_way(struct kw_key_writes *writes, const struct kw_queued_write *fork);
 
 /* Drops the measurement and the forecast. */
-void kw_plan_restart(struct kw_plan *plan);
+void kw_key_writes_restart(struct kw_key_writes *writes);
