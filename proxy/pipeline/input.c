@@ -27,15 +27,15 @@ static bool round_is_full(struct kw_client *client, size_t waiting)
 
 static inline bool may_dispatch(struct kw_client *client, size_t waiting)
 {
-    return !client->holds && !client->finishing && !client->order.backlog.first &&
+    return client->state == KW_CLIENT_OPEN && kw_barriers_admit(client, NULL) &&
            !round_is_full(client, waiting);
 }
 
 /* Returns false if the command must be offered again. */
 static inline bool offer(struct kw_client *client, struct kw_call *call)
 {
-    return KW_UNLIKELY(client->standing != KW_LOGGED_IN) ? kw_guest_run(client, call)
-                                                         : kw_drive(client, call);
+    return KW_UNLIKELY(client->auth != KW_AUTH_OK) ? kw_guest_run(client, call)
+                                                   : kw_drive(client, call);
 }
 
 static void refuse_protocol(struct kw_client *client, const char *reason)
@@ -53,20 +53,20 @@ static void replace_input(struct kw_client *client, const struct kw_partial *par
 {
     kw_buf_free(&client->in);
     client->in = partial->shorter;
-    client->dropping = partial->dropped;
-    client->framer = (struct kw_framer){0};
-    client->judged = 0;
+    client->input.dropping = partial->dropped;
+    client->input.framer = (struct kw_framer){0};
+    client->input.judged = 0;
     *input = client->in.failed ? KW_STR("") : kw_buf_str(&client->in);
 }
 
 /* Takes what belongs to a dropped value out of the `fresh` bytes at the end of the input. */
 static struct kw_str without_dropped(struct kw_client *client, size_t fresh)
 {
-    size_t gone = KW_MIN(fresh, client->dropping);
+    size_t gone = KW_MIN(fresh, client->input.dropping);
     char *start = client->in.data + client->in.tail - fresh;
     memmove(start, start + gone, fresh - gone);
     client->in.tail -= gone;
-    client->dropping -= gone;
+    client->input.dropping -= gone;
     return kw_buf_str(&client->in);
 }
 
@@ -74,17 +74,17 @@ static struct kw_str without_dropped(struct kw_client *client, size_t fresh)
  * whether there is more to do with the input. */
 static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
 {
-    size_t size = client->framer.next;
-    if (size < JUDGED_FROM || size < client->judged + client->judged / 4 || client->dropping ||
-        client->standing != KW_LOGGED_IN)
+    size_t size = client->input.framer.next;
+    if (size < JUDGED_FROM || size < client->input.judged + client->input.judged / 4 ||
+        client->input.dropping || client->auth != KW_AUTH_OK)
         return false;
-    client->judged = size;
+    client->input.judged = size;
     struct kw_frame frame;
     kw_frame_peek(&client->worker->arguments, *input, &frame);
     if (frame.known &&
         frame.call.argv[frame.known - 1].len > client->worker->config->proxy.client_input_limit)
         refuse_protocol(client, "invalid bulk length");
-    if (frame.known < 2 || client->finishing)
+    if (frame.known < 2 || client->state != KW_CLIENT_OPEN)
         return false;
     bool last_has_bytes = frame.call.argv[frame.known - 1].ptr;
     frame.call.command = kw_command_find(frame.call.argv, frame.known - !last_has_bytes);
@@ -96,7 +96,7 @@ static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
     }
     if (!partial.refusal.data && !partial.refusal.failed)
         return false;
-    client->discarding = true;
+    client->input.discarding = true;
     KW_METRIC(client->worker, commands)++;
     kw_drive_refusal(client, &frame.call, kw_written(&partial.refusal));
     kw_buf_free(&partial.refusal);
@@ -107,17 +107,17 @@ static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
 static bool handle_other(struct kw_client *client, enum kw_frame_status status,
                          struct kw_str *input)
 {
-    if (status == KW_FRAME_ERROR && client->standing == KW_UNCHECKED) {
-        client->framer = (struct kw_framer){0}; /* it may have passed only a guest's limits */
+    if (status == KW_FRAME_ERROR && client->auth == KW_AUTH_UNCHECKED) {
+        client->input.framer = (struct kw_framer){0}; /* it may have passed only a guest's limits */
         kw_guest_check(client);
         return true;
     }
     if (status == KW_FRAME_ERROR) {
         refuse_protocol(client, client->worker->arguments.error);
     } else if (status == KW_FRAME_EMPTY) {
-        client->discarding = false;
-        client->judged = 0;
-    } else if (!client->discarding) {
+        client->input.discarding = false;
+        client->input.judged = 0;
+    } else if (!client->input.discarding) {
         return judge_unfinished(client, input);
     }
     return status == KW_FRAME_EMPTY;
@@ -129,21 +129,21 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
     struct kw_worker *worker = client->worker;
     struct kw_frame frame = {0};
     if (kw_client_idle(client))
-        kw_flight_renew(client, input.len, client->stalled);
-    client->stalled = kw_client_is_congested(client);
-    while (input.len && !client->stalled) {
+        kw_flight_renew(client, input.len, client->input.stalled);
+    client->input.stalled = kw_client_is_congested(client);
+    while (input.len && !client->input.stalled) {
         enum kw_frame_status status;
         if (KW_UNLIKELY(!may_dispatch(client, input.len))) {
-            client->stalled = true;
+            client->input.stalled = true;
             break;
         }
         frame.size = 0;
-        bool discards = client->discarding;
+        bool discards = client->input.discarding;
         if (KW_UNLIKELY(discards))
-            status = kw_frame_discard(&client->framer, &worker->arguments, &input);
+            status = kw_frame_discard(&client->input.framer, &worker->arguments, &input);
         else
-            status = kw_frame_next(&client->framer, &worker->arguments, input,
-                                   client->standing != KW_LOGGED_IN, &frame);
+            status = kw_frame_next(&client->input.framer, &worker->arguments, input,
+                                   client->auth != KW_AUTH_OK, &frame);
         if (KW_UNLIKELY(discards || status != KW_FRAME_CALL)) {
             input = kw_str_skip(input, status == KW_FRAME_EMPTY ? frame.size : 0);
             if (handle_other(client, status, &input))
@@ -153,11 +153,11 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
         frame.call.command = kw_command_recall(&worker->command_memo, &frame.call);
         client->upcoming = input;
         if (KW_UNLIKELY(!offer(client, &frame.call))) {
-            client->stalled = true;
+            client->input.stalled = true;
             break;
         }
         client->last_command = frame.call.command;
-        client->judged = 0;
+        client->input.judged = 0;
         client->flight.commands++;
         client->flight.bytes += frame.size;
         KW_METRIC(worker, commands)++;
@@ -173,7 +173,7 @@ static void work_off(struct kw_client *client, struct kw_str input)
     struct kw_str rest = dispatch(client, input);
     if (KW_UNLIKELY(client->order.wants_input))
         kw_order_take_input(client);
-    if (KW_UNLIKELY(client->finishing))
+    if (KW_UNLIKELY(client->state != KW_CLIENT_OPEN))
         rest.len = 0;
     if (KW_UNLIKELY(rest.len || kw_buf_len(&client->in)))
         kw_socket_keep(&client->in, rest);
@@ -181,8 +181,7 @@ static void work_off(struct kw_client *client, struct kw_str input)
         kw_client_close(client);
     else if (KW_UNLIKELY(rest.len > client->worker->config->proxy.client_input_limit))
         kw_client_over_limit(client, "client-input-limit");
-    else if (KW_UNLIKELY(client->standing != KW_LOGGED_IN &&
-                         kw_buf_len(&client->out) > GUEST_OUTPUT))
+    else if (KW_UNLIKELY(client->auth != KW_AUTH_OK && kw_buf_len(&client->out) > GUEST_OUTPUT))
         kw_client_over_limit(client, "the output limit for clients that have not logged in");
     kw_client_settle(client);
 }
@@ -199,14 +198,14 @@ void kw_client_read(struct kw_client *client)
     if (got == -EAGAIN)
         return;
     if (KW_UNLIKELY(!got)) {
-        client->at_eof = true;
+        client->input.at_eof = true;
         kw_own_hang_up(client);
-    } else if (KW_UNLIKELY(client->standing == KW_DENIED) && !client->stalled) {
-        client->standing = KW_UNCHECKED; /* Redis may need no password by now */
+    } else if (KW_UNLIKELY(client->auth == KW_AUTH_DENIED) && !client->input.stalled) {
+        client->auth = KW_AUTH_UNCHECKED; /* Redis may need no password by now */
     }
     KW_METRIC(client->worker, bytes_received) += (size_t)got;
     client->active_ms = kw_now_ms(client->worker);
-    if (KW_UNLIKELY(client->dropping) && kw_buf_len(&client->in))
+    if (KW_UNLIKELY(client->input.dropping) && kw_buf_len(&client->in))
         input = without_dropped(client, (size_t)got);
     work_off(client, input);
 }

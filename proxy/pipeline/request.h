@@ -6,7 +6,7 @@
  * EXEC's, or KW_REPLY_ABORTED: do not hold the client for it. */
 #pragma once
 
-#include "proxy/conn/clients/barrier.h"
+#include "proxy/conn/clients/client.h"
 #include "proxy/pipeline/stage.h"
 
 struct kw_observer;

@@ -15,7 +15,10 @@ void kw_barrier_raise(struct kw_barrier *barrier, struct kw_client *client)
 {
     assert(!barrier->client);
     barrier->client = client;
-    DL_APPEND(client->barriers, barrier);
+    if (barrier->access == KW_ACCESS_EXCLUSIVE) /* first, where kw_barriers_admit looks */
+        DL_PREPEND(client->barriers, barrier);
+    else
+        DL_APPEND(client->barriers, barrier);
 }
 
 void kw_barrier_lower(struct kw_barrier *barrier)
@@ -41,11 +44,47 @@ static bool conflicts(const struct kw_barrier *barrier, const struct kw_call *ca
     return false;
 }
 
-bool kw_barriers_search(struct kw_client *client, const struct kw_call *call)
+__attribute__((noinline)) static bool all_admit(struct kw_client *client,
+                                                const struct kw_call *call)
 {
     struct kw_barrier *barrier, *next;
     DL_FOREACH_SAFE (client->barriers, barrier, next)
         if (conflicts(barrier, call) && !(barrier->admits && barrier->admits(barrier, call)))
             return false;
     return true;
+}
+
+/* Small, so that the linker puts it in line: a client with no barrier costs one test. */
+bool kw_barriers_admit(struct kw_client *client, const struct kw_call *call)
+{
+    return KW_LIKELY(!client->barriers) ||
+           (client->barriers->access != KW_ACCESS_EXCLUSIVE && (!call || all_admit(client, call)));
+}
+
+void kw_client_hold(struct kw_client *client)
+{
+    if (!client->holds++)
+        kw_barrier_raise(&client->hold, client);
+}
+
+void kw_client_release(struct kw_client *client)
+{
+    assert(client->holds);
+    if (!--client->holds)
+        kw_barrier_lower(&client->hold);
+}
+
+void kw_client_park(struct kw_client *client, struct kw_parked *list)
+{
+    assert(!client->prev_parked);
+    kw_client_hold(client);
+    DL_APPEND2(list->first, client, prev_parked, next_parked);
+}
+
+void kw_parked_release(struct kw_parked *list)
+{
+    for (; list->first; list->first = list->first->next_parked) {
+        list->first->prev_parked = NULL;
+        kw_client_release(list->first);
+    }
 }

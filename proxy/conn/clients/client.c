@@ -18,6 +18,7 @@
 #include "proxy/runtime/socket.h"
 #include "proxy/runtime/tls.h"
 
+#include <assert.h>
 #include <unistd.h>
 
 enum {
@@ -30,11 +31,21 @@ enum {
     KEPT_BUFFER = 64 * 1024
 };
 
+static void set_state(struct kw_client *client, enum kw_client_state state)
+{
+    assert(state > client->state);
+    assert(state != KW_CLIENT_LINGERING || client->state != KW_CLIENT_OPEN);
+    client->state = state;
+    client->deaf |= state >= KW_CLIENT_LINGERING;
+}
+
 static void release(struct kw_task *task)
 {
     struct kw_client *client = KW_CONTAINER(task, struct kw_client, write);
     if (!kw_client_idle(client) || client->holds || client->refs)
         return; /* whatever ends the wait resumes it */
+    assert(client->state == KW_CLIENT_CLOSED && !client->own && !client->run_link);
+    assert(!client->direct && !client->gaps && !client->places && !client->transaction);
     kw_task_cancel(&client->resume);
     kw_task_cancel(&client->order.replay);
     kw_client_leave(client);
@@ -48,9 +59,9 @@ static void release(struct kw_task *task)
 void kw_client_close(struct kw_client *client)
 {
     struct kw_worker *worker = client->worker;
-    if (client->closed)
+    if (kw_client_is_closed(client))
         return;
-    client->closed = client->finishing = client->deaf = true;
+    set_state(client, KW_CLIENT_CLOSED);
     kw_socket_close(client->socket);
     client->socket = NULL;
     kw_task_cancel(&client->write);
@@ -78,7 +89,7 @@ static void wind_up(struct kw_client *client)
 static void resume(struct kw_task *task)
 {
     struct kw_client *client = KW_CONTAINER(task, struct kw_client, resume);
-    if (client->closed)
+    if (kw_client_is_closed(client))
         wind_up(client);
     else
         kw_client_catch_up(client);
@@ -86,13 +97,15 @@ static void resume(struct kw_task *task)
 
 void kw_client_finish(struct kw_client *client)
 {
-    client->finishing = true;
+    if (client->state == KW_CLIENT_OPEN)
+        set_state(client, KW_CLIENT_FINISHING);
     kw_task_defer(client->worker, &client->resume);
 }
 
 void kw_client_lose(struct kw_client *client)
 {
-    client->lost = true;
+    if (client->state < KW_CLIENT_LOST)
+        set_state(client, KW_CLIENT_LOST);
     kw_client_finish(client);
 }
 
@@ -112,11 +125,10 @@ void kw_client_over_limit(struct kw_client *client, const char *option)
 /* Closing with input unread would reset the connection, and could destroy replies on their way. */
 static void close_gently(struct kw_client *client)
 {
-    if (client->at_eof || client->socket->shaking) {
+    if (client->input.at_eof || client->socket->shaking) {
         kw_client_close(client);
-    } else if (!client->lingering) {
-        client->lingering = true;
-        client->finishing = client->deaf = true;
+    } else if (client->state != KW_CLIENT_LINGERING) {
+        set_state(client, KW_CLIENT_LINGERING);
         client->connected_ms = kw_now_ms(client->worker); /* now the start of lingering */
         kw_own_drop(client);
         kw_socket_shut(client->socket);
@@ -127,19 +139,20 @@ static void close_gently(struct kw_client *client)
 static bool is_between_commands(const struct kw_client *client)
 {
     bool quiet = kw_now_ms(client->worker) - client->active_ms >= IDLE_MS;
-    return !client->at_eof && (quiet || (!client->transaction && !client->pins.watching));
+    return !client->input.at_eof && (quiet || (!client->transaction && !client->pins.watching));
 }
 
 static void wind_down(struct kw_client *client)
 {
-    if (client->worker->draining && is_between_commands(client))
-        client->finishing = true;
-    if (!client->finishing && (!client->at_eof || client->stalled))
+    if (client->state == KW_CLIENT_OPEN && client->worker->draining && is_between_commands(client))
+        set_state(client, KW_CLIENT_FINISHING);
+    if (client->state == KW_CLIENT_OPEN && (!client->input.at_eof || client->input.stalled))
         return;
-    bool answered = (kw_client_idle(client) && !client->holds) || (client->lost && client->deaf);
-    if (client->lost || (client->finishing && !client->holds))
+    bool lost = client->state >= KW_CLIENT_LOST;
+    bool answered = (kw_client_idle(client) && !client->holds) || (lost && client->deaf);
+    if (lost || (client->state == KW_CLIENT_FINISHING && !client->holds))
         kw_transaction_abandon(client);
-    if (answered && !client->closed && !kw_buf_len(&client->out))
+    if (answered && !kw_client_is_closed(client) && !kw_buf_len(&client->out))
         close_gently(client);
 }
 
@@ -147,42 +160,25 @@ static void wind_down(struct kw_client *client)
  * stop the reading. A blocked one is read so that its hanging up is seen. */
 static bool should_read(const struct kw_client *client)
 {
-    return !client->at_eof && (!client->stalled || kw_buf_len(&client->in) < READ_AHEAD ||
-                               kw_client_is_congested(client) || client->pins.blocked);
+    return !client->input.at_eof &&
+           (!client->input.stalled || kw_buf_len(&client->in) < READ_AHEAD ||
+            kw_client_is_congested(client) || client->pins.blocked);
 }
 
 void kw_client_settle(struct kw_client *client)
 {
-    if (KW_UNLIKELY(client->closed))
+    if (KW_UNLIKELY(kw_client_is_closed(client)))
         return;
     if (KW_UNLIKELY(client->pauses_links) && !kw_client_is_congested(client))
         kw_links_unpause(client);
     if (KW_UNLIKELY(client->own))
         kw_own_settle(client);
-    if (KW_UNLIKELY(client->finishing || client->at_eof || client->worker->draining))
+    if (KW_UNLIKELY(client->state != KW_CLIENT_OPEN || client->input.at_eof ||
+                    client->worker->draining))
         wind_down(client);
-    if (KW_LIKELY(!client->closed) && should_read(client) != client->socket->wants_read)
+    if (KW_LIKELY(!kw_client_is_closed(client)) &&
+        should_read(client) != client->socket->wants_read)
         kw_socket_want(client->socket, should_read(client), client->socket->wants_write);
-}
-
-void kw_client_release(struct kw_client *client)
-{
-    if (!--client->holds)
-        kw_client_progress(client);
-}
-
-void kw_client_park(struct kw_client *client, struct kw_parked *list)
-{
-    kw_client_hold(client);
-    client->next_parked = NULL;
-    *(list->first ? &list->last->next_parked : &list->first) = client;
-    list->last = client;
-}
-
-void kw_parked_release(struct kw_parked *list)
-{
-    for (; list->first; list->first = list->first->next_parked)
-        kw_client_release(list->first);
 }
 
 struct kw_client *kw_client_find(struct kw_worker *worker, uint64_t id)
@@ -198,7 +194,7 @@ void kw_client_switch(struct kw_client *client, struct kw_pool *pool)
     kw_pool_unref(client->pool);
     client->pool = pool;
     client->db = pool->db;
-    if (client->standing == KW_LOGGED_IN)
+    if (client->auth == KW_AUTH_OK)
         kw_spares_warm(pool);
 }
 
@@ -243,6 +239,8 @@ static struct kw_client *new_client(struct kw_worker *worker, int fd)
                                  .id = atomic_fetch_add(&worker->server->last_client_id, 1) + 1,
                                  .connected_ms = kw_now_ms(worker),
                                  .active_ms = kw_now_ms(worker),
+                                 .hold.access = KW_ACCESS_EXCLUSIVE,
+                                 .order.barrier.access = KW_ACCESS_EXCLUSIVE,
                                  .resume.run = resume,
                                  .write.run = kw_client_write,
                                  .order.replay.run = kw_order_replay};
@@ -290,8 +288,8 @@ static void look_after(struct kw_client *client)
     kw_buf_trim(&client->out, idle ? 0 : KEPT_BUFFER);
     if (idle && kw_client_idle(client))
         kw_flight_reset(client);
-    if (client->lingering ? has_lingered(client, age)
-                          : client->socket->shaking && age >= HANDSHAKE_MS) {
+    if (client->state == KW_CLIENT_LINGERING ? has_lingered(client, age)
+                                             : client->socket->shaking && age >= HANDSHAKE_MS) {
         kw_client_close(client);
     } else if (worker->draining) {
         kw_blocking_interrupt(client);

@@ -1,14 +1,24 @@
-/* One application connection. */
+/* One application's connection to the proxy: its state, its input and the replies it is owed. */
 #pragma once
 
 #include "protocol/commands/command.h"
+#include "proxy/conn/clients/barrier.h"
 #include "proxy/conn/links/route.h"
 #include "proxy/features/storage/split/order.h"
 
-enum kw_standing {
-    KW_UNCHECKED, /* Redis has yet to say whether it needs a password */
-    KW_DENIED,
-    KW_LOGGED_IN
+/* A client only moves down this list, and only in client.c's set_state. */
+enum kw_client_state {
+    KW_CLIENT_OPEN,
+    KW_CLIENT_FINISHING, /* its input is ignored; it closes after the replies that it is owed */
+    KW_CLIENT_LOST,      /* the same, but commands that are on no link yet fail unsent */
+    KW_CLIENT_LINGERING, /* all is written; waiting for the peer to close its end */
+    KW_CLIENT_CLOSED     /* freed once nothing refers to it */
+};
+
+enum kw_auth_state {
+    KW_AUTH_UNCHECKED, /* Redis has yet to say whether it needs a password */
+    KW_AUTH_DENIED,
+    KW_AUTH_OK
 };
 
 enum kw_reply_mode {
@@ -22,96 +32,101 @@ enum {
     KW_ADDRESS_SIZE = 56
 };
 
-/* Clients that wait for the same thing. Zero it first. */
-struct kw_parked {
-    struct kw_client *first, *last;
-};
-
-/* See flight.h. */
+/* How much it may have in flight; see window.h. */
 struct kw_flight {
-    uint32_t window; /* commands whose replies fit a round */
-    uint32_t limit;  /* commands in this round */
+    uint32_t size;  /* commands whose replies fit a round */
+    uint32_t limit; /* commands in this round */
     uint32_t commands;
     size_t bytes, reply_bytes;
-    uint8_t track; /* one that it has borrowed, or 0 */
-    bool derailed; /* Redis would not take a link for it */
+    uint8_t track; /* the link group that it has borrowed, or 0 */
+    bool derailed; /* Redis would not take a link for that group */
 };
 
-/* What keeps a client's commands in order on their way to Redis. */
+/* Its commands on their way to Redis; see links/order.h. */
 struct kw_order {
-    uint32_t in_flight; /* in-flight entries on links */
-    uint8_t track;      /* that they are on */
-    bool has_slots;     /* one of them could be redirected */
+    uint32_t in_flight; /* entries on links */
+    uint8_t track;      /* of those links */
+    bool has_slots;     /* a Cluster could redirect one of them */
     bool wants_input;   /* see kw_order_take_input */
     uint64_t epoch;     /* the backend's, when they were sent */
     uint64_t stamp;     /* of the latest */
-    uint64_t stuck_on;  /* the batch of a link whose in-flight entries cannot leave it */
-    uint64_t guard_reads,
-        guard_writes;          /* slots, folded, with an in-flight entry that may bounce alone */
-    struct kw_backlog backlog; /* what must wait for those in flight */
+    uint64_t stuck_on;  /* the batch of a failing link that its entries cannot leave */
+    uint64_t guard_reads, guard_writes; /* bits for the slots of those that may get TRYAGAIN */
+    struct kw_backlog backlog;          /* what must wait for those in flight */
+    struct kw_barrier barrier;          /* up while there is a backlog */
     struct kw_task replay;
 };
 
-/* Why a client holds links of its own. */
+/* What its commands have left on its dedicated links, which it must therefore keep. */
 struct kw_pins {
-    bool watching, tracking, monitoring, redirect_target;
-    bool sticky;      /* it changed something that only RESET or closing undoes */
-    bool transacting; /* Redis has had its MULTI there, and has not answered its EXEC */
-    bool blocked;
+    bool watching, tracking, monitoring, redirect_target, blocked;
+    bool sticky;      /* something that only RESET or closing undoes */
+    bool transacting; /* Redis has had its MULTI, and has not answered its EXEC */
+};
+
+/* How far its input has been worked off; see pipeline/input.c. */
+struct kw_input {
+    bool stalled;    /* commands wait in `in` */
+    bool at_eof;     /* the peer will send no more */
+    bool discarding; /* the rest of a refused command is arriving */
+    size_t judged;   /* size of the unfinished command when the stages last saw it */
+    size_t dropping; /* bytes still to arrive of a value that is thrown away */
+    struct kw_framer framer;
 };
 
 struct kw_client {
     struct kw_worker *worker;
-    struct kw_pool *pool;     /* login, db and protocol */
-    struct kw_link *own;      /* at most one for each node, by next_peer */
+    struct kw_socket *socket; /* NULL once it is closed */
+    enum kw_client_state state;
+    uint32_t refs; /* keep the memory valid, and no more */
+    struct kw_task resume, write;
+
+    /* Commands */
+    struct kw_buf in;
+    struct kw_input input;
+    struct kw_str upcoming;     /* during a stage's hooks: `in` from the call in hand on */
+    struct kw_request *request; /* the command at the head of `in`, while a stage waits */
+    struct kw_flight flight;
+
+    /* Order (barrier.h) and routing */
+    struct kw_barrier *barriers, hold;
+    uint32_t holds;
+    struct kw_client *prev_parked, *next_parked;
+    struct kw_order order;
     struct kw_link *run_link; /* where its latest commands can be added to */
+    struct kw_link *own;      /* its dedicated links: at most one for each node, by next_peer */
+
+    /* Replies (replies.h) */
+    struct kw_buf out;
+    uint32_t pending;    /* all that it is owed: direct replies, gaps and slots */
+    uint32_t direct;     /* replies that go from one link straight to `out` */
+    struct kw_gap *gaps; /* direct replies that a stage has taken; all output waits behind them */
+    struct kw_place *places, *last_place; /* the replies after the direct ones */
+    struct kw_waiter no_place;            /* stands in for a slot when memory has run out */
+    size_t held_bytes;                    /* of replies that wait in gaps and slots */
+    enum kw_reply_mode reply_mode;
+    bool deaf;         /* its socket has failed, or it is not to get them */
+    bool pauses_links; /* a link, or its backlog, waits until it has read more of `out` */
+
+    /* Session */
+    enum kw_auth_state auth;
+    uint32_t db;          /* the pool's, or the one that a queued SELECT names */
+    struct kw_pool *pool; /* login, db and protocol */
     struct kw_transaction *transaction;
     struct kw_queued *queuing;  /* the command of that transaction which is passing the stages */
-    struct kw_request *request; /* the command at the head of its input, while a stage waits */
-    struct kw_barrier *barriers;
-    struct kw_place *places, *last_place; /* replies owed, after the direct ones */
-    struct kw_gap *gaps; /* direct replies that a stage has taken; all output waits behind them */
-    uint32_t direct;     /* replies that go from one link straight to `out` */
-    uint32_t pending;    /* direct replies and places */
-    uint32_t holds;
-    uint32_t db; /* the pool's, or the one that a queued SELECT names */
-    enum kw_standing standing;
-    enum kw_reply_mode reply_mode;
-    uint64_t wrote; /* kw_node_bit of each node that it has written to since its last WAIT */
-    bool doubted;   /* one of those has been lost since */
-    bool stalled;   /* it has commands to dispatch once replies come */
-    bool at_eof;    /* it will send no more */
-    bool deaf;      /* replies are dropped */
-    bool finishing; /* nothing more is dispatched; it closes after its replies */
-    bool lost;      /* finishing because Redis went away */
-    bool closed;
-    bool discarding; /* the rest of a refused command is arriving */
-    bool remote;     /* not on loopback or a unix socket */
-    bool local_socket;
-    bool pauses_links; /* a link, or its backlog, waits until it has read more itself */
-    bool lingering;    /* all is written, and its end of the connection has yet to close */
-    const struct kw_command *last_command;
-
-    struct kw_flight flight;
-    struct kw_order order;
-    struct kw_socket *socket;
-    struct kw_buf in, out;
-    size_t held_bytes;      /* replies that wait in places */
-    struct kw_str upcoming; /* in `ready` and `run`: its input from the call in hand on */
-    struct kw_framer framer;
-    size_t judged;   /* size of the unfinished command when admission last saw it */
-    size_t dropping; /* bytes still to arrive of a value that is thrown away */
-    struct kw_task resume, write;
-    struct kw_client *next_parked;
-
+    struct kw_session *session; /* rarely needed state; may be NULL */
     struct kw_pins pins;
-    struct kw_session *session;      /* rarely needed state; may be NULL */
-    uint32_t refs;                   /* keep the memory valid, and no more */
+    bool doubted;   /* a node in `wrote` may have lost those writes */
+    uint64_t wrote; /* kw_node_bit of each node that it has written to since its last WAIT */
+
+    /* Each feature's own */
     struct kw_pending_check *limits; /* see kw_limits_leave */
     struct kw_split_order split;
-    struct kw_waiter no_place; /* stands in when memory has run out */
     struct kw_hot_client *hot; /* the hot stage's; given to free() with the client */
 
+    /* For CLIENT LIST */
+    bool local_socket, remote; /* remote: on neither loopback nor a unix socket */
+    const struct kw_command *last_command;
     uint64_t id;
     uint64_t connected_ms, active_ms;
     char *name, *library, *library_version; /* printable ASCII without spaces, or NULL */
@@ -122,7 +137,7 @@ struct kw_client {
 /* Its connection has gone, so no reply will reach it. */
 static inline bool kw_client_is_closed(const struct kw_client *client)
 {
-    return client->closed;
+    return client->state == KW_CLIENT_CLOSED;
 }
 
 /* Whether it has sent WATCH, or CLIENT TRACKING ON. */
@@ -174,19 +189,6 @@ struct kw_waiter *kw_client_reply_slot(struct kw_client *client, struct kw_waite
 /* Gives `to` a reply now. */
 void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_str reply);
 
-/* A held client dispatches nothing, and stays valid even if its connection closes. Holds nest. */
-static inline void kw_client_hold(struct kw_client *client)
-{
-    client->holds++;
-}
-
-void kw_client_release(struct kw_client *client);
-
-/* Holds the client until kw_parked_release. A client is parked in one list at a time, so do this
- * only in a `ready` that then says no. */
-void kw_client_park(struct kw_client *client, struct kw_parked *list);
-void kw_parked_release(struct kw_parked *list);
-
 /* Closes the connection once the replies that it is owed have been written. */
 void kw_client_finish(struct kw_client *client);
 
@@ -204,5 +206,8 @@ void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_sto
 
 /* The address that it connected to. */
 void kw_client_local_address(const struct kw_client *client, char text[KW_ADDRESS_SIZE]);
+
+/* Call once it has dispatched what it can: reads on, or moves towards closing. */
+void kw_client_settle(struct kw_client *client);
 
 void kw_clients_tick(struct kw_worker *worker);

@@ -9,10 +9,6 @@
 void kw_client_read(struct kw_client *client);
 void kw_client_catch_up(struct kw_client *client);
 
-/* Not a hook, but for those two. Acts on the client's state once it has dispatched what it can:
- * reads on, or winds up. */
-void kw_client_settle(struct kw_client *client);
-
 /* The client is about to be freed. */
 void kw_client_leave(struct kw_client *client);
 

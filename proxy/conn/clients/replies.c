@@ -46,7 +46,8 @@ void kw_client_write(struct kw_task *task)
 {
     struct kw_client *client = KW_CONTAINER(task, struct kw_client, write);
     kw_buf_take(&client->out, send_some(client, kw_buf_str(&client->out)));
-    if (KW_UNLIKELY(client->stalled || client->at_eof || client->finishing || client->pauses_links))
+    if (KW_UNLIKELY(client->input.stalled || client->input.at_eof ||
+                    client->state != KW_CLIENT_OPEN || client->pauses_links))
         kw_task_defer(client->worker, &client->resume);
 }
 

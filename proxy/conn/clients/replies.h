@@ -52,7 +52,8 @@ void kw_client_write(struct kw_task *task);
 /* Call when something that the client waited for has happened. */
 static inline void kw_client_progress(struct kw_client *client)
 {
-    if (client->stalled || client->own || client->at_eof || client->finishing)
+    if (client->input.stalled || client->own || client->input.at_eof ||
+        client->state != KW_CLIENT_OPEN)
         kw_task_defer(client->worker, &client->resume);
 }
 

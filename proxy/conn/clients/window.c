@@ -13,9 +13,9 @@ static void fit_to_replies(struct kw_flight *flight, bool cut_short)
 {
     if (KW_UNLIKELY(flight->reply_bytes > ROUND_REPLY_BYTES)) {
         size_t fitting = ROUND_REPLY_BYTES / KW_MAX(flight->reply_bytes / flight->commands, 1UL);
-        flight->window = (uint32_t)KW_MAX(KW_MIN(fitting, flight->window), (size_t)KW_LEAST_WINDOW);
+        flight->size = (uint32_t)KW_MAX(KW_MIN(fitting, flight->size), (size_t)KW_LEAST_WINDOW);
     } else if (cut_short && flight->reply_bytes <= ROUND_REPLY_BYTES / GROWTH) {
-        flight->window = KW_MIN(flight->window * GROWTH, (uint32_t)MOST_WINDOW);
+        flight->size = KW_MIN(flight->size * GROWTH, (uint32_t)MOST_WINDOW);
     }
 }
 
@@ -45,21 +45,21 @@ void kw_flight_renew(struct kw_client *client, size_t waiting, bool waited)
     bool cut_short = waited && flight->commands >= flight->limit;
     bool was_deep = cut_short || flight->commands > KW_COMMON_WINDOW;
     fit_to_replies(flight, cut_short);
-    if (KW_UNLIKELY(was_deep) && flight->window > KW_COMMON_WINDOW &&
+    if (KW_UNLIKELY(was_deep) && flight->size > KW_COMMON_WINDOW &&
         (flight->track || waiting * flight->commands > KW_COMMON_WINDOW * flight->bytes))
         borrow_track(client);
     else if (KW_UNLIKELY(flight->track))
         return_track(client);
     flight->limit = flight->track && !flight->derailed
-                        ? flight->window
-                        : KW_MIN(flight->window, (uint32_t)KW_COMMON_WINDOW);
+                        ? flight->size
+                        : KW_MIN(flight->size, (uint32_t)KW_COMMON_WINDOW);
     flight->commands = 0;
     flight->bytes = flight->reply_bytes = 0;
 }
 
 void kw_flight_reset(struct kw_client *client)
 {
-    uint32_t window = KW_MIN(client->flight.window, (uint32_t)KW_COMMON_WINDOW);
+    uint32_t size = KW_MIN(client->flight.size, (uint32_t)KW_COMMON_WINDOW);
     return_track(client);
-    client->flight = (struct kw_flight){.window = window, .limit = window};
+    client->flight = (struct kw_flight){.size = size, .limit = size};
 }

@@ -14,7 +14,7 @@ enum {
     KW_ROUND_PROMISED_BYTES = 16 * KW_ROUND_BYTES
 };
 
-#define KW_FIRST_FLIGHT ((struct kw_flight){.window = KW_FIRST_WINDOW, .limit = KW_FIRST_WINDOW})
+#define KW_FIRST_FLIGHT ((struct kw_flight){.size = KW_FIRST_WINDOW, .limit = KW_FIRST_WINDOW})
 
 static inline bool kw_flight_is_full(const struct kw_flight *flight)
 {

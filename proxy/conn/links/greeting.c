@@ -52,7 +52,7 @@ static void close_clients_of_deleted(struct kw_login *login)
     if (has_established_link(login))
         return;
     HASH_ITER (hh, login->worker->clients, client, next)
-        if (client->pool->login == login && client->standing == KW_LOGGED_IN)
+        if (client->pool->login == login && client->auth == KW_AUTH_OK)
             kw_client_finish(client);
 }
 

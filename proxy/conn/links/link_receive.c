@@ -227,7 +227,7 @@ static void take_marked(struct kw_link *link, struct kw_str reply)
         notice(link, client, command_in_hand(link).len, reply, reply.len);
     link->marked = true;
     struct kw_marked marked = {client, inflight->waiter, command_in_hand(link), reply, link->rest};
-    if (client && !(inflight->client && inflight->client->closed))
+    if (client && !(inflight->client && kw_client_is_closed(inflight->client)))
         reply = kw_stages_rewrite(&marked, &out);
     if (!whole && inflight->waiter)
         kw_client_pass(inflight->client, reply);
@@ -258,7 +258,7 @@ static void choose_fate(struct kw_link *link, struct kw_str start)
     } else if (start.len + kw_buf_len(&link->gathered) >
                link->worker->config->proxy.client_output_limit) {
         link->fate = KW_REPLY_DROPPED;
-        if (!client->closed)
+        if (!kw_client_is_closed(client))
             kw_client_over_limit(client, "client-output-limit");
     }
 }

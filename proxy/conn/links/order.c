@@ -57,7 +57,7 @@ static bool must_wait(struct kw_client *client, const struct kw_node *node, int 
 
 static struct kw_link *link_for(struct kw_client *client, struct kw_node *node, uint32_t flags)
 {
-    if (KW_UNLIKELY(client->lost || client->closed))
+    if (KW_UNLIKELY(client->state >= KW_CLIENT_LOST))
         return NULL;
     if (KW_UNLIKELY(client->own || flags & KW_SEND_OWN_LINK)) {
         bool shares;
@@ -93,7 +93,7 @@ static void note_departure(struct kw_link *link, const struct kw_inflight *infli
             slot_bit(inflight->slot);
     if (KW_UNLIKELY(flags & KW_SEND_BLOCKS) && link->use == KW_LINK_OWNED) {
         link->patient = true;
-        link->half_closing = client->at_eof;
+        link->half_closing = client->input.at_eof;
     }
 }
 
@@ -139,6 +139,19 @@ static void add_to_backlog(struct kw_backlog *backlog, struct kw_inflight *infli
         backlog->last = inflight;
 }
 
+static void push_backlog(struct kw_client *client, struct kw_inflight *inflight)
+{
+    if (!client->order.backlog.first)
+        kw_barrier_raise(&client->order.barrier, client);
+    add_to_backlog(&client->order.backlog, inflight);
+}
+
+static void pop_backlog(struct kw_client *client)
+{
+    if (!(client->order.backlog.first = client->order.backlog.first->next))
+        kw_barrier_lower(&client->order.barrier);
+}
+
 void kw_order_send(struct kw_pool *pool, struct kw_inflight *inflight, const char *bytes)
 {
     struct kw_worker *worker = pool->worker;
@@ -149,10 +162,10 @@ void kw_order_send(struct kw_pool *pool, struct kw_inflight *inflight, const cha
     } else if (client->order.backlog.first ||
                must_wait(client, node, inflight->slot, inflight->flags)) {
         if (keep_copy(worker, inflight, bytes))
-            add_to_backlog(&client->order.backlog, inflight);
+            push_backlog(client, inflight);
     } else if (KW_UNLIKELY(inflight->bytes > KW_LARGEST_SHARED_REQUEST) &&
                bytes == client->in.data) {
-        add_to_backlog(&client->order.backlog, inflight);
+        push_backlog(client, inflight);
         client->order.wants_input = true;
     } else {
         put(worker, link_for(client, node, inflight->flags), inflight, bytes);
@@ -165,7 +178,7 @@ void kw_order_take_input(struct kw_client *client)
     struct kw_inflight *inflight = client->order.backlog.first;
     struct kw_link *link = link_for(client, node_for(worker, inflight), inflight->flags);
     struct kw_buf input = client->in;
-    client->order.backlog.first = inflight->next;
+    pop_backlog(client);
     client->order.wants_input = false;
     if (link && !kw_buf_len(&link->out) && !(inflight->flags & KW_SEND_ASKING)) {
         client->in = link->out;
@@ -193,11 +206,11 @@ void kw_order_replay(struct kw_task *task)
         if (must_wait(client, node, inflight->slot, inflight->flags) ||
             (inflight->flags & KW_INFLIGHT_PUT_OFF && is_still_put_off(client)))
             return;
-        if (now < inflight->due_us && !client->closed) {
+        if (now < inflight->due_us && !kw_client_is_closed(client)) {
             kw_task_after(worker, task, inflight->due_us - now);
             return;
         }
-        client->order.backlog.first = inflight->next;
+        pop_backlog(client);
         if (inflight->flags & KW_INFLIGHT_OVERTAKEN)
             kw_inflight_finish(worker, inflight, REPLY_OVERTAKEN);
         else
@@ -228,7 +241,7 @@ static void take_back_one(struct kw_link *link, struct kw_inflight *inflight, co
     inflight->replies = inflight->commands;
     if (client) {
         inflight->due_us = delay_us ? kw_clock_us() + delay_us : 0;
-        add_to_backlog(&client->order.backlog, inflight);
+        push_backlog(client, inflight);
         client->order.epoch = UINT64_MAX; /* nothing more leaves until all in flight have landed */
         kw_task_defer(worker, &client->order.replay);
         return;
@@ -305,8 +318,9 @@ static void move_elsewhere(struct kw_link *link, struct kw_inflight *inflight, c
     struct kw_client *client = inflight->client;
     kw_inflight_land(inflight);
     put(worker,
-        client->lost ? NULL
-                     : kw_pool_link_on(link->pool, worker->backend->primary, client->order.track),
+        client->state >= KW_CLIENT_LOST
+            ? NULL
+            : kw_pool_link_on(link->pool, worker->backend->primary, client->order.track),
         inflight, bytes);
 }
 

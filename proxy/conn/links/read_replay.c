@@ -92,7 +92,7 @@ static void put_off(struct kw_link *link, struct kw_inflight *inflight, struct k
 void kw_link_put_off_reads(struct kw_link *link)
 {
     struct kw_client *client = link->first->client;
-    if (!client || !kw_client_is_plain(client) || client->lost || client->finishing ||
+    if (!client || !kw_client_is_plain(client) || client->state != KW_CLIENT_OPEN ||
         !cut_first_run(link) || !can_repeat_all(link, client))
         return;
     kw_link_end_run(link);

@@ -138,7 +138,8 @@ bool kw_filter_parse(struct kw_filter *filter, const struct kw_client *caller,
 bool kw_filter_matches(const struct kw_filter *filter, const struct kw_client *client)
 {
     const struct kw_call *call = filter->call;
-    if (client->lingering || (filter->skips_caller && client->id == filter->caller))
+    if (client->state == KW_CLIENT_LINGERING ||
+        (filter->skips_caller && client->id == filter->caller))
         return false;
     if (filter->old_form)
         return has_address(client, call->argv[2]);

@@ -29,7 +29,7 @@ struct kw_pool *kw_guest_pool(struct kw_worker *worker)
 static bool needs_password(const struct kw_client *client)
 {
     const struct kw_proxy_config *proxy = &client->worker->config->proxy;
-    return client->remote && proxy->protected_mode && !client->closed &&
+    return client->remote && proxy->protected_mode && !kw_client_is_closed(client) &&
            !(client->socket->tls && proxy->tls_client_ca);
 }
 
@@ -40,7 +40,7 @@ static void deny(struct kw_client *client, struct kw_str verdict)
         kw_client_close(client);
         return;
     }
-    client->standing = KW_DENIED;
+    client->auth = KW_AUTH_DENIED;
     kw_buf_clear(&session->verdict);
     kw_buf_add(&session->verdict, verdict);
 }
@@ -50,14 +50,14 @@ static void on_verdict(struct kw_waiter *waiter, struct kw_str verdict)
     struct check *check = KW_CONTAINER(waiter, struct check, waiter);
     struct kw_client *client = check->client;
     if (kw_reply_is_error(verdict)) {
-        if (!check->early || client->stalled || kw_reply_has_code(verdict, "NOAUTH"))
+        if (!check->early || client->input.stalled || kw_reply_has_code(verdict, "NOAUTH"))
             deny(client, verdict);
     } else if (needs_password(client)) {
         KW_METRIC(client->worker, connections_refused)++;
         kw_client_answer(client, NULL, REPLY_PROTECTED);
         kw_client_finish(client);
     } else {
-        client->standing = KW_LOGGED_IN;
+        client->auth = KW_AUTH_OK;
         kw_client_switch(client, client->pool);
     }
     kw_client_release(client);
@@ -83,7 +83,7 @@ void kw_guest_check(struct kw_client *client)
 
 void kw_guest_welcome(struct kw_client *client)
 {
-    client->standing = KW_UNCHECKED;
+    client->auth = KW_AUTH_UNCHECKED;
     if (!kw_auth_check_wants_password(client->worker))
         start_check(client, true);
 }
@@ -104,7 +104,7 @@ static bool is_open_to_all(const struct kw_call *call)
 
 bool kw_guest_run(struct kw_client *client, const struct kw_call *call)
 {
-    bool unchecked = client->standing == KW_UNCHECKED;
+    bool unchecked = client->auth == KW_AUTH_UNCHECKED;
     if (!kw_client_idle(client))
         return false;
     if (unchecked && !is_open_to_all(call) && (!logs_in(call) || needs_password(client))) {

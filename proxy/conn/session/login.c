@@ -120,7 +120,7 @@ static void on_accepted(struct kw_local_command *errand, struct kw_str reply)
     if (move->on_own_link)
         move_own_links(move, pool);
     client->pins.sticky |= move->sticks;
-    client->standing = KW_LOGGED_IN;
+    client->auth = KW_AUTH_OK;
     kw_client_switch(client, pool);
     if (errand->queued && move->change.password.ptr)
         recheck_login(client);
@@ -220,7 +220,7 @@ static void start(struct kw_client *client, const struct kw_call *call, struct k
         send_on_own_link(move);
     } else if (move->change.password.ptr) {
         check_login(move);
-    } else if (client->standing == KW_LOGGED_IN) {
+    } else if (client->auth == KW_AUTH_OK) {
         ask_new_pool(move);
     } else {
         kw_local_command_finish(errand, KW_STR("-NOAUTH Authentication required.\r\n"));
@@ -295,7 +295,7 @@ static void start_afresh(struct kw_client *client)
     kw_watch_ended(client);
     if (client->reply_mode != KW_REPLY_SKIP)
         client->reply_mode = KW_REPLY_ON;
-    client->standing = KW_UNCHECKED;
+    client->auth = KW_AUTH_UNCHECKED;
     if (pool)
         kw_client_switch(client, pool);
     else

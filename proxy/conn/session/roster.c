@@ -33,7 +33,7 @@ static void write_flags(struct kw_buf *out, const struct kw_client *client,
         {client->transaction, 'x'},
         {client->pins.blocked, 'b'},
         {client->pins.tracking, 't'},
-        {client->finishing, 'c'},
+        {client->state != KW_CLIENT_OPEN, 'c'},
         {client->local_socket, 'U'},
     };
     size_t start = kw_buf_len(out);

@@ -122,7 +122,7 @@ static void pin_target(struct kw_broadcast *broadcast, struct kw_worker *worker)
 {
     struct tracking *tracking = KW_CONTAINER(broadcast, struct tracking, broadcast);
     struct kw_client *target = kw_client_find(worker, (uint64_t)tracking->target);
-    if (!target || target->standing != KW_LOGGED_IN || target->finishing)
+    if (!target || target->auth != KW_AUTH_OK || target->state != KW_CLIENT_OPEN)
         return;
     tracking->found = true;
     if (target->own)

@@ -130,7 +130,7 @@ void kw_transaction_flush(struct kw_client *client)
     struct kw_transaction *transaction = client->transaction;
     kw_tasks_run(&transaction->unfinished);
     if (transaction->sent_parts > transaction->confirmed_parts ||
-        transaction->confirmed_parts == transaction->part_count || client->closed)
+        transaction->confirmed_parts == transaction->part_count || kw_client_is_closed(client))
         return;
     if (client->worker->backend->clustered) {
         confirm_locally(transaction);
