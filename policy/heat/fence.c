@@ -5,7 +5,6 @@
 #include "protocol/write.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     MISSING = -2 /* as PTTL says it */
@@ -74,22 +73,6 @@ uint32_t kw_fence_write(struct kw_buf *out, const struct kw_watch *watch)
 bool kw_fence_held(const struct kw_watch *watch, struct kw_str *replies, int64_t *ttl_ms)
 {
     return check_held(replies, watch->exists, !watch->clustered, ttl_ms);
-}
-
-uint32_t kw_right_write(struct kw_buf *out, struct kw_str user, const struct kw_command *command,
-                        struct kw_str key)
-{
-    /* Only the count of the other arguments matters. */
-    size_t argc = (size_t)KW_MAX(abs(command->arity), 2);
-    kw_write_array(out, 3 + argc);
-    kw_write_word(out, "acL");
-    kw_write_word(out, "DRYRUN");
-    kw_write_bulk(out, user);
-    kw_write_word(out, command->name);
-    kw_write_bulk(out, key);
-    for (size_t i = 2; i < argc; i++)
-        kw_write_word(out, "0");
-    return 1;
 }
 
 uint32_t kw_field_ttls_write(struct kw_buf *out, struct kw_str key)

@@ -33,10 +33,6 @@ uint32_t kw_fence_write(struct kw_buf *out, const struct kw_watch *watch);
 KW_MUST_CHECK bool kw_fence_held(const struct kw_watch *watch, struct kw_str *replies,
                                  int64_t *ttl_ms);
 
-/* Asks whether a user may run a command on a key. The reply is +OK if so. */
-uint32_t kw_right_write(struct kw_buf *out, struct kw_str user, const struct kw_command *command,
-                        struct kw_str key);
-
 uint32_t kw_field_ttls_write(struct kw_buf *out, struct kw_str key);
 bool kw_field_ttls_possible(struct kw_str replies, uint32_t db);
 

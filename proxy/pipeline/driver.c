@@ -153,7 +153,7 @@ void kw_send_below(enum kw_stage_id stage, struct kw_client *client, const struc
 {
     if ((stage = first_to_want(stage + 1, client, call)) == KW_STAGE_COUNT)
         return kw_route(client, call, to);
-    struct kw_request request = {client, call, call, stage, .taken = true, .to = to};
+    struct kw_request request = kw_request_retaken(stage, client, call, to);
     run_stages(&request);
     release(&request);
 }

@@ -73,6 +73,22 @@ struct kw_waiter *kw_request_take(struct kw_request *request);
 void kw_send_below(enum kw_stage_id stage, struct kw_client *client, const struct kw_call *call,
                    struct kw_waiter *to);
 
-/* Whether those stages would pass this read of one key on as it is. */
+/* A request for a call that the stage has taken earlier, so that it can observe the reply too. It
+ * must get no state, and its stage sends it on. */
+static inline struct kw_request kw_request_retaken(enum kw_stage_id stage, struct kw_client *client,
+                                                   const struct kw_call *call, struct kw_waiter *to)
+{
+    return (struct kw_request){client, call, call, stage, .taken = true, .to = to};
+}
+
+/* Whether every earlier command of the client has its reply. */
+static inline bool kw_request_is_first(const struct kw_request *request)
+{
+    const struct kw_client *client = request->client;
+    return client->pending == (request->taken && request->to) && !client->order.in_flight &&
+           !client->order.backlog.first;
+}
+
+/* Whether the stages after this one would pass this read of one key on as it is. */
 bool kw_passes_below(enum kw_stage_id stage, const struct kw_client *client,
                      const struct kw_call *call);

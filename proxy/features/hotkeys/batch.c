@@ -3,11 +3,12 @@
 #include "protocol/write.h"
 #include "proxy/conn/clients/window.h"
 #include "proxy/features/hotkeys/hot_key.h"
-#include "proxy/features/hotkeys/stage.h"
+#include "proxy/pipeline/rights.h"
+
+#include <assert.h>
 
 enum {
-    AMPLE_READS = 256, /* a batch with this many different ones goes at once, so that sources work
-                          side by side */
+    MOST_DISTINCT_READS = 256, /* then a batch goes at once, so that sources work side by side */
     MOST_READS = 4096,
     UNBOUNDED_REPLY_BYTES = KW_ROUND_PROMISED_BYTES / 32,
     NUMBER_BYTES = 64,
@@ -18,7 +19,7 @@ enum {
     MOST_WORK_OWED = 4 * MOST_READS
 };
 
-struct read {
+struct waiting_read {
     struct kw_client *client;
     struct kw_waiter *to;
     struct kw_read_entry *entry;
@@ -27,10 +28,9 @@ struct read {
 
 struct kw_read_batch {
     struct kw_offload *offload;
-    struct kw_hot_source
-        *source; /* NULL for a cache, and when it is the turn of the key's own node */
+    struct kw_hot_source *source; /* NULL for a cache, or when the key's own node is to answer */
     bool resp3, sent, keepalive;
-    struct read *reads;
+    struct waiting_read *reads;
     uint32_t count, capacity;
 
     struct kw_read_table distinct; /* asked of the source */
@@ -57,19 +57,29 @@ static void schedule(struct kw_offload *offload)
         kw_task_defer(offload->worker, &offload->send);
 }
 
-static void deliver(struct kw_read_batch *batch, const struct read *read)
+static void leave(struct kw_read_batch *batch, struct kw_client *client)
+{
+    if (client->hot->batch != batch)
+        return;
+    client->hot->batch = NULL;
+    kw_barrier_lower(&client->hot->barrier);
+}
+
+static void deliver(struct kw_read_batch *batch, const struct waiting_read *read)
 {
     struct kw_offload *offload = batch->offload;
-    struct kw_hot_client *state = read->client->hot;
+    struct kw_client *client = read->client;
     if (!batch->failed && read->grant && !(read->grant & batch->unconfirmed) &&
-        read->entry->reply.ptr && state->batch) {
+        read->entry->reply.ptr && client->hot->batch == batch) {
         offload->worker->metrics[offload->kind->served]++;
-        kw_waiter_done(read->to, read->entry->reply);
-    } else {
-        state->batch = NULL;
-        KW_METRIC(offload->worker, fallback_reads) += read->grant != 0;
-        kw_offload_miss(offload, read->client, read->entry->call, read->to);
+        return kw_waiter_done(read->to, read->entry->reply);
     }
+    leave(batch, client);
+    KW_METRIC(offload->worker, fallback_reads) += read->grant != 0;
+    struct kw_request request =
+        kw_request_retaken(KW_STAGE_HOTKEYS, client, read->entry->call, read->to);
+    if (kw_offload_miss(offload, &request) == KW_NEXT)
+        kw_send_below(KW_STAGE_HOTKEYS, client, request.call, kw_request_take(&request));
 }
 
 static void finish(struct kw_read_batch *batch)
@@ -77,7 +87,7 @@ static void finish(struct kw_read_batch *batch)
     for (uint32_t i = 0; i < batch->count; i++)
         deliver(batch, &batch->reads[i]);
     for (uint32_t i = 0; i < batch->count; i++) {
-        batch->reads[i].client->hot->batch = NULL;
+        leave(batch, batch->reads[i].client);
         kw_read_entry_unref(batch->reads[i].entry);
     }
     struct kw_offload *offload = batch->offload;
@@ -90,7 +100,7 @@ static void finish(struct kw_read_batch *batch)
     kw_offload_unref(offload);
 }
 
-static void arrive(struct kw_read_batch *batch)
+static void count_down(struct kw_read_batch *batch)
 {
     if (!--batch->awaited)
         finish(batch);
@@ -103,7 +113,7 @@ static void read_grants(struct kw_read_batch *batch, struct kw_str replies)
         if (!(batch->unconfirmed >> i & 1))
             continue;
         struct kw_grant *grant = &offload->grants[i];
-        if (kw_str_equal(kw_value_next(&replies).raw, KW_REPLY_OK)) {
+        if (kw_permission_read(&replies, NULL) == KW_PERMISSION_GRANTED) {
             batch->unconfirmed &= ~(1U << i);
             grant->confirmed_us = batch->fence_us;
         } else {
@@ -120,7 +130,7 @@ static void on_fenced(struct kw_waiter *waiter, struct kw_str replies)
         read_grants(batch, replies);
     else
         batch->failed = true;
-    arrive(batch);
+    count_down(batch);
 }
 
 static void send_fence(struct kw_read_batch *batch)
@@ -149,7 +159,8 @@ static void send_fence(struct kw_read_batch *batch)
     kw_link_send(offload->link, NULL, kw_buf_str(&commands), count, &batch->fenced);
 }
 
-/* Copies beside their key can be swapped away with it and back, which only a later fence shows. */
+/* On one Redis, SWAPDB can take the copies away and bring them back. Only a later fence shows it.
+ */
 static bool fence_comes_last(const struct kw_offload *offload)
 {
     return offload->relief == KW_RELIEF_COPIES && !offload->watch.clustered;
@@ -163,7 +174,7 @@ static void on_fetched(struct kw_waiter *waiter, struct kw_str replies)
     for (struct kw_read_entry *entry = batch->distinct.entries; entry; entry = entry->hh.next) {
         struct kw_value reply = kw_value_next(&replies);
         offload->reply_bytes = KW_MAX(offload->reply_bytes, reply.raw.len);
-        /* A value in a stored form is opened only on its way from the key itself. */
+        /* Only a read of the key itself gets a compressed value decompressed. */
         if (reply.type && !kw_reply_is_error(reply.raw) &&
             !kw_str_starts(reply.text, KW_STR(KW_STRING_MARK)))
             kw_read_table_fill(&batch->distinct, entry, reply.raw);
@@ -174,7 +185,7 @@ static void on_fetched(struct kw_waiter *waiter, struct kw_str replies)
     }
     if (fence_comes_last(offload))
         send_fence(batch);
-    arrive(batch);
+    count_down(batch);
 }
 
 static void send_to_source(struct kw_read_batch *batch)
@@ -206,7 +217,7 @@ static void send_batch(struct kw_read_batch *batch)
         offload->primary_work += WAKING_WORK + batch->count;
     if (!batch->source || !fence_comes_last(offload))
         send_fence(batch);
-    arrive(batch);
+    count_down(batch);
 }
 
 static void send_open_batches(struct kw_task *task)
@@ -249,7 +260,7 @@ void kw_read_batch_keepalive(struct kw_offload *offload)
         return;
     batch->keepalive = true;
     send_fence(batch);
-    arrive(batch);
+    count_down(batch);
 }
 
 /* A source that was out for a while does not get all the work until it has caught up. */
@@ -269,7 +280,8 @@ static struct kw_hot_source *idlest_source(struct kw_offload *offload, bool resp
 
 static struct kw_read_batch *open_batch(struct kw_offload *offload, bool resp3)
 {
-    if (offload->open[resp3] && HASH_COUNT(offload->open[resp3]->distinct.entries) >= AMPLE_READS)
+    if (offload->open[resp3] &&
+        HASH_COUNT(offload->open[resp3]->distinct.entries) >= MOST_DISTINCT_READS)
         send_batch(offload->open[resp3]);
     if (offload->open[resp3] || !offload->hot_key)
         return offload->open[resp3];
@@ -285,11 +297,9 @@ static struct kw_read_batch *open_batch(struct kw_offload *offload, bool resp3)
     return offload->open[resp3] = batch;
 }
 
-static struct kw_read_batch *enter_batch(struct kw_offload *offload, bool resp3)
+/* Times the open batches for one more client. */
+static void count_client(struct kw_offload *offload)
 {
-    struct kw_read_batch *batch = open_batch(offload, resp3);
-    if (!batch)
-        return NULL;
     uint32_t gap_us = 0;
     if (offload->hot_key->usage.readers >= KW_MANY_READERS)
         gap_us =
@@ -298,40 +308,55 @@ static struct kw_read_batch *enter_batch(struct kw_offload *offload, bool resp3)
         offload->gap_us = gap_us;
         schedule(offload);
     }
-    return batch;
 }
 
-/* Takes over the reference to the answer. */
-static void join(struct kw_read_batch *batch, struct kw_client *client, struct kw_read_entry *entry,
-                 uint32_t grant, struct kw_waiter *to)
+static bool admits(struct kw_barrier *barrier, const struct kw_call *call)
 {
-    if (entry && batch->count == batch->capacity) {
-        uint32_t capacity = KW_MAX(2 * batch->capacity, 32);
-        struct read *reads = realloc(batch->reads, capacity * sizeof *reads);
-        batch->reads = reads ? reads : batch->reads;
-        batch->capacity = reads ? capacity : batch->capacity;
+    const struct kw_read_batch *batch = KW_CONTAINER(barrier, struct kw_hot_client, barrier)->batch;
+    return !batch->sent && batch->count < MOST_READS &&
+           kw_call_reads_key(call, batch->offload->watch.key);
+}
+
+static bool make_room(struct kw_read_batch *batch)
+{
+    if (batch->count < batch->capacity)
+        return true;
+    uint32_t capacity = KW_MAX(2 * batch->capacity, 32);
+    struct waiting_read *reads = realloc(batch->reads, capacity * sizeof *reads);
+    if (reads) {
+        batch->reads = reads;
+        batch->capacity = capacity;
     }
-    if (entry && batch->count < batch->capacity) {
-        batch->reads[batch->count++] =
-            (struct read){client, kw_client_reply_slot(client, to), entry, grant};
-        client->hot->batch = batch;
-        return;
+    return reads;
+}
+
+/* Without a `shared` entry, the read is for the key itself. */
+static enum kw_verdict join(struct kw_read_batch *batch, struct kw_request *request,
+                            struct kw_read_entry *shared, uint32_t grant)
+{
+    struct kw_client *client = request->client;
+    struct kw_hot_client *state = client->hot;
+    assert(!state->batch || state->batch == batch);
+    struct kw_read_entry *entry = NULL;
+    if (make_room(batch))
+        entry = shared ? kw_read_entry_ref(shared) : kw_read_entry_new(request->call);
+    if (!entry)
+        return kw_request_answer(request, KW_REPLY_NO_MEMORY);
+    batch->reads[batch->count++] = (struct waiting_read){
+        client, kw_client_reply_slot(client, kw_request_take(request)), entry, shared ? grant : 0};
+    if (!state->batch) {
+        /* No later read may pass either, or it could see an older state of Redis than this one. */
+        state->barrier =
+            (struct kw_barrier){.keys = KW_EVERY_KEY, .access = KW_ACCESS_WRITES, .admits = admits};
+        kw_barrier_raise(&state->barrier, client);
+        state->batch = batch;
     }
-    if (entry)
-        kw_read_entry_unref(entry);
-    kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    return KW_TAKEN;
 }
 
-void kw_read_batch_follow(struct kw_client *client, const struct kw_call *call,
-                          struct kw_waiter *to)
+enum kw_verdict kw_read_batch_follow(struct kw_request *request)
 {
-    join(client->hot->batch, client, kw_read_entry_new(call), 0, to);
-}
-
-bool kw_read_batch_admits(const struct kw_read_batch *batch, const struct kw_call *call)
-{
-    return !batch->sent && batch->count < MOST_READS && call->command->flags & KW_REPEATABLE &&
-           kw_call_arity_ok(call) && kw_str_equal(call->argv[1], batch->offload->watch.key);
+    return join(request->client->hot->batch, request, NULL, 0);
 }
 
 static struct kw_read_entry *ask_source(struct kw_read_batch *batch, const struct kw_call *call)
@@ -356,36 +381,28 @@ static struct kw_grant *grant_for(struct kw_offload *offload, const struct kw_cl
             return NULL;
         offload->grant_count++;
         *grant = (struct kw_grant){.pool_id = client->pool->id, .command = command};
-        kw_right_write(&grant->check, kw_client_user(client), command, offload->watch.key);
+        kw_permission_write_for_key(&grant->check, kw_client_user(client), command,
+                                    offload->watch.key);
     }
     return grant->check.failed || kw_now_ms(offload->worker) < grant->denied_until_ms ? NULL
                                                                                       : grant;
 }
 
-/* Whether all its earlier commands are answered. A stage that set `to` has taken a place for it. */
-static bool is_caught_up(const struct kw_client *client, const struct kw_waiter *to)
-{
-    return client->pending == (to != NULL) && !client->order.in_flight &&
-           !client->order.backlog.first;
-}
-
 /* Whether the last fence will do: it is recent enough, and was sent after the client's writes. */
-static bool is_trusted(const struct kw_offload *offload, const struct kw_grant *grant,
-                       struct kw_client *client, uint64_t staleness_ms, const struct kw_waiter *to)
+static bool may_skip_fence(const struct kw_offload *offload, const struct kw_grant *grant,
+                           const struct kw_request *request, uint64_t staleness_ms)
 {
-    struct kw_hot_client *state = client->hot;
+    struct kw_hot_client *state = request->client->hot;
     uint64_t now_us = kw_clock_us(), generation = offload->worker->hot->generation;
-    if (state->generation != generation) {
-        if (is_caught_up(client, to))
-            *state = (struct kw_hot_client){.generation = generation, .settled_us = now_us};
-        return false;
+    if (state->generation != generation && kw_request_is_first(request)) {
+        state->generation = generation;
+        state->settled_us = now_us;
     }
-    return grant->confirmed_us > state->settled_us && now_us < offload->expires_us &&
-           now_us < grant->confirmed_us + staleness_ms * 1000;
+    return state->generation == generation && grant->confirmed_us > state->settled_us &&
+           now_us < offload->expires_us && now_us < grant->confirmed_us + staleness_ms * 1000;
 }
 
-/* A source's replies come all at once, so a client gets few a batch of those that could be large.
- */
+/* A source's replies come all at once, so their size must be charged to the client beforehand. */
 static size_t expected_bytes(const struct kw_offload *offload, const struct kw_call *call)
 {
     const struct kw_command *command = call->command;
@@ -400,28 +417,30 @@ static size_t expected_bytes(const struct kw_offload *offload, const struct kw_c
     return KW_MAX(offload->reply_bytes, UNBOUNDED_REPLY_BYTES);
 }
 
-static bool take(struct kw_offload *offload, struct kw_client *client, const struct kw_call *call,
-                 struct kw_read_entry *cached, uint32_t grant, bool trusted, struct kw_waiter *to)
+static bool take(struct kw_offload *offload, struct kw_request *request,
+                 struct kw_read_entry *entry, uint32_t grant, bool fenced)
 {
+    struct kw_client *client = request->client;
     struct kw_read_batch *batch = client->hot->batch;
-    if (!batch && is_caught_up(client, to))
-        batch = enter_batch(offload, kw_client_resp(client) == 3);
+    if (!batch && kw_request_is_first(request) &&
+        (batch = open_batch(offload, kw_client_resp(client) == 3)))
+        count_client(offload);
     if (!batch || batch->offload != offload || batch->sent)
         return false;
-    if (!cached && !batch->source) {
-        join(batch, client, kw_read_entry_new(call), 0, to);
-        return true;
-    }
-    struct kw_read_entry *entry = cached ? cached : ask_source(batch, call);
-    kw_client_charge_reply(client, cached ? cached->reply.len : expected_bytes(offload, call));
-    join(batch, client, entry ? kw_read_entry_ref(entry) : NULL, grant, to);
-    batch->unconfirmed |= trusted ? 0 : grant;
+    if (entry)
+        kw_client_charge_reply(client, entry->reply.len);
+    else if (batch->source && (entry = ask_source(batch, request->call)))
+        kw_client_charge_reply(client, expected_bytes(offload, request->call));
+    batch->unconfirmed |= entry && !fenced ? grant : 0;
+    join(batch, request, entry, grant);
     return true;
 }
 
-bool kw_read_batch_offer(struct kw_offload *offload, struct kw_client *client,
-                         const struct kw_call *call, uint64_t staleness_ms, struct kw_waiter *to)
+bool kw_read_batch_offer(struct kw_offload *offload, struct kw_request *request,
+                         uint64_t staleness_ms)
 {
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     struct kw_read_entry *cached = NULL;
     if (offload->relief == KW_RELIEF_CACHE) {
         cached = kw_read_table_find(&offload->cache.tables[kw_client_resp(client) == 3], call);
@@ -435,16 +454,16 @@ bool kw_read_batch_offer(struct kw_offload *offload, struct kw_client *client,
     struct kw_grant *grant = grant_for(offload, client, call->command);
     if (!grant || (!client->hot && !(client->hot = calloc(1, sizeof *client->hot))))
         return false;
-    bool trusted = staleness_ms && is_trusted(offload, grant, client, staleness_ms, to);
-    if (trusted && cached && !client->hot->batch) {
+    bool fenced = staleness_ms && may_skip_fence(offload, grant, request, staleness_ms);
+    if (fenced && cached && !client->hot->batch) {
         KW_METRIC(offload->worker, cached_reads)++;
         kw_client_charge_reply(client, cached->reply.len);
-        kw_client_answer(client, to, cached->reply);
+        kw_request_answer(request, cached->reply);
         return true;
     }
     /* Sending a full batch may end the offload. */
     kw_offload_ref(offload);
-    bool taken = take(offload, client, call, cached, 1U << (grant - offload->grants), trusted, to);
+    bool taken = take(offload, request, cached, 1U << (grant - offload->grants), fenced);
     kw_offload_unref(offload);
     return taken;
 }

@@ -3,19 +3,19 @@
 #include "proxy/runtime/server.h"
 
 enum {
-    MOST_ANSWERS = 65536, /* so that dropping them all is quick */
+    MOST_ENTRIES = 65536, /* so that dropping them all is quick */
     SWEPT_A_TICK = 1024,
     TRIAL_MS = 3000,
     LEAST_TRIAL_MISSES = 1000,
     AFTER_FAILED_TRIAL_MS = 60000
 };
 
-struct lesson {
-    struct kw_waiter waiter;
-    struct kw_waiter *to;
+/* Puts the reply to a miss in the cache. */
+struct cache_fill {
+    struct kw_observer observer;
     struct kw_offload *offload;
     struct kw_read_table *table;
-    struct kw_read_entry *entry; /* in `answers` for as long as the offload lasts */
+    struct kw_read_entry *entry; /* in `table` for as long as the offload lasts */
 };
 
 static bool has_room(const struct kw_worker *worker, size_t bytes)
@@ -32,65 +32,58 @@ static void account(struct kw_offload *offload)
     cache->bytes = bytes;
 }
 
-static void learn(const struct lesson *lesson, struct kw_str reply)
+static struct kw_str store_reply(struct kw_observer *observer, struct kw_str reply,
+                                 struct kw_buf *scratch KW_UNUSED)
 {
-    struct kw_offload *offload = lesson->offload;
-    bool fits = has_room(offload->worker, reply.len);
-    offload->cache.full |= !fits;
-    if (fits && !kw_reply_is_error(reply))
-        kw_read_table_fill(lesson->table, lesson->entry, reply);
-    if (!lesson->entry->reply.ptr)
-        kw_read_table_drop(lesson->table, lesson->entry);
-    account(offload);
+    const struct cache_fill *fill = (struct cache_fill *)observer;
+    struct kw_offload *offload = fill->offload;
+    if (offload->hot_key) {
+        bool fits = has_room(offload->worker, reply.len);
+        offload->cache.full |= !fits;
+        if (fits && !kw_reply_is_error(reply))
+            kw_read_table_fill(fill->table, fill->entry, reply);
+        if (!fill->entry->reply.ptr)
+            kw_read_table_drop(fill->table, fill->entry);
+        account(offload);
+    }
+    kw_offload_unref(offload);
+    return reply;
 }
 
-static void on_reply(struct kw_waiter *waiter, struct kw_str reply)
+void kw_cache_miss(struct kw_offload *offload, struct kw_request *request)
 {
-    struct lesson lesson = *KW_CONTAINER(waiter, struct lesson, waiter);
-    free(waiter);
-    if (lesson.offload->hot_key)
-        learn(&lesson, reply);
-    kw_offload_unref(lesson.offload);
-    kw_waiter_done(lesson.to, reply);
-}
-
-struct kw_waiter *kw_cache_learn(struct kw_offload *offload, struct kw_client *client,
-                                 const struct kw_call *call, struct kw_waiter *to)
-{
-    struct kw_read_table *table = &offload->cache.tables[kw_client_resp(client) == 3];
+    const struct kw_call *call = request->call;
+    struct kw_read_table *table = &offload->cache.tables[kw_client_resp(request->client) == 3];
     if (kw_read_table_find(table, call))
-        return to;
+        return;
     offload->cache.misses++;
-    if (HASH_COUNT(table->entries) >= MOST_ANSWERS || !has_room(offload->worker, call->raw.len)) {
-        offload->cache.full = true;
-        return to;
-    }
-    struct lesson *lesson = malloc(sizeof *lesson);
-    struct kw_read_entry *entry = lesson ? kw_read_table_add(table, call) : NULL;
-    if (!entry) {
-        free(lesson);
-        return to;
-    }
+    bool fits =
+        HASH_COUNT(table->entries) < MOST_ENTRIES && has_room(offload->worker, call->raw.len);
+    offload->cache.full |= !fits;
+    struct kw_read_entry *entry = fits ? kw_read_table_add(table, call) : NULL;
+    if (!entry)
+        return;
+    struct cache_fill *fill = kw_request_observe(request, sizeof *fill, store_reply);
+    if (fill)
+        *fill = (struct cache_fill){fill->observer, kw_offload_ref(offload), table, entry};
+    else
+        kw_read_table_drop(table, entry);
     account(offload);
-    *lesson = (struct lesson){
-        {on_reply}, kw_client_reply_slot(client, to), kw_offload_ref(offload), table, entry};
-    return &lesson->waiter;
 }
 
-static void judge(struct kw_offload *offload)
+static void check_hit_rate(struct kw_offload *offload)
 {
     struct kw_cache *cache = &offload->cache;
     uint64_t now_ms = kw_now_ms(offload->worker);
     if (now_ms < KW_MAX(cache->judged_ms, offload->started_ms) + TRIAL_MS)
         return;
-    /* The first stretch is for filling it. */
+    /* The first interval is for filling it. */
     bool futile = cache->judged_ms && cache->misses > KW_MAX(cache->hits, LEAST_TRIAL_MISSES);
     cache->hits = cache->misses = 0;
     cache->judged_ms = now_ms;
     if (futile && offload->hot_key->rule->hot_action == KW_HOT_AUTO)
         kw_offload_give_up(offload, AFTER_FAILED_TRIAL_MS,
-                           "the reads differ too much, or are too large, for the cache",
-                           (struct kw_str){0});
+                           "the reads differ too much, or are too large, for the cache");
 }
 
 static void tick(struct kw_offload *offload)
@@ -105,7 +98,7 @@ static void tick(struct kw_offload *offload)
         kw_read_table_sweep(&cache->tables[i], SWEPT_A_TICK);
     cache->full = false;
     account(offload);
-    judge(offload);
+    check_hit_rate(offload);
 }
 
 static void end(struct kw_offload *offload)

@@ -1,10 +1,10 @@
-/* An offload made of copies of the key. One worker claims, makes and keeps them. Another adopts
- * them once the owner has shown that they were true at a time when the adopter was already
- * watching. */
+/* An offload made of copies of the key. One worker claims, makes and renews them. Another may read
+ * them once the owner has shown that they matched the key after that worker began to watch it. */
 #include "policy/heat/copy.h"
 #include "protocol/write.h"
 #include "proxy/features/hotkeys/copier.h"
 #include "proxy/features/hotkeys/hot_key.h"
+#include "proxy/pipeline/query.h"
 
 enum {
     RENEW_EVERY_MS = KW_COPY_LEASE_MS / 5,
@@ -41,9 +41,8 @@ static struct kw_copy_claim *find_claim(struct kw_hot_shared *shared, uint64_t i
     return unused;
 }
 
-/* Returns the key's claim as it stands, having made one if `generation` is set and there is none.
- */
-static struct kw_copy_claim consult(struct kw_offload *offload, uint64_t generation)
+/* Returns the key's claim, having made one if `generation` is set and there is none. */
+static struct kw_copy_claim sync_claim(struct kw_offload *offload, uint64_t generation)
 {
     struct kw_hot_shared *shared = offload->worker->hot->shared;
     const struct kw_copies *copies = &offload->copies;
@@ -55,7 +54,7 @@ static struct kw_copy_claim consult(struct kw_offload *offload, uint64_t generat
         choose_slots(offload, claim);
     }
     if (claim && copies->owned && copies->made_us && offload->fenced_us > copies->made_us) {
-        claim->true_us = offload->fenced_us;
+        claim->current_us = offload->fenced_us;
         claim->largest = copies->walk.largest;
     }
     if (claim)
@@ -64,18 +63,19 @@ static struct kw_copy_claim consult(struct kw_offload *offload, uint64_t generat
     return seen;
 }
 
-static void take_up(struct kw_offload *offload, const struct kw_copy_claim *claim)
+/* False if memory has run out. */
+static bool name_copies(struct kw_offload *offload, const struct kw_copy_claim *claim)
 {
-    struct kw_copies *copies = &offload->copies;
-    copies->generation = claim->generation;
-    copies->count = claim->count;
-    copies->walk.largest = claim->largest;
+    offload->copies.generation = claim->generation;
+    offload->copies.count = claim->count;
+    offload->copies.walk.largest = claim->largest;
     for (uint32_t i = 0; i < claim->count; i++) {
-        offload->sources[i].slot = claim->slots[i];
-        kw_copy_name(&offload->sources[i].name, offload->watch.key, claim->generation, i,
-                     claim->slots[i]);
-        copies->unnamed |= offload->sources[i].name.failed;
+        struct kw_buf *name = &offload->sources[i].name;
+        kw_copy_name(name, offload->watch.key, claim->generation, i, claim->slots[i]);
+        if (name->failed)
+            return false;
     }
+    return true;
 }
 
 static void acquire(struct kw_offload *offload)
@@ -83,34 +83,29 @@ static void acquire(struct kw_offload *offload)
     uint64_t generation = 0;
     if (uv_random(NULL, NULL, &generation, sizeof generation, 0, NULL))
         return;
-    struct kw_copy_claim claim = consult(offload, generation);
-    if (!claim.generation) {
-        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "too many other keys have copies",
-                           (struct kw_str){0});
-        return;
-    }
+    struct kw_copy_claim claim = sync_claim(offload, generation);
+    if (!claim.generation)
+        return kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "too many other keys have copies");
     offload->copies.owned = claim.generation == generation;
-    if (!offload->copies.owned && claim.true_us <= offload->watched_us)
+    if (!offload->copies.owned && claim.current_us <= offload->watched_us)
         return;
-    take_up(offload, &claim);
     if (offload->copies.owned)
         KW_METRIC(offload->worker, copies) += claim.count;
-    if (!claim.count || offload->copies.unnamed)
-        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "there is no other primary for a copy",
-                           (struct kw_str){0});
+    if (!name_copies(offload, &claim) || !claim.count)
+        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "there is no other primary for a copy");
     else if (offload->copies.owned)
         kw_copier_start(offload);
     else
         offload->source_count = claim.count;
 }
 
-static void on_renewed(struct kw_offload *offload, struct kw_str replies, uint32_t tag KW_UNUSED)
+static void on_renewed(struct kw_offload *offload, struct kw_str replies)
 {
     struct kw_value renewed = kw_value_next(&replies), memory = kw_value_next(&replies);
     if (renewed.type != ':' || !renewed.number)
-        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, "a copy was lost", renewed.raw);
+        kw_offload_fail(offload, AFTER_LOST_COPY_MS, "a copy was lost", renewed.raw);
     else if (memory.type && !kw_copy_fits(memory.text, 0))
-        kw_offload_give_up(offload, AFTER_LOST_COPY_MS, KW_NO_ROOM_FOR_COPIES, memory.raw);
+        kw_offload_fail(offload, AFTER_LOST_COPY_MS, KW_NO_ROOM_FOR_COPIES, memory.raw);
 }
 
 static void renew(struct kw_offload *offload)
@@ -127,8 +122,7 @@ static void renew(struct kw_offload *offload)
         bool new_node = !i || offload->watch.clustered;
         if (new_node)
             KW_WRITE_COMMAND(&command, KW_STR("infO"), KW_STR("memory"));
-        kw_offload_ask(offload, NULL, offload->sources[i].slot, &command, 1 + new_node, on_renewed,
-                       0);
+        kw_offload_ask(offload, &offload->sources[i], &command, 1 + new_node, on_renewed);
     }
 }
 
@@ -136,45 +130,37 @@ static void tick(struct kw_offload *offload)
 {
     if (!offload->copies.generation)
         acquire(offload);
-    else if (consult(offload, 0).generation != offload->copies.generation)
+    else if (sync_claim(offload, 0).generation != offload->copies.generation)
         kw_offload_end(offload);
     else if (offload->copies.owned)
         renew(offload);
 }
 
-static void release(struct kw_offload *offload)
-{
-    struct kw_hot_shared *shared = offload->worker->hot->shared;
-    uv_mutex_lock(&shared->lock);
-    *find_claim(shared, offload->hot_key->info.id) = (struct kw_copy_claim){0};
-    uv_mutex_unlock(&shared->lock);
-    KW_METRIC(offload->worker, copies) -= offload->copies.count;
-}
-
-static void unlink_copy(struct kw_offload *offload, const struct kw_hot_source *source)
-{
-    KW_SCOPED_BUF(command);
-    KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), kw_buf_str(&source->name));
-    struct kw_backend_request outbound = {.bytes = kw_buf_str(&command), .slot = source->slot};
-    if (!command.failed && !source->name.failed && !offload->worker->stopping)
-        kw_route_as(kw_pool_of_proxy(offload->worker, offload->hot_key->info.db, 3), &outbound,
-                    &kw_ignore);
-}
-
 static void end(struct kw_offload *offload)
 {
-    if (!offload->copies.owned)
+    struct kw_worker *worker = offload->worker;
+    const struct kw_copies *copies = &offload->copies;
+    if (!copies->owned)
         return;
-    release(offload);
-    for (uint32_t i = 0; offload->copies.stored && i < offload->copies.count; i++)
-        unlink_copy(offload, &offload->sources[i]);
+    uv_mutex_lock(&worker->hot->shared->lock);
+    *find_claim(worker->hot->shared, offload->hot_key->info.id) = (struct kw_copy_claim){0};
+    uv_mutex_unlock(&worker->hot->shared->lock);
+    KW_METRIC(worker, copies) -= copies->count;
+    for (uint32_t i = 0; copies->stored && !worker->stopping && i < copies->count; i++) {
+        struct kw_str name = kw_buf_str(&offload->sources[i].name);
+        KW_SCOPED_BUF(command);
+        KW_WRITE_COMMAND(&command, KW_STR("UNLINK"), name);
+        kw_ask(kw_pool_of_proxy(worker, offload->hot_key->info.db, 3), name, &command, 1,
+               &kw_ignore);
+    }
 }
 
 static uint32_t write_probe(struct kw_offload *offload, struct kw_hot_source *source,
                             struct kw_buf *out)
 {
-    source->node = kw_backend_node(offload->worker, source->slot);
-    return kw_source_check_write(out, kw_buf_str(&source->name), false);
+    struct kw_str name = kw_buf_str(&source->name);
+    source->node = kw_backend_node(offload->worker, kw_backend_slot(offload->worker, name));
+    return kw_source_check_write(out, name, false);
 }
 
 static bool probe_passed(const struct kw_offload *offload KW_UNUSED, struct kw_str replies)

@@ -1,3 +1,4 @@
+/* Starts and stops hot-key detection on each worker, and merges their counts at each tick. */
 #include "proxy/pipeline/feature.h"
 
 #include "proxy/features/hotkeys/hot_key.h"

@@ -1,9 +1,9 @@
 /* Hot keys: what each worker keeps, and what the workers have in common.
  *
- *   stage    counts every key, and hands reads of hot ones to their relief
- *   relief   one hot key on one worker: shared reads, or an offload
- *   standin  a watch on the key, and a cache, copies or replicas that hold while it does
- *   batch    reads that wait for one fence
+ *   stage.c    counts every key, and picks out the reads of hot ones
+ *   hot_key.c  one hot key on one worker: chooses its relief, and shares its reads
+ *   offload.c  watches the key, while a cache, copies or replicas answer its reads
+ *   batch.c    reads of an offload that wait together for proof that the key is unchanged
  */
 #pragma once
 
@@ -20,7 +20,7 @@ enum {
 struct kw_copy_claim {
     uint64_t id;
     uint64_t generation; /* 0 while the claim is free */
-    uint64_t true_us;    /* the key held what they hold at some time after this; 0 until made */
+    uint64_t current_us; /* they matched the key at some time after this; 0 until made */
     size_t largest;      /* of their elements, once made */
     uint32_t count;
     int slots[KW_MOST_SOURCES];
@@ -48,15 +48,7 @@ struct kw_hot {
     uint64_t last_read;  /* the count of commands at the latest hot read */
     uint64_t last_id;    /* of the latest key that was counted */
     struct kw_task tick;
-    struct kw_batch_delay
-        delays[KW_BATCH_DELAYS];      /* for shared links, by a hash of pool and node */
-    uint16_t node_ids[KW_HEAT_NODES]; /* by a node's index: 1 + its place in node_names, or 0 */
+    struct kw_batch_delay delays[KW_BATCH_DELAYS]; /* of shared links, by pool and node */
+    uint16_t node_ids[KW_HEAT_NODES];              /* 1 + the index in node_names, or 0 */
     struct kw_meter meter;
-};
-
-/* Only a client that has read from an offload has one. */
-struct kw_hot_client {
-    struct kw_read_batch *batch; /* where its reads wait */
-    /* While this is the worker's generation, the client has written no hot key since settled_us. */
-    uint64_t generation, settled_us;
 };

@@ -3,7 +3,6 @@
 #include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/features/hotkeys/batch.h"
-#include "proxy/pipeline/request.h"
 
 #include <stdio.h>
 #include <utlist.h>
@@ -22,7 +21,7 @@ static bool follows_other_command(struct kw_client *client)
     return client->order.in_flight && hot->last_read > previous + 1;
 }
 
-/* Keys that share a link gather together. */
+/* Readers of all hot keys on one link count towards the same batch. */
 static void delay_link(struct kw_hot_key *hot_key, struct kw_client *client)
 {
     struct kw_worker *worker = hot_key->worker;
@@ -36,17 +35,18 @@ static void delay_link(struct kw_hot_key *hot_key, struct kw_client *client)
         kw_link_schedule(link);
 }
 
-void kw_read_shared(struct kw_hot_key *paced, struct kw_client *client, const struct kw_call *call,
-                    struct kw_waiter *to)
+enum kw_verdict kw_read_shared(struct kw_hot_key *hot_key, struct kw_request *request)
 {
-    if (!kw_passes_below(KW_STAGE_HOTKEYS, client, call) || follows_other_command(client)) {
-        kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
-        return;
-    }
-    bool waits = paced && paced->usage.readers >= KW_MANY_READERS;
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
+    if (!kw_passes_below(KW_STAGE_HOTKEYS, client, call) || follows_other_command(client))
+        return KW_NEXT;
+    bool waits = hot_key && hot_key->usage.readers >= KW_MANY_READERS;
     if (waits && !client->order.in_flight)
-        delay_link(paced, client);
-    kw_route_shared(client, call, call->argv[1], waits ? paced->gap_us : 0, to);
+        delay_link(hot_key, client);
+    kw_route_shared(client, call, call->argv[1], waits ? hot_key->gap_us : 0,
+                    kw_request_take(request));
+    return KW_TAKEN;
 }
 
 static const struct kw_rule *rule_of_reader(struct kw_hot_key *hot_key, struct kw_client *client)
@@ -73,25 +73,25 @@ static bool needs_the_keys_own_order(const struct kw_call *call)
     return call->command->id == KW_CMD_HKEYS || call->command->id == KW_CMD_HVALS;
 }
 
-void kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_client *client,
-                     const struct kw_call *call, struct kw_waiter *to)
+enum kw_verdict kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_request *request)
 {
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     const struct kw_rule *rule = rule_of_reader(hot_key, client);
     kw_usage_read(&hot_key->usage, client->id, call->raw);
     hot_key->usage.rewritten += !kw_passes_below(KW_STAGE_HOTKEYS, client, call);
     struct kw_offload *offload = needs_the_keys_own_order(call) ? NULL : hot_key->offload;
     if (offload && rule->hot_action == hot_key->rule->hot_action &&
-        kw_read_batch_offer(offload, client, call, rule->max_staleness, to))
-        return;
+        kw_read_batch_offer(offload, request, rule->max_staleness))
+        return KW_TAKEN;
     kw_client_charge_reply(client, hot_key->usage.reply_bytes);
-    if (client->hot && client->hot->batch)
-        kw_read_batch_follow(client, call, to);
-    else if (rule->hot_action == KW_HOT_REPORT)
-        kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
-    else if (offload && hot_key->offload) /* the offer may have ended it */
-        kw_offload_miss(hot_key->offload, client, call, to);
-    else
-        kw_read_shared(hot_key, client, call, to);
+    if (kw_client_in_batch(client))
+        return kw_read_batch_follow(request);
+    if (rule->hot_action == KW_HOT_REPORT)
+        return KW_NEXT;
+    if (offload && hot_key->offload) /* the offer may have ended it */
+        return kw_offload_miss(offload, request);
+    return kw_read_shared(hot_key, request);
 }
 
 static void find_rule(struct kw_hot_key *hot_key, const char *login)
@@ -110,7 +110,7 @@ static struct kw_hot_key *hot_key_new(struct kw_hot *hot, const struct kw_heat *
     hot_key->worker = hot->worker;
     hot_key->usage.ticked_ms = hot_key->usage.sampled_ms = kw_now_ms(hot->worker);
     find_rule(hot_key, kw_senders_top_client(&heat->senders)->login);
-    /* So that a crowd is gathered from the first tick on. */
+    /* So that its readers are batched from the first tick on. */
     for (uint32_t i = 0; i < heat->senders.clients.used; i++)
         kw_usage_reader(&hot_key->usage, heat->senders.clients.ids[i]);
     DL_APPEND(hot->hot_keys, hot_key);
@@ -146,8 +146,7 @@ static struct kw_relief_plan make_plan(const struct kw_hot_key *hot_key)
     struct kw_relief_plan plan = kw_relief_plan_for(&input);
     if (plan.relief > KW_RELIEF_SHARED && !hot_key->offload &&
         worker->hot->offloads == KW_MOST_OFFLOADS)
-        return (struct kw_relief_plan){KW_RELIEF_SHARED, "too many other keys have a stand-in",
-                                       true};
+        return (struct kw_relief_plan){KW_RELIEF_SHARED, "too many other keys are offloaded", true};
     return plan;
 }
 
@@ -170,7 +169,7 @@ static void update_status(struct kw_hot_key *hot_key, struct kw_relief_plan plan
              hot_key->rule->owner ? hot_key->rule->owner : "");
 }
 
-/* The worker that sees most of a key's traffic speaks for it. */
+/* Reports show the status from the worker that sees most of the key's traffic. */
 static void publish_status(const struct kw_hot_key *hot_key, struct kw_heat *heat, uint64_t now_ms)
 {
     struct kw_relief_status *posted = &heat->status;
@@ -214,10 +213,9 @@ static void tick_key(struct kw_hot_key *hot_key)
     if (hot_key->offload)
         kw_offload_tick(hot_key->offload);
     struct kw_relief_plan plan = make_plan(hot_key);
-    hot_key->ticks_off_plan = hot_key->offload && hot_key->offload->relief != plan.relief
-                                  ? hot_key->ticks_off_plan + 1
-                                  : 0;
-    if (hot_key->ticks_off_plan > (plan.forced ? 0 : TICKS_BEFORE_CHANGE))
+    if (!hot_key->offload || hot_key->offload->relief == plan.relief)
+        hot_key->ticks_off_plan = 0;
+    else if (++hot_key->ticks_off_plan > (plan.forced ? 0 : TICKS_BEFORE_CHANGE))
         kw_offload_end(hot_key->offload);
     if (!hot_key->offload && plan.relief > KW_RELIEF_SHARED && hot_key->local_qps > 0 &&
         worker->backend->greeted)

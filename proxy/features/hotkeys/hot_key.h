@@ -11,14 +11,14 @@ struct kw_hot_key {
     struct kw_hot_link *links;
     struct kw_usage usage;
     struct kw_backoff backoff;
-    uint32_t gap_us; /* as the latest reader was told */
+    uint32_t gap_us; /* the delay of a link's batch, as worked out for the latest reader */
     bool split;
     bool read_in[2];         /* whether clients read it in RESP2, and in RESP3 */
-    uint32_t ticks_off_plan; /* ticks in a row at which the plan was not the offload's step */
+    uint32_t ticks_off_plan; /* in a row, at which the plan was for another relief */
     double write_qps, share; /* through all workers */
     float local_qps;
 
-    const struct kw_rule *rule; /* for the plan: the first that any reader met lately */
+    const struct kw_rule *rule; /* for the plan: the earliest in the policy among its readers' */
     uint64_t ruled_ms;
     const struct kw_rule *pool_rule; /* of the latest reader */
     uint64_t pool_id;
@@ -27,20 +27,18 @@ struct kw_hot_key {
     struct kw_hot_key *prev, *next;
 };
 
-/* Answers a repeatable read of the key from a plain client. */
-void kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_client *client,
-                     const struct kw_call *call, struct kw_waiter *to);
+/* Relieves a repeatable read of the key from a plain client, if it can. The later stages must be
+ * ready for the request. */
+enum kw_verdict kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_request *request);
 
-/* Sends such a read to the key itself, shared if it can be. With a relief it may wait for others.
- */
-void kw_read_shared(struct kw_hot_key *paced, struct kw_client *client, const struct kw_call *call,
-                    struct kw_waiter *to);
+/* Sends such a read to the key itself, once for all identical reads in a link's batch, or returns
+ * KW_NEXT. With a `hot_key`, that batch may wait for more of the key's readers. */
+enum kw_verdict kw_read_shared(struct kw_hot_key *hot_key, struct kw_request *request);
 
-/* After a merge, under the lock: gives each hot key a relief, and trades news with the hot-key
- * table. */
+/* After a merge, under the lock: takes up newly hot keys, and publishes each one's status. */
 void kw_hot_keys_sync(struct kw_hot *hot);
 
-/* Then, without the lock: ends the relief of keys that have cooled and steers the others. */
+/* Then, without the lock: frees the keys that have cooled, and starts and ends offloads. */
 void kw_hot_keys_tick(struct kw_hot *hot);
 
 void kw_hot_keys_reconfigure(struct kw_hot *hot);

@@ -3,6 +3,9 @@
 #include "protocol/write.h"
 #include "proxy/features/hotkeys/batch.h"
 #include "proxy/features/hotkeys/hot_key.h"
+#include "proxy/pipeline/query.h"
+
+#include <assert.h>
 
 enum {
     AFTER_LOSS_MS = 250,
@@ -11,11 +14,13 @@ enum {
     SUSPEND_MS = 500
 };
 
-struct question {
+/* Keeps the offload valid until Redis has answered. */
+struct offload_query {
     struct kw_waiter waiter;
     struct kw_offload *offload;
     kw_offload_reply_fn *done;
-    uint32_t tag;
+    struct kw_hot_source *probed; /* for a probe, which has no `done` */
+    bool resp3;
 };
 
 void kw_offload_unref(struct kw_offload *offload)
@@ -75,8 +80,13 @@ static void end_and_pause(struct kw_offload *offload, enum kw_relief relief, uin
     kw_offload_end(offload);
 }
 
-void kw_offload_give_up(struct kw_offload *offload, uint64_t pause_ms, const char *reason,
-                        struct kw_str reply)
+void kw_offload_give_up(struct kw_offload *offload, uint64_t pause_ms, const char *reason)
+{
+    end_and_pause(offload, offload->relief, pause_ms, reason, (struct kw_str){0});
+}
+
+void kw_offload_fail(struct kw_offload *offload, uint64_t pause_ms, const char *reason,
+                     struct kw_str reply)
 {
     end_and_pause(offload, offload->relief, pause_ms, reason, reply);
 }
@@ -101,35 +111,53 @@ void kw_offload_lose_link(struct kw_offload *offload, const struct kw_link *link
                       "the link that watched the key was lost", (struct kw_str){0});
 }
 
-static void on_answered(struct kw_waiter *waiter, struct kw_str replies)
+static void on_probed(struct kw_offload *offload, struct kw_hot_source *source, bool resp3,
+                      struct kw_str replies)
 {
-    struct question question = *KW_CONTAINER(waiter, struct question, waiter);
-    free(waiter);
-    if (question.offload->hot_key)
-        question.done(question.offload, replies, question.tag);
-    kw_offload_unref(question.offload);
+    source->probing[resp3] = false;
+    if (kw_first_error(replies).len) {
+        kw_source_suspend(offload, source);
+    } else if (offload->kind->probe_passed(offload, replies)) {
+        source->links[resp3] = offload->worker->backend->replying;
+        if (!offload->ready_ms)
+            offload->ready_ms = kw_now_ms(offload->worker);
+    }
 }
 
-void kw_offload_ask(struct kw_offload *offload, struct kw_link *link, int slot,
-                    const struct kw_buf *commands, uint32_t count, kw_offload_reply_fn *done,
-                    uint32_t tag)
+static void on_answered(struct kw_waiter *waiter, struct kw_str replies)
 {
-    if (!offload->hot_key)
-        return;
-    struct question *question = commands->failed ? NULL : malloc(sizeof *question);
-    if (!question) {
-        kw_offload_give_up(offload, AFTER_LOSS_MS, "the proxy is out of memory",
-                           (struct kw_str){0});
-        return;
-    }
-    *question = (struct question){{on_answered}, kw_offload_ref(offload), done, tag};
-    struct kw_backend_request outbound = {
-        .bytes = kw_buf_str(commands), .replies = count, .slot = slot};
-    if (link)
-        kw_link_send(link, NULL, outbound.bytes, count, &question->waiter);
+    struct offload_query *query = KW_CONTAINER(waiter, struct offload_query, waiter);
+    if (query->offload->hot_key && query->probed)
+        on_probed(query->offload, query->probed, query->resp3, replies);
+    else if (query->offload->hot_key)
+        query->done(query->offload, replies);
+    kw_offload_unref(query->offload);
+    free(query);
+}
+
+/* NULL if the offload has ended, as it does when memory runs out. */
+static struct offload_query *new_query(struct kw_offload *offload, const struct kw_buf *commands,
+                                       kw_offload_reply_fn *done)
+{
+    struct offload_query *query =
+        offload->hot_key && !commands->failed ? malloc(sizeof *query) : NULL;
+    if (query)
+        *query = (struct offload_query){{on_answered}, kw_offload_ref(offload), .done = done};
     else
-        kw_route_as(kw_pool_of_proxy(offload->worker, offload->hot_key->info.db, 3), &outbound,
-                    &question->waiter);
+        kw_offload_give_up(offload, AFTER_LOSS_MS, "the proxy is out of memory");
+    return query;
+}
+
+void kw_offload_ask(struct kw_offload *offload, const struct kw_hot_source *copy,
+                    const struct kw_buf *commands, uint32_t count, kw_offload_reply_fn *done)
+{
+    struct offload_query *query = new_query(offload, commands, done);
+    assert(!query || copy || offload->link);
+    if (query && copy)
+        kw_ask(kw_pool_of_proxy(offload->worker, offload->hot_key->info.db, 3),
+               kw_buf_str(&copy->name), commands, count, &query->waiter);
+    else if (query)
+        kw_link_send(offload->link, NULL, kw_buf_str(commands), count, &query->waiter);
 }
 
 bool kw_offload_fenced(struct kw_offload *offload, struct kw_str *replies, uint64_t sent_us)
@@ -145,17 +173,11 @@ bool kw_offload_fenced(struct kw_offload *offload, struct kw_str *replies, uint6
     return true;
 }
 
-void kw_offload_distrust(struct kw_offload *offload)
-{
-    offload->expires_us = 0;
-}
-
-void kw_offload_miss(struct kw_offload *offload, struct kw_client *client,
-                     const struct kw_call *call, struct kw_waiter *to)
+enum kw_verdict kw_offload_miss(struct kw_offload *offload, struct kw_request *request)
 {
     if (offload->hot_key && offload->watched_us && offload->relief == KW_RELIEF_CACHE)
-        to = kw_cache_learn(offload, client, call, to);
-    kw_read_shared(offload->source_count ? NULL : offload->hot_key, client, call, to);
+        kw_cache_miss(offload, request);
+    return kw_read_shared(offload->source_count ? NULL : offload->hot_key, request);
 }
 
 bool kw_offload_serves(const struct kw_offload *offload)
@@ -166,44 +188,32 @@ bool kw_offload_serves(const struct kw_offload *offload)
     return offload->watched_us && offload->relief == KW_RELIEF_CACHE;
 }
 
-static void on_probed(struct kw_offload *offload, struct kw_str replies, uint32_t tag)
+/* Clients are taken to read in RESP2 until one has been seen. */
+static void probe(struct kw_offload *offload, struct kw_hot_source *source, bool resp3)
 {
-    struct kw_hot_source *source = &offload->sources[tag / 2];
-    source->probing[tag % 2] = false;
-    if (kw_first_error(replies).len) {
-        kw_source_suspend(offload, source);
-    } else if (offload->kind->probe_passed(offload, replies)) {
-        source->links[tag % 2] = offload->worker->backend->replying;
-        if (!offload->ready_ms)
-            offload->ready_ms = kw_now_ms(offload->worker);
-    }
-}
-
-static void probe(struct kw_offload *offload, uint32_t index, enum kw_hot_link_use use)
-{
-    struct kw_hot_source *source = &offload->sources[index];
-    if (source->links[use] || source->probing[use] || kw_now_ms(offload->worker) < source->retry_ms)
+    struct kw_hot_key *hot_key = offload->hot_key;
+    if (!hot_key || !(hot_key->read_in[resp3] || !(resp3 || hot_key->read_in[1])) ||
+        source->links[resp3] || source->probing[resp3] ||
+        kw_now_ms(offload->worker) < source->retry_ms)
         return;
     KW_SCOPED_BUF(commands);
     uint32_t count = offload->kind->write_probe(offload, source, &commands);
-    struct kw_link *link = kw_hot_link_to(offload->hot_key, source->node, use);
-    if (!link) {
-        kw_source_suspend(offload, source);
-        return;
-    }
-    source->probing[use] = true;
-    kw_offload_ask(offload, link, KW_NO_SLOT, &commands, count, on_probed, index * 2 + use);
+    struct kw_link *link = kw_hot_link_to(hot_key, source->node,
+                                          resp3 ? KW_HOT_LINK_READ_RESP3 : KW_HOT_LINK_READ_RESP2);
+    struct offload_query *query = link ? new_query(offload, &commands, NULL) : NULL;
+    if (!query)
+        return kw_source_suspend(offload, source);
+    query->probed = source;
+    query->resp3 = resp3;
+    source->probing[resp3] = true;
+    kw_link_send(link, NULL, kw_buf_str(&commands), count, &query->waiter);
 }
 
 void kw_offload_probe_sources(struct kw_offload *offload)
 {
-    for (uint32_t i = 0; offload->hot_key && i < offload->source_count; i++) {
-        const bool *read_in = offload->hot_key->read_in;
-        bool resp2 = read_in[0] || !read_in[1], resp3 = read_in[1];
-        if (resp2)
-            probe(offload, i, KW_HOT_LINK_READ_RESP2);
-        if (resp3 && offload->hot_key)
-            probe(offload, i, KW_HOT_LINK_READ_RESP3);
+    for (uint32_t i = 0; i < offload->source_count; i++) {
+        probe(offload, &offload->sources[i], false);
+        probe(offload, &offload->sources[i], true);
     }
 }
 
@@ -216,10 +226,8 @@ void kw_offload_tick(struct kw_offload *offload)
 {
     if (!offload->watched_us)
         return;
-    if (!kw_offload_is_on_primary(offload)) {
-        kw_offload_end(offload);
-        return;
-    }
+    if (!kw_offload_is_on_primary(offload))
+        return kw_offload_end(offload);
     kw_offload_ref(offload);
     kw_read_batch_keepalive(offload);
     if (offload->hot_key)
@@ -236,7 +244,7 @@ static void begin(struct kw_offload *offload)
     offload->kind->tick(offload);
 }
 
-static void on_field_ttls(struct kw_offload *offload, struct kw_str replies, uint32_t tag KW_UNUSED)
+static void on_field_ttls(struct kw_offload *offload, struct kw_str replies)
 {
     if (kw_field_ttls_possible(replies, offload->hot_key->info.db))
         end_and_pause(offload, KW_RELIEF_COUNT, AFTER_UNFIT_VALUE_MS,
@@ -246,7 +254,7 @@ static void on_field_ttls(struct kw_offload *offload, struct kw_str replies, uin
         begin(offload);
 }
 
-static bool is_passing(struct kw_str error)
+static bool is_transient(struct kw_str error)
 {
     static const char *const codes[] = {"MOVED", "ASK", "CLUSTERDOWN", "LOADING", "BUSY"};
     for (size_t i = 0; i < KW_COUNT(codes); i++)
@@ -255,13 +263,13 @@ static bool is_passing(struct kw_str error)
     return kw_reply_is_loss(error);
 }
 
-static void on_watched(struct kw_offload *offload, struct kw_str replies, uint32_t tag KW_UNUSED)
+static void on_watched(struct kw_offload *offload, struct kw_str replies)
 {
     struct kw_str error = kw_watch_read(&offload->watch, replies);
     if (error.len) {
-        bool passing = is_passing(error);
-        end_and_pause(offload, KW_RELIEF_COUNT, passing ? AFTER_LOSS_MS : AFTER_REFUSAL_MS,
-                      passing
+        bool transient = is_transient(error);
+        end_and_pause(offload, KW_RELIEF_COUNT, transient ? AFTER_LOSS_MS : AFTER_REFUSAL_MS,
+                      transient
                           ? "the key cannot be watched just now"
                           : "tracking needs Redis 7 and a proxy login that may read the key and "
                             "run CLIENT TRACKING, CLIENT INFO, WATCH and ACL DRYRUN",
@@ -273,11 +281,11 @@ static void on_watched(struct kw_offload *offload, struct kw_str replies, uint32
     if (offload->relief != KW_RELIEF_CACHE && offload->hot_key->split) {
         kw_offload_end(offload);
     } else if (offload->relief != KW_RELIEF_CACHE && !offload->watch.exists) {
-        kw_offload_give_up(offload, AFTER_LOSS_MS, "the key does not exist", error);
+        kw_offload_give_up(offload, AFTER_LOSS_MS, "the key does not exist");
     } else if (offload->watch.type == KW_TYPE_HASH) {
         KW_SCOPED_BUF(commands);
         uint32_t count = kw_field_ttls_write(&commands, offload->watch.key);
-        kw_offload_ask(offload, offload->link, KW_NO_SLOT, &commands, count, on_field_ttls, 0);
+        kw_offload_ask(offload, NULL, &commands, count, on_field_ttls);
     } else {
         begin(offload);
     }
@@ -309,5 +317,5 @@ void kw_offload_start(struct kw_hot_key *hot_key, enum kw_relief relief)
 
     KW_SCOPED_BUF(commands);
     uint32_t count = kw_watch_write(&commands, &offload->watch);
-    kw_offload_ask(offload, link, KW_NO_SLOT, &commands, count, on_watched, 0);
+    kw_offload_ask(offload, NULL, &commands, count, on_watched);
 }

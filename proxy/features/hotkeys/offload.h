@@ -1,12 +1,13 @@
-/* What answers in a hot key's place while the key stays as it is. Any change ends an offload for
- * good, and the relief may then start another. policy/heat/fence.h explains the proof. */
+/* An offload answers a hot key's reads from somewhere else: a cache in the proxy, copies of the key
+ * or replicas. Any change to the key ends it for good, and another may then be started.
+ * policy/heat/fence.h explains how changes are noticed. */
 #pragma once
 
 #include "policy/heat/copy.h"
 #include "policy/heat/fence.h"
-#include "proxy/conn/clients/client.h"
 #include "proxy/features/hotkeys/hot.h"
 #include "proxy/features/hotkeys/read_table.h"
+#include "proxy/pipeline/request.h"
 
 enum {
     KW_MOST_GRANTS = 32
@@ -24,12 +25,11 @@ struct kw_grant {
 /* A copy or a replica. The arrays are for RESP2 and RESP3. */
 struct kw_hot_source {
     struct kw_node *node;
-    int slot; /* of a copy */
     struct kw_buf name;
     struct kw_link *links[2]; /* set while it is ready on that link */
     bool probing[2];
     uint64_t retry_ms;
-    uint64_t work;
+    uint64_t work; /* what it has been sent, counted in reads */
 };
 
 struct kw_offload;
@@ -56,7 +56,7 @@ struct kw_cache {
 struct kw_copies {
     uint64_t generation; /* 0 until it has claimed or adopted some */
     uint32_t count;      /* of the sources that are named; they serve once they are made */
-    bool owned, unnamed, stored;
+    bool owned, stored;
     uint64_t made_us, renewed_ms;
     /* While they are being made: */
     struct kw_copy_walk walk;
@@ -82,7 +82,7 @@ struct kw_offload {
     struct kw_link *link;
     uint64_t watched_us; /* 0 until the watch is known to be in place */
     uint64_t fenced_us;  /* when the last fence that held was sent */
-    uint64_t expires_us; /* no later than the key */
+    uint64_t expires_us; /* no read skips its fence after this: the key may have expired */
 
     struct kw_read_batch *open[2]; /* not yet sent, for RESP2 and RESP3 */
     uint32_t batches_out;
@@ -103,25 +103,22 @@ struct kw_offload {
     };
 };
 
-/* Sets relief->standin, unless that fails. */
+/* Sets hot_key->offload, unless that fails. */
 void kw_offload_start(struct kw_hot_key *hot_key, enum kw_relief relief);
 void kw_offload_tick(struct kw_offload *offload);
 bool kw_offload_serves(const struct kw_offload *offload);
 
-/* Sends a read to the key itself, and learns from the reply if it is a cache. It may have ended. */
-void kw_offload_miss(struct kw_offload *offload, struct kw_client *client,
-                     const struct kw_call *call, struct kw_waiter *to);
-
-/* A write is on its way: no more reads without a fence. */
-void kw_offload_distrust(struct kw_offload *offload);
+/* For a read that must go to the key itself, as kw_read_shared. The offload may have ended. */
+enum kw_verdict kw_offload_miss(struct kw_offload *offload, struct kw_request *request);
 
 /* These end it, if it has not ended. Hold a reference to use it afterwards. */
 void kw_offload_end(struct kw_offload *offload);
 void kw_offload_invalidate(struct kw_offload *offload);
 
-/* Bars this step for a time. `reply`, if it is an error, is added to the reason. */
-void kw_offload_give_up(struct kw_offload *offload, uint64_t pause_ms, const char *reason,
-                        struct kw_str reply);
+/* The same, and this relief is not tried again for a time. An error's code joins the reason. */
+void kw_offload_give_up(struct kw_offload *offload, uint64_t pause_ms, const char *reason);
+void kw_offload_fail(struct kw_offload *offload, uint64_t pause_ms, const char *reason,
+                     struct kw_str reply);
 
 void kw_offload_lose_link(struct kw_offload *offload, const struct kw_link *link);
 
@@ -134,12 +131,11 @@ static inline struct kw_offload *kw_offload_ref(struct kw_offload *offload)
 void kw_offload_unref(struct kw_offload *offload);
 
 /* Called only while the offload lasts. */
-typedef void kw_offload_reply_fn(struct kw_offload *offload, struct kw_str replies, uint32_t tag);
+typedef void kw_offload_reply_fn(struct kw_offload *offload, struct kw_str replies);
 
-/* Sends commands on a private link or, if that is NULL, as the proxy to the node of `slot`. */
-void kw_offload_ask(struct kw_offload *offload, struct kw_link *link, int slot,
-                    const struct kw_buf *commands, uint32_t count, kw_offload_reply_fn *done,
-                    uint32_t tag);
+/* Asks the node of a copy or, for NULL, the key's own node on the link that watches it. */
+void kw_offload_ask(struct kw_offload *offload, const struct kw_hot_source *copy,
+                    const struct kw_buf *commands, uint32_t count, kw_offload_reply_fn *done);
 
 /* Takes a fence's replies off the front. One that did not hold ends the offload. */
 KW_MUST_CHECK bool kw_offload_fenced(struct kw_offload *offload, struct kw_str *replies,
@@ -154,6 +150,5 @@ void kw_offload_probe_sources(struct kw_offload *offload);
 /* Leaves a source out for a moment. */
 void kw_source_suspend(struct kw_offload *offload, struct kw_hot_source *source);
 
-/* The cache's part of kw_offload_miss. Returns the waiter to pass the read on with. */
-struct kw_waiter *kw_cache_learn(struct kw_offload *offload, struct kw_client *client,
-                                 const struct kw_call *call, struct kw_waiter *to);
+/* Has the reply to this read cached, if there is room. */
+void kw_cache_miss(struct kw_offload *offload, struct kw_request *request);

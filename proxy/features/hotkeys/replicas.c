@@ -21,19 +21,17 @@ static void add_replica(struct kw_offload *offload, struct kw_node *node)
     offload->source_count += !source->name.failed;
 }
 
-static void on_listed(struct kw_offload *offload, struct kw_str reply, uint32_t tag KW_UNUSED)
+static void on_listed(struct kw_offload *offload, struct kw_str reply)
 {
     struct kw_str info = kw_value_of(reply).text, host;
-    if (kw_reply_is_error(reply) || !kw_offset_read(&offload->replicas.offset, info)) {
-        kw_offload_give_up(offload, AFTER_NONE_MS, "INFO replication failed", reply);
-        return;
-    }
+    if (kw_reply_is_error(reply) || !kw_offset_read(&offload->replicas.offset, info))
+        return kw_offload_fail(offload, AFTER_NONE_MS, "INFO replication failed", reply);
     for (int port; kw_replica_next(&info, &host, &port);)
         add_replica(offload, kw_backend_find(offload->worker, host, port));
     if (offload->source_count)
         kw_offload_probe_sources(offload);
     else
-        kw_offload_give_up(offload, AFTER_NONE_MS, "the node has no replica", reply);
+        kw_offload_fail(offload, AFTER_NONE_MS, "the node has no replica", reply);
 }
 
 static void tick(struct kw_offload *offload)
@@ -43,13 +41,12 @@ static void tick(struct kw_offload *offload)
     if (!replicas->served_ms || kw_offload_serves(offload))
         replicas->served_ms = now_ms;
     if (now_ms > replicas->served_ms + PATIENCE_MS) {
-        kw_offload_give_up(offload, AFTER_NONE_MS, "no replica is reachable and up to date",
-                           (struct kw_str){0});
+        kw_offload_give_up(offload, AFTER_NONE_MS, "no replica is reachable and up to date");
     } else if (!replicas->listed_ms || now_ms > replicas->listed_ms + LIST_EVERY_MS) {
         replicas->listed_ms = now_ms;
         KW_SCOPED_BUF(command);
         KW_WRITE_COMMAND(&command, KW_STR("infO"), KW_STR("replication"));
-        kw_offload_ask(offload, offload->link, KW_NO_SLOT, &command, 1, on_listed, 0);
+        kw_offload_ask(offload, NULL, &command, 1, on_listed);
     }
 }
 

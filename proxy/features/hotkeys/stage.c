@@ -1,19 +1,17 @@
+/* The hot-key stage. `wants` counts and samples every command, and sees to writes, so none of that
+ * needs a request. `run` gets only reads: those to relieve, and those whose reply is measured. */
 #include "proxy/features/hotkeys/stage.h"
 
 #include "proxy/features/hotkeys/batch.h"
 #include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/pipeline/feature.h"
-#include "proxy/pipeline/request.h"
 
-/* Measures one reply on its way to the client. */
-struct gauge {
-    struct kw_waiter waiter;
-    struct kw_waiter *to;
-    struct kw_hot *hot;
-    uint64_t id;
+struct reply_sample {
+    struct kw_observer observer;
+    uint64_t key_id;
 };
 
-static uint16_t enlist_node(struct kw_hot_shared *shared, const char *name)
+static uint16_t register_node(struct kw_hot_shared *shared, const char *name)
 {
     uv_mutex_lock(&shared->lock);
     uint32_t id = 0;
@@ -31,7 +29,7 @@ static uint16_t node_id(struct kw_worker *worker, struct kw_str key)
     const struct kw_node *node = kw_backend_node(worker, kw_backend_slot(worker, key));
     uint16_t *known = &worker->hot->node_ids[node->index % KW_HEAT_NODES];
     if (!*known)
-        *known = 1 + enlist_node(worker->hot->shared, node->name);
+        *known = 1 + register_node(worker->hot->shared, node->name);
     return *known - 1;
 }
 
@@ -52,65 +50,13 @@ static struct kw_tracked *sample(struct kw_client *client, const struct kw_call 
     return kw_meter_sample(&worker->hot->meter, &hit, kw_now_ms(worker));
 }
 
-static void on_gauged_reply(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct gauge gauge = *KW_CONTAINER(waiter, struct gauge, waiter);
-    free(waiter);
-    struct kw_tracked *key = kw_meter_find(&gauge.hot->meter, gauge.id);
-    if (key) {
-        key->reply_bytes.sum += (double)reply.len;
-        key->reply_bytes.weight++;
-        struct kw_value value = kw_value_of(reply);
-        if (key->hot_key)
-            kw_usage_reply(&key->hot_key->usage, reply.len,
-                           value.items.len ? (uint64_t)value.number : 0);
-    }
-    kw_waiter_done(gauge.to, reply);
-}
-
-static struct kw_waiter *gauge_reply(struct kw_client *client, struct kw_tracked *key,
-                                     struct kw_waiter *to)
-{
-    struct gauge *gauge = malloc(sizeof *gauge);
-    if (!gauge)
-        return to;
-    key->reply_wanted = false;
-    *gauge = (struct gauge){
-        {on_gauged_reply}, kw_client_reply_slot(client, to), client->worker->hot, key->info.id};
-    return &gauge->waiter;
-}
-
-static void on_write(struct kw_client *client, const struct kw_tracked *hot)
+/* The client's next read of an offload needs a fence, and so does anyone's of this key. */
+static void on_write(struct kw_client *client, const struct kw_tracked *key)
 {
     if (client->hot)
         client->hot->generation = 0;
-    if (hot && hot->hot_key && hot->hot_key->offload)
-        kw_offload_distrust(hot->hot_key->offload);
-}
-
-void kw_hot_attend(struct kw_client *client, const struct kw_call *call, uint64_t id,
-                   struct kw_waiter *to)
-{
-    struct kw_meter *meter = &client->worker->hot->meter;
-    struct kw_tracked *hot = kw_meter_find_hot(meter, id);
-    struct kw_tracked *sampled = meter->countdown ? NULL : sample(client, call, call->argv[1], 1);
-    struct kw_tracked *key = hot ? hot : sampled;
-    uint32_t flags = call->command->flags;
-    bool plain_read = (flags & (KW_READS | KW_MAY_BLOCK)) == KW_READS &&
-                      kw_client_is_plain(client) && client->reply_mode == KW_REPLY_ON;
-    if (key && key->reply_wanted && plain_read)
-        to = gauge_reply(client, key, to);
-    if (hot && flags & KW_WRITES)
-        on_write(client, hot);
-
-    struct kw_hot_key *hot_key = hot ? hot->hot_key : NULL;
-    if (hot_key && plain_read && flags & KW_REPEATABLE && kw_call_arity_ok(call) &&
-        kw_str_equal(call->argv[1], hot_key->info.name))
-        kw_hot_key_read(hot_key, client, call, to);
-    else if (client->hot && client->hot->batch)
-        kw_read_batch_follow(client, call, to);
-    else
-        kw_send_below(KW_STAGE_HOTKEYS, client, call, to);
+    if (key && key->hot_key && key->hot_key->offload)
+        key->hot_key->offload->expires_us = 0;
 }
 
 void kw_hot_count(struct kw_client *client, const struct kw_call *call)
@@ -133,37 +79,94 @@ void kw_hot_count(struct kw_client *client, const struct kw_call *call)
     }
 }
 
+static bool has_one_key(const struct kw_call *call)
+{
+    const struct kw_command *command = call->command;
+    return command->last_key == 1 && !command->syntax && call->argc > 1 &&
+           !(command->flags & (KW_SESSION | KW_ROUTE_ONLY));
+}
+
+static bool is_plain_read(const struct kw_client *client, const struct kw_call *call)
+{
+    return (call->command->flags & (KW_READS | KW_MAY_BLOCK)) == KW_READS &&
+           kw_client_is_plain(client) && client->reply_mode == KW_REPLY_ON;
+}
+
+/* For a call of one key that has just been counted. */
+__attribute__((noinline)) static bool look_up(struct kw_client *client, const struct kw_call *call,
+                                              uint64_t id)
+{
+    struct kw_meter *meter = &client->worker->hot->meter;
+    struct kw_tracked *hot = kw_meter_find_hot(meter, id);
+    struct kw_tracked *sampled = meter->countdown ? NULL : sample(client, call, call->argv[1], 1);
+    struct kw_tracked *key = hot ? hot : sampled;
+    if (hot && call->command->flags & KW_WRITES)
+        on_write(client, hot);
+    return (key && (key->hot_key || key->reply_wanted) && is_plain_read(client, call)) ||
+           kw_client_in_batch(client);
+}
+
+/* Whether a key is hot is a branch that the CPU cannot predict, so it is asked only where something
+ * may follow. Among other commands in a pipeline, a read can be neither shared nor offloaded. */
+static bool is_worth_a_lookup(const struct kw_client *client, uint64_t id, bool writes)
+{
+    const struct kw_hot *hot = client->worker->hot;
+    return !client->order.in_flight || client->hot || id == hot->last_id ||
+           KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->offloads && writes);
+}
+
 static bool wants(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_hot *hot = client->worker->hot;
-    if (KW_UNLIKELY(!kw_hot_has_one_key(call))) {
+    if (KW_UNLIKELY(!has_one_key(call))) {
         kw_hot_count(client, call);
-        return client->hot && client->hot->batch;
+        return false;
     }
     if (!client->hot && kw_meter_skips(&hot->meter, 1))
         return false;
     bool writes = call->command->flags & KW_WRITES;
     uint64_t id = kw_key_id(client->db, call->argv[1]);
-    bool matters = kw_heat_matters(client, id, writes);
+    bool worth_it = is_worth_a_lookup(client, id, writes);
     hot->last_id = id;
-    return kw_meter_count(&hot->meter, id, writes) || matters;
+    return (kw_meter_count(&hot->meter, id, writes) || worth_it) && look_up(client, call, id);
 }
 
-static bool ready(struct kw_request *request)
+static struct kw_str measure_reply(struct kw_observer *observer, struct kw_str reply,
+                                   struct kw_buf *scratch KW_UNUSED)
 {
-    return kw_hot_ready(request->client, request->call);
+    struct kw_tracked *key = kw_meter_find(&observer->client->worker->hot->meter,
+                                           ((struct reply_sample *)observer)->key_id);
+    if (!key)
+        return reply;
+    key->reply_bytes.sum += (double)reply.len;
+    key->reply_bytes.weight++;
+    struct kw_value value = kw_value_of(reply);
+    if (key->hot_key)
+        kw_usage_reply(&key->hot_key->usage, reply.len,
+                       value.items.len ? (uint64_t)value.number : 0);
+    return reply;
 }
 
 static enum kw_verdict run(struct kw_request *request)
 {
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
-    if (!kw_hot_has_one_key(call))
-        return KW_NEXT;
-    if (!kw_request_ready_below(request))
+    struct kw_tracked *key =
+        is_plain_read(client, call)
+            ? kw_meter_find(&client->worker->hot->meter, kw_key_id(client->db, call->argv[1]))
+            : NULL;
+    bool relieves = key && key->hot_key && kw_call_reads_key(call, key->hot_key->info.name);
+    if ((relieves || kw_client_in_batch(client)) && !kw_request_ready_below(request))
         return KW_WAIT;
-    kw_hot_attend(client, call, kw_key_id(client->db, call->argv[1]), kw_request_take(request));
-    return KW_TAKEN;
+    struct reply_sample *measured;
+    if (key && key->reply_wanted &&
+        (measured = kw_request_observe(request, sizeof *measured, measure_reply))) {
+        measured->key_id = key->info.id;
+        key->reply_wanted = false;
+    }
+    if (relieves)
+        return kw_hot_key_read(key->hot_key, request);
+    return kw_client_in_batch(client) ? kw_read_batch_follow(request) : KW_NEXT;
 }
 
-const struct kw_stage kw_hotkeys_stage = {.wants = wants, .run = run, .ready = ready};
+const struct kw_stage kw_hotkeys_stage = {.wants = wants, .run = run};
