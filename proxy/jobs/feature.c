@@ -4,6 +4,7 @@
 #include "conf/text.h"
 #include "proxy/conn/clients/client.h"
 #include "proxy/jobs/admin.h"
+#include "proxy/runtime/control.h"
 #include "proxy/runtime/server.h"
 
 #include <inttypes.h>
@@ -12,66 +13,44 @@ static const char *const state_names[] = {"queued", "running", "paused",
                                           "done",   "failed",  "cancelled"};
 static const char *const verb_names[] = {"pause", "resume", "cancel"};
 
-/* A request on its way to the control worker and back. */
-struct visit {
-    struct kw_broadcast broadcast;
-    struct kw_task again;
+/* A KEYWEIR command that the control worker answers. */
+struct job_command {
+    struct kw_control_call call;
     struct kw_admin_request *request;
     kw_job_maker *make;
-    struct kw_login *login; /* only its name and password are read elsewhere */
+    struct kw_login *login; /* the control worker reads only its name and password */
     uint32_t db;
     int64_t id;
-    int verb;      /* or -1 */
-    bool stranger; /* the request is unchecked, and not from the job's own login */
-    bool wait;     /* Redis has yet to hear the verb */
+    int verb;         /* or -1 */
+    bool needs_check; /* the request is unchecked, and not from the job's own login */
 };
 
-static void depart(struct kw_task *task)
+static void finish_command(struct kw_control_call *call)
 {
-    struct visit *visit = KW_CONTAINER(task, struct visit, again);
-    struct kw_worker *worker = visit->request->worker;
-    visit->wait = false;
-    kw_broadcast_to(&visit->broadcast, worker, worker->server->control);
-}
-
-static void returned(struct kw_broadcast *broadcast)
-{
-    struct visit *visit = KW_CONTAINER(broadcast, struct visit, broadcast);
-    struct kw_admin_request *request = visit->request;
-    if (visit->stranger) {
-        free(visit);
+    const struct job_command *command = (struct job_command *)call;
+    struct kw_admin_request *request = command->request;
+    if (command->needs_check)
         return kw_admin_check(request);
-    }
-    if (visit->wait && !request->worker->stopping)
-        return kw_task_after(request->worker, &visit->again, 1000);
     if (!kw_buf_len(&request->reply))
         kw_write_error(&request->reply, "UNREACHABLE keyweir is stopping or out of memory");
     kw_admin_finish(request);
-    free(visit);
 }
 
-static void start_visit(struct visit model,
-                        void (*at_control)(struct kw_broadcast *, struct kw_worker *))
+static void send_command(struct job_command command,
+                         void (*work)(struct kw_control_call *, struct kw_worker *))
 {
-    struct visit *visit = malloc(sizeof *visit);
-    if (!visit) {
-        kw_buf_add(&model.request->reply, KW_REPLY_NO_MEMORY);
-        return kw_admin_finish(model.request);
-    }
-    *visit = model;
-    visit->broadcast = (struct kw_broadcast){.visit = at_control, .done = returned};
-    visit->again.run = depart;
-    depart(&visit->again);
+    command.call = (struct kw_control_call){command.request->worker, work, .done = finish_command};
+    kw_call_control(&command.call, sizeof command);
 }
 
-static void submit(struct kw_broadcast *broadcast, struct kw_worker *control)
+static void submit(struct kw_control_call *call, struct kw_worker *control)
 {
-    struct visit *visit = KW_CONTAINER(broadcast, struct visit, broadcast);
-    struct kw_login *login = kw_login_get(control, visit->login->user, visit->login->password);
+    struct job_command *command = (struct job_command *)call;
+    struct kw_login *login = kw_login_get(control, command->login->user, command->login->password);
     struct kw_job *job =
-        login ? visit->make(control, visit->request, visit->db, login->user) : NULL;
+        login ? command->make(control, command->request, command->db, login->user) : NULL;
     if (job) {
-        kw_write_int(&visit->request->reply, (int64_t)job->id);
+        kw_write_int(&command->request->reply, (int64_t)job->id);
         kw_job_submit(job, login);
     } else if (login) {
         kw_login_unref(login);
@@ -81,8 +60,9 @@ static void submit(struct kw_broadcast *broadcast, struct kw_worker *control)
 void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make)
 {
     const struct kw_pool *pool = request->client->pool;
-    start_visit(
-        (struct visit){.request = request, .make = make, .login = pool->login, .db = pool->db},
+    send_command(
+        (struct job_command){
+            .request = request, .make = make, .login = pool->login, .db = pool->db},
         submit);
 }
 
@@ -108,9 +88,9 @@ static void write_job(struct kw_buf *out, int resp, const struct kw_job *job)
     out->failed |= job->results.failed;
 }
 
-static void list_jobs(struct kw_broadcast *broadcast, struct kw_worker *control)
+static void list_jobs(struct kw_control_call *call, struct kw_worker *control)
 {
-    struct kw_admin_request *request = KW_CONTAINER(broadcast, struct visit, broadcast)->request;
+    struct kw_admin_request *request = ((struct job_command *)call)->request;
     size_t count = 0;
     for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed)
         count++;
@@ -121,7 +101,7 @@ static void list_jobs(struct kw_broadcast *broadcast, struct kw_worker *control)
 
 static void run_jobs(struct kw_admin_request *request)
 {
-    start_visit((struct visit){.request = request}, list_jobs);
+    send_command((struct job_command){.request = request}, list_jobs);
 }
 
 static bool started_by(const struct kw_job *job, const struct kw_login *login)
@@ -133,37 +113,40 @@ static bool started_by(const struct kw_job *job, const struct kw_login *login)
     return same;
 }
 
-static void see_job(struct kw_broadcast *broadcast, struct kw_worker *control)
+static void show_or_steer(struct kw_control_call *call, struct kw_worker *control)
 {
-    struct visit *visit = KW_CONTAINER(broadcast, struct visit, broadcast);
-    struct kw_buf *reply = &visit->request->reply;
-    struct kw_job *job = kw_job_find(control, (uint64_t)visit->id);
-    if ((visit->stranger = visit->request->unchecked && !started_by(job, visit->login)))
+    struct job_command *command = (struct job_command *)call;
+    struct kw_buf *reply = &command->request->reply;
+    struct kw_job *job = kw_job_find(control, (uint64_t)command->id);
+    if ((command->needs_check = command->request->unchecked && !started_by(job, command->login)))
         return;
     if (!job)
         return kw_write_error(reply, "ERR no such job; KEYWEIR JOBS lists them");
-    if (visit->request->argc == 1)
-        return write_job(reply, visit->request->resp, job);
-    if (visit->verb >= 0 && kw_job_has_ended(job))
+    if (command->request->argc == 1)
+        return write_job(reply, command->request->resp, job);
+    if (command->verb >= 0 && kw_job_has_ended(job))
         return kw_write_error(reply, "ERR the job has ended: %s", state_names[job->state]);
-    if (visit->verb >= 0 && !job->steering) {
-        kw_job_steer(job, (enum kw_job_verb)visit->verb);
-        visit->verb = -1;
+    if (command->verb >= 0 && !job->steering) {
+        kw_job_steer(job, (enum kw_job_verb)command->verb);
+        command->verb = -1;
     }
-    if (!(visit->wait = job->steering))
+    if (job->steering) /* Redis has yet to hear the verb */
+        call->retry_us = 1000;
+    else
         kw_buf_add(reply, KW_REPLY_OK);
 }
 
 static void run_job(struct kw_admin_request *request)
 {
-    struct visit visit = {.request = request, .login = request->client->pool->login, .verb = -1};
+    struct job_command command = {
+        .request = request, .login = request->client->pool->login, .verb = -1};
     for (int verb = 0; request->argc == 2 && verb < (int)KW_COUNT(verb_names); verb++)
         if (kw_str_is(request->argv[1], verb_names[verb]))
-            visit.verb = verb;
-    if (request->unchecked && request->argc == 2 && visit.verb != KW_JOB_CANCEL)
+            command.verb = verb;
+    if (request->unchecked && request->argc == 2 && command.verb != KW_JOB_CANCEL)
         return kw_admin_check(request);
-    if (kw_str_to_int(request->argv[0], &visit.id) && (request->argc == 1 || visit.verb >= 0))
-        return start_visit(visit, see_job);
+    if (kw_str_to_int(request->argv[0], &command.id) && (request->argc == 1 || command.verb >= 0))
+        return send_command(command, show_or_steer);
     kw_write_error(&request->reply,
                    "ERR expected a job's id, and PAUSE, RESUME, CANCEL or nothing");
     kw_admin_finish(request);

@@ -4,6 +4,7 @@
 #include "proxy/jobs/engine.h"
 #include "proxy/runtime/log.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <utlist.h>
 
@@ -32,6 +33,7 @@ static struct queue *queue_of(const struct kw_job *job)
     struct queue *queue = job->worker->jobs->queues;
     while (queue->kind && queue->kind != job->kind)
         queue++;
+    assert(queue < job->worker->jobs->queues + MOST_KINDS - 1);
     queue->kind = job->kind;
     return queue;
 }
@@ -54,6 +56,7 @@ static void free_job(struct kw_job *job)
 void *kw_job_new(struct kw_worker *control, const struct kw_job_kind *kind, uint32_t db,
                  struct kw_str key)
 {
+    assert(control->control && kind->size >= sizeof(struct kw_job));
     struct kw_job *job = control->stopping ? NULL : calloc(1, kind->size + key.len);
     if (!job)
         return NULL;
@@ -112,6 +115,8 @@ void kw_job_submit(struct kw_job *job, struct kw_login *login)
 
 struct kw_job *kw_job_offer(struct kw_job *job, struct kw_str identity)
 {
+    if (!job)
+        return NULL;
     struct kw_jobs *jobs = job->worker->jobs;
     struct kw_job *standing = NULL;
     kw_buf_printf(&job->identity, "%s %u ", job->kind->name, job->db);
@@ -206,6 +211,7 @@ static void keep_outcome(struct kw_job *job)
 static void tell_parent(const struct kw_job *job)
 {
     struct kw_job *parent = job->parent;
+    assert(parent->children);
     if (job->state != KW_JOB_DONE && !parent->failed_children++) {
         kw_buf_add_escaped(&parent->message, job->key);
         kw_buf_add(&parent->message, job->key.len ? KW_STR(": ") : KW_STR(""));
@@ -218,6 +224,7 @@ static void tell_parent(const struct kw_job *job)
 void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format, ...)
 {
     struct kw_jobs *jobs = job->worker->jobs;
+    assert(!kw_job_has_ended(job));
     if (job->again && state == KW_JOB_DONE && !job->listed) {
         job->again = false;
         return kw_job_sleep(job, 0, job->kind->start);

@@ -64,6 +64,7 @@ struct kw_job {
     bool listed;
 
     struct kw_link *link; /* see kw_job_open_link */
+    struct kw_node *node; /* see kw_job_for_primaries */
 
     bool again;    /* it was asked for once more while running, and starts over when it ends */
     bool steering; /* see the kind's `steer` */
@@ -78,7 +79,7 @@ struct kw_job {
     struct kw_buf identity, request;
     struct kw_backend_request outbound;
     uint32_t send_flags;
-    kw_job_step *next;
+    kw_job_step *next, *each_primary, *after_primaries;
     struct kw_waiter waiter;
     struct kw_task task;
     struct kw_pacer pacer;
@@ -124,12 +125,13 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 void kw_job_send_outbound(struct kw_job *job, struct kw_backend_request outbound, uint32_t flags,
                           kw_job_step *next);
 
-static inline void kw_job_send_to_node(struct kw_job *job, struct kw_node *node, uint32_t commands,
-                                       uint32_t flags, kw_job_step *next)
-{
-    struct kw_backend_request outbound = {.replies = commands, .slot = KW_NO_SLOT, .node = node};
-    kw_job_send_outbound(job, outbound, flags, next);
-}
+/* Sends it, as this many commands, to job->node. */
+void kw_job_send_to_node(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next);
+
+/* Runs `each` with job->node set to every primary in turn, and then `then` with it NULL. The steps
+ * for one primary end with kw_job_next_primary. */
+void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *then);
+void kw_job_next_primary(struct kw_job *job, struct kw_str reply);
 
 /* As kw_job_send_outbound, for a batch of kw_job_batch_size, after the gap that the pace asks for.
  */
@@ -160,6 +162,9 @@ void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str valu
 
 /* The job must not be used afterwards. */
 KW_PRINTF(3) void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format, ...);
+
+/* A last step for a job whose message no one reads. */
+void kw_job_done(struct kw_job *job, struct kw_str reply);
 
 /* These end it too. The error is a reply of Redis's. */
 void kw_job_fail_with(struct kw_job *job, struct kw_str error);

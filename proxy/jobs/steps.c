@@ -1,6 +1,8 @@
 /* Takes a job from one step to the next. A stopping proxy leaves its jobs where they are. */
 #include "proxy/jobs/engine.h"
 
+#include <assert.h>
+
 enum {
     MOST_BATCH_BYTES = 1024 * 1024,
     RETRY_MS = 200,
@@ -77,6 +79,11 @@ static bool retries(struct kw_job *job, struct kw_str reply)
     return now - job->failing_since_ms < PATIENCE_MS;
 }
 
+void kw_job_done(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    kw_job_end(job, KW_JOB_DONE, "done");
+}
+
 void kw_job_fail_with(struct kw_job *job, struct kw_str error)
 {
     struct kw_str text = kw_value_of(error).text;
@@ -151,6 +158,7 @@ struct kw_buf *kw_job_request(struct kw_job *job)
 void kw_job_send_outbound(struct kw_job *job, struct kw_backend_request outbound, uint32_t flags,
                           kw_job_step *next)
 {
+    assert(!job->in_flight && !kw_job_has_ended(job)); /* one request at a time */
     job->outbound = outbound;
     job->outbound.bytes = kw_buf_str(&job->request);
     job->send_flags = flags;
@@ -164,6 +172,28 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 {
     kw_job_send_outbound(
         job, (struct kw_backend_request){.slot = kw_backend_slot(job->worker, key)}, flags, next);
+}
+
+void kw_job_send_to_node(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next)
+{
+    assert(job->node);
+    struct kw_backend_request outbound = {
+        .replies = commands, .slot = KW_NO_SLOT, .node = job->node};
+    kw_job_send_outbound(job, outbound, flags, next);
+}
+
+void kw_job_next_primary(struct kw_job *job, struct kw_str reply)
+{
+    job->node = kw_backend_next_primary(job->worker, job->node);
+    (job->node ? job->each_primary : job->after_primaries)(job, reply);
+}
+
+void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *then)
+{
+    job->node = NULL;
+    job->each_primary = each;
+    job->after_primaries = then;
+    kw_job_next_primary(job, KW_STR(""));
 }
 
 void kw_job_batch(struct kw_job *job, struct kw_backend_request outbound, kw_job_step *next)

@@ -17,12 +17,6 @@ struct place {
     uint32_t db;
 };
 
-static struct kw_backend_request outbound_for(const struct kw_walk *survey, size_t commands)
-{
-    return (struct kw_backend_request){
-        .replies = (uint32_t)commands, .slot = KW_NO_SLOT, .node = survey->node};
-}
-
 void kw_walk_ask(struct kw_walk *survey, size_t commands, uint32_t flags, kw_job_step *next)
 {
     /* Reading leaves replicas and the allocator nothing to catch up on, so it pauses only for
@@ -31,10 +25,9 @@ void kw_walk_ask(struct kw_walk *survey, size_t commands, uint32_t flags, kw_job
     if (job->ping_us < job->pacer.idle_us + PROMPT_US)
         job->pacer.gap_us = 0;
     if (commands)
-        kw_job_send_outbound(&survey->job, outbound_for(survey, commands),
-                             flags | KW_JOB_SEES_ERRORS, next);
+        kw_job_send_to_node(job, (uint32_t)commands, flags | KW_JOB_SEES_ERRORS, next);
     else
-        next(&survey->job, KW_STR(""));
+        next(job, KW_STR(""));
 }
 
 bool kw_walk_lost(struct kw_walk *survey, struct kw_str replies)
@@ -121,18 +114,17 @@ static void ask_for_page(struct kw_walk *survey)
 static bool take_place(struct kw_walk *survey)
 {
     struct place place;
-    survey->node = NULL;
     if (!kw_buf_len(&survey->places))
         return false;
     memcpy(&place, kw_buf_str(&survey->places).ptr, sizeof place);
     kw_buf_take(&survey->places, sizeof place);
-    survey->node = place.node;
+    survey->job.node = place.node;
     survey->job.db = place.db;
     survey->cursor = KW_STR("");
     return true;
 }
 
-static void ask_next_node(struct kw_job *job, struct kw_str reply);
+static void ask_nodes(struct kw_job *job, struct kw_str reply);
 
 void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
 {
@@ -142,7 +134,7 @@ void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
         survey->walked = true;
         survey->first_state = survey->state;
         survey->state = 0;
-        kw_job_sleep(job, 0, ask_next_node);
+        kw_job_sleep(job, 0, ask_nodes);
     } else if (moves_on && survey->on_place) {
         survey->on_place(job, reply);
     } else {
@@ -152,7 +144,7 @@ void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
 
 static void add_place(struct kw_walk *survey, uint32_t db)
 {
-    struct place place = {survey->node, db};
+    struct place place = {survey->job.node, db};
     kw_buf_add(&survey->places, (struct kw_str){(const char *)&place, sizeof place});
 }
 
@@ -206,7 +198,7 @@ static void note_slots(struct kw_walk *survey, struct kw_str nodes)
         if (kw_str_to_int(kw_str_cut(&range, '-'), &first))
             slots += kw_str_to_int(range, &last) ? last - first + 1 : 1;
     }
-    if (slots != survey->node->slots) { /* so the map may lack a primary */
+    if (slots != survey->job.node->slots) { /* so the map may lack a primary */
         survey->unsettled = true;
         kw_topology_doubt(survey->job.worker, NULL);
     }
@@ -215,7 +207,7 @@ static void note_slots(struct kw_walk *survey, struct kw_str nodes)
 /* What is counted here changes even if a slot or a db has gone and come back. */
 static void note_state(struct kw_walk *survey, struct kw_str replies)
 {
-    note(survey, kw_str_of(survey->node->name));
+    note(survey, kw_str_of(survey->job.node->name));
     note(survey, kw_info_value(kw_value_next(&replies).text, "run_id"));
     struct kw_str replication = kw_value_next(&replies).text;
     note(survey, kw_info_value(replication, "role"));
@@ -243,48 +235,51 @@ static void take_node(struct kw_job *job, struct kw_str replies)
             add_place(survey, job->db);
         read_keyspace(survey, keyspace.text);
     }
-    ask_next_node(job, replies);
+    kw_job_next_primary(job, replies);
 }
 
-static void conclude(struct kw_walk *survey)
-{
-    survey->unsettled |= survey->state != survey->first_state;
-    if (survey->unsettled && !survey->hears_unsettled)
-        kw_job_end(&survey->job, KW_JOB_FAILED, KW_WALK_UNSETTLED "; run it again");
-    else
-        kw_job_sleep(&survey->job, 0, survey->then);
-}
-
-/* Every primary is asked before the first page, and again after the last. */
-static void ask_next_node(struct kw_job *job, struct kw_str reply)
+static void ask_node(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     static const char *const sections[] = {"keyspace", "server", "replication", "commandstats"};
-    struct kw_walk *survey = (struct kw_walk *)job;
-    if (survey->places.failed || survey->match.failed || survey->sieve_arguments.failed)
-        return kw_job_out_of_memory(job);
-    if (!(survey->node = kw_backend_next_primary(job->worker, survey->node)))
-        return survey->walked ? conclude(survey) : kw_walk_go_on(job, reply);
     struct kw_buf *out = kw_job_request(job);
     for (size_t i = 0; i < KW_COUNT(sections); i++)
         KW_WRITE_COMMAND(out, KW_STR("INFO"), kw_str_of(sections[i]));
     if (job->worker->backend->clustered)
         KW_WRITE_COMMAND(out, KW_STR("CLUSTER"), KW_STR("NODES"));
-    kw_walk_ask(survey, KW_COUNT(sections) + job->worker->backend->clustered, 0, take_node);
+    kw_walk_ask((struct kw_walk *)job, KW_COUNT(sections) + job->worker->backend->clustered, 0,
+                take_node);
+}
+
+static void after_nodes(struct kw_job *job, struct kw_str reply)
+{
+    struct kw_walk *survey = (struct kw_walk *)job;
+    if (survey->places.failed || survey->match.failed || survey->sieve_arguments.failed)
+        return kw_job_out_of_memory(job);
+    if (!survey->walked)
+        return kw_walk_go_on(job, reply);
+    survey->unsettled |= survey->state != survey->first_state;
+    if (survey->unsettled && !survey->hears_unsettled)
+        kw_job_end(job, KW_JOB_FAILED, KW_WALK_UNSETTLED "; run it again");
+    else
+        kw_job_sleep(job, 0, survey->then);
+}
+
+/* Runs before the first page and after the last, to see whether the nodes' state has changed. */
+static void ask_nodes(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    kw_job_for_primaries(job, ask_node, after_nodes);
 }
 
 void kw_walk_start(struct kw_walk *survey)
 {
     struct kw_job *job = &survey->job;
-    survey->node = NULL;
     survey->cursor = KW_STR("0");
     survey->state = 0;
     survey->walked = survey->unsettled = false;
     job->done = job->total = 0;
     /* Any answer that is routed by slot means that a Cluster's nodes are known. */
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));
-    kw_job_send_outbound(
-        job, (struct kw_backend_request){.slot = kw_backend_slot(job->worker, KW_STR(""))},
-        KW_JOB_SEES_ERRORS, ask_next_node);
+    kw_job_send(job, KW_STR(""), KW_JOB_SEES_ERRORS, ask_nodes);
 }
 
 void kw_walk_free(struct kw_walk *survey)

@@ -8,8 +8,8 @@
 #include "policy/layout/scripts.h"
 #include "proxy/jobs/job.h"
 
-/* Such a job's struct starts with this. The walk sets job.db, and counts keys in job.done and
- * job.total. */
+/* Such a job's struct starts with this. The walk sets job.node and job.db, and counts keys in
+ * job.done and job.total. */
 struct kw_walk {
     struct kw_job job;
     bool one_db;
@@ -29,8 +29,7 @@ struct kw_walk {
     void (*on_page)(struct kw_walk *survey); /* for each page that has names */
     kw_job_step *then;
 
-    struct kw_node *node;
-    struct kw_str *names;
+    struct kw_str *names; /* of the page in hand */
     size_t count;
     bool met_hidden;
     bool unsettled; /* for `then`: the walk may have missed keys */

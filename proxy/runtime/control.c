@@ -18,8 +18,8 @@ static void do_nothing(KW_UNUSED struct kw_broadcast *broadcast, KW_UNUSED struc
 static void come_back(struct kw_broadcast *broadcast)
 {
     struct kw_control_call *call = KW_CONTAINER(broadcast, struct kw_control_call, broadcast);
-    if (call->unfinished && !call->origin->stopping)
-        return kw_task_after(call->origin, &call->retry, 1000);
+    if (call->retry_us && !call->origin->stopping)
+        return kw_task_after(call->origin, &call->retry, call->retry_us);
     if (call->syncs_workers) { /* mailboxes keep their order */
         call->syncs_workers = false;
         broadcast->visit = do_nothing;
@@ -32,7 +32,7 @@ static void come_back(struct kw_broadcast *broadcast)
 static void send_call(struct kw_task *task)
 {
     struct kw_control_call *call = KW_CONTAINER(task, struct kw_control_call, retry);
-    call->unfinished = false;
+    call->retry_us = 0;
     call->broadcast = (struct kw_broadcast){.visit = do_work, .done = come_back};
     kw_broadcast_to(&call->broadcast, call->origin, call->origin->server->control);
 }

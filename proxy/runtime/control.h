@@ -12,7 +12,7 @@ struct kw_control_call {
     struct kw_str strings[2];                   /* for any use; each copy ends in a NUL */
 
     bool syncs_workers; /* `done` waits until every worker has what `work` has posted to it */
-    bool unfinished;    /* set by `work` to be run again in a millisecond */
+    uint64_t retry_us;  /* set by `work` to be run again after this long */
 
     /* The call's own. */
     struct kw_broadcast broadcast;

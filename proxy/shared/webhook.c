@@ -2,6 +2,7 @@
 
 #include "conf/json.h"
 #include "conf/text.h"
+#include "proxy/pipeline/feature.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/worker.h"
 
@@ -19,9 +20,9 @@ enum {
     LONGEST_SHOWN_KEY = 200
 };
 
-struct event {
+struct webhook_event {
     char *url, *body;
-    struct event *prev, *next;
+    struct webhook_event *prev, *next;
 };
 
 /* One for the process, as libcurl's own state is. */
@@ -31,12 +32,12 @@ static struct {
     pthread_t thread;
     bool started;
     atomic_bool stopping;
-    struct event *waiting;
+    struct webhook_event *waiting;
     size_t count;
     uint64_t dropped;
 } outbox = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-static void free_event(struct event *event)
+static void free_event(struct webhook_event *event)
 {
     if (event) {
         free(event->url);
@@ -69,7 +70,7 @@ static void pause_for(time_t seconds)
 }
 
 /* The URL is a secret, so no message holds any of it. */
-static void deliver(CURL *curl, const struct event *event)
+static void deliver(CURL *curl, const struct webhook_event *event)
 {
     curl_easy_setopt(curl, CURLOPT_URL, event->url);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, event->body);
@@ -89,12 +90,12 @@ static void deliver(CURL *curl, const struct event *event)
     }
 }
 
-static struct event *next_event(void)
+static struct webhook_event *next_event(void)
 {
     pthread_mutex_lock(&outbox.lock);
     while (!outbox.waiting && !outbox.stopping)
         pthread_cond_wait(&outbox.changed, &outbox.lock);
-    struct event *event = outbox.waiting;
+    struct webhook_event *event = outbox.waiting;
     uint64_t dropped = outbox.dropped;
     outbox.dropped = 0;
     if (event) {
@@ -120,7 +121,7 @@ static void *send_all(KW_UNUSED void *argument)
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, ignore_body);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, abort_if_stopping);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    for (struct event *event; (event = next_event()); free_event(event))
+    for (struct webhook_event *event; (event = next_event()); free_event(event))
         deliver(curl, event);
     curl_easy_cleanup(curl);
     curl_slist_free_all(headers);
@@ -128,8 +129,7 @@ static void *send_all(KW_UNUSED void *argument)
     return NULL;
 }
 
-/* A report may pass the limit, so that a flood of keys cannot crowd it out. */
-static void enqueue(struct event *event, size_t most_waiting)
+static void enqueue(struct webhook_event *event, size_t most_waiting)
 {
     pthread_mutex_lock(&outbox.lock);
     if (!outbox.started && !outbox.stopping)
@@ -145,82 +145,71 @@ static void enqueue(struct event *event, size_t most_waiting)
     pthread_mutex_unlock(&outbox.lock);
 }
 
-/* Takes over `details`. Chat services show `text`. */
-static void post(struct kw_worker *worker, const char *name, struct kw_buf *text, json_t *details)
+static void post(struct kw_worker *worker, const char *name, struct kw_str text, json_t *details,
+                 size_t most_waiting)
 {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     json_t *body = json_pack("{si ss so so so}", "version", 1, "event", name, "time",
                              kw_json_time(kw_unix_ms()), "proxy", kw_json_bytes(kw_str_of(host)),
-                             "text", kw_json_bytes(kw_buf_str(text)));
-    struct event *event = json_object_update_new(body, details) ? NULL : calloc(1, sizeof *event);
+                             "text", kw_json_bytes(text));
+    struct webhook_event *event =
+        json_object_update_new(body, details) ? NULL : calloc(1, sizeof *event);
     if (event && (event->url = strdup(worker->config->proxy.webhook)) &&
         (event->body = json_dumps(body, JSON_COMPACT)))
-        enqueue(event, MOST_WAITING + (strcmp(name, "scan") ? 0 : 2));
+        enqueue(event, most_waiting);
     else
         free_event(event);
     json_decref(body);
 }
 
-void kw_webhook_post_report(struct kw_worker *worker, json_t *report)
+/* These may pass the limit, so that a flood of keys cannot crowd them out. */
+void kw_webhook_post(struct kw_worker *worker, const char *name, struct kw_str text,
+                     json_t *details)
 {
-    if (!worker->config->proxy.webhook)
-        return;
-    KW_SCOPED_BUF(text);
-    kw_buf_printf(&text, "keyweir scanned %lld keys: %zu over their limits, %zu health warnings",
-                  json_integer_value(json_object_get(report, "scanned")),
-                  json_array_size(json_object_get(report, "offenders")),
-                  json_array_size(json_object_get(report, "health")));
-    post(worker, "scan", &text, json_pack("{sO}", "report", report));
+    if (worker->config->proxy.webhook)
+        post(worker, name, text, details, MOST_WAITING + 2);
+    else
+        json_decref(details);
 }
 
-static json_t *json_key(struct kw_worker *worker, uint32_t db, struct kw_str key,
-                        const char *client, struct kw_buf *text)
+void kw_webhook_post_key(struct kw_worker *worker, struct kw_webhook_key event, const char *format,
+                         ...)
 {
-    const struct kw_rule *rule = kw_policy_match(worker->config->policy, key, db, KW_STR(""));
-    kw_text_add_word(text, (struct kw_str){key.ptr, KW_MIN(key.len, LONGEST_SHOWN_KEY)});
-    kw_buf_printf(text, " in db %u%s%s: ", db, rule->owner ? ", owned by " : "",
+    if (!worker->config->proxy.webhook)
+        return json_decref(event.details);
+    const struct kw_rule *rule =
+        kw_policy_match(worker->config->policy, event.key, event.db, KW_STR(""));
+    KW_SCOPED_BUF(text);
+    kw_buf_printf(&text, "%s ", event.title);
+    kw_text_add_word(&text,
+                     (struct kw_str){event.key.ptr, KW_MIN(event.key.len, LONGEST_SHOWN_KEY)});
+    kw_buf_printf(&text, " in db %u%s%s: ", event.db, rule->owner ? ", owned by " : "",
                   rule->owner ? rule->owner : "");
-    return json_pack("{so sI ss so so}", "key", kw_json_bytes(key), "db", (json_int_t)db, "rule",
-                     rule->name, "owner",
-                     rule->owner ? kw_json_bytes(kw_str_of(rule->owner)) : json_null(), "client",
-                     kw_json_bytes(kw_str_of(client)));
+    va_list arguments;
+    va_start(arguments, format);
+    kw_buf_vprintf(&text, format, arguments);
+    va_end(arguments);
+    json_t *details = json_pack("{so sI ss so so}", "key", kw_json_bytes(event.key), "db",
+                                (json_int_t)event.db, "rule", rule->name, "owner",
+                                rule->owner ? kw_json_bytes(kw_str_of(rule->owner)) : json_null(),
+                                "client", kw_json_bytes(kw_str_of(event.client)));
+    json_object_update_new(details, event.details);
+    post(worker, event.name, kw_buf_str(&text), details, MOST_WAITING);
 }
 
-void kw_webhook_post_big_key(struct kw_worker *worker, uint32_t db, struct kw_str key,
-                             enum kw_key_type type, const struct kw_breach *breach,
-                             const char *client)
+static int start(struct kw_worker *worker)
 {
-    if (!worker->config->proxy.webhook)
+    if (worker->control)
+        json_object_seed(0); /* before threads race to do it */
+    return 0;
+}
+
+/* Drops what has not been sent. */
+static void stop(struct kw_worker *worker)
+{
+    if (!worker->control)
         return;
-    KW_SCOPED_BUF(text);
-    kw_buf_add(&text, KW_STR("Big key "));
-    json_t *details = json_key(worker, db, key, client, &text);
-    kw_buf_printf(&text, "%" PRIu64 " %s, and %s is %" PRIu64, breach->size,
-                  kw_limit_unit(breach->limit), kw_limit_name(breach->limit), breach->allowed);
-    json_object_update_new(
-        details, json_pack("{ss ss ss sI sI}", "type", kw_key_type_name(type), "rule", breach->rule,
-                           "limit", kw_limit_name(breach->limit), "size", (json_int_t)breach->size,
-                           "allowed", (json_int_t)breach->allowed));
-    post(worker, "big-key", &text, details);
-}
-
-void kw_webhook_post_hot_key(struct kw_worker *worker, uint32_t db, struct kw_str key, double qps,
-                             const char *node, const char *client)
-{
-    if (!worker->config->proxy.webhook)
-        return;
-    KW_SCOPED_BUF(text);
-    kw_buf_add(&text, KW_STR("Hot key "));
-    json_t *details = json_key(worker, db, key, client, &text);
-    kw_buf_printf(&text, "%.0f commands a second", qps);
-    json_object_update_new(details, json_pack("{sI so}", "qps", (json_int_t)qps, "node",
-                                              kw_json_bytes(kw_str_of(node))));
-    post(worker, "hot-key", &text, details);
-}
-
-void kw_webhook_stop(void)
-{
     pthread_mutex_lock(&outbox.lock);
     outbox.stopping = true;
     pthread_cond_signal(&outbox.changed);
@@ -228,3 +217,5 @@ void kw_webhook_stop(void)
     if (outbox.started)
         pthread_join(outbox.thread, NULL);
 }
+
+const struct kw_feature kw_webhook_feature = {.start = start, .stop = stop};

@@ -2,18 +2,23 @@
  * no webhook set, nothing happens. */
 #pragma once
 
-#include "policy/limits/breach.h"
-
-#include <jansson.h>
+#include "conf/json.h"
 
 struct kw_worker;
 
-void kw_webhook_post_report(struct kw_worker *worker, json_t *report);
-void kw_webhook_post_big_key(struct kw_worker *worker, uint32_t db, struct kw_str key,
-                             enum kw_key_type type, const struct kw_breach *breach,
-                             const char *client);
-void kw_webhook_post_hot_key(struct kw_worker *worker, uint32_t db, struct kw_str key, double qps,
-                             const char *node, const char *client);
+/* The members of `details`, which it takes over, join the event's. Chat services show `text`. */
+void kw_webhook_post(struct kw_worker *worker, const char *name, struct kw_str text,
+                     json_t *details);
 
-/* Drops what has not been sent. */
-void kw_webhook_stop(void);
+struct kw_webhook_key {
+    const char *name, *title; /* "big-key", "Big key" */
+    uint32_t db;
+    struct kw_str key;
+    const char *client;
+    json_t *details; /* taken over */
+};
+
+/* Posts an event about a key, with its rule and owner. The format gives the end of its text. */
+KW_PRINTF(3)
+void kw_webhook_post_key(struct kw_worker *worker, struct kw_webhook_key event, const char *format,
+                         ...);

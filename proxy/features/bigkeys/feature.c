@@ -3,16 +3,6 @@
 
 #include "proxy/features/bigkeys/pipe.h"
 #include "proxy/features/bigkeys/schedule.h"
-#include "proxy/shared/webhook.h"
-
-static int start(struct kw_worker *worker)
-{
-    if (worker->control) {
-        json_object_seed(0); /* before threads race to do it */
-        kw_routine_reconfigure(worker);
-    }
-    return 0;
-}
 
 static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
 {
@@ -20,11 +10,10 @@ static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_conf
         kw_routine_reconfigure(worker);
 }
 
-static void stop(struct kw_worker *worker)
+static int start(struct kw_worker *worker)
 {
-    if (worker->control)
-        kw_webhook_stop();
-    kw_routine_stop(worker);
+    reconfigure(worker, NULL);
+    return 0;
 }
 
 KW_JOB_COMMAND(run_scan, kw_scan_make)
@@ -54,7 +43,7 @@ const struct kw_feature kw_bigkeys_feature = {
     .start = start,
     .tick = kw_routine_tick,
     .reconfigure = reconfigure,
-    .stop = stop,
+    .stop = kw_routine_stop,
     .commands = commands,
     .sections = (const struct kw_section[]){{"cures", "Cures", NULL}, {0}},
 };

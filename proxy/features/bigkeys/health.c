@@ -3,6 +3,7 @@
 #include "conf/text.h"
 #include "protocol/info.h"
 #include "proxy/features/bigkeys/scan.h"
+#include "proxy/pipeline/rights.h"
 
 #define SAMPLE_KEY "any" KW_HIDDEN_MARK "key"
 
@@ -38,102 +39,86 @@ static const char *const needs[][2] = {
     {"MEMORY PURGE", "+memory|purge"}, /* last, as only purge-every needs it */
 };
 
-static void flag(struct kw_scan *scan, const char *check, struct kw_buf *problem,
-                 struct kw_buf *fix)
+/* Adds a warning to the report: about job->node, or else about the proxy. */
+KW_PRINTF(4)
+static void warn(struct kw_job *job, const char *check, const char *fix, const char *format, ...)
 {
-    const struct kw_node *node = scan->survey.node;
-    json_array_append_new(scan->health,
-                          json_pack("{ss so so so}", "check", check, "node",
-                                    node ? kw_json_bytes(kw_str_of(node->name)) : json_null(),
-                                    "problem", kw_json_bytes(kw_buf_str(problem)), "fix",
-                                    kw_json_bytes(kw_buf_str(fix))));
+    KW_SCOPED_BUF(problem);
+    va_list arguments;
+    va_start(arguments, format);
+    kw_buf_vprintf(&problem, format, arguments);
+    va_end(arguments);
+    json_array_append_new(
+        ((struct kw_scan *)job)->health,
+        json_pack("{ss so so so}", "check", check, "node",
+                  job->node ? kw_json_bytes(kw_str_of(job->node->name)) : json_null(), "problem",
+                  kw_json_bytes(kw_buf_str(&problem)), "fix", kw_json_bytes(kw_str_of(fix))));
 }
 
-static void check_walk(struct kw_scan *scan)
+static void warn_if_unchecked(struct kw_job *job, const char *what, struct kw_str reply,
+                              const char *right)
 {
-    if (!scan->survey.unsettled)
+    if (!kw_reply_is_error(reply))
         return;
-    KW_SCOPED_BUF(problem);
     KW_SCOPED_BUF(fix);
-    kw_buf_add(&problem, KW_STR(KW_WALK_UNSETTLED));
-    kw_buf_add(&fix, KW_STR("scan again once that has ended"));
-    flag(scan, "incomplete", &problem, &fix);
+    struct kw_str text = kw_value_of(reply).text;
+    kw_buf_printf(&fix, "scan with a login that has %s", right);
+    warn(job, "unchecked", kw_text_of(&fix), "%s could not be checked: %.*s", what, (int)text.len,
+         text.ptr);
 }
 
-static void check_split_keys(struct kw_scan *scan)
+static void check_walks(struct kw_job *job)
 {
-    struct kw_job *job = &scan->survey.job;
-    KW_SCOPED_BUF(problem);
-    KW_SCOPED_BUF(fix);
-    kw_buf_add(&fix, KW_STR("keyweir repair KEY brings a key back or accepts its loss; "
-                            "keyweir orphans --free deletes every orphaned bucket"));
-    for (struct kw_str lines = kw_buf_str(&scan->apart); lines.len; kw_buf_clear(&problem)) {
-        kw_buf_add(&problem, kw_str_cut(&lines, '\n'));
-        flag(scan, "split-keys", &problem, &fix);
+    const struct kw_scan *scan = (struct kw_scan *)job;
+    if (scan->survey.unsettled)
+        warn(job, "incomplete", "scan again once that has ended", KW_WALK_UNSETTLED);
+    for (struct kw_str lines = kw_buf_str(&scan->apart); lines.len;) {
+        struct kw_str line = kw_str_cut(&lines, '\n');
+        warn(job, "split-keys",
+             "keyweir repair KEY brings a key back or accepts its loss; "
+             "keyweir orphans --free deletes every orphaned bucket",
+             "%.*s", (int)line.len, line.ptr);
     }
-    if (!job->failed_children || scan->survey.unsettled)
-        return;
-    kw_buf_printf(&problem, "orphans could not be looked for%s", kw_text_of(&job->message));
-    kw_buf_clear(&fix);
-    kw_buf_add(&fix, KW_STR("run keyweir orphans"));
-    flag(scan, "unchecked", &problem, &fix);
+    if (job->failed_children && !scan->survey.unsettled)
+        warn(job, "unchecked", "run keyweir orphans", "orphans could not be looked for%s",
+             kw_text_of(&job->message));
 }
 
-static void check_fragmentation(struct kw_scan *scan, struct kw_str info)
+static void check_fragmentation(struct kw_job *job, struct kw_str info)
 {
     double ratio = kw_fragmentation_in(info);
     double bytes = (double)kw_info_number(info, "mem_fragmentation_bytes");
-    if (ratio <= KW_MOST_FRAGMENTATION)
-        return;
-    KW_SCOPED_BUF(problem);
-    KW_SCOPED_BUF(fix);
-    kw_buf_printf(&problem, "fragmentation is %.2f, above %.1f, and wastes %.0fmb%s", ratio,
-                  KW_MOST_FRAGMENTATION, bytes / (1 << 20),
-                  bytes < TRIFLING_BYTES ? ", which is too little to matter" : "");
-    kw_buf_add(&fix, KW_STR("MEMORY PURGE, which purge-every runs on a schedule; or CONFIG SET "
-                            "activedefrag yes"));
-    flag(scan, "fragmentation", &problem, &fix);
+    if (ratio > KW_MOST_FRAGMENTATION)
+        warn(job, "fragmentation",
+             "MEMORY PURGE, which purge-every runs on a schedule; or CONFIG SET activedefrag yes",
+             "fragmentation is %.2f, above %.1f, and wastes %.0fmb%s", ratio, KW_MOST_FRAGMENTATION,
+             bytes / (1 << 20), bytes < TRIFLING_BYTES ? ", which is too little to matter" : "");
 }
 
-static void check_eviction(struct kw_scan *scan, struct kw_str info)
+static void check_eviction(struct kw_job *job, struct kw_str info)
 {
     struct kw_str policy = kw_info_value(info, "maxmemory_policy");
     bool all = kw_str_starts(policy, KW_STR("allkeys"));
-    if (!kw_info_number(info, "maxmemory") || !(all || kw_str_starts(policy, KW_STR("volatile"))))
-        return;
-    KW_SCOPED_BUF(problem);
-    KW_SCOPED_BUF(fix);
-    kw_buf_printf(&problem, "the eviction policy %.*s prevents splitting %s", (int)policy.len,
-                  policy.ptr, all ? "any key" : "keys that expire");
-    kw_buf_printf(&fix, "CONFIG SET maxmemory-policy noeviction%s",
-                  all ? ", or a volatile-* policy" : "");
-    flag(scan, "eviction", &problem, &fix);
+    if (kw_info_number(info, "maxmemory") && (all || kw_str_starts(policy, KW_STR("volatile"))))
+        warn(job, "eviction",
+             all ? "CONFIG SET maxmemory-policy noeviction, or a volatile-* policy"
+                 : "CONFIG SET maxmemory-policy noeviction",
+             "the eviction policy %.*s prevents splitting %s", (int)policy.len, policy.ptr,
+             all ? "any key" : "keys that expire");
 }
 
-static void check_lazy_freeing(struct kw_scan *scan, struct kw_value settings)
+static void check_lazy_freeing(struct kw_job *job, struct kw_value settings)
 {
     static const char *const names[] = {"lazyfree-lazy-expire", "lazyfree-lazy-eviction",
                                         "lazyfree-lazy-server-del", "lazyfree-lazy-user-del"};
-    KW_SCOPED_BUF(problem);
     KW_SCOPED_BUF(fix);
-    kw_buf_add(&problem, KW_STR("lazy freeing is off, so a big key stalls Redis when it expires, "
-                                "is evicted, overwritten or deleted"));
     for (size_t i = 0; i < KW_COUNT(names); i++)
         if (kw_str_is(kw_value_field(settings, names[i]).text, "no"))
             kw_buf_printf(&fix, "%s %s yes", kw_buf_len(&fix) ? "" : "CONFIG SET", names[i]);
     if (kw_buf_len(&fix))
-        flag(scan, "lazyfree", &problem, &fix);
-}
-
-static void flag_unchecked(struct kw_scan *scan, const char *what, struct kw_str error,
-                           const char *right)
-{
-    KW_SCOPED_BUF(problem);
-    KW_SCOPED_BUF(fix);
-    struct kw_str text = kw_value_of(error).text;
-    kw_buf_printf(&problem, "%s could not be checked: %.*s", what, (int)text.len, text.ptr);
-    kw_buf_printf(&fix, "scan with a login that has %s", right);
-    flag(scan, "unchecked", &problem, &fix);
+        warn(job, "lazyfree", kw_text_of(&fix),
+             "lazy freeing is off, so a big key stalls Redis when it expires, "
+             "is evicted, overwritten or deleted");
 }
 
 static struct kw_str own_user(const struct kw_job *job)
@@ -149,11 +134,8 @@ static size_t count_needs(const struct kw_job *job)
 
 static void take_rights(struct kw_job *job, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
-    struct kw_str user = own_user(job);
     KW_SCOPED_BUF(lacking);
-    if (kw_reply_is_error(replies))
-        flag_unchecked(scan, "the rights of the proxy's login", replies, "+acl|dryrun");
+    warn_if_unchecked(job, "the rights of the proxy's login", replies, "+acl|dryrun");
     for (size_t i = 0; i < count_needs(job); i++) {
         struct kw_value verdict = kw_value_next(&replies);
         const char *right = kw_str_contains(verdict.text, KW_STR(SAMPLE_KEY)) ? "~*" : needs[i][1];
@@ -162,16 +144,13 @@ static void take_rights(struct kw_job *job, struct kw_str replies)
         if (verdict.type == '$' && !kw_str_contains(kw_buf_str(&lacking), kw_buf_str(&word)))
             kw_buf_add(&lacking, kw_buf_str(&word));
     }
-    KW_SCOPED_BUF(problem);
-    KW_SCOPED_BUF(fix);
     int len = (int)kw_buf_len(&lacking) - 1;
     if (len > 0) {
-        kw_buf_printf(&problem,
-                      "the proxy's login lacks %.*s, which limits, hot keys, splitting "
-                      "and the routine use",
-                      len, kw_text_of(&lacking));
-        kw_buf_printf(&fix, "ACL SETUSER %s %.*s", user.ptr, len, kw_text_of(&lacking));
-        flag(scan, "rights", &problem, &fix);
+        KW_SCOPED_BUF(fix);
+        kw_buf_printf(&fix, "ACL SETUSER %s %.*s", own_user(job).ptr, len, kw_text_of(&lacking));
+        warn(job, "rights", kw_text_of(&fix),
+             "the proxy's login lacks %.*s, which limits, hot keys, splitting and the routine use",
+             len, kw_text_of(&lacking));
     }
     kw_scan_conclude(job, replies);
 }
@@ -179,54 +158,53 @@ static void take_rights(struct kw_job *job, struct kw_str replies)
 static void take_own_ping(struct kw_job *job, struct kw_str reply)
 {
     if (kw_reply_has_code(reply, "NOAUTH") || kw_reply_has_code(reply, "WRONGPASS")) {
-        KW_SCOPED_BUF(problem);
-        KW_SCOPED_BUF(fix);
-        kw_buf_add(&problem, KW_STR("the proxy has no login that Redis accepts, and so none of "
-                                    "the rights for its background work"));
-        kw_buf_add(&fix, KW_STR("set user and password in [backend]"));
-        flag((struct kw_scan *)job, "rights", &problem, &fix);
+        warn(job, "rights", "set user and password in [backend]",
+             "the proxy has no login that Redis accepts, and so none of "
+             "the rights for its background work");
         return kw_scan_conclude(job, reply);
     }
     struct kw_buf *out = kw_job_request(job);
     for (size_t i = 0; i < count_needs(job); i++) {
-        struct kw_str argv[8] = {KW_STR("ACL"), KW_STR("DRYRUN"), own_user(job)};
-        size_t argc = 3;
+        struct kw_str argv[5];
+        size_t argc = 0;
         for (struct kw_str words = kw_str_of(needs[i][0]); words.len;)
             argv[argc++] = kw_str_cut(&words, ' ');
-        kw_write_command(out, argv, argc);
+        kw_permission_write(out, own_user(job), argv, argc);
     }
     struct kw_backend_request outbound = {.replies = (uint32_t)count_needs(job),
                                           .slot = KW_NO_SLOT};
     kw_job_send_outbound(job, outbound, KW_JOB_SEES_ERRORS, take_rights);
 }
 
+static void check_proxy(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    check_walks(job);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));
+    kw_job_send_outbound(job, (struct kw_backend_request){.slot = KW_NO_SLOT},
+                         KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_own_ping);
+}
+
 static void take_node(struct kw_job *job, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
     struct kw_value info = kw_value_next(&replies), settings = kw_value_next(&replies);
-    if (kw_reply_is_error(info.raw))
-        flag_unchecked(scan, "memory", info.raw, "+info");
-    if (kw_reply_is_error(settings.raw))
-        flag_unchecked(scan, "lazy freeing", settings.raw, "+config|get");
-    check_fragmentation(scan, info.text);
-    check_lazy_freeing(scan, settings);
-    check_eviction(scan, info.text);
-    kw_scan_check_health(job, replies);
+    warn_if_unchecked(job, "memory", info.raw, "+info");
+    warn_if_unchecked(job, "lazy freeing", settings.raw, "+config|get");
+    check_fragmentation(job, info.text);
+    check_lazy_freeing(job, settings);
+    check_eviction(job, info.text);
+    kw_job_next_primary(job, replies);
+}
+
+static void check_node(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    struct kw_buf *out = kw_job_request(job);
+    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("memory"));
+    KW_WRITE_COMMAND(out, KW_STR("CONFIG"), KW_STR("GET"), KW_STR("lazyfree-*"));
+    kw_job_send_to_node(job, 2, KW_JOB_SEES_ERRORS, take_node);
 }
 
 void kw_scan_check_health(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct kw_walk *survey = (struct kw_walk *)job;
-    struct kw_buf *out = kw_job_request(job);
     job->phase = "checking health";
-    if (!(survey->node = kw_backend_next_primary(job->worker, survey->node))) {
-        check_walk((struct kw_scan *)job);
-        check_split_keys((struct kw_scan *)job);
-        KW_WRITE_COMMAND(out, KW_STR("PING"));
-        return kw_job_send_outbound(job, (struct kw_backend_request){.slot = KW_NO_SLOT},
-                                    KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_own_ping);
-    }
-    KW_WRITE_COMMAND(out, KW_STR("INFO"), KW_STR("memory"));
-    KW_WRITE_COMMAND(out, KW_STR("CONFIG"), KW_STR("GET"), KW_STR("lazyfree-*"));
-    kw_walk_ask(survey, 2, 0, take_node);
+    kw_job_for_primaries(job, check_node, check_proxy);
 }

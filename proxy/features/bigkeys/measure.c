@@ -222,7 +222,7 @@ static void take_estimates(struct kw_job *job, struct kw_str replies)
             (struct kw_suspect_key){.finding = {.key = key,
                                                 .db = job->db,
                                                 .size.bytes = (uint64_t)usage.number,
-                                                .node = survey->node->name,
+                                                .node = survey->job.node->name,
                                                 .rule = rule}};
         KW_WRITE_COMMAND(out, KW_STR("TYPE"), key);
     }

@@ -1,7 +1,7 @@
 #include "proxy/features/bigkeys/pipe.h"
 
 #include "proxy/conn/clients/client.h"
-#include "proxy/runtime/server.h"
+#include "proxy/runtime/control.h"
 
 enum {
     GLANCE_MS = 100, /* so that a cancel is noticed */
@@ -52,10 +52,9 @@ static void shut(struct kw_job *job)
     kw_job_sleep(job, 0, wait_for_caller);
 }
 
-/* A request that goes to the control worker until the job is ready for it, or for a moment. */
-struct call {
-    struct kw_broadcast broadcast;
-    struct kw_task again;
+/* PULL or PUSH, which is tried until the job is ready for it, or for LONGEST_WAIT_MS. */
+struct pipe_command {
+    struct kw_control_call call;
     struct kw_admin_request *request;
     struct kw_str user;
     int64_t id;
@@ -88,12 +87,12 @@ static void push(struct kw_job *job, struct kw_buf *reply, struct kw_str page)
     shut(job);
 }
 
-static void visit(struct kw_broadcast *broadcast, struct kw_worker *control)
+static void try_command(struct kw_control_call *call, struct kw_worker *control)
 {
-    struct call *call = KW_CONTAINER(broadcast, struct call, broadcast);
-    struct kw_admin_request *request = call->request;
-    struct kw_job *job = kw_job_find(control, (uint64_t)call->id);
-    if (!job || !job->kind->pipe || (job->login && !kw_str_equal(job->login->user, call->user)))
+    const struct pipe_command *command = (struct pipe_command *)call;
+    struct kw_admin_request *request = command->request;
+    struct kw_job *job = kw_job_find(control, (uint64_t)command->id);
+    if (!job || !job->kind->pipe || (job->login && !kw_str_equal(job->login->user, command->user)))
         return kw_write_error(&request->reply, "ERR this login has no such job that passes data");
     if (kw_job_has_ended(job) && kw_buf_len(&hatch_of(job)->page))
         return kw_write_bulk(&request->reply, kw_buf_str(&hatch_of(job)->page));
@@ -104,44 +103,27 @@ static void visit(struct kw_broadcast *broadcast, struct kw_worker *control)
         pull(job, &request->reply);
     else
         push(job, &request->reply, request->argv[1]);
+    if (!kw_buf_len(&request->reply) && !request->reply.failed &&
+        kw_now_ms(control) < command->until_ms)
+        call->retry_us = AGAIN_US;
 }
 
-static void depart(struct kw_task *task)
+static void finish_command(struct kw_control_call *call)
 {
-    struct call *call = KW_CONTAINER(task, struct call, again);
-    kw_broadcast_to(&call->broadcast, call->request->worker,
-                    call->request->worker->server->control);
-}
-
-static void come_back(struct kw_broadcast *broadcast)
-{
-    struct call *call = KW_CONTAINER(broadcast, struct call, broadcast);
-    struct kw_admin_request *request = call->request;
-    struct kw_worker *worker = request->worker;
-    if (!kw_buf_len(&request->reply) && !request->reply.failed) {
-        if (!worker->stopping && kw_now_ms(worker) < call->until_ms)
-            return kw_task_after(worker, &call->again, AGAIN_US);
+    struct kw_admin_request *request = ((struct pipe_command *)call)->request;
+    if (!kw_buf_len(&request->reply))
         kw_write_int(&request->reply, 0);
-    }
     kw_admin_finish(request);
-    free(call);
 }
 
 void kw_pipe_run(struct kw_admin_request *request)
 {
-    int64_t id;
-    bool valid = kw_str_to_int(request->argv[0], &id);
-    struct call *call = valid ? malloc(sizeof *call) : NULL;
-    if (!call) {
-        kw_buf_add(&request->reply,
-                   valid ? KW_REPLY_NO_MEMORY : KW_STR("-ERR expected a job's id\r\n"));
-        return kw_admin_finish(request);
-    }
-    *call = (struct call){.broadcast = {.visit = visit, .done = come_back},
-                          .again.run = depart,
-                          .request = request,
-                          .user = kw_client_user(request->client),
-                          .id = id,
-                          .until_ms = kw_now_ms(request->worker) + LONGEST_WAIT_MS};
-    depart(&call->again);
+    struct pipe_command command = {{request->worker, try_command, .done = finish_command},
+                                   request,
+                                   kw_client_user(request->client),
+                                   .until_ms = kw_now_ms(request->worker) + LONGEST_WAIT_MS};
+    if (kw_str_to_int(request->argv[0], &command.id))
+        return kw_call_control(&command.call, sizeof command);
+    kw_write_error(&request->reply, "ERR expected a job's id");
+    kw_admin_finish(request);
 }

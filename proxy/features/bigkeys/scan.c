@@ -68,6 +68,16 @@ static json_t *json_report(struct kw_scan *scan, struct kw_ledger *ledger)
     return NULL;
 }
 
+static void post_report(struct kw_worker *worker, json_t *report)
+{
+    KW_SCOPED_BUF(text);
+    kw_buf_printf(&text, "keyweir scanned %lld keys: %zu over their limits, %zu health warnings",
+                  json_integer_value(json_object_get(report, "scanned")),
+                  json_array_size(json_object_get(report, "offenders")),
+                  json_array_size(json_object_get(report, "health")));
+    kw_webhook_post(worker, "scan", kw_buf_str(&text), json_pack("{sO}", "report", report));
+}
+
 /* Only scheduled scans, which have no login, change anything. */
 void kw_scan_conclude(struct kw_job *job, struct kw_str reply)
 {
@@ -84,7 +94,7 @@ void kw_scan_conclude(struct kw_job *job, struct kw_str reply)
     kw_ledger_close(&ledger);
     if (report && !job->login) {
         queue_splits(scan);
-        kw_webhook_post_report(job->worker, report);
+        post_report(job->worker, report);
     }
     json_decref(report);
     forget_old_reports(job);

@@ -59,7 +59,7 @@ static void start_job(struct kw_duty *duty)
     struct kw_job *job = plan.rule ? kw_routine_trim_new(duty->control, plan.rule, &duty->trim_log)
                          : strcmp(duty->name, "scan") != 0 ? kw_purge_new(duty->control)
                                                            : kw_routine_scan_new(duty->control);
-    if (job && (job = kw_job_offer(job, kw_str_of(duty->name)))) {
+    if ((job = kw_job_offer(job, kw_str_of(duty->name)))) {
         kw_job_list(job, job->name);
         duty->job = job->id;
     }

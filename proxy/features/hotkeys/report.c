@@ -212,8 +212,11 @@ static void write_news(struct kw_buf *lines, struct kw_worker *worker, const str
                        (struct kw_str){heat->info.name.ptr, KW_MIN(heat->info.name.len, 200)});
     kw_buf_printf(lines, " in db %u on %s: %.0f commands a second, mostly %ss; top client %s\n",
                   heat->info.db, node_name(shared, heat), heat->qps, kind_name(heat), client);
-    kw_webhook_post_hot_key(worker, heat->info.db, heat->info.name, heat->qps,
-                            node_name(shared, heat), client);
+    json_t *details = json_pack("{sI so}", "qps", (json_int_t)heat->qps, "node",
+                                kw_json_bytes(kw_str_of(node_name(shared, heat))));
+    struct kw_webhook_key event = {"hot-key",       "Hot key", heat->info.db,
+                                   heat->info.name, client,    details};
+    kw_webhook_post_key(worker, event, "%.0f commands a second", heat->qps);
 }
 
 void kw_hot_news(struct kw_worker *worker, uint32_t begun, struct kw_buf *lines)

@@ -126,6 +126,19 @@ static struct kw_breach judge_listing(const struct kw_rule *rule, enum kw_key_ty
     return breach;
 }
 
+static void post_big_key(struct kw_worker *worker, const struct kw_key_context *context,
+                         enum kw_key_type type, const struct kw_breach *breach)
+{
+    const char *limit = kw_limit_name(breach->limit);
+    json_t *details =
+        json_pack("{ss ss ss sI sI}", "type", kw_key_type_name(type), "rule", breach->rule, "limit",
+                  limit, "size", (json_int_t)breach->size, "allowed", (json_int_t)breach->allowed);
+    struct kw_webhook_key event = {
+        "big-key", "Big key", context->db, context->key, context->sender.address, details};
+    kw_webhook_post_key(worker, event, "%" PRIu64 " %s, and %s is %" PRIu64, breach->size,
+                        kw_limit_unit(breach->limit), limit, breach->allowed);
+}
+
 void kw_record_size(const struct kw_key_context *context, const struct kw_rule *rule,
                     enum kw_key_type type, struct kw_size size, const char *source)
 {
@@ -152,8 +165,7 @@ void kw_record_size(const struct kw_key_context *context, const struct kw_rule *
     pthread_mutex_unlock(&shared->lock);
     KW_METRIC(worker, bigkeys_found) += found;
     if (found)
-        kw_webhook_post_big_key(worker, context->db, context->key, type, &breach,
-                                context->sender.address);
+        post_big_key(worker, context, type, &breach);
     if (breach.mode)
         kw_watch_size(worker, context->key, type, size);
     if (logged)

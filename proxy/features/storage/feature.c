@@ -6,7 +6,7 @@
 #include "proxy/features/storage/split/batches.h"
 #include "proxy/features/storage/split/candidates.h"
 #include "proxy/features/storage/split/explain.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/lease.h"
 #include "proxy/features/storage/split/rounds.h"
 #include "proxy/features/storage/split/stage.h"
@@ -28,7 +28,7 @@ static void tick(struct kw_worker *worker)
     if (worker->ticks % 50 == 0)
         kw_rights_sweep(worker->split, false);
     if (worker->control)
-        kw_keeper_tick(worker);
+        kw_maintenance_tick(worker);
 }
 
 static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)

@@ -82,7 +82,7 @@ static bool lacks_room(struct expansion *expansion, uint64_t bytes)
         kw_job_end(&expansion->survey.job, KW_JOB_FAILED,
                    "the compressed values on %s need at least %" PRIu64 " bytes, and maxmemory "
                    "leaves room for %" PRIu64 "; raise it, or delete some",
-                   expansion->survey.node->name, bytes, expansion->room);
+                   expansion->survey.job.node->name, bytes, expansion->room);
     return lacks;
 }
 

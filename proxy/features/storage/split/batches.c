@@ -6,7 +6,7 @@
 #include "proxy/conn/session/queue.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/features/storage/split/damage.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/layouts.h"
 #include "proxy/features/storage/split/slow_path.h"
 #include "proxy/features/storage/split/stage.h"
@@ -192,7 +192,7 @@ static void take_ended(struct kw_pool *pool, uint32_t db, struct kw_value ended)
         struct kw_str key = kw_value_next(&pair).text;
         struct kw_marker marker;
         if (kw_marker_parse(kw_value_next(&pair), &marker) == KW_MARKER_OK)
-            kw_keeper_tend(pool->worker, db, key, &marker, KW_EVIDENCE_NONE);
+            kw_maintain_buckets(pool->worker, db, key, &marker, KW_EVIDENCE_NONE);
     }
 }
 

@@ -2,7 +2,7 @@
 
 #include "conf/text.h"
 #include "policy/layout/scripts.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/runtime/log.h"
 
 enum {
@@ -10,12 +10,8 @@ enum {
 };
 
 struct audit {
-    struct kw_waiter waiter;
-    struct kw_worker *worker;
+    struct kw_query query;
     struct kw_waiter *to;
-    uint32_t db;
-    struct kw_str key;
-    char bytes[];
 };
 
 void kw_damage_report(struct kw_worker *worker, uint32_t db, struct kw_str key)
@@ -57,31 +53,28 @@ void kw_audit_take(struct kw_worker *worker, uint32_t db, struct kw_str key, str
         return;
     if (kw_str_is(outcome, "evicted")) {
         kw_eviction_report(worker, db, key);
-        kw_keeper_tend(worker, db, key, &marker, KW_EVIDENCE_NONE);
+        kw_maintain_buckets(worker, db, key, &marker, KW_EVIDENCE_NONE);
     } else if (marker.lost) {
         kw_damage_report(worker, db, key);
     }
 }
 
-static void audited(struct kw_waiter *waiter, struct kw_str reply)
+static void audited(struct kw_query *query, struct kw_str reply)
 {
-    struct audit *audit = KW_CONTAINER(waiter, struct audit, waiter);
-    kw_audit_take(audit->worker, audit->db, audit->key, reply);
-    kw_waiter_done(audit->to, KW_STR("-" KW_DAMAGED_TEXT "\r\n"));
-    free(audit);
+    kw_audit_take(query->pool->worker, query->pool->db, query->key, reply);
+    kw_waiter_done(((struct audit *)query)->to, KW_STR("-" KW_DAMAGED_TEXT "\r\n"));
 }
 
 void kw_damage_audit(struct kw_worker *worker, uint32_t db, struct kw_str key, enum kw_audit how,
                      struct kw_waiter *to)
 {
-    struct audit *audit = malloc(sizeof *audit + key.len);
+    struct audit *audit = kw_query_new(kw_pool_of_proxy(worker, db, 2), key, sizeof *audit);
     if (!audit)
         return kw_waiter_done(to, KW_REPLY_NO_MEMORY);
-    *audit = (struct audit){{audited}, worker, to, db, {audit->bytes, key.len}};
-    memcpy(audit->bytes, key.ptr, key.len);
+    audit->to = to;
     KW_SCOPED_BUF(command);
     kw_audit_write(&command, key, how);
-    kw_ask(kw_pool_of_proxy(worker, db, 2), key, &command, 1, &audit->waiter);
+    kw_query_send(&audit->query, &command, 1, audited);
 }
 
 void kw_damage_note(struct kw_worker *worker, uint32_t db, struct kw_str key, struct kw_str message)

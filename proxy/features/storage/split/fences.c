@@ -4,7 +4,7 @@
 #include "policy/layout/scripts.h"
 #include "protocol/slot.h"
 #include "proxy/features/storage/split/damage.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 
 enum {
     MERGED_AT_ONCE = 1024, /* elements */
@@ -70,7 +70,7 @@ static const char *judge(const struct key_step *step, struct kw_str reply)
     bool merged = kw_str_is(outcome, "merged");
     KW_METRIC(client->worker, split_keys_merged_for_a_command) += merged;
     if (found && merged)
-        kw_keeper_tend(client->worker, client->db, step->key, &marker, KW_EVIDENCE_NONE);
+        kw_maintain_buckets(client->worker, client->db, step->key, &marker, KW_EVIDENCE_NONE);
     if (kw_str_is(outcome, "damaged")) {
         kw_damage_report(client->worker, client->db, step->key);
         return "-" KW_DAMAGED_TEXT "\r\n";

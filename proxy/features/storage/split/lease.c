@@ -3,7 +3,7 @@
 #include "protocol/write.h"
 #include "proxy/features/storage/compress/coverage.h"
 #include "proxy/features/storage/split/fences.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 
 #include <stdatomic.h>
 
@@ -75,7 +75,7 @@ static void succeed(struct kw_lease *lease)
     if (lease->registry.stamp[0] && !only_compresses &&
         kw_memo_once(lease->split, KW_MEMO_WATCHED, lease->db, kw_str_of(lease->registry.born),
                      1000))
-        kw_keeper_watch(worker, lease->db);
+        kw_maintain_db(worker, lease->db);
     end_read(lease, lease->asked_ms + KW_LEASE_MS / 2, lease->asked_ms + KW_LEASE_MS);
 }
 

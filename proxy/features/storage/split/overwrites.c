@@ -1,7 +1,7 @@
 #include "proxy/features/storage/split/overwrites.h"
 
 #include "protocol/write.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 
 /* A command that may end markers, and what they were just before it. */
 struct overwrite {
@@ -35,7 +35,7 @@ static void end_overwrite(struct overwrite *all)
         struct kw_str key = kw_value_next(&rest).text;
         struct kw_marker marker;
         if (kw_marker_of_reply(kw_value_next(&rest).raw, &marker) == KW_MARKER_OK)
-            kw_keeper_tend(all->worker, all->db, key, &marker, all->evidence);
+            kw_maintain_buckets(all->worker, all->db, key, &marker, all->evidence);
     }
     kw_buf_free(&all->found);
     free(all);

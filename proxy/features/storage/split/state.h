@@ -25,7 +25,7 @@ struct kw_split {
     struct kw_batch *spare_batches;
     struct kw_round *open_rounds, *spare_rounds;
     struct kw_candidates *candidates;
-    uint32_t errands; /* on their way to the keeper */
+    uint32_t maintenance_notices; /* on their way to the control worker */
     struct kw_memo {
         uint64_t hash, until_ms;
     } * memos;

@@ -5,7 +5,7 @@
 #include "policy/layout/forms.h"
 #include "protocol/write.h"
 #include "proxy/features/storage/split/damage.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/lease.h"
 #include "proxy/features/storage/split/slow_path.h"
 #include "proxy/features/storage/split/stage.h"
@@ -82,7 +82,7 @@ static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
             kw_lease_add(lease, key_of(search), false);
             kw_damage_audit(search->pool->worker, lease->db, key_of(search), KW_AUDIT_CHEAPLY,
                             &kw_ignore); /* it may have come without its buckets */
-            kw_keeper_look(search->pool, key_of(search), KW_LOOK_UNLISTED);
+            kw_maintain_key(search->pool, key_of(search), true);
         }
     }
     search->key++;

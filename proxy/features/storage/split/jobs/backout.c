@@ -111,7 +111,7 @@ static void note_last(struct backout *backout, struct kw_str name)
 static bool merge(struct kw_orphan_scan *scan, struct kw_str key, const struct kw_marker *marker)
 {
     struct backout *backout = (struct backout *)scan;
-    const struct kw_job *job = &scan->survey.job;
+    struct kw_job *job = &scan->survey.job;
     note_last(backout, key);
     if (backout->all.markers + scan->found.markers < NAMED_KEYS)
         add_name(&backout->names, " ", key);
@@ -119,7 +119,7 @@ static bool merge(struct kw_orphan_scan *scan, struct kw_str key, const struct k
         return true;
     struct kw_move_order order = {.goal = KW_GOAL_MERGE, .user = KW_STR("")};
     order.pace = kw_policy_match(job->worker->config->policy, key, job->db, order.user)->pace;
-    kw_orphan_scan_spawn(scan, kw_move_new(job->worker, job->db, key, &order));
+    kw_job_spawn(kw_move_new(job->worker, job->db, key, &order), job);
     return false;
 }
 

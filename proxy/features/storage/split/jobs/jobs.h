@@ -2,12 +2,12 @@
 #pragma once
 
 #include "policy/layout/marker.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/jobs/job.h"
 
 enum kw_goal {
-    KW_GOAL_BY_RULE,
-    KW_GOAL_RESUME,
+    KW_GOAL_BY_RULE, /* whatever its rule, its size or the threat of eviction calls for */
+    KW_GOAL_RESUME,  /* the same, but a plain key stays plain */
     KW_GOAL_SPLIT,
     KW_GOAL_MERGE,
 };
@@ -24,11 +24,11 @@ struct kw_move_order {
 struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                            const struct kw_move_order *order);
 
-/* Starts one with KW_GOAL_BY_RULE, unless the key has one. */
-void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key, struct kw_str user,
-                   bool unlisted);
+/* Starts one at its rule's pace, unless the key has one. */
+void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
+                   struct kw_move_order order);
 
-/* The same, but a plain key is left as it is. */
+/* The same with KW_GOAL_RESUME. */
 void kw_move_resume(struct kw_worker *control, uint32_t db, struct kw_str key, bool unlisted);
 
 struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_str key,
@@ -56,7 +56,8 @@ struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees);
 void kw_reclaim_ended(struct kw_job *job, struct kw_value fields);
 void kw_orphans_list(struct kw_job *parent, struct kw_buf *lines);
 
-struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db);
+/* Starts a sweep of the db, unless it has one. */
+void kw_sweep_offer(struct kw_worker *control, uint32_t db);
 
 /* Takes everything of keyweir's out of every db. */
 struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run);

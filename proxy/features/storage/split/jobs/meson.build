@@ -1,7 +1,7 @@
 proxy_sources += files(
   'backout.c',
   'inspection.c',
-  'keeper.c',
+  'maintenance.c',
   'move.c',
   'mover.c',
   'orphan_scan.c',

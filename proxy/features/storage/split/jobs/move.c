@@ -3,7 +3,7 @@
 #include "policy/layout/registry.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/damage.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/jobs/mover.h"
 #include "proxy/features/storage/split/jobs/records.h"
 #include "proxy/runtime/random.h"
@@ -77,7 +77,7 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_set_idle(job, false);
     job->pace = move->order.pace;
     kw_job_list(job, !move->size.buckets ? "merge" : move->from_plain ? "split" : "regrow");
-    kw_keeper_watch(job->worker, job->db);
+    kw_maintain_db(job->worker, job->db);
     kw_agenda_post(job, (struct kw_chore){.key = job->key},
                    (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     struct kw_buf *out = kw_job_request(job);
@@ -323,14 +323,10 @@ static void fetch_buckets(struct kw_move *move, const struct kw_inspection *key)
     struct kw_job *job = &move->job;
     const struct kw_layout layouts[] = {key->marker.layout, key->marker.old};
     move->buckets_fetched = true;
-    for (int at = 0; at < 1 + kw_marker_is_moving(&key->marker); at++) {
-        struct kw_job *part =
-            kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at], KW_EVIDENCE_NONE);
-        if (part)
-            kw_job_spawn(part, job);
-        else
-            job->failed_children++;
-    }
+    for (int at = 0; at < 1 + kw_marker_is_moving(&key->marker); at++)
+        kw_job_spawn(
+            kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at], KW_EVIDENCE_NONE),
+            job);
     kw_job_await(job, take_buckets);
 }
 
@@ -347,7 +343,7 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
         kw_move_keep_layouts(move, &key.marker);
     if (key.split && !move->followed &&
         (kw_marker_is_astray(&key.marker, job->key) || (key.expires && key.eviction.len)))
-        kw_keeper_tend(job->worker, job->db, job->key, &key.marker, KW_EVIDENCE_NONE);
+        kw_maintain_buckets(job->worker, job->db, job->key, &key.marker, KW_EVIDENCE_NONE);
     if (key.emptied.len)
         kw_reclaim_offer(job->worker, job->db, job->key, (struct kw_layout){0, key.emptied},
                          KW_EVIDENCE_NONE);
@@ -395,23 +391,17 @@ struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str
     return &move->job;
 }
 
-static void offer(struct kw_worker *control, uint32_t db, struct kw_str key,
-                  struct kw_move_order order)
+void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
+                   struct kw_move_order order)
 {
     order.pace = kw_policy_match(control->config->policy, key, db, order.user)->pace;
-    struct kw_job *job = kw_move_new(control, db, key, &order);
-    if (job && (job = kw_job_offer(job, key)))
+    struct kw_job *job = kw_job_offer(kw_move_new(control, db, key, &order), key);
+    if (job)
         ((struct kw_move *)job)->order.unlisted |= order.unlisted;
-}
-
-void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key, struct kw_str user,
-                   bool unlisted)
-{
-    offer(control, db, key, (struct kw_move_order){KW_GOAL_BY_RULE, user, .unlisted = unlisted});
 }
 
 void kw_move_resume(struct kw_worker *control, uint32_t db, struct kw_str key, bool unlisted)
 {
-    offer(control, db, key,
-          (struct kw_move_order){KW_GOAL_RESUME, KW_STR(""), .unlisted = unlisted});
+    kw_move_offer(control, db, key,
+                  (struct kw_move_order){KW_GOAL_RESUME, KW_STR(""), .unlisted = unlisted});
 }

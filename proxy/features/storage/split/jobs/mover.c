@@ -3,7 +3,7 @@
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/damage.h"
-#include "proxy/features/storage/split/jobs/keeper.h"
+#include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/jobs/records.h"
 
 enum {
@@ -80,7 +80,7 @@ void kw_move_end_evicted(struct kw_move *move)
     struct kw_marker marker = {.layout = {move->layout_buckets[0], kw_buf_str(&move->layouts[0])},
                                .old = {move->layout_buckets[1], kw_buf_str(&move->layouts[1])}};
     kw_eviction_report(job->worker, job->db, job->key);
-    kw_keeper_tend(job->worker, job->db, job->key, &marker, KW_EVIDENCE_NONE);
+    kw_maintain_buckets(job->worker, job->db, job->key, &marker, KW_EVIDENCE_NONE);
     kw_job_end(job, KW_JOB_FAILED, "it was evicted whole, as Redis may evict any of its buckets");
 }
 
@@ -180,7 +180,7 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     kw_agenda_post(job, (struct kw_chore){.key = job->key},
                    (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
     if (key->expires)
-        kw_keeper_tend(job->worker, job->db, job->key, marker, KW_EVIDENCE_NONE);
+        kw_maintain_buckets(job->worker, job->db, job->key, marker, KW_EVIDENCE_NONE);
     if (move->order.goal != KW_GOAL_MERGE || key->job == job->id)
         return first_step(job, KW_STR(""));
     /* Backing out does not wait for another job, which may be paused or slow. */

@@ -178,13 +178,6 @@ static void walk(struct kw_orphan_scan *scan, bool hidden, kw_job_step *then)
     kw_walk_start(survey);
 }
 
-void kw_orphan_scan_spawn(struct kw_orphan_scan *scan, struct kw_job *part)
-{
-    if (part)
-        kw_job_spawn(part, &scan->survey.job);
-    scan->short_of_memory |= !part;
-}
-
 static void end(struct kw_job *job, struct kw_str reply)
 {
     const struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
@@ -221,7 +214,7 @@ static void see_to_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
                                                            : KW_EVIDENCE_SWEPT);
         if (part)
             kw_reclaim_count_in(part, &scan->found.freed);
-        kw_orphan_scan_spawn(scan, part);
+        kw_job_spawn(part, job);
     }
     kw_job_await(job, end);
 }
@@ -261,7 +254,14 @@ static void add_db(struct kw_buf *dbs, uint32_t db)
     kw_buf_add(dbs, (struct kw_str){(const char *)&db, sizeof db});
 }
 
-/* On a Cluster, the node that was asked may have no key in a db that others have some in. */
+static void take_keyspace(struct kw_job *job, struct kw_str reply);
+
+static void ask_node_for_dbs(struct kw_job *job, KW_UNUSED struct kw_str reply)
+{
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send_to_node(job, 1, 0, take_keyspace);
+}
+
 static void take_keyspace(struct kw_job *job, struct kw_str reply)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
@@ -270,14 +270,14 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
     for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
         add_db(&scan->dbs, db);
     if (scan->dbs.failed)
-        return kw_job_out_of_memory(job);
-    if (!(scan->node = kw_backend_next_primary(job->worker, scan->node)))
-        return scan->then(job, reply);
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
-    kw_job_send_to_node(job, scan->node, 1, 0, take_keyspace);
+        kw_job_out_of_memory(job);
+    else if (job->node)
+        kw_job_next_primary(job, reply);
+    else
+        kw_job_for_primaries(job, ask_node_for_dbs, scan->then);
 }
 
-/* This answer also means that a Cluster's nodes are known. */
+/* The first question is routed by slot, so its answer means that a Cluster's nodes are known. */
 void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then)
 {
     struct kw_job *job = &scan->survey.job;

@@ -38,7 +38,6 @@ struct kw_orphan_scan {
     /* The orphan scan's. */
     struct kw_sighting *layouts;
     struct kw_buf astray; /* the keys of a page whose markers are yet to be validated */
-    struct kw_node *node; /* being asked for its dbs */
     struct kw_buf dbs;    /* yet to visit, each a uint32_t */
     bool first_pass, has_suspects, short_of_memory;
     kw_job_step *then;
@@ -50,8 +49,5 @@ bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan);
 
 /* Of job.db. It may be started again once `then` has been reached. */
 void kw_orphan_scan_start(struct kw_orphan_scan *scan, kw_job_step *then);
-
-/* For a part of the job, which may be NULL for want of memory. */
-void kw_orphan_scan_spawn(struct kw_orphan_scan *scan, struct kw_job *part);
 
 void kw_orphan_scan_free(struct kw_orphan_scan *scan);

@@ -136,12 +136,10 @@ static void take_orphan(struct reclaim *reclaim, struct kw_str items)
 
 static void ask_for_sweep(struct reclaim *reclaim)
 {
-    struct kw_job *job = &reclaim->job, *sweep = NULL;
+    struct kw_job *job = &reclaim->job;
     kw_agenda_post(job, chore_of(reclaim), (int64_t)kw_unix_ms() + SWEEP_AGAIN_MS);
     if (kw_memo_once(job->worker->split, KW_MEMO_SWEPT, job->db, KW_STR(""), SWEEP_AGAIN_MS / 2))
-        sweep = kw_sweep_new(job->worker, job->db);
-    if (sweep)
-        kw_job_offer(sweep, KW_STR(""));
+        kw_sweep_offer(job->worker, job->db);
     kw_job_end(job, KW_JOB_DONE, "the buckets wait for a sweep");
 }
 
@@ -207,8 +205,7 @@ struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct k
     kw_buf_add(&identity, layout.prefix);
     struct kw_job *job =
         identity.failed ? NULL : kw_reclaim_new(control, db, key, layout, evidence);
-    struct reclaim *standing =
-        job ? (struct reclaim *)kw_job_offer(job, kw_buf_str(&identity)) : NULL;
+    struct reclaim *standing = (struct reclaim *)kw_job_offer(job, kw_buf_str(&identity));
     if (!standing)
         return NULL;
     standing->evidence = KW_MAX(standing->evidence, evidence);
@@ -222,7 +219,7 @@ void kw_reclaim_ended(struct kw_job *job, struct kw_value fields)
         return;
     job->phase = "deleting buckets";
     /* The job's login may lack the right to them. */
-    kw_keeper_tend(job->worker, job->db, job->key, &marker, KW_EVIDENCE_ENDED);
+    kw_maintain_buckets(job->worker, job->db, job->key, &marker, KW_EVIDENCE_ENDED);
     const struct kw_layout layouts[] = {marker.layout, marker.old};
     for (size_t i = 0; i < KW_COUNT(layouts) && layouts[i].prefix.len; i++)
         kw_job_spawn(kw_reclaim_new(job->worker, job->db, job->key, layouts[i], KW_EVIDENCE_ENDED),

@@ -56,11 +56,6 @@ static bool see_to(struct kw_orphan_scan *scan, struct kw_str key, const struct 
     return true;
 }
 
-static void end_sweep(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    kw_job_end(job, KW_JOB_DONE, "swept");
-}
-
 /* A key may have been split behind the scan, so what has lost its entry is looked at again. */
 static void tidy_registry(struct kw_job *job, struct kw_str reply)
 {
@@ -76,7 +71,7 @@ static void tidy_registry(struct kw_job *job, struct kw_str reply)
                                  LEAST_ENTRY_AGE_MS + took_ms, tidy_registry);
     kw_sweep_write_turn(kw_job_request(job), KW_MAX(REST_FACTOR * took_ms, LEAST_INTERVAL_MS),
                         true);
-    kw_job_send(job, KW_REGISTRY, 0, end_sweep);
+    kw_job_send(job, KW_REGISTRY, 0, kw_job_done);
 }
 
 static void read_registry(struct kw_job *job, struct kw_str reply)
@@ -110,14 +105,14 @@ static void release(struct kw_job *job)
     kw_registry_free(&sweep->registry);
 }
 
-struct kw_job *kw_sweep_new(struct kw_worker *control, uint32_t db)
+void kw_sweep_offer(struct kw_worker *control, uint32_t db)
 {
     static const struct kw_job_kind kind = {"sweep", sizeof(struct sweep), 1, true,
                                             start,   .release = release};
     struct kw_orphan_scan *scan = kw_job_new(control, &kind, db, KW_STR(""));
     if (!scan)
-        return NULL;
+        return;
     scan->on_marker = see_to;
     scan->on_orphan = take_orphan;
-    return &scan->survey.job;
+    kw_job_offer(&scan->survey.job, KW_STR(""));
 }
