@@ -33,7 +33,7 @@ struct drill {
     atomic_bool over, failed;
 };
 
-struct reader {
+struct drill_client {
     struct drill *drill;
     uv_thread_t thread;
     size_t turn;
@@ -44,7 +44,7 @@ static uint64_t now_ms(void)
     return uv_hrtime() / 1000000;
 }
 
-static bool read_batch(struct reader *reader, struct kw_remote *remote, uint64_t count)
+static bool read_batch(struct drill_client *reader, struct kw_remote *remote, uint64_t count)
 {
     struct drill *drill = reader->drill;
     size_t choices = drill->elements ? drill->elements->elements : 0;
@@ -69,7 +69,7 @@ static bool read_batch(struct reader *reader, struct kw_remote *remote, uint64_t
 
 static void run_reader(void *context)
 {
-    struct reader *reader = context;
+    struct drill_client *reader = context;
     struct drill *drill = reader->drill;
     struct kw_remote remote = kw_remote_twin(drill->proxy);
     for (uint64_t done = 0; !drill->over;) {
@@ -119,22 +119,22 @@ static bool choose_read(struct drill *drill, struct kw_str key)
 }
 
 /* What the nodes had done, and how many reads had been made, at one moment. */
-struct reading {
+struct node_loads {
     redisReply *nodes;
     uint64_t at_ms, reads;
 };
 
-static bool take_reading(struct drill *drill, struct reading *reading)
+static bool read_node_loads(struct drill *drill, struct node_loads *loads)
 {
-    freeReplyObject(reading->nodes);
-    reading->nodes =
+    freeReplyObject(loads->nodes);
+    loads->nodes =
         KW_REMOTE_CALL(drill->proxy, KW_STR("KEYWEIR"), KW_STR("NODELOAD"), drill->argv[0]);
-    reading->at_ms = now_ms();
-    reading->reads = drill->reads;
-    return reading->nodes;
+    loads->at_ms = now_ms();
+    loads->reads = drill->reads;
+    return loads->nodes;
 }
 
-static struct kw_str fact(const redisReply *pairs, const char *name)
+static struct kw_str field_text(const redisReply *pairs, const char *name)
 {
     return kw_remote_str(kw_remote_field(pairs, name));
 }
@@ -147,16 +147,16 @@ static json_int_t rate_of(const redisReply *before, const redisReply *after, con
     return KW_MAX(change, 0) * 1000 / (long long)span_ms;
 }
 
-static void add_rates(json_t *result, const struct reading *first, const struct reading *last)
+static void add_rates(json_t *result, const struct node_loads *first, const struct node_loads *last)
 {
     uint64_t span_ms = KW_MAX(last->at_ms - first->at_ms, 1);
     json_t *nodes = json_array();
     for (size_t i = 0; i < last->nodes->elements; i++) {
         const redisReply *after = last->nodes->element[i];
-        struct kw_str name = fact(after, "node");
+        struct kw_str name = field_text(after, "node");
         for (size_t j = 0; j < first->nodes->elements; j++) {
             const redisReply *before = first->nodes->element[j];
-            if (!kw_str_equal(name, fact(before, "node")))
+            if (!kw_str_equal(name, field_text(before, "node")))
                 continue;
             json_array_append_new(
                 nodes, json_pack("{so sI sI sf}", "node", kw_json_bytes(name), "reads_per_second",
@@ -171,7 +171,7 @@ static void add_rates(json_t *result, const struct reading *first, const struct 
 }
 
 /* Returns 1 if the relief is another than before, 0 if not, and -1 on failure. */
-static int look(struct drill *drill, json_t *result)
+static int poll_relief(struct drill *drill, json_t *result)
 {
     KW_SCOPED_REPLY(reply) =
         KW_REMOTE_CALL(drill->proxy, KW_STR("KEYWEIR"), KW_STR("EXPLAIN"), drill->argv[1]);
@@ -179,29 +179,29 @@ static int look(struct drill *drill, json_t *result)
         return -1;
     json_int_t elapsed_ms = (json_int_t)(now_ms() - drill->started_ms);
     if (json_is_null(json_object_get(result, "flagged_after_ms")) &&
-        kw_str_is(fact(reply, "hot"), "yes"))
+        kw_str_is(field_text(reply, "hot"), "yes"))
         json_object_set_new(result, "flagged_after_ms", json_integer(elapsed_ms));
-    json_t *hot_key = kw_json_bytes(fact(reply, "relief"));
-    bool changed = !json_equal(hot_key, json_object_get(result, "relief"));
-    json_object_set_new(result, "relief", hot_key);
-    json_object_set_new(result, "reason", kw_json_bytes(fact(reply, "relief_reason")));
+    json_t *relief = kw_json_bytes(field_text(reply, "relief"));
+    bool changed = !json_equal(relief, json_object_get(result, "relief"));
+    json_object_set_new(result, "relief", relief);
+    json_object_set_new(result, "reason", kw_json_bytes(field_text(reply, "relief_reason")));
     return changed;
 }
 
 /* The rates are those since the relief last changed, or of the second half if that was later. */
-static bool watch(struct drill *drill, json_t *result)
+static bool measure(struct drill *drill, json_t *result)
 {
-    struct reading first = {0}, last = {0};
+    struct node_loads first = {0}, last = {0};
     bool going = true;
     for (uint64_t elapsed_ms = 0; going && elapsed_ms < drill->duration_ms && !drill->failed;
          elapsed_ms = now_ms() - drill->started_ms) {
-        int changed = look(drill, result);
+        int changed = poll_relief(drill, result);
         bool anew = !first.nodes || (changed && elapsed_ms < drill->duration_ms / 2);
-        going = changed >= 0 && (!anew || take_reading(drill, &first));
+        going = changed >= 0 && (!anew || read_node_loads(drill, &first));
         kw_cli_progress("drill", elapsed_ms, drill->duration_ms);
         uv_sleep(POLL_MS);
     }
-    going = going && first.nodes && !drill->failed && take_reading(drill, &last);
+    going = going && first.nodes && !drill->failed && read_node_loads(drill, &last);
     if (going)
         add_rates(result, &first, &last);
     freeReplyObject(first.nodes);
@@ -209,17 +209,18 @@ static bool watch(struct drill *drill, json_t *result)
     return going;
 }
 
-static bool rehearse(struct drill *drill, json_t *result)
+static bool run_load(struct drill *drill, json_t *result)
 {
-    struct reader readers[MOST_CLIENTS];
+    struct drill_client readers[MOST_CLIENTS];
     size_t started = 0;
     drill->started_ms = now_ms();
     for (; started < drill->clients; started++) {
-        readers[started] = (struct reader){.drill = drill, .turn = started * 1000 / drill->clients};
+        readers[started] =
+            (struct drill_client){.drill = drill, .turn = started * 1000 / drill->clients};
         if (uv_thread_create(&readers[started].thread, run_reader, &readers[started]))
             break;
     }
-    bool done = started == drill->clients ? watch(drill, result)
+    bool done = started == drill->clients ? measure(drill, result)
                                           : !kw_cli_fail("cannot start that many clients");
     drill->over = true;
     while (started)
@@ -275,7 +276,7 @@ static enum kw_exit drill_one(struct kw_cli *cli, struct kw_remote *proxy)
         return KW_EXIT_FAILED;
     json_t *result = json_pack("{ss so so sn}", "proxy", proxy->name, "key", kw_json_bytes(key),
                                "command", kw_json_bytes(drill.argv[0]), "flagged_after_ms");
-    bool done = rehearse(&drill, result);
+    bool done = run_load(&drill, result);
     if (done && cli->json)
         kw_cli_print_json(json_incref(result));
     else if (done)

@@ -1,6 +1,6 @@
 /* How long a batch of hot reads waits for more. Each batch wakes Redis once, so the larger the
  * better; but clients that wait for their replies have nothing more to send. So a batch goes as
- * soon as it has as many clients as batches have lately gathered, and now and then one waits in
+ * soon as it has as many clients as recent batches had, and now and then one waits in
  * full to see whether there are more. */
 #pragma once
 

@@ -42,7 +42,7 @@ uint32_t kw_watch_write(struct kw_buf *out, const struct kw_watch *watch)
     uint32_t count = watch->clustered ? 0 : write_watch_anew(out, watch->key);
     KW_WRITE_COMMAND(out, KW_STR("clienT"), KW_STR("TRACKING"), KW_STR("ON"));
     count += 1 + kw_fence_write(out, watch);
-    /* These two only show now that the proxy's login may run them. */
+    /* Later fences need these two, so find out now whether the proxy's login may run them. */
     KW_WRITE_COMMAND(out, KW_STR("toucH"), watch->key);
     KW_WRITE_COMMAND(out, KW_STR("acL"), KW_STR("DRYRUN"), KW_STR("default"), KW_STR("PING"));
     KW_WRITE_COMMAND(out, KW_STR("typE"), watch->key);

@@ -80,7 +80,7 @@ uint32_t kw_history_record(struct kw_history *history, const struct kw_hot_table
 {
     const struct kw_heat *hot[KW_HOT_TABLE_KEYS];
     uint32_t count = kw_hot_table_hottest(table, hot), fresh = 0, begun = 0;
-    /* Half of the history is enough for the present. */
+    /* Keys that are hot now may fill only half of the history. */
     for (uint32_t i = 0; i < KW_MIN(count, KW_HISTORY_PERIODS / 2); i++) {
         struct kw_hot_period *period = open_period(history, hot[i]->info.id, table->judged_ms);
         if (period)

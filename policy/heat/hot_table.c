@@ -215,7 +215,7 @@ static void update_meter(const struct kw_hot_table *table, struct kw_meter *mete
     for (uint32_t i = 1; i <= meter->tracked; i++)
         meter->tallies[i].key->hot = false;
     for (const struct kw_heat *heat = table->keys; heat; heat = heat->hh.next) {
-        /* A newcomer is counted everywhere at once, which keeps its first estimate short. */
+        /* Every worker counts a new key at once, so that its rate is soon exact. */
         bool warm = heat->hot || heat->qps >= heat->threshold * WARM_FROM;
         if (!warm && table->judged_ms > heat->entered_ms + 2 * KW_HEAT_TICK_MS)
             continue;

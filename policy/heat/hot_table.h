@@ -10,12 +10,12 @@ enum {
     KW_TRAFFIC_SCALES = 4
 };
 
-/* What is being done about a hot key, as the workers tell it. */
+/* What is being done about a hot key, for reports. */
 struct kw_relief_status {
     enum kw_relief relief;
     uint64_t written_ms;
     const void *reporter;
-    float local_qps; /* of the key, on the author's worker */
+    float local_qps; /* of the key, on the reporter's worker */
     char reason[KW_REASON_SIZE];
     char rule[64], owner[64];
 };

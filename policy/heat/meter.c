@@ -102,13 +102,13 @@ struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_i
                                   uint64_t now_ms)
 {
     if (meter->tracked == KW_METER_KEYS) {
-        meter->crowded = true;
+        meter->overflowed = true;
         return NULL;
     }
     struct kw_tracked *key = kw_heat_info_clone(info, sizeof *key);
     if (!key)
         return NULL;
-    tally_hits(meter); /* the sketch has this key's share of them */
+    tally_hits(meter); /* first, since the sketch already has an estimate of this key's */
     key->before = kw_sketch_take(&meter->sketch, info->id, now_ms);
     key->keep_until_ms = now_ms + QUIET_MS;
     key->reply_wanted = meter->stride == 1;
@@ -275,12 +275,12 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
         update_qps(meter, &meter->tallies[i], seconds, now_ms);
     }
     uint32_t room = KW_METER_KEYS;
-    if (meter->crowded) {
+    if (meter->overflowed) {
         /* A faster key may be among those that found the table full. */
         qsort(meter->tallies + 1, count, sizeof *meter->tallies, faster_first);
         room -= KW_METER_KEYS / 8;
     }
-    meter->crowded = false;
+    meter->overflowed = false;
     meter->tracked = 0;
     meter->index_mask = SMALLEST_INDEX - 1;
     while (meter->index_mask + 1 < count * (KW_METER_INDEX / KW_METER_KEYS))

@@ -1,11 +1,11 @@
 /* One worker's count of hits by key.
  *
- *   every hit ----> tracked? -- yes --> exact tally ---- each tick ----> hot-key table
- * (hot_table.h) one hit in N -> sketch -- near a threshold --> becomes tracked
+ *   every hit ----> tracked? -- yes --> exact tally ---- each tick ----> hot_table.h
+ *   one hit in N -> sketch -- near a threshold --> becomes tracked
  *
  * Samples only find keys and name their senders; rates come from the exact tallies. N is 1 while
  * traffic or thresholds are low. While no key is tracked, a hit costs a countdown. Otherwise its id
- * is noted, and hundreds of hits are tallied in one loop, where their lookups overlap. */
+ * is buffered, and hundreds of hits are tallied in one loop, where their lookups overlap. */
 #pragma once
 
 #include "policy/heat/senders.h"
@@ -43,9 +43,9 @@ struct kw_mean {
 
 struct kw_tracked {
     struct kw_heat_info info;
-    bool hot;                   /* the hot-key table's verdict */
-    bool reply_wanted;          /* for whoever measures replies to clear */
-    struct kw_hot_key *hot_key; /* the proxy's */
+    bool hot;                   /* as the hot-key table last said */
+    bool reply_wanted;          /* until the size of a reply has been sampled */
+    struct kw_hot_key *hot_key; /* the proxy's state for it, while it is hot */
     uint64_t keep_until_ms;
     float local_qps; /* hits a second, smoothed */
     /* Since the last merge: */
@@ -76,10 +76,10 @@ struct kw_meter {
     uint32_t tracked;    /* they are tallies[1] to tallies[tracked] */
     uint32_t buffered;   /* hits that are yet to be tallied */
     uint32_t index_mask; /* few keys use little of the index, which then stays in the CPU's cache */
-    uint32_t stride, gap;
+    uint32_t stride, gap; /* hits from one sample to the next: on average, and this time */
     uint64_t random;
     uint32_t workers;
-    bool crowded;
+    bool overflowed; /* a key found no room to be tracked */
     uint64_t merged_ms;
     uint32_t node_count;
     bool hit_writes[KW_METER_BUFFER];
@@ -100,7 +100,7 @@ void kw_meter_stop(struct kw_meter *meter);
 struct kw_tracked *kw_meter_find(struct kw_meter *meter, uint64_t id);
 struct kw_tracked *kw_meter_find_hot(struct kw_meter *meter, uint64_t id);
 
-/* Counts so many hits and returns true, if their keys do not matter. */
+/* Counts the hits and returns true, if no key is tracked and none of them is due to be sampled. */
 static inline bool kw_meter_skips(struct kw_meter *meter, uint32_t hits)
 {
     if (meter->tracked || meter->countdown <= hits)
@@ -149,5 +149,5 @@ void kw_meter_restart(struct kw_meter *meter, const struct kw_policy_summary *po
 /* The rate above which a key is hot, on a node with this much traffic. */
 double kw_threshold(const struct kw_thresholds *thresholds, double node_qps);
 
-/* Allocates `size` zeroed bytes that begin with a copy of the subject. NULL if it cannot. */
+/* Allocates `size` zeroed bytes that begin with a copy of `info`. NULL if it cannot. */
 void *kw_heat_info_clone(const struct kw_heat_info *info, size_t size);

@@ -7,7 +7,8 @@
 const char *const kw_relief_names[KW_RELIEF_COUNT] = {"report", "shared", "cache", "copies",
                                                       "replicas"};
 
-#define WRITTEN_OFTEN "the key is written too often for a stand-in to pay off"
+#define WRITTEN_OFTEN "the key is written too often for a cache, copies or replicas to pay off"
+#define CHEAP_READS "the reads are cheap, so a cache would save Redis nothing without max-staleness"
 
 enum {
     /* Redis's time, roughly: */
@@ -21,7 +22,7 @@ enum {
     MANY_READS_QPS = 50000,
     RETRY_BETTER_MS = 60000,
     MOST_WRITE_QPS = 10,
-    EARLY_INVALIDATIONS_ALLOWED = 2
+    CUT_SHORT_ALLOWED = 2
 };
 
 void kw_usage_sample(struct kw_usage *usage, struct kw_str request)
@@ -81,14 +82,13 @@ void kw_backoff_after_write(struct kw_backoff *backoff, enum kw_relief relief, u
                             uint64_t life_ms, uint64_t now_ms)
 {
     if (life_ms >= (relief == KW_RELIEF_CACHE ? 100 : 200) + 4 * setup_ms) {
-        backoff->early_invalidations = 0;
+        backoff->cut_short = 0;
         return;
     }
-    /* Making offloads in vain may take a fifth of the time at first, and ever less. */
+    /* At first a fifth of the time may go on offloads that do not last, and later less. */
     uint64_t pause_ms = 4 * setup_ms;
-    if (++backoff->early_invalidations > EARLY_INVALIDATIONS_ALLOWED)
-        pause_ms = (pause_ms + 1000)
-                   << KW_MIN(backoff->early_invalidations - EARLY_INVALIDATIONS_ALLOWED - 1, 2);
+    if (++backoff->cut_short > CUT_SHORT_ALLOWED)
+        pause_ms = (pause_ms + 1000) << KW_MIN(backoff->cut_short - CUT_SHORT_ALLOWED - 1, 2);
     kw_backoff_pause(backoff, KW_RELIEF_COUNT, now_ms + pause_ms, KW_STR(WRITTEN_OFTEN));
 }
 
@@ -117,13 +117,13 @@ static struct kw_relief_plan plan_for_distinct_reads(const struct kw_plan_input 
                          "most reads differ, and no other node can take them");
 }
 
-/* Whether the reads that gather for one fence would cost Redis more than the fence. */
+/* Whether the reads that share one fence would cost Redis more than the fence. */
 static bool pays_for_a_fence(const struct kw_plan_input *input)
 {
     const struct kw_usage *usage = input->usage;
-    bool crowded = usage->readers >= KW_MANY_READERS || usage->read_qps >= MANY_READS_QPS;
-    double reads = crowded ? KW_MAX(usage->read_qps * KW_LONGEST_GAP_US / 1e6, 1) : 1;
-    /* With other traffic, the reads ride in batches that go anyway, and a fence is one more. */
+    bool batched = usage->readers >= KW_MANY_READERS || usage->read_qps >= MANY_READS_QPS;
+    double reads = batched ? KW_MAX(usage->read_qps * KW_LONGEST_GAP_US / 1e6, 1) : 1;
+    /* With other traffic, Redis is woken for the reads anyway, but a fence wakes it once more. */
     return reads * (READ_NS + usage->reply_ns) >= FENCE_NS + (input->share < 0.5 ? WAKING_NS : 0);
 }
 
@@ -139,8 +139,7 @@ static struct kw_relief_plan plan_automatically(const struct kw_plan_input *inpu
         return unless_paused(input, KW_RELIEF_CACHE, "the replies are large");
     if (pays && varied)
         return unless_paused(input, KW_RELIEF_CACHE, "the same few hundred reads keep coming");
-    return (struct kw_relief_plan){KW_RELIEF_SHARED, "the reads cost Redis no more than a fence",
-                                   false};
+    return (struct kw_relief_plan){KW_RELIEF_SHARED, CHEAP_READS, false};
 }
 
 struct kw_relief_plan kw_relief_plan_for(const struct kw_plan_input *input)

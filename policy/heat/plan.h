@@ -1,4 +1,4 @@
-/* Which step of relief suits a hot key, from how one worker sees it read and written. */
+/* Which relief suits a hot key, from how one worker sees it read and written. */
 #pragma once
 
 #include "policy/heat/batch_delay.h"
@@ -21,7 +21,7 @@ enum {
     KW_SAMPLED_READS = 512
 };
 
-/* Zero first. */
+/* How a hot key is read on one worker. Zero first. */
 struct kw_usage {
     uint32_t readers; /* clients, lately */
     double read_qps;
@@ -30,7 +30,7 @@ struct kw_usage {
     uint32_t sampled, distinct; /* reads in the latest sample, and how many of them differed */
     bool split; /* most reads are rewritten, so they can be neither shared nor sent elsewhere */
 
-    /* Being gathered: */
+    /* Since the last tick: */
     uint32_t reads, rewritten, asked;
     uint64_t reader_bits[4], request_bits[64];
     uint64_t ticked_ms, sampled_ms;
@@ -53,7 +53,7 @@ static inline void kw_usage_read(struct kw_usage *usage, uint64_t client_id, str
 
 void kw_usage_reply(struct kw_usage *usage, size_t bytes, uint64_t elements);
 
-/* Sums up what was gathered. `clients` are connected to this worker. */
+/* Works out the figures from the latest counts. `clients` are connected to this worker. */
 void kw_usage_tick(struct kw_usage *usage, uint64_t clients, uint64_t now_ms);
 
 /* Why an offload is not to be tried for now. */
@@ -62,14 +62,13 @@ struct kw_relief_pause {
     char reason[KW_REASON_SIZE];
 };
 
-/* Zero first. */
+/* The offloads of one key that have failed lately. Zero first. */
 struct kw_backoff {
     struct kw_relief_pause pauses[KW_RELIEF_COUNT];
-    uint32_t
-        early_invalidations; /* offloads in a row that a write ended before they had paid off */
+    uint32_t cut_short; /* offloads in a row that a write ended before they had paid off */
 };
 
-/* Bars one offload, or all of them for KW_RELIEF_COUNT. */
+/* Pauses one kind of offload, or all of them for KW_RELIEF_COUNT. */
 void kw_backoff_pause(struct kw_backoff *backoff, enum kw_relief relief, uint64_t until_ms,
                       struct kw_str reason);
 
@@ -91,7 +90,7 @@ struct kw_plan_input {
 struct kw_relief_plan {
     enum kw_relief relief;
     const char *reason; /* may point into the backoff */
-    bool forced;        /* no other step may go on meanwhile */
+    bool forced;        /* an offload of another kind must end at once */
 };
 
 struct kw_relief_plan kw_relief_plan_for(const struct kw_plan_input *input);

@@ -32,7 +32,7 @@ def read_until(client, read, condition, what):
 
 
 def relieve(client, action, *read, admin=None):
-    """Reads until the stand-in answers this client."""
+    """Reads until the offload answers this client."""
     def is_served():
         before = counter(admin or client, SERVED[action])
         client.pipeline([read])

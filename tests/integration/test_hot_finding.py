@@ -76,11 +76,11 @@ def test_a_large_share_is_hot_above_the_floor(new_proxy):
 
 def test_a_key_that_cooled_is_in_the_history(new_proxy):
     proxy = new_proxy(hot_policy(window="200ms"))
-    read_until(proxy.client(), ("GET", "k"), lambda: hotkeys(proxy, "HISTORY"), "a spell")
+    read_until(proxy.client(), ("GET", "k"), lambda: hotkeys(proxy, "HISTORY"), "a period")
     wait_for_keys(proxy)
-    spell, = hotkeys(proxy, "HISTORY", 5)
-    assert spell[b"key"] == b"k" and spell[b"qps"] > 2 and spell[b"clients"]
-    assert time.time() - 60 < spell[b"first_seen"] <= spell[b"last_seen"] <= time.time()
+    period, = hotkeys(proxy, "HISTORY", 5)
+    assert period[b"key"] == b"k" and period[b"qps"] > 2 and period[b"clients"]
+    assert time.time() - 60 < period[b"first_seen"] <= period[b"last_seen"] <= time.time()
 
 
 def test_identical_reads_go_to_redis_once(redis, new_proxy):

@@ -75,7 +75,7 @@ class History:
         self.change(value, lambda: node.call("SET", KEY, value, *options))
 
     def settle(self):
-        """Waits until both proxies answer from a stand-in, so that the next change meets one."""
+        """Waits until both proxies answer from an offload, so that the next change meets one."""
         for admin in self.admins:
             before = counter(admin, SERVED[self.action])
             wait_until(lambda: counter(admin, SERVED[self.action]) > before + 20, self.action)

@@ -81,7 +81,7 @@ static void auto_takes_the_cheapest_step_that_helps(void **state KW_UNUSED)
     }
 }
 
-static void cheap_reads_among_other_traffic_get_no_stand_in(void **state KW_UNUSED)
+static void cheap_reads_among_other_traffic_get_no_offload(void **state KW_UNUSED)
 {
     struct kw_usage usage = usage_of(50, 9999, 10);
     struct kw_plan_input input = {&automatic, &usage, &no_setbacks, .share = 0.1};
@@ -150,7 +150,7 @@ int main(void)
         cmocka_unit_test(a_batch_waits_for_as_many_clients_as_there_are),
         cmocka_unit_test(a_client_that_reconnects_is_no_crowd),
         cmocka_unit_test(auto_takes_the_cheapest_step_that_helps),
-        cmocka_unit_test(cheap_reads_among_other_traffic_get_no_stand_in),
+        cmocka_unit_test(cheap_reads_among_other_traffic_get_no_offload),
         cmocka_unit_test(setbacks_bar_a_step_for_a_time),
         cmocka_unit_test(a_fence_holds_only_on_a_clear_yes),
         cmocka_unit_test(field_ttls_are_supposed_unless_ruled_out),

@@ -1,4 +1,4 @@
-/* An offload made of the replies that clients got after the watch began. */
+/* An offload that caches the replies to reads that were sent after the key was first watched. */
 #include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/runtime/server.h"
 

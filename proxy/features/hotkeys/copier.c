@@ -1,5 +1,4 @@
-#include "proxy/features/hotkeys/copier.h"
-
+/* Makes a hot key's copies: measures the key, checks that the nodes may hold them, fills them. */
 #include "policy/rules/search_index.h"
 #include "protocol/write.h"
 #include "proxy/features/hotkeys/hot_key.h"

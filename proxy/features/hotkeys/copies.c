@@ -2,7 +2,6 @@
  * them once the owner has shown that they matched the key after that worker began to watch it. */
 #include "policy/heat/copy.h"
 #include "protocol/write.h"
-#include "proxy/features/hotkeys/copier.h"
 #include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/pipeline/query.h"
 

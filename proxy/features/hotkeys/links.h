@@ -1,4 +1,4 @@
-/* A relief's private links. They outlast its offloads, so that a write costs no new connection. */
+/* A hot key's private links. They outlast its offloads, so a write costs no new connection. */
 #pragma once
 
 #include "proxy/conn/links/link.h"

@@ -103,12 +103,12 @@ void kw_offload_lose_link(struct kw_offload *offload, const struct kw_link *link
          source < offload->sources + offload->source_count; source++)
         if (source->links[0] == link || source->links[1] == link)
             kw_source_suspend(offload, source);
-    /* A watch that is being set up learns the cause from its waiter. */
+    /* Before the watch is in place, on_watched gets the error and reports that. */
     if (link == offload->link)
         offload->link = NULL;
     if (!offload->link && offload->watched_us)
         end_and_pause(offload, KW_RELIEF_COUNT, AFTER_LOSS_MS,
-                      "the link that watched the key was lost", (struct kw_str){0});
+                      "the connection that tracked the key was lost", (struct kw_str){0});
 }
 
 static void on_probed(struct kw_offload *offload, struct kw_hot_source *source, bool resp3,
@@ -270,7 +270,7 @@ static void on_watched(struct kw_offload *offload, struct kw_str replies)
         bool transient = is_transient(error);
         end_and_pause(offload, KW_RELIEF_COUNT, transient ? AFTER_LOSS_MS : AFTER_REFUSAL_MS,
                       transient
-                          ? "the key cannot be watched just now"
+                          ? "the key cannot be tracked just now"
                           : "tracking needs Redis 7 and a proxy login that may read the key and "
                             "run CLIENT TRACKING, CLIENT INFO, WATCH and ACL DRYRUN",
                       error);

@@ -152,3 +152,9 @@ void kw_source_suspend(struct kw_offload *offload, struct kw_hot_source *source)
 
 /* Has the reply to this read cached, if there is room. */
 void kw_cache_miss(struct kw_offload *offload, struct kw_request *request);
+
+/* Fills the copies a small piece at a time, if the nodes have room. In the end they are the
+ * offload's sources, or it has given up. */
+void kw_copier_start(struct kw_offload *offload);
+
+#define KW_NO_ROOM_FOR_COPIES "a node has no memory to spare for a copy"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum {
-    ALLOCATOR_BYTES = 64 /* headers and a share of the table's buckets, for each answer */
+    ALLOCATOR_BYTES = 64 /* headers and a share of the table's buckets, for each entry */
 };
 
 struct kw_read_entry *kw_read_entry_new(const struct kw_call *call)

@@ -15,11 +15,11 @@ struct kw_read_entry {
 /* Zero first. */
 struct kw_read_table {
     struct kw_read_entry *entries;
-    struct kw_read_entry *latest; /* to be found, which saves hashing a read that repeats */
+    struct kw_read_entry *latest; /* last found, which saves hashing a read that repeats */
     size_t bytes;
 };
 
-/* Returns one reference to an answer in no table, or NULL if memory has run out. */
+/* Returns one reference to an entry in no table, or NULL if memory has run out. */
 struct kw_read_entry *kw_read_entry_new(const struct kw_call *call);
 void kw_read_entry_unref(struct kw_read_entry *entry);
 

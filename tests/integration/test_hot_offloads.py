@@ -70,7 +70,7 @@ def test_a_client_sees_its_own_writes_in_order(backend, new_proxy, action):
 
 
 @every_action
-def test_a_login_loses_its_stand_in_with_its_right(backend, new_proxy, action):
+def test_a_login_loses_its_offload_with_its_right(backend, new_proxy, action):
     backend.call("ACL", "SETUSER", "app", "on", ">pw", "~k", "+get", "+strlen")
     backend.call("SET", "k", "secret")
     proxy = new_proxy(hot_policy(action))
@@ -126,7 +126,7 @@ def test_an_expiry_that_the_fence_itself_causes_is_seen(redis, new_proxy):
 
 @pytest.mark.versions
 @pytest.mark.parametrize("value", ["small", "large" * 50])
-def test_a_hash_with_a_field_ttl_gets_no_stand_in(redis, new_proxy, value):
+def test_a_hash_with_a_field_ttl_gets_no_offload(redis, new_proxy, value):
     if not redis.call("COMMAND", "INFO", "HPEXPIRE")[0]:
         pytest.skip("this server has no field TTLs")
     client = new_proxy(hot_policy("cache")).client()
@@ -322,7 +322,7 @@ def test_replicas_serve_on_a_cluster(cluster, new_proxy):
 def test_auto_caches_large_replies_until_writes_come_often(redis, new_proxy):
     client = new_proxy(hot_policy()).client()
     client.pipeline([("SET", "small", "v"), ("RPUSH", "list", *range(500))])
-    assert read_until_reason(client, "no more than a fence", "GET", "small") == "shared"
+    assert read_until_reason(client, "reads are cheap", "GET", "small") == "shared"
     assert read_until_reason(client, "are large", "LRANGE", "list", 0, -1) == "cache"
     read_until(client, ("LRANGE", "list", 0, -1), lambda: redis.call("LSET", "list", 0, "x")
                and "written too often" in explain(client, "list")["relief_reason"], "backing off")
