@@ -1,5 +1,4 @@
 proxy_sources += files(
-  'advice.c',
   'check.c',
   'cli.c',
   'drill.c',

@@ -2,8 +2,8 @@
 #include "cli/grid.h"
 #include "cli/remote.h"
 #include "cli/suggest.h"
+#include "conf/json.h"
 #include "conf/text.h"
-#include "proxy/app/http/status_json.h"
 
 #include <inttypes.h>
 #include <locale.h>

@@ -1,7 +1,7 @@
 #include "cli/top/fleet.h"
 
 /* Of two rows for one thing, the `weight` picks the one to keep, and the `sums` add up. */
-static const struct list {
+static const struct merged_list {
     const char *name, *weight, *sums[3];
 } lists[] = {
     {"hotkey", "qps", {"qps", "bytes_per_second"}},
@@ -41,7 +41,7 @@ static void add_up(json_t *into, const json_t *from, const char *const *names)
         set_count(into, *names, kw_json_number(into, *names) + kw_json_number(from, *names));
 }
 
-static void add_row(json_t *rows, const struct list *list, json_t *row)
+static void add_row(json_t *rows, const struct merged_list *list, json_t *row)
 {
     KW_SCOPED_BUF(identity);
     kw_fleet_identify(&identity, row);
@@ -103,7 +103,7 @@ void kw_fleet_add(json_t *fleet, const char *proxy, json_t *status)
               KW_MAX(kw_json_number(fleet, "p50_usec"), kw_json_number(latency, "p50")));
     set_count(fleet, "p99_usec",
               KW_MAX(kw_json_number(fleet, "p99_usec"), kw_json_number(latency, "p99")));
-    for (const struct list *list = lists; list < lists + KW_COUNT(lists); list++) {
+    for (const struct merged_list *list = lists; list < lists + KW_COUNT(lists); list++) {
         json_t *rows = list_of(fleet, list->name);
         json_array_foreach (json_object_get(status, list->name), i, item) {
             json_object_set_new(item, "proxy", json_string(proxy));

@@ -1,7 +1,8 @@
 /* The snapshots of several proxies as one. */
 #pragma once
 
-#include "proxy/app/http/status_json.h"
+#include "conf/json.h"
+#include "protocol/buf.h"
 
 /* Adds a proxy to `fleet`, an object that starts empty. `status` is NULL for one that did not
  * answer, and is changed. Each row gets the `proxy` that has most to say of it. */

@@ -1,5 +1,6 @@
 #include "cli/top/poller.h"
 
+#include "cli/top/status.h"
 #include "conf/text.h"
 #include "proxy/runtime/worker.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/remote.h"
-#include "proxy/app/http/status_json.h"
+#include "conf/json.h"
 
 #include <pthread.h>
 

@@ -70,7 +70,7 @@ struct column {
     void (*add_cell)(struct kw_buf *out, const json_t *row);
 };
 
-static const struct kind {
+static const struct pane_kind {
     const char *list, *title;
     unsigned usual_order;
     struct column columns[KW_MOST_COLUMNS];
@@ -132,7 +132,7 @@ static const struct kind {
       {"HOT QPS", "hot_qps", .add_number = kw_add_count}}},
 };
 
-static size_t count_columns(const struct kind *kind)
+static size_t count_columns(const struct pane_kind *kind)
 {
     size_t count = 1;
     while (count < KW_MOST_COLUMNS && kind->columns[count].heading)
@@ -142,7 +142,7 @@ static size_t count_columns(const struct kind *kind)
 
 static const struct column *sorting_column(const struct kw_pane *pane)
 {
-    const struct kind *kind = &kinds[pane->kind];
+    const struct pane_kind *kind = &kinds[pane->kind];
     size_t at = kind->usual_order;
     for (unsigned steps = pane->sorting; steps; steps -= kind->columns[at].add_cell != add_trail)
         at = (at + 1) % count_columns(kind);
@@ -236,7 +236,7 @@ static void total_heat(json_t *node, const json_t *hot_keys)
 
 void kw_pane_fill(struct kw_pane *pane, json_t *fleet, size_t width)
 {
-    const struct kind *kind = &kinds[pane->kind];
+    const struct pane_kind *kind = &kinds[pane->kind];
     pane->rows = json_object_get(fleet, kind->list);
     for (size_t i = 0; !strcmp(kind->list, "node") && i < json_array_size(pane->rows); i++)
         total_heat(json_array_get(pane->rows, i), json_object_get(fleet, "hotkey"));

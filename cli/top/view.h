@@ -1,7 +1,8 @@
 /* The tables of `top`, as lines of text. */
 #pragma once
 
-#include "proxy/app/http/status_json.h"
+#include "conf/json.h"
+#include "protocol/buf.h"
 
 enum {
     KW_PANES = 5,

@@ -9,11 +9,17 @@ const struct kw_metric_info kw_metrics[KW_METRIC_COUNT] = {
 };
 
 const struct kw_feature *const kw_features[] = {
-    &kw_core_feature,    &kw_reload_feature,
-    &kw_limits_feature,  &kw_hot_feature,
-    &kw_storage_feature, &kw_jobs_feature,
-    &kw_bigkeys_feature, &kw_stats_feature,
-    &kw_webhook_feature, NULL,
+    &kw_core_feature,
+    &kw_reload_feature,
+    &kw_limits_feature,
+    &kw_hot_feature,
+    &kw_storage_feature,
+    &kw_jobs_feature,
+    &kw_bigkeys_feature,
+    &kw_stats_feature,
+    &kw_http_feature,
+    &kw_webhook_feature,
+    NULL,
 };
 
 const struct kw_stage *const kw_stages[KW_STAGE_COUNT] = {

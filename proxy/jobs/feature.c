@@ -152,41 +152,23 @@ static void run_job(struct kw_admin_request *request)
     kw_admin_finish(request);
 }
 
-struct section {
-    struct kw_broadcast broadcast;
-    struct kw_report *report;
-};
-
-static void add_lines(struct kw_broadcast *broadcast, struct kw_worker *control)
+static void write_section(struct kw_report *report, struct kw_worker *control)
 {
-    unsigned index = 0;
+    kw_report_list(report, "job");
     for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed) {
         if (kw_job_has_ended(job))
             continue;
-        KW_SCOPED_BUF(key);
-        kw_buf_add_escaped(&key, job->key);
-        kw_report_line(KW_CONTAINER(broadcast, struct section, broadcast)->report,
-                       "job%u:id=%" PRIu64 ",kind=%s,key=%s,db=%u,state=%s,done=%" PRIu64
-                       ",total=%" PRIu64,
-                       index++, job->id, job->name, kw_text_of(&key), job->db,
-                       state_names[job->state], job->done, job->total);
+        kw_report_row(report, NULL);
+        kw_report_count(report, "id", job->id);
+        kw_report_text(report, "kind", job->name);
+        kw_report_key(report, job->key);
+        kw_report_count(report, "db", job->db);
+        kw_report_text(report, "state", state_names[job->state]);
+        kw_report_count(report, "done", job->done);
+        kw_report_count(report, "total", job->total);
+        kw_report_close(report);
     }
-}
-
-static void end_section(struct kw_broadcast *broadcast)
-{
-    struct section *section = KW_CONTAINER(broadcast, struct section, broadcast);
-    kw_report_next(section->report);
-    free(section);
-}
-
-static void write_section(struct kw_report *report)
-{
-    struct section *section = malloc(sizeof *section);
-    if (!section)
-        return kw_report_next(report);
-    *section = (struct section){{.visit = add_lines, .done = end_section}, report};
-    kw_broadcast_to(&section->broadcast, report->worker, report->worker->server->control);
+    kw_report_close(report);
 }
 
 const struct kw_feature kw_jobs_feature = {
@@ -198,5 +180,6 @@ const struct kw_feature kw_jobs_feature = {
             {"JOB", "id [PAUSE|RESUME|CANCEL]", "Show or steer one job.", 1, 2, run_job},
             {0},
         },
-    .sections = (const struct kw_section[]){{"jobs", "Jobs", write_section}, {0}},
+    .sections =
+        (const struct kw_section[]){{"jobs", "Jobs", write_section, KW_ON_CONTROL_WORKER}, {0}},
 };

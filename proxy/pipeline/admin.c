@@ -1,3 +1,4 @@
+/* Runs KEYWEIR commands and INFO keyweir, once Redis has confirmed the right to. */
 #include "proxy/pipeline/admin.h"
 
 #include "protocol/write.h"
@@ -5,6 +6,7 @@
 #include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/session/local_command.h"
 #include "proxy/pipeline/feature.h"
+#include "proxy/pipeline/render.h"
 
 enum {
     SHOWN = 64 /* bytes of an argument in an error */
@@ -20,6 +22,12 @@ void kw_admin_finish(struct kw_admin_request *request)
     __attribute__((cleanup(kw_buf_free))) struct kw_buf reply = request->reply;
     kw_local_command_finish(&KW_CONTAINER(request, struct admin, request)->errand,
                             kw_written(&reply));
+}
+
+void kw_admin_answer(struct kw_admin_request *request, const struct kw_report *report)
+{
+    kw_render_resp(&request->reply, request->resp, report);
+    kw_admin_finish(request);
 }
 
 bool kw_admin_count(struct kw_admin_request *request, uint32_t index, size_t *count)
@@ -67,18 +75,20 @@ static void run_subcommand(struct kw_admin_request *request, const struct kw_cal
     kw_admin_finish(request);
 }
 
-/* Redis's own sections, if any were named beside `keyweir`, are in the request's buffer. */
-static void on_own_info(void *context, struct kw_str text)
+static void send_info(void *context, struct kw_report *report)
 {
     struct kw_admin_request *request = context;
-    __attribute__((cleanup(kw_buf_free))) struct kw_buf whole = request->reply;
+    __attribute__((cleanup(kw_buf_free))) struct kw_buf text = request->reply;
     request->reply = (struct kw_buf){0};
-    if (kw_buf_len(&whole))
-        kw_buf_add(&whole, KW_STR("\r\n"));
-    kw_buf_add(&whole, text);
-    kw_write_text(&request->reply, request->resp, kw_buf_str(&whole));
-    request->reply.failed |= whole.failed || !text.ptr;
+    kw_render_info(&text, report);
+    kw_write_text(&request->reply, request->resp, kw_buf_str(&text));
+    request->reply.failed |= text.failed;
     kw_admin_finish(request);
+}
+
+void kw_admin_info(struct kw_admin_request *request)
+{
+    kw_report_info(request->worker, request->argv, request->argc, send_info, request);
 }
 
 static void on_right_checked(struct kw_local_command *errand, struct kw_str reply)
@@ -93,7 +103,7 @@ static void on_right_checked(struct kw_local_command *errand, struct kw_str repl
                        : reply);
         kw_admin_finish(request);
     } else if (errand->call->command->id == KW_CMD_INFO) {
-        kw_report_info(request->worker, NULL, 0, on_own_info, request);
+        kw_admin_info(request);
     } else {
         run_subcommand(request, errand->call);
     }

@@ -4,10 +4,8 @@
 
 #include "protocol/buf.h"
 #include "protocol/call.h"
+#include "proxy/pipeline/report.h"
 #include "proxy/runtime/waiter.h"
-
-struct kw_client;
-struct kw_worker;
 
 /* It and its client stay valid until kw_admin_finish; the client's later commands wait. */
 struct kw_admin_request {
@@ -30,6 +28,12 @@ struct kw_admin_command {
 
 /* Sends request->reply, and frees the request. Call it on request->worker. */
 void kw_admin_finish(struct kw_admin_request *request);
+
+/* The same, with a report as the reply. */
+void kw_admin_answer(struct kw_admin_request *request, const struct kw_report *report);
+
+/* Answers with the sections of INFO that the arguments name, after any text in request->reply. */
+void kw_admin_info(struct kw_admin_request *request);
 
 /* Asks Redis for the caller's right, and then runs the command again. */
 void kw_admin_check(struct kw_admin_request *request);

@@ -10,7 +10,8 @@
 struct kw_config;
 
 enum {
-    KW_TICK_MS = 100
+    KW_TICK_MS = 100,
+    KW_TICKS_A_SECOND = 1000 / KW_TICK_MS
 };
 
 struct kw_feature {
@@ -29,7 +30,7 @@ struct kw_feature {
 
     const struct kw_admin_command *commands; /* up to a row with no name */
     const struct kw_section *sections;       /* likewise */
-    kw_report_fn *explain;                   /* adds lines about report->key */
+    kw_report_fn *explain;                   /* adds fields about report->key */
 };
 
 /* Up to a NULL, in the order of their INFO sections and EXPLAIN lines. */
@@ -37,7 +38,7 @@ extern const struct kw_feature *const kw_features[];
 
 extern const struct kw_feature kw_core_feature, kw_reload_feature, kw_limits_feature,
     kw_hot_feature, kw_storage_feature, kw_jobs_feature, kw_bigkeys_feature, kw_stats_feature,
-    kw_webhook_feature;
+    kw_http_feature, kw_webhook_feature;
 
 extern const struct kw_stage kw_compress_stage, kw_stats_stage, kw_limits_stage, kw_hotkeys_stage,
     kw_storage_stage;

@@ -4,5 +4,7 @@ proxy_sources += files(
   'query.c',
   'rights.c',
   'admin.c',
+  'collect.c',
+  'render.c',
   'report.c',
 )

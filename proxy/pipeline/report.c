@@ -1,131 +1,126 @@
+/* Building a report, and finding fields in it. */
 #include "proxy/pipeline/report.h"
 
-#include "proxy/conn/clients/client.h"
-#include "proxy/pipeline/feature.h"
+#include "conf/text.h"
 
-struct writing {
-    struct kw_report report;
-    struct kw_broadcast broadcast;
-    const struct kw_feature *const *feature;
-    const struct kw_section *section; /* the next one of that feature's */
-    const struct kw_str *names;
-    size_t name_count;
-    kw_report_done_fn *done;
-    void *context;
-    uint64_t metrics[KW_METRIC_COUNT];
-};
+#include <assert.h>
 
-void kw_report_line(struct kw_report *report, const char *format, ...)
+void kw_report_free(struct kw_report *report)
 {
+    kw_arena_free(&report->arena);
+}
+
+void kw_report_add(struct kw_report *report, struct kw_field field)
+{
+    struct kw_field *parent = report->open ? report->open : &report->top;
+    assert(report->arena.failed || !field.name == (parent->type == KW_FIELD_LIST));
+    struct kw_field *added =
+        report->arena.failed ? NULL
+                             : kw_arena_alloc(&report->arena, sizeof *added + field.text.len + 1);
+    if (!added)
+        return;
+    if (field.text.ptr)
+        field.text.ptr = memcpy(added + 1, field.text.ptr, field.text.len);
+    field.parent = report->open;
+    field.next = NULL;
+    *added = field;
+    *(parent->last ? &parent->last->next : &parent->first) = added;
+    parent->last = added;
+    parent->length++;
+    if (field.type == KW_FIELD_ROW || field.type == KW_FIELD_LIST) {
+        assert(!field.first);
+        report->open = added;
+    }
+}
+
+void kw_report_count(struct kw_report *report, const char *name, uint64_t count)
+{
+    kw_report_add(report, (struct kw_field){name, KW_FIELD_COUNT, .count = count});
+}
+
+void kw_report_number(struct kw_report *report, const char *name, double number)
+{
+    kw_report_add(report, (struct kw_field){name, KW_FIELD_NUMBER, .number = number});
+}
+
+void kw_report_text(struct kw_report *report, const char *name, const char *text)
+{
+    kw_report_add(report, (struct kw_field){name, KW_FIELD_TEXT, .text = kw_str_of(text)});
+}
+
+void kw_report_textf(struct kw_report *report, const char *name, const char *format, ...)
+{
+    KW_SCOPED_BUF(text);
     va_list arguments;
     va_start(arguments, format);
-    kw_buf_vprintf(&report->text, format, arguments);
+    kw_buf_vprintf(&text, format, arguments);
     va_end(arguments);
-    kw_buf_add(&report->text, KW_STR("\r\n"));
+    kw_report_text(report, name, kw_text_of(&text));
+    report->arena.failed |= text.failed;
 }
 
-static bool is_wanted(const struct writing *writing, const struct kw_section *section)
+/* Client libraries take an INFO value with a comma for a list of fields. */
+void kw_report_prose(struct kw_report *report, const char *name, struct kw_str text)
 {
-    for (size_t i = 0; i < writing->name_count; i++) {
-        struct kw_str name = writing->names[i];
-        if (kw_str_is(name, section->name) || kw_str_is(name, "all") ||
-            kw_str_is(name, "everything") || kw_str_is(name, "default"))
-            return true;
+    KW_SCOPED_BUF(plain);
+    for (size_t i = 0; i < text.len; i++)
+        kw_buf_add(&plain, text.ptr[i] == ',' ? KW_STR(";") : (struct kw_str){text.ptr + i, 1});
+    kw_report_add(report, (struct kw_field){name, KW_FIELD_PROSE, .text = kw_buf_str(&plain)});
+    report->arena.failed |= plain.failed;
+}
+
+void kw_report_bytes(struct kw_report *report, const char *name, struct kw_str bytes)
+{
+    kw_report_add(report, (struct kw_field){name, KW_FIELD_BYTES, .text = bytes});
+}
+
+void kw_report_key(struct kw_report *report, struct kw_str key)
+{
+    kw_report_add(report, (struct kw_field){"key", KW_FIELD_KEY, .text = key});
+}
+
+void kw_report_row(struct kw_report *report, const char *name)
+{
+    kw_report_add(report, (struct kw_field){name, .type = KW_FIELD_ROW});
+}
+
+void kw_report_list(struct kw_report *report, const char *name)
+{
+    kw_report_add(report, (struct kw_field){name, .type = KW_FIELD_LIST});
+}
+
+void kw_report_close(struct kw_report *report)
+{
+    assert(report->open || report->arena.failed);
+    if (report->open)
+        report->open = report->open->parent;
+}
+
+const struct kw_field *kw_field_find(const struct kw_field *row, const char *name)
+{
+    static const struct kw_field absent = {.type = KW_FIELD_TEXT, .text = {"", 0}};
+    KW_EACH_FIELD (field, row)
+        if (field->name && !strcmp(field->name, name))
+            return field;
+    KW_EACH_FIELD (field, row) {
+        const struct kw_field *inner =
+            field->name && field->type == KW_FIELD_ROW ? kw_field_find(field, name) : &absent;
+        if (inner->name)
+            return inner;
     }
-    return !writing->name_count;
+    return &absent;
 }
 
-static void open_section(struct kw_report *report, const struct kw_section *section)
+void kw_report_pick(struct kw_report *report, const struct kw_report *from,
+                    const char *const *names)
 {
-    kw_report_line(report, "%s# %s", kw_buf_len(&report->text) ? "\r\n" : "", section->heading);
-    for (size_t i = 0; i < KW_METRIC_COUNT; i++)
-        if (!strcmp(kw_metrics[i].section, section->name))
-            kw_report_line(report, "%s:%llu", kw_metrics[i].name,
-                           (unsigned long long)report->metrics[i]);
-}
-
-static kw_report_fn *next_section(struct writing *writing)
-{
-    for (; *writing->feature; writing->feature++, writing->section = NULL) {
-        if (!writing->section)
-            writing->section = (*writing->feature)->sections;
-        while (writing->section && writing->section->name) {
-            const struct kw_section *section = writing->section++;
-            if (!is_wanted(writing, section))
-                continue;
-            open_section(&writing->report, section);
-            if (section->write)
-                return section->write;
-        }
+    report->arena.failed |= from->arena.failed;
+    for (; *names; names++) {
+        struct kw_field picked = *kw_field_find(&from->top, *names);
+        KW_EACH_FIELD (list, &from->top)
+            if (!picked.name && list->first)
+                picked = *kw_field_find(list->first, *names);
+        picked.name = *names;
+        kw_report_add(report, picked);
     }
-    return NULL;
-}
-
-static kw_report_fn *next_explanation(struct writing *writing)
-{
-    kw_report_fn *explain = NULL;
-    while (*writing->feature && !explain)
-        explain = (*writing->feature++)->explain;
-    return explain;
-}
-
-void kw_report_next(struct kw_report *report)
-{
-    struct writing *writing = KW_CONTAINER(report, struct writing, report);
-    kw_report_fn *write = report->metrics ? next_section(writing) : next_explanation(writing);
-    if (write) {
-        write(report);
-        return;
-    }
-    writing->done(writing->context,
-                  report->text.failed ? (struct kw_str){0} : kw_buf_str(&report->text));
-    kw_buf_free(&report->text);
-    free(writing);
-}
-
-static void add_metrics(struct kw_broadcast *broadcast, struct kw_worker *worker)
-{
-    struct writing *writing = KW_CONTAINER(broadcast, struct writing, broadcast);
-    for (size_t i = 0; i < KW_METRIC_COUNT; i++)
-        writing->metrics[i] += worker->metrics[i];
-}
-
-static void start_writing(struct kw_broadcast *broadcast)
-{
-    kw_report_next(&KW_CONTAINER(broadcast, struct writing, broadcast)->report);
-}
-
-static struct writing *new_writing(struct kw_worker *worker, kw_report_done_fn *done, void *context)
-{
-    struct writing *writing = malloc(sizeof *writing);
-    if (writing)
-        *writing = (struct writing){
-            .report.worker = worker, .feature = kw_features, .done = done, .context = context};
-    else
-        done(context, (struct kw_str){0});
-    return writing;
-}
-
-void kw_report_info(struct kw_worker *worker, const struct kw_str *names, size_t count,
-                    kw_report_done_fn *done, void *context)
-{
-    struct writing *writing = new_writing(worker, done, context);
-    if (!writing)
-        return;
-    writing->report.metrics = writing->metrics;
-    writing->names = names;
-    writing->name_count = count;
-    writing->broadcast = (struct kw_broadcast){.visit = add_metrics, .done = start_writing};
-    kw_broadcast_start(&writing->broadcast, worker);
-}
-
-void kw_report_explain(struct kw_client *client, struct kw_str key, kw_report_done_fn *done,
-                       void *context)
-{
-    struct writing *writing = new_writing(client->worker, done, context);
-    if (!writing)
-        return;
-    writing->report.client = client;
-    writing->report.key = key;
-    kw_report_next(&writing->report);
 }

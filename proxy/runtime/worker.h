@@ -37,6 +37,7 @@ struct kw_worker {
     struct kw_compress *compress;
     struct kw_duty *schedule;
     struct kw_stats *stats;
+    struct kw_http *http;
 
     struct kw_backend *backend;
     struct kw_client *clients; /* by id */

@@ -1,6 +1,7 @@
+/* Keeps the points of the status page's charts. */
 #include "proxy/app/http/history.h"
 
-/* A field of the status, a field of that, or the sum of one over a list. */
+/* A field of the report, a field of that, or the sum of one over a list. */
 static const struct {
     const char *name, *field, *part;
 } series[] = {
@@ -20,30 +21,30 @@ static const struct {
 
 _Static_assert(KW_COUNT(series) == KW_HISTORY_SERIES, "one column for each series");
 
-static double value_of(const json_t *field, const char *part)
+static uint64_t value_of(const struct kw_field *field, const char *part)
 {
-    double sum = part ? kw_json_number(field, part) : json_number_value(field);
-    for (size_t i = 0; i < json_array_size(field); i++)
-        sum += kw_json_number(json_array_get(field, i), part);
+    uint64_t sum = (part ? kw_field_find(field, part) : field)->count;
+    KW_EACH_FIELD (row, field)
+        sum += kw_field_find(row, part)->count;
     return sum;
 }
 
-void kw_recent_past_add(struct kw_recent_past *past, const json_t *status)
+void kw_charts_add(struct kw_charts *charts, const struct kw_report *report)
 {
-    uint64_t *point = past->points[past->count++ % KW_HISTORY_POINTS];
+    uint64_t *point = charts->points[charts->count++ % KW_HISTORY_POINTS];
     for (size_t i = 0; i < KW_COUNT(series); i++)
-        point[i] = (uint64_t)value_of(json_object_get(status, series[i].field), series[i].part);
+        point[i] = value_of(kw_field_find(&report->top, series[i].field), series[i].part);
 }
 
-json_t *kw_recent_past_json(const struct kw_recent_past *past)
+json_t *kw_charts_json(const struct kw_charts *charts)
 {
     json_t *all = json_object();
-    uint64_t first = past->count - KW_MIN(past->count, (uint64_t)KW_HISTORY_POINTS);
+    uint64_t first = charts->count - KW_MIN(charts->count, (uint64_t)KW_HISTORY_POINTS);
     for (size_t i = 0; i < KW_COUNT(series); i++) {
         json_t *values = json_array();
-        for (uint64_t at = first; at < past->count; at++)
+        for (uint64_t at = first; at < charts->count; at++)
             json_array_append_new(
-                values, json_integer((json_int_t)past->points[at % KW_HISTORY_POINTS][i]));
+                values, json_integer((json_int_t)charts->points[at % KW_HISTORY_POINTS][i]));
         json_object_set_new(all, series[i].name, values);
     }
     return all;

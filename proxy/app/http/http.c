@@ -1,9 +1,8 @@
-/* Drives libmicrohttpd from the control worker's loop. */
-#include "proxy/app/http/http.h"
-
+/* The monitoring port. It is read-only, and drives libmicrohttpd from the loop of the control
+ * worker, which has no clients. */
 #include "proxy/app/http/pages.h"
 #include "proxy/app/listen/listener.h"
-#include "proxy/features/stats/state.h"
+#include "proxy/pipeline/feature.h"
 #include "proxy/runtime/address.h"
 #include "proxy/runtime/server.h"
 
@@ -105,7 +104,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     MHD_suspend_connection(connection);
     const char *host =
         MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST);
-    kw_page_write(&inflight->page, &(struct kw_visit){method, path, host, is_local(connection)});
+    kw_page_write(&inflight->page,
+                  &(struct kw_http_request){method, path, host, is_local(connection)});
     return MHD_YES;
 }
 
@@ -120,7 +120,7 @@ static void on_request_ended(KW_UNUSED void *context, KW_UNUSED struct MHD_Conne
 
 static void take(struct kw_worker *control, int fd)
 {
-    struct kw_http *http = control->stats->http;
+    struct kw_http *http = control->http;
     struct sockaddr_storage peer;
     socklen_t len = sizeof peer;
     if (control->stopping || getpeername(fd, (struct sockaddr *)&peer, &len)) {
@@ -132,12 +132,14 @@ static void take(struct kw_worker *control, int fd)
     kw_task_defer(control, &http->run);
 }
 
-int kw_http_start(struct kw_worker *control)
+static int start(struct kw_worker *worker)
 {
+    if (!worker->control || !worker->config->proxy.metrics.count)
+        return 0;
     struct kw_http *http = calloc(1, sizeof *http);
     if (!http)
         return -ENOMEM;
-    http->site.control = control;
+    http->site.control = worker;
     http->run.run = run;
     http->daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
@@ -147,26 +149,28 @@ int kw_http_start(struct kw_worker *control)
     int status = -EMFILE;
     if (http->daemon)
         status =
-            uv_poll_init(&control->loop, &http->poll,
+            uv_poll_init(&worker->loop, &http->poll,
                          MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     if (status) {
         free(http);
         return status;
     }
-    control->stats->http = http;
+    worker->http = http;
     uv_poll_start(&http->poll, UV_READABLE, on_readable);
-    http->listeners = kw_listeners_open_http(control, &control->config->proxy.metrics, take);
+    http->listeners = kw_listeners_open_http(worker, &worker->config->proxy.metrics, take);
     return http->listeners ? 0 : -EADDRNOTAVAIL;
 }
 
-void kw_http_tick(struct kw_http *http)
+static void tick(struct kw_worker *worker)
 {
-    struct kw_worker *control = http->site.control;
-    if (control->server->leaving && !http->handed_over)
+    struct kw_http *http = worker->http;
+    if (!http)
+        return;
+    if (worker->server->leaving && !http->handed_over)
         kw_listeners_hand_over(http->listeners);
-    else if (!control->server->leaving)
+    else if (!worker->server->leaving)
         kw_listeners_tick(http->listeners);
-    http->handed_over = control->server->leaving;
+    http->handed_over = worker->server->leaving;
     kw_site_tick(&http->site);
 }
 
@@ -177,10 +181,16 @@ static void free_http(uv_handle_t *poll)
     free(http);
 }
 
-void kw_http_stop(struct kw_http *http)
+static void stop(struct kw_worker *worker)
 {
+    struct kw_http *http = worker->http;
+    if (!http)
+        return;
+    worker->http = NULL;
     if (http->listeners)
         kw_listeners_close(http->listeners);
     kw_task_cancel(&http->run);
     uv_close((uv_handle_t *)&http->poll, free_http);
 }
+
+const struct kw_feature kw_http_feature = {.start = start, .tick = tick, .stop = stop};

@@ -1,4 +1,5 @@
 proxy_sources += files(
+  'advice.c',
   'history.c',
   'http.c',
   'pages.c',

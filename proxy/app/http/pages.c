@@ -1,10 +1,11 @@
+/* The paths of the monitoring port, and who may read them. */
 #include "proxy/app/http/pages.h"
 
-#include "conf/text.h"
 #include "proxy/app/http/prometheus.h"
+#include "proxy/app/http/status_json.h"
 #include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/pool.h"
-#include "proxy/features/stats/reports.h"
+#include "proxy/pipeline/feature.h"
 #include "proxy/runtime/server.h"
 
 #include <microhttpd.h>
@@ -44,16 +45,16 @@ static const char *why_not_ready(const struct kw_worker *control)
     return "Redis cannot be reached";
 }
 
-static void on_status_info(void *context, struct kw_str info)
+static void on_status_info(void *context, struct kw_report *report)
 {
     struct kw_page *page = context;
     const char *trouble = why_not_ready(page->site->control);
-    KW_SCOPED_JSON(status) = kw_status_parse(info);
+    KW_SCOPED_JSON(status) = kw_render_json(report);
     json_object_set_new(status, "readiness", json_string(trouble ? trouble : "ready"));
-    json_object_set_new(status, "history", kw_recent_past_json(&page->site->past));
+    json_object_set_new(status, "history", kw_charts_json(&page->site->charts));
     if (json_dump_callback(status, add_json, &page->body, JSON_COMPACT | JSON_REAL_PRECISION(12)))
         page->body.failed = true;
-    page->body.failed |= !info.ptr;
+    page->body.failed |= report->arena.failed;
     page->written(page);
 }
 
@@ -62,23 +63,12 @@ static void write_status(struct kw_page *page)
     kw_report_info(page->site->control, NULL, 0, on_status_info, page);
 }
 
-static void on_timings(void *context, const struct kw_timings *timings)
+static void on_metrics_info(void *context, struct kw_report *report)
 {
     struct kw_page *page = context;
-    if (timings)
-        kw_prometheus_add_timings(&page->body, timings);
-    page->body.failed |= !timings;
+    kw_report_count(report, "ready", !why_not_ready(page->site->control));
+    kw_render_prometheus(&page->body, report);
     page->written(page);
-}
-
-static void on_metrics_info(void *context, struct kw_str info)
-{
-    struct kw_page *page = context;
-    KW_SCOPED_JSON(status) = kw_status_parse(info);
-    json_object_set_new(status, "ready", json_integer(!why_not_ready(page->site->control)));
-    kw_prometheus_add_status(&page->body, status);
-    page->body.failed |= !info.ptr;
-    kw_timings_gather(page->site->control, on_timings, page);
 }
 
 static void write_metrics(struct kw_page *page)
@@ -86,15 +76,20 @@ static void write_metrics(struct kw_page *page)
     kw_report_info(page->site->control, NULL, 0, on_metrics_info, page);
 }
 
-static void on_workers_visited(void *page, KW_UNUSED const struct kw_timings *timings)
+static void do_nothing(KW_UNUSED struct kw_broadcast *broadcast, KW_UNUSED struct kw_worker *worker)
 {
-    finish(page, MHD_HTTP_OK, "ok\n");
+}
+
+static void on_workers_visited(struct kw_broadcast *broadcast)
+{
+    finish(KW_CONTAINER(broadcast, struct kw_page, health_check), MHD_HTTP_OK, "ok\n");
 }
 
 /* A worker that hangs holds up the answer. */
 static void write_health(struct kw_page *page)
 {
-    kw_timings_gather(page->site->control, on_workers_visited, page);
+    page->health_check = (struct kw_broadcast){.visit = do_nothing, .done = on_workers_visited};
+    kw_broadcast_start(&page->health_check, page->site->control);
 }
 
 static void write_readiness(struct kw_page *page)
@@ -136,23 +131,23 @@ static const struct route {
     {"/readyz", PLAIN_TEXT, write_readiness, false},
 };
 
-void kw_page_write(struct kw_page *page, const struct kw_visit *visit)
+void kw_page_write(struct kw_page *page, const struct kw_http_request *request)
 {
     const struct kw_proxy_config *config = &page->site->control->config->proxy;
     const struct route *route = NULL;
     for (size_t i = 0; i < KW_COUNT(routes); i++)
-        if (!strcmp(visit->path, routes[i].path))
+        if (!strcmp(request->path, routes[i].path))
             route = &routes[i];
     page->type = PLAIN_TEXT;
-    if (strcmp(visit->method, "GET") != 0 && strcmp(visit->method, "HEAD") != 0) {
+    if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
         finish(page, MHD_HTTP_METHOD_NOT_ALLOWED, "This port is read-only.\n");
     } else if (!route) {
         finish(page, MHD_HTTP_NOT_FOUND, "Try /, /status.json, /metrics, /healthz or /readyz.\n");
-    } else if (route->names_keys && !visit->local && config->protected_mode) {
+    } else if (route->names_keys && !request->local && config->protected_mode) {
         finish(page, MHD_HTTP_FORBIDDEN,
                "This page names keys and clients and has no login, so only loopback gets it. Use a "
                "tunnel, or set protected-mode = no under [proxy].\n");
-    } else if (route->names_keys && is_foreign(config, visit->host)) {
+    } else if (route->names_keys && is_foreign(config, request->host)) {
         finish(page, MHD_HTTP_FORBIDDEN,
                "Over loopback, ask for this page by IP address or as localhost.\n");
     } else {
@@ -162,11 +157,10 @@ void kw_page_write(struct kw_page *page, const struct kw_visit *visit)
     }
 }
 
-static void record(void *context, struct kw_str info)
+static void record(void *context, struct kw_report *report)
 {
     struct kw_site *site = context;
-    KW_SCOPED_JSON(status) = kw_status_parse(info);
-    kw_recent_past_add(&site->past, status);
+    kw_charts_add(&site->charts, report);
     site->recording = false;
 }
 

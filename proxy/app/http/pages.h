@@ -6,7 +6,7 @@
 
 struct kw_site {
     struct kw_worker *control;
-    struct kw_recent_past past;
+    struct kw_charts charts;
     bool recording;
 };
 
@@ -16,15 +16,16 @@ struct kw_page {
     unsigned status;
     const char *type;
     struct kw_buf body;
+    struct kw_broadcast health_check;
 };
 
-struct kw_visit {
+struct kw_http_request {
     const char *method, *path;
     const char *host; /* may be NULL */
     bool local;       /* it comes from loopback or a unix socket */
 };
 
 /* Fills in the page and calls `written`, now or later. */
-void kw_page_write(struct kw_page *page, const struct kw_visit *visit);
+void kw_page_write(struct kw_page *page, const struct kw_http_request *request);
 
 void kw_site_tick(struct kw_site *site);

@@ -1,96 +1,67 @@
+/* Writes a report as JSON. */
 #include "proxy/app/http/status_json.h"
 
-#include "cli/advice.h"
-#include "cli/output.h"
 #include "conf/text.h"
+#include "proxy/app/http/advice.h"
 
-#include <ctype.h>
+#include <math.h>
 
 enum {
     LONGEST_SHOWN_KEY = 256
 };
 
-/* These stay text even when they look like a number. */
-static bool is_text_field(struct kw_str name)
+void kw_status_set_key(json_t *row, struct kw_str key)
 {
-    static const char *const names[] = {"name",    "user",  "owner",       "rule",
-                                        "pattern", "value", "policy_hash", "policy_file"};
-    for (size_t i = 0; i < KW_COUNT(names); i++)
-        if (kw_str_is(name, names[i]))
-            return true;
-    return false;
-}
-
-static json_t *scalar_of(struct kw_str name, struct kw_str text)
-{
-    json_t *number = !is_text_field(name) && text.len && isdigit((unsigned char)*text.ptr)
-                         ? json_loadb(text.ptr, text.len, JSON_DECODE_ANY, NULL)
-                         : NULL;
-    if (number)
-        return number;
-    KW_SCOPED_BUF(bytes);
-    kw_text_unescape(&bytes, text);
-    return kw_json_bytes(kw_buf_str(&bytes));
-}
-
-static void set_key(json_t *row, struct kw_str escaped)
-{
-    KW_SCOPED_BUF(key);
     KW_SCOPED_BUF(shown);
-    kw_text_unescape(&key, escaped);
-    size_t len = KW_MIN(kw_buf_len(&key), (size_t)LONGEST_SHOWN_KEY);
-    kw_text_add_word(&shown, (struct kw_str){kw_buf_str(&key).ptr, len});
-    kw_buf_add(&shown, len < kw_buf_len(&key) ? KW_STR("...") : KW_STR(""));
+    KW_SCOPED_BUF(escaped);
+    kw_text_add_word(&shown, (struct kw_str){key.ptr, KW_MIN(key.len, (size_t)LONGEST_SHOWN_KEY)});
+    kw_buf_add(&shown, key.len > LONGEST_SHOWN_KEY ? KW_STR("...") : KW_STR(""));
+    kw_buf_add_escaped(&escaped, key);
     json_object_set_new(row, "key", json_string(kw_text_of(&shown)));
-    json_object_set_new(row, "key_id", kw_json_bytes(escaped));
+    json_object_set_new(row, "key_id", json_string(kw_text_of(&escaped)));
 }
 
-static json_t *fields_of(struct kw_str text)
+static json_t *json_of(const struct kw_field *field);
+
+/* `list` names the list that the row is in, if any. There a row within it adds to its fields. */
+static json_t *add_fields(json_t *object, const struct kw_field *row, const char *list)
 {
-    json_t *row = json_object();
-    while (text.len) {
-        struct kw_str value = kw_str_cut(&text, ','), name = kw_str_cut(&value, '=');
-        if (kw_str_is(name, "key"))
-            set_key(row, value);
-        else
-            json_object_setn_new(row, name.ptr, name.len, scalar_of(name, value));
+    KW_EACH_FIELD (field, row) {
+        if (field->type == KW_FIELD_KEY) {
+            kw_status_set_key(object, field->text);
+        } else if (field->type == KW_FIELD_ROW && *list) {
+            kw_advise(kw_str_of(list), object); /* for its place in the order of members */
+            add_fields(object, field, "");
+        } else if (field->type != KW_FIELD_HEADING &&
+                   (field->type != KW_FIELD_LIST || field->first)) {
+            json_object_set_new(object, field->name, json_of(field));
+        }
     }
-    return row;
+    kw_advise(kw_str_of(list), object);
+    return object;
 }
 
-static void add_line(json_t *status, struct kw_str line)
+static json_t *json_of(const struct kw_field *field)
 {
-    struct kw_str name = kw_str_cut(&line, ':'), list = name;
-    while (list.len && isdigit((unsigned char)list.ptr[list.len - 1]))
-        list.len--;
-    bool has_fields = memchr(line.ptr, '=', line.len);
-    json_t *value = has_fields ? fields_of(line) : scalar_of(name, line);
-    if (!has_fields || list.len == name.len) {
-        json_object_setn_new(status, name.ptr, name.len, value);
-        return;
-    }
-    if (kw_str_is(list, "origin")) { /* the rest of the hot key before it */
-        const json_t *keys = json_object_get(status, "hotkey");
-        json_t *key = json_array_get(keys, json_array_size(keys) - 1);
-        json_object_update_new(key, value);
-        kw_advise(KW_STR("hotkey"), key);
-        return;
-    }
-    if (!json_object_getn(status, list.ptr, list.len))
-        json_object_setn_new(status, list.ptr, list.len, json_array());
-    kw_advise(list, value);
-    json_array_append_new(json_object_getn(status, list.ptr, list.len), value);
+    if (field->type == KW_FIELD_COUNT)
+        return json_integer((json_int_t)KW_MIN(field->count, (uint64_t)INT64_MAX));
+    if (field->type == KW_FIELD_INTEGER)
+        return json_integer(field->integer);
+    if (field->type == KW_FIELD_NUMBER) /* a long product is exact, so it rounds as INFO does */
+        return json_real((double)rintl(field->number * 100.0L) / 100);
+    if (field->type == KW_FIELD_ROW)
+        return add_fields(json_object(), field, field->name ? "" : field->parent->name);
+    if (field->type != KW_FIELD_LIST)
+        return kw_json_bytes(field->text);
+    json_t *array = json_array();
+    KW_EACH_FIELD (item, field)
+        json_array_append_new(array, json_of(item));
+    return array;
 }
 
-json_t *kw_status_parse(struct kw_str info)
+json_t *kw_render_json(const struct kw_report *report)
 {
-    json_t *status = json_object();
-    while (info.len) {
-        struct kw_str line = kw_str_cut(&info, '\n');
-        line = kw_str_cut(&line, '\r');
-        if (line.len && *line.ptr != '#')
-            add_line(status, line);
-    }
+    json_t *status = add_fields(json_object(), &report->top, "");
     json_object_set_new(status, "notices", kw_notices(status));
     return status;
 }

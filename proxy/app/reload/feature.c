@@ -1,3 +1,4 @@
+/* The reload feature: its state on the control worker, SIGHUP, and its commands. */
 #include "proxy/app/reload/reload.h"
 
 #include "proxy/runtime/log.h"
@@ -73,6 +74,8 @@ const struct kw_feature kw_reload_feature = {
             {"OVERRIDE", KW_OVERRIDE_USAGE, "Change rule options for a time, for matching keys.", 0,
              KW_MOST_OVERRIDES, kw_override_command},
             {0}},
-    .sections = (const struct kw_section[]){{"policy", "Policy", kw_reload_info}, {0}},
+    .sections =
+        (const struct kw_section[]){{"policy", "Policy", kw_reload_info, KW_ON_CONTROL_WORKER},
+                                    {0}},
     .explain = kw_reload_explain,
 };

@@ -1,5 +1,4 @@
 proxy_sources += files(
-  'errand.c',
   'feature.c',
   'override.c',
   'reload.c',

@@ -11,7 +11,7 @@ enum {
     LONGEST_PATTERN = 4096
 };
 
-struct list {
+struct overrides {
     struct kw_override items[KW_MOST_OVERRIDES];
     uint32_t count;
 };
@@ -31,7 +31,7 @@ static bool passes(const struct kw_override *override, struct filter filter)
 }
 
 /* Works in place too. */
-static void keep_all_but(struct list *kept, const struct kw_override *all, uint32_t count,
+static void keep_all_but(struct overrides *kept, const struct kw_override *all, uint32_t count,
                          struct filter filter)
 {
     kept->count = 0;
@@ -55,7 +55,7 @@ static int drop(struct kw_reload *reload, struct filter filter, const char *what
 {
     struct kw_config *before = kw_config_ref(reload->current);
     const struct kw_policy *policy = before->policy;
-    struct list kept;
+    struct overrides kept;
     keep_all_but(&kept, policy->overrides, policy->override_count, filter);
     int dropped = (int)(policy->override_count - kept.count);
     if (dropped && !kw_reload_set_overrides(reload, kept.items, kept.count))
@@ -84,7 +84,7 @@ static void clear(struct kw_reload *reload, struct kw_admin_request *request, co
 }
 
 /* A new override replaces one of the same pattern and option. */
-static bool add(struct list *list, struct kw_override override, struct kw_buf *why)
+static bool add(struct overrides *list, struct kw_override override, struct kw_buf *why)
 {
     struct filter same = {.pattern = &override.pattern, .option = override.option};
     keep_all_but(list, list->items, list->count, same);
@@ -96,8 +96,8 @@ static bool add(struct list *list, struct kw_override override, struct kw_buf *w
     return true;
 }
 
-static bool add_all(struct list *list, const struct kw_admin_request *request, uint64_t expires,
-                    struct kw_arena *arena, struct kw_buf *why)
+static bool add_all(struct overrides *list, const struct kw_admin_request *request,
+                    uint64_t expires, struct kw_arena *arena, struct kw_buf *why)
 {
     if (request->argv[0].len > LONGEST_PATTERN || !request->argv[0].len) {
         kw_buf_printf(why, "the pattern must have from 1 to %d bytes", LONGEST_PATTERN);
@@ -133,7 +133,7 @@ static void set(struct kw_reload *reload, struct kw_admin_request *request, cons
 {
     const struct kw_policy *policy = reload->current->policy;
     uint64_t now = kw_now_ms(reload->worker);
-    struct list list = {.count = policy->override_count};
+    struct overrides list = {.count = policy->override_count};
     for (uint32_t i = 0; i < list.count; i++)
         list.items[i] = policy->overrides[i];
     struct kw_arena arena = {0};
@@ -151,44 +151,20 @@ static void set(struct kw_reload *reload, struct kw_admin_request *request, cons
     kw_arena_free(&arena);
 }
 
-uint64_t kw_override_ttl(const struct kw_override *override, const struct kw_worker *worker)
-{
-    uint64_t now = kw_now_ms(worker);
-    return override->expires > now ? (override->expires - now + 999) / 1000 : 0;
-}
-
-static void write_list(struct kw_admin_request *request)
-{
-    const struct kw_policy *policy = request->worker->config->policy;
-    struct kw_buf *out = &request->reply;
-    kw_write_array(out, policy->override_count);
-    for (uint32_t i = 0; i < policy->override_count; i++) {
-        const struct kw_override *override = &policy->overrides[i];
-        kw_write_map(out, request->resp, 4);
-        kw_write_word(out, "pattern");
-        kw_write_bulk(out, override->pattern);
-        kw_write_word(out, "option");
-        kw_write_word(out, override->option);
-        kw_write_word(out, "value");
-        kw_write_word(out, override->value);
-        kw_write_word(out, "ttl");
-        kw_write_int(out, (int64_t)kw_override_ttl(override, request->worker));
-    }
-}
-
 void kw_override_command(struct kw_admin_request *request)
 {
     const struct kw_str *argv = request->argv;
     uint32_t argc = request->argc;
     if (argc >= 4 && kw_str_is(argv[argc - 2], "for")) {
-        kw_reload_errand(request, set);
+        kw_reload_on_control(request, set);
     } else if (argc && argc <= 2 && kw_str_is(argv[0], "clear")) {
-        kw_reload_errand(request, clear);
+        kw_reload_on_control(request, clear);
+    } else if (!argc || (argc == 1 && kw_str_is(argv[0], "list"))) {
+        KW_SCOPED_REPORT(report);
+        kw_overrides_report(&report, request->worker, request->worker->config->policy, UINT64_MAX);
+        kw_admin_answer(request, &report);
     } else {
-        if (!argc || (argc == 1 && kw_str_is(argv[0], "list")))
-            write_list(request);
-        else
-            kw_write_error(&request->reply, "ERR expected KEYWEIR OVERRIDE " KW_OVERRIDE_USAGE);
+        kw_write_error(&request->reply, "ERR expected KEYWEIR OVERRIDE " KW_OVERRIDE_USAGE);
         kw_admin_finish(request);
     }
 }

@@ -1,9 +1,12 @@
+/* Reading the policy files again: on a command, on a signal, or when they have changed. */
 #include "proxy/app/reload/reload.h"
 
 #include "conf/print.h"
 #include "conf/text.h"
 #include "protocol/write.h"
 #include "proxy/app/server.h"
+#include "proxy/conn/clients/client.h"
+#include "proxy/runtime/control.h"
 #include "proxy/runtime/log.h"
 
 #include <inttypes.h>
@@ -112,7 +115,7 @@ bool kw_reload_now(struct kw_reload *reload, const char *cause)
 
 void kw_reload_watch(struct kw_reload *reload)
 {
-    struct kw_watch *watch = &reload->watch;
+    struct kw_file_watch *watch = &reload->watch;
     if (reload->worker->ticks % POLL_TICKS)
         return;
     uint64_t now = kw_now_ms(reload->worker);
@@ -127,6 +130,41 @@ void kw_reload_watch(struct kw_reload *reload)
     if ((changed || retry) && quiet >= SETTLE_MS &&
         (quiet >= LONGEST_WRITE_MS || !kw_inputs_being_written(&watch->inputs)))
         attempt_reload(reload, changed ? "a file changed" : "on another try", !changed);
+}
+
+struct reload_call {
+    struct kw_control_call call; /* its first string names the caller */
+    struct kw_admin_request *request;
+    kw_reload_work *work;
+};
+
+static void do_work(struct kw_control_call *call, struct kw_worker *control)
+{
+    const struct reload_call *own = (struct reload_call *)call;
+    own->work(control->reload, own->request, call->strings[0].ptr);
+}
+
+static void send_reply(struct kw_control_call *call)
+{
+    struct kw_admin_request *request = ((struct reload_call *)call)->request;
+    if (!kw_buf_len(&request->reply))
+        kw_buf_add(&request->reply, call->origin->stopping
+                                        ? KW_STR("-ERR keyweir is shutting down\r\n")
+                                        : KW_REPLY_NO_MEMORY);
+    kw_admin_finish(request);
+}
+
+void kw_reload_on_control(struct kw_admin_request *request, kw_reload_work *work)
+{
+    struct kw_str user = kw_client_user(request->client);
+    KW_SCOPED_BUF(caller);
+    kw_buf_printf(&caller, "%s as ", request->client->address);
+    kw_buf_add_escaped(&caller, user.len ? user : KW_STR("default"));
+    struct reload_call own = {
+        {request->worker, do_work, send_reply, {kw_buf_str(&caller)}, .syncs_workers = true},
+        request,
+        work};
+    kw_call_control(&own.call, sizeof own);
 }
 
 static void reload_for_caller(struct kw_reload *reload, struct kw_admin_request *request,
@@ -148,5 +186,5 @@ static void reload_for_caller(struct kw_reload *reload, struct kw_admin_request 
 
 void kw_reload_command(struct kw_admin_request *request)
 {
-    kw_reload_errand(request, reload_for_caller);
+    kw_reload_on_control(request, reload_for_caller);
 }

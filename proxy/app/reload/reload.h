@@ -6,7 +6,7 @@
 #include "proxy/runtime/worker.h"
 
 /* Polling sees what notifications miss: swapped links, network mounts, folders made later. */
-struct kw_watch {
+struct kw_file_watch {
     struct kw_inputs inputs; /* of the latest load, even one that failed */
     uint64_t seen_stamp, seen_ms;
     uint64_t tried_ms;
@@ -20,7 +20,7 @@ struct kw_reload {
     uint64_t hash;
     time_t loaded_at;
     struct kw_buf error; /* lines that say why the latest load failed; empty if it did not */
-    struct kw_watch watch;
+    struct kw_file_watch watch;
     uv_signal_t hangup;
 };
 
@@ -40,7 +40,7 @@ void kw_reload_note_loaded(struct kw_reload *reload);
  * whatever it published. */
 typedef void kw_reload_work(struct kw_reload *reload, struct kw_admin_request *request,
                             const char *caller);
-void kw_reload_errand(struct kw_admin_request *request, kw_reload_work *work);
+void kw_reload_on_control(struct kw_admin_request *request, kw_reload_work *work);
 
 #define KW_OVERRIDE_USAGE \
     "pattern option=value [option=value ...] FOR time | LIST | CLEAR [pattern]"
@@ -49,7 +49,9 @@ void kw_reload_command(struct kw_admin_request *request);
 void kw_override_command(struct kw_admin_request *request);
 void kw_overrides_expire(struct kw_reload *reload);
 
-/* Whole seconds, rounded up. */
-uint64_t kw_override_ttl(const struct kw_override *override, const struct kw_worker *worker);
+/* Lists the policy's overrides whose bit is set in `chosen`. */
+void kw_overrides_report(struct kw_report *report, const struct kw_worker *worker,
+                         const struct kw_policy *policy, uint64_t chosen);
 
-kw_report_fn kw_reload_info, kw_reload_explain;
+void kw_reload_info(struct kw_report *report, struct kw_worker *control);
+void kw_reload_explain(struct kw_report *report);

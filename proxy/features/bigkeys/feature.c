@@ -45,5 +45,5 @@ const struct kw_feature kw_bigkeys_feature = {
     .reconfigure = reconfigure,
     .stop = kw_routine_stop,
     .commands = commands,
-    .sections = (const struct kw_section[]){{"cures", "Cures", NULL}, {0}},
+    .sections = (const struct kw_section[]){{"cures", "Cures", .write = NULL}, {0}},
 };

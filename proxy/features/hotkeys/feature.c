@@ -112,7 +112,7 @@ static const struct kw_admin_command commands[] = {
     {0},
 };
 
-static const struct kw_section sections[] = {{"hotkeys", "Hotkeys", kw_hotkeys_info}, {0}};
+static const struct kw_section sections[] = {{"hotkeys", "Hotkeys", .write = kw_hotkeys_info}, {0}};
 
 static void leave(struct kw_client *client)
 {

@@ -7,7 +7,7 @@
 
 void kw_hotkeys_run(struct kw_admin_request *request);
 void kw_nodeload_run(struct kw_admin_request *request);
-void kw_hotkeys_info(struct kw_report *report);
+void kw_hotkeys_info(struct kw_report *report, struct kw_worker *worker);
 void kw_hotkeys_explain(struct kw_report *report);
 
 /* Under the lock: a line for each of the last `begun` periods, at a bounded rate. */

@@ -2,8 +2,6 @@
 
 #include "proxy/features/stats/state.h"
 
-#include <inttypes.h>
-
 enum {
     MOST_RULES = 256
 };
@@ -70,21 +68,24 @@ void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type
     }
 }
 
-void kw_breaches_write_rules(struct kw_report *report)
+void kw_breaches_write_rules(struct kw_report *report, const struct kw_policy *policy)
 {
-    const struct kw_policy *policy = report->worker->config->policy;
+    kw_report_list(report, "rule");
     pthread_mutex_lock(&lock);
-    for (uint32_t i = 0, shown = 0; i < policy->rule_count; i++) {
+    for (uint32_t i = 0; i < policy->rule_count; i++) {
         const struct kw_rule *rule = &policy->rules[i];
         const struct tally *tally;
         HASH_FIND_STR(tallies, rule->name, tally);
         if (!tally && i >= MOST_RULES)
             continue;
-        kw_buf_printf(&report->text, "rule%u:rule=%s,owner=", shown++, rule->name);
-        kw_buf_add_escaped(&report->text, kw_str_of(rule->owner ? rule->owner : ""));
-        kw_report_line(report, ",refused=%" PRIu64 ",observed=%" PRIu64, tally ? tally->refused : 0,
-                       tally ? tally->observed : 0);
+        kw_report_row(report, NULL);
+        kw_report_text(report, "rule", rule->name);
+        kw_report_bytes(report, "owner", kw_str_of(rule->owner ? rule->owner : ""));
+        kw_report_count(report, "refused", tally ? tally->refused : 0);
+        kw_report_count(report, "observed", tally ? tally->observed : 0);
+        kw_report_close(report);
     }
+    kw_report_close(report);
     pthread_mutex_unlock(&lock);
 }
 

@@ -12,7 +12,7 @@ void kw_watch_breach(struct kw_worker *worker, struct kw_str key, const struct k
 void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type type,
                    struct kw_size size);
 
-/* Adds an INFO line for each rule whose limits were passed. */
-void kw_breaches_write_rules(struct kw_report *report);
+/* Lists the rules, with how often their limits were passed. */
+void kw_breaches_write_rules(struct kw_report *report, const struct kw_policy *policy);
 
 void kw_breaches_stop(void);

@@ -5,10 +5,6 @@
 #include "proxy/features/stats/stage.h"
 #include "proxy/pipeline/feature.h"
 
-enum {
-    KW_TICKS_A_SECOND = 1000 / KW_TICK_MS
-};
-
 struct kw_timings {
     struct kw_histogram latency; /* in microseconds, as `recent` is */
     struct kw_histogram recent, request_bytes, reply_bytes;
@@ -33,7 +29,6 @@ struct kw_stats {
     uint64_t traffic_since_ms;
 
     uint64_t rated_ms, rated[3]; /* the counters behind the rates, a second ago */
-    struct kw_http *http;        /* on the control worker, if `metrics` is set */
     bool said_ready, said_stopping;
 };
 

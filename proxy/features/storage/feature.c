@@ -72,6 +72,6 @@ const struct kw_feature kw_storage_feature = {
     .stop = stop,
     .on_event = on_event,
     .commands = kw_storage_commands,
-    .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", NULL}, {0}},
+    .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", .write = NULL}, {0}},
     .explain = kw_split_explain,
 };

@@ -1,3 +1,4 @@
+/* Asks Redis about a key's layout, and what keeps it from being split, for KEYWEIR EXPLAIN. */
 #include "proxy/features/storage/split/explain.h"
 
 #include "conf/text.h"
@@ -39,15 +40,15 @@ static void write_why_plain(struct kw_buf *out, struct explanation *explanation,
 
 static void write_split(struct kw_report *report, const struct kw_marker *marker)
 {
-    kw_report_line(report, "layout:%s", kw_marker_is_moving(marker) ? "moving" : "split");
-    kw_report_line(report, "layout_type:%s", kw_key_type_name(marker->type));
-    kw_report_line(report, "layout_buckets:%u", marker->layout.buckets);
-    kw_report_line(report, "layout_elements:%" PRIu64, marker->count);
+    kw_report_text(report, "layout", kw_marker_is_moving(marker) ? "moving" : "split");
+    kw_report_text(report, "layout_type", kw_key_type_name(marker->type));
+    kw_report_count(report, "layout_buckets", marker->layout.buckets);
+    kw_report_count(report, "layout_elements", marker->count);
     if (kw_marker_is_moving(marker))
-        kw_report_line(report, "layout_old_buckets:%u", marker->old.buckets);
+        kw_report_count(report, "layout_old_buckets", marker->old.buckets);
     if (marker->lost)
-        kw_report_line(report, "layout_damaged:%" PRIu64 " elements are lost; see keyweir repair",
-                       marker->lost);
+        kw_report_textf(report, "layout_damaged",
+                        "%" PRIu64 " elements are lost; see keyweir repair", marker->lost);
 }
 
 static void conclude(struct explanation *explanation, const struct kw_inspection *key)
@@ -55,21 +56,23 @@ static void conclude(struct explanation *explanation, const struct kw_inspection
     struct kw_report *report = explanation->report;
     KW_SCOPED_BUF(why);
     if (kw_reply_has_code(kw_buf_str(&explanation->inspected), "CROSSSLOT")) {
-        kw_report_line(report, "layout:plain\r\nnot_split_because:" KW_UNFIT_NAME);
+        kw_report_text(report, "layout", "plain");
+        kw_report_text(report, "not_split_because", KW_UNFIT_NAME);
     } else if (key->fault.len) {
-        kw_report_line(report, "layout:unknown\r\nlayout_error:%.*s", (int)key->fault.len,
-                       key->fault.ptr);
+        kw_report_text(report, "layout", "unknown");
+        kw_report_textf(report, "layout_error", "%.*s", (int)key->fault.len, key->fault.ptr);
     } else if (key->emptied.len) {
-        kw_report_line(report, "layout:split\r\nlayout_damaged:" KW_EMPTIED);
+        kw_report_text(report, "layout", "split");
+        kw_report_text(report, "layout_damaged", KW_EMPTIED);
     } else if (key->split) {
         write_split(report, &key->marker);
         if (kw_exposure_forbids(&explanation->exposure, true))
-            kw_report_line(report, "layout_warning:%s; run keyweir merge on it",
-                           kw_text_of(&explanation->exposure.why));
+            kw_report_textf(report, "layout_warning", "%s; run keyweir merge on it",
+                            kw_text_of(&explanation->exposure.why));
     } else {
         write_why_plain(&why, explanation, key);
-        kw_report_line(report, "layout:%s", kw_str_is(key->type_name, "none") ? "none" : "plain");
-        kw_report_line(report, "not_split_because:%s", kw_text_of(&why));
+        kw_report_text(report, "layout", kw_str_is(key->type_name, "none") ? "none" : "plain");
+        kw_report_text(report, "not_split_because", kw_text_of(&why));
     }
     kw_exposure_free(&explanation->exposure);
     kw_buf_free(&explanation->inspected);

@@ -1,4 +1,5 @@
-#include "cli/advice.h"
+/* The sentences of advice that the status page and `top` show. */
+#include "proxy/app/http/advice.h"
 
 #include "conf/text.h"
 

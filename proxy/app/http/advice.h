@@ -1,7 +1,7 @@
 /* What an operator can do about what a status shows. */
 #pragma once
 
-#include "proxy/app/http/status_json.h"
+#include "conf/json.h"
 
 /* Sets `advice` in a row of one of a status's lists, if there is any. */
 void kw_advise(struct kw_str list, json_t *row);
