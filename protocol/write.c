@@ -61,23 +61,6 @@ void kw_write_double(struct kw_buf *out, int resp, double number)
         kw_write_word(out, text);
 }
 
-void kw_write_pair(struct kw_buf *out, const char *name, struct kw_str value)
-{
-    kw_write_word(out, name);
-    kw_write_bulk(out, value);
-}
-
-void kw_write_pair_word(struct kw_buf *out, const char *name, const char *text)
-{
-    kw_write_pair(out, name, kw_str_of(text));
-}
-
-void kw_write_pair_count(struct kw_buf *out, const char *name, uint64_t count)
-{
-    kw_write_word(out, name);
-    kw_write_int(out, (int64_t)KW_MIN(count, (uint64_t)INT64_MAX));
-}
-
 void kw_write_text(struct kw_buf *out, int resp, struct kw_str text)
 {
     if (resp != 3) {

@@ -30,11 +30,6 @@ static inline void kw_write_word(struct kw_buf *out, const char *text)
     kw_write_bulk(out, kw_str_of(text));
 }
 
-/* Entries of a map. */
-void kw_write_pair(struct kw_buf *out, const char *name, struct kw_str value);
-void kw_write_pair_word(struct kw_buf *out, const char *name, const char *text);
-void kw_write_pair_count(struct kw_buf *out, const char *name, uint64_t count);
-
 /* Lines for people, as INFO has them. */
 void kw_write_text(struct kw_buf *out, int resp, struct kw_str text);
 

@@ -1,13 +1,10 @@
 /* KEYWEIR JOBS and JOB, and the jobs section of INFO. */
 #include "proxy/pipeline/feature.h"
 
-#include "conf/text.h"
 #include "proxy/conn/clients/client.h"
 #include "proxy/jobs/admin.h"
+#include "proxy/pipeline/render.h"
 #include "proxy/runtime/control.h"
-#include "proxy/runtime/server.h"
-
-#include <inttypes.h>
 
 static const char *const state_names[] = {"queued", "running", "paused",
                                           "done",   "failed",  "cancelled"};
@@ -71,21 +68,28 @@ static uint64_t elapsed_ms(const struct kw_job *job)
     return (kw_job_has_ended(job) ? job->ended_ms : kw_now_ms(job->worker)) - job->started_ms;
 }
 
+static void describe(struct kw_report *report, const struct kw_job *job)
+{
+    kw_report_count(report, "id", job->id);
+    kw_report_text(report, "kind", job->name);
+    kw_report_key(report, job->key);
+    kw_report_count(report, "db", job->db);
+    kw_report_text(report, "state", state_names[job->state]);
+    kw_report_text(report, "phase", job->phase);
+    kw_report_count(report, "done", job->done);
+    kw_report_count(report, "total", job->total);
+    kw_report_count(report, "elapsed_ms", elapsed_ms(job));
+    kw_report_bytes(report, "message", kw_buf_str(&job->message));
+    KW_EACH_FIELD (result, &job->results.top)
+        kw_report_add(report, *result);
+    report->arena.failed |= job->results.arena.failed;
+}
+
 static void write_job(struct kw_buf *out, int resp, const struct kw_job *job)
 {
-    kw_write_map(out, resp, 10 + job->result_count);
-    kw_write_pair_count(out, "id", job->id);
-    kw_write_pair_word(out, "kind", job->name);
-    kw_write_pair(out, "key", job->key);
-    kw_write_pair_count(out, "db", job->db);
-    kw_write_pair_word(out, "state", state_names[job->state]);
-    kw_write_pair_word(out, "phase", job->phase);
-    kw_write_pair_count(out, "done", job->done);
-    kw_write_pair_count(out, "total", job->total);
-    kw_write_pair_count(out, "elapsed_ms", elapsed_ms(job));
-    kw_write_pair(out, "message", kw_buf_str(&job->message));
-    kw_buf_add(out, kw_buf_str(&job->results));
-    out->failed |= job->results.failed;
+    KW_SCOPED_REPORT(report);
+    describe(&report, job);
+    kw_render_resp(out, resp, &report);
 }
 
 static void list_jobs(struct kw_control_call *call, struct kw_worker *control)
@@ -158,14 +162,10 @@ static void write_section(struct kw_report *report, struct kw_worker *control)
     for (const struct kw_job *job = kw_jobs_listed(control); job; job = job->next_listed) {
         if (kw_job_has_ended(job))
             continue;
+        KW_SCOPED_REPORT(all);
+        describe(&all, job);
         kw_report_row(report, NULL);
-        kw_report_count(report, "id", job->id);
-        kw_report_text(report, "kind", job->name);
-        kw_report_key(report, job->key);
-        kw_report_count(report, "db", job->db);
-        kw_report_text(report, "state", state_names[job->state]);
-        kw_report_count(report, "done", job->done);
-        kw_report_count(report, "total", job->total);
+        KW_REPORT_PICK(report, &all, "id", "kind", "key", "db", "state", "done", "total");
         kw_report_close(report);
     }
     kw_report_close(report);

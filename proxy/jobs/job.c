@@ -47,7 +47,7 @@ static void free_job(struct kw_job *job)
         kw_login_unref(job->login);
     kw_task_cancel(&job->task);
     kw_buf_free(&job->message);
-    kw_buf_free(&job->results);
+    kw_report_free(&job->results);
     kw_buf_free(&job->identity);
     kw_buf_free(&job->request);
     free(job);
@@ -158,15 +158,12 @@ void kw_job_set_idle(struct kw_job *job, bool idle)
 
 void kw_job_result_int(struct kw_job *job, const char *name, int64_t value)
 {
-    kw_write_word(&job->results, name);
-    kw_write_int(&job->results, value);
-    job->result_count++;
+    kw_report_add(&job->results, (struct kw_field){name, KW_FIELD_INTEGER, .integer = value});
 }
 
 void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str value)
 {
-    kw_write_pair(&job->results, name, value);
-    job->result_count++;
+    kw_report_bytes(&job->results, name, value.ptr ? value : KW_STR(""));
 }
 
 /* The proxy's own go first, so that an operator's outcome is not crowded out before it is read. */

@@ -8,6 +8,7 @@
 #include "policy/layout/pace.h"
 #include "protocol/write.h"
 #include "proxy/conn/links/route.h"
+#include "proxy/pipeline/report.h"
 
 enum kw_job_state {
     KW_JOB_QUEUED,
@@ -59,8 +60,8 @@ struct kw_job {
     enum kw_job_state state;
     uint64_t done, total;
     uint64_t started_ms, ended_ms;
-    struct kw_buf message, results;
-    size_t result_count;
+    struct kw_buf message;
+    struct kw_report results;
     bool listed;
 
     struct kw_link *link; /* see kw_job_open_link */
