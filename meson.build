@@ -28,7 +28,7 @@ subdir('protocol')
 subdir('policy')
 subdir('conf')
 core = static_library('keyweir-core', core_sources, include_directories: root,
-  dependencies: libraries)
+  dependencies: [libraries, dependency('liblzf'), dependency('libutf8proc')])
 
 subdir('proxy')
 subdir('cli')

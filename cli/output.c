@@ -37,9 +37,8 @@ void kw_cli_progress(const char *label, uint64_t done, uint64_t total)
     kw_text_add_printable(&line, kw_str_of(label));
     const char *text = kw_text_of(&line);
     /* A line that wraps could not be redrawn. */
-    size_t len = KW_MIN(strlen(text), (size_t)(size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1);
-    while (len && (text[len] & 0xc0) == 0x80)
-        len--;
+    size_t len =
+        kw_text_fitting(kw_str_of(text), (size_t)(size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1);
     fprintf(stderr, "\r%.*s\033[K", (int)len, text);
     bar_is_drawn = true;
 }

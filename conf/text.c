@@ -1,6 +1,7 @@
 #include "conf/text.h"
 
 #include <ctype.h>
+#include <utf8proc.h>
 
 bool kw_text_take_prefix(struct kw_str *text, const char *word)
 {
@@ -46,12 +47,11 @@ int kw_text_hex(struct kw_str text)
     return byte;
 }
 
-/* Controls, surrogates, and the characters that hide or reorder text. */
-static bool is_unprintable(uint32_t code)
+/* Controls, and the characters that hide or reorder text. */
+static bool is_unprintable(int32_t code)
 {
-    static const uint32_t ranges[][2] = {{0, 0x1f},        {0x7f, 0xa0},          {0x200b, 0x200f},
-                                         {0x2028, 0x202f}, {0x2060, 0x206f},      {0xd800, 0xdfff},
-                                         {0xfeff, 0xfeff}, {0x110000, UINT32_MAX}};
+    static const int32_t ranges[][2] = {{0, 0x1f},        {0x7f, 0xa0},     {0x200b, 0x200f},
+                                        {0x2028, 0x202f}, {0x2060, 0x206f}, {0xfeff, 0xfeff}};
     for (size_t i = 0; i < KW_COUNT(ranges); i++) {
         if (code >= ranges[i][0] && code <= ranges[i][1])
             return true;
@@ -59,22 +59,41 @@ static bool is_unprintable(uint32_t code)
     return false;
 }
 
+/* The length of the first character, or 0 if it is not UTF-8. */
+static size_t decode(struct kw_str text, int32_t *code)
+{
+    ssize_t len = utf8proc_iterate((const uint8_t *)text.ptr, (ssize_t)text.len, code);
+    return len > 0 ? (size_t)len : 0;
+}
+
 size_t kw_text_printable(struct kw_str text)
 {
-    static const uint32_t least_code[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint32_t code = (unsigned char)text.ptr[0];
-    if (code < 0x80)
-        return !is_unprintable(code);
-    size_t len = (size_t)__builtin_clz(~(code << 24));
-    if (len < 2 || len > 4 || len > text.len)
-        return 0;
-    code &= 0x7fU >> len;
-    for (size_t i = 1; i < len; i++) {
-        if ((text.ptr[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text.ptr[i] & 0x3f);
-    }
-    return code < least_code[len] || is_unprintable(code) ? 0 : len;
+    int32_t code;
+    size_t len = decode(text, &code);
+    return len && !is_unprintable(code) ? len : 0;
+}
+
+static size_t first_length(struct kw_str text)
+{
+    size_t len = decode(text, &(int32_t){0});
+    return len ? len : 1;
+}
+
+size_t kw_text_characters(struct kw_str text)
+{
+    size_t count = 0;
+    for (; text.len; count++)
+        text = kw_str_skip(text, first_length(text));
+    return count;
+}
+
+size_t kw_text_fitting(struct kw_str text, size_t room)
+{
+    size_t len = 0;
+    for (size_t next;
+         len < text.len && (next = first_length(kw_str_skip(text, len))) <= room - len;)
+        len += next;
+    return len;
 }
 
 static void add_escaping(struct kw_buf *out, struct kw_str bytes, const char *special)

@@ -16,6 +16,11 @@ int kw_text_hex(struct kw_str text);
 /* The length of the first character if it is UTF-8 and safe on a terminal, or else 0. */
 size_t kw_text_printable(struct kw_str text);
 
+/* The number of characters, and the length of as many as fit in `room` bytes. A byte that is not
+ * UTF-8 counts as one. */
+size_t kw_text_characters(struct kw_str text);
+size_t kw_text_fitting(struct kw_str text, size_t room);
+
 /* Adds the bytes with each that is not printable as \xHH. */
 void kw_text_add_printable(struct kw_buf *out, struct kw_str bytes);
 

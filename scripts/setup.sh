@@ -23,6 +23,8 @@ build    libinih-dev             pkg-config inih
 build    libssl-dev              pkg-config openssl
 build    libxxhash-dev           pkg-config libxxhash
 build    libjansson-dev          pkg-config jansson
+build    liblzf-dev              pkg-config liblzf
+build    libutf8proc-dev         pkg-config libutf8proc
 build    libcurl4-openssl-dev    pkg-config libcurl
 build    libmicrohttpd-dev       pkg-config libmicrohttpd
 build    libsystemd-dev          pkg-config libsystemd

@@ -77,9 +77,7 @@ static void offer_bar(struct chart *chart, struct bar bar)
 
 static void add_label(struct kw_buf *out, const char *label)
 {
-    size_t len = strnlen(label, LONGEST_LABEL);
-    while ((label[len] & 0xc0) == 0x80)
-        len--;
+    size_t len = kw_text_fitting(kw_str_of(label), LONGEST_LABEL);
     KW_SCOPED_BUF(shown);
     kw_buf_printf(&shown, "%.*s%s", (int)len, label, label[len] ? "\u2026" : "");
     add_text(out, kw_text_of(&shown));

@@ -12,14 +12,6 @@ enum {
     WIDEST_COLUMN = 48 /* a longer cell pushes its own row along */
 };
 
-static size_t width_of(struct kw_str text)
-{
-    size_t width = 0;
-    for (size_t i = 0; i < text.len; i++)
-        width += (text.ptr[i] & 0xc0) != 0x80;
-    return width;
-}
-
 /* With no row, the headings. Widens `widths` to fit, or prints within them. */
 static void lay_out(const struct kw_column *columns, const json_t *row, size_t *widths, bool prints)
 {
@@ -30,7 +22,7 @@ static void lay_out(const struct kw_column *columns, const json_t *row, size_t *
             kw_cell_add(&cell, &columns[i], row);
         else
             kw_buf_add(&cell, kw_str_of(columns[i].heading));
-        size_t width = KW_MIN(width_of(kw_buf_str(&cell)), WIDEST_COLUMN);
+        size_t width = KW_MIN(kw_text_characters(kw_buf_str(&cell)), WIDEST_COLUMN);
         widths[i] = KW_MAX(widths[i], width);
         int padding = (int)(widths[i] - width);
         bool right = columns[i].format >= KW_SHOW_COUNT;

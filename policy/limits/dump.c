@@ -1,5 +1,7 @@
 #include "policy/limits/dump.h"
 
+#include <limits.h>
+#include <lzf.h>
 #include <stdlib.h>
 
 enum {
@@ -136,29 +138,21 @@ static struct string take_string(struct rdb_reader *reader)
     return string;
 }
 
-/* LZF: runs of literal bytes, and copies of earlier output. Returns the bytes written. */
+/* Returns the bytes written. Damaged data counts as far as it goes. liblzf does not say how far
+ * that is, so it inflates again over a filling, and what is left of the filling is cut off. */
 static size_t inflate_lzf(struct kw_str stored, char *out, size_t room)
 {
-    struct rdb_reader in = {.rest = stored};
-    size_t at = 0;
-    while (in.rest.len && !in.broken) {
-        unsigned control = take_byte(&in);
-        if (control < 32) {
-            struct kw_str run = take(&in, control + 1);
-            if (run.len > room - at)
-                break;
-            memcpy(out + at, run.ptr, run.len);
-            at += run.len;
-            continue;
-        }
-        size_t count = (control >> 5) + 2 + (control >= 0xe0 ? take_byte(&in) : 0);
-        size_t back = ((control & 31) << 8 | take_byte(&in)) + 1;
-        if (back > at || count > room - at)
-            break;
-        for (; count; count--, at++)
-            out[at] = out[at - back];
-    }
-    return at;
+    if (!stored.len) /* liblzf reads a first byte in any case */
+        return 0;
+    unsigned stored_len = KW_MIN(stored.len, UINT_MAX);
+    size_t len = lzf_decompress(stored.ptr, stored_len, out, room);
+    if (len)
+        return len;
+    memset(out, 0xff, room);
+    lzf_decompress(stored.ptr, stored_len, out, room);
+    while (room && out[room - 1] == '\xff')
+        room--;
+    return room;
 }
 
 /* These two pass over one entry, whose first byte has been read, and return its data's length. */

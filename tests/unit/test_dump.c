@@ -25,6 +25,10 @@ static const struct {
     /* A list node whose listpack is compressed: four times "xx". */
     {BYTES("\x12\x01\x02\xc3\x10\x17\x09\x17\0\0\0\x04\0\x82xx\x03\xe0\x03\x03\x00\xff"),
      {KW_TYPE_LIST, 4, 23, 2}},
+    /* The same with a copy from before the start, and with no compressed bytes at all. */
+    {BYTES("\x12\x01\x02\xc3\x10\x17\x09\x17\0\0\0\x04\0\x82xx\x03\xe0\x03\x70\x00\xff"),
+     {KW_TYPE_LIST, 1, 23, 2}},
+    {BYTES("\x12\x01\x02\xc3\x00\x17"), {KW_TYPE_LIST, 0, 0, 0}},
     {BYTES("\x02\x02\x01x\xc1\x00\x01"), {KW_TYPE_SET, 2, 3, 2}},
     {BYTES("\x07module"), {KW_TYPE_ANY, 0, 17, 0}},
 };
