@@ -1,5 +1,4 @@
-#include "proxy/app/publish.h"
-
+/* Gives the workers their configuration and TLS certificates. */
 #include "proxy/app/server.h"
 #include "proxy/conn/links/backend.h"
 #include "proxy/pipeline/feature.h"

@@ -1,7 +1,6 @@
 #include "proxy/app/server.h"
 
 #include "proxy/app/listen/listener.h"
-#include "proxy/app/publish.h"
 #include "proxy/app/shutdown.h"
 #include "proxy/runtime/log.h"
 

@@ -15,6 +15,9 @@ KW_MUST_CHECK bool kw_server_publish(struct kw_worker *control, struct kw_config
                                      struct kw_buf *problems, void (*published)(void *context),
                                      void *context);
 
+/* Before any worker runs. Returns false with the reason in `problems`. */
+KW_MUST_CHECK bool kw_server_load_certificates(struct kw_server *server, struct kw_buf *problems);
+
 /* For the server. Returns NULL after logging why. */
 struct kw_worker *kw_worker_new(struct kw_server *server, struct kw_config *config, unsigned index);
 KW_MUST_CHECK int kw_worker_start(struct kw_worker *worker);

@@ -17,7 +17,6 @@
 
 enum {
     CACHE_LINE = 128,
-    TICKS_A_SWEEP = 1000 / KW_TICK_MS,
     KEPT_ARGUMENTS = 4096
 };
 
@@ -47,7 +46,7 @@ static void on_end_of_turn(uv_prepare_t *handle)
 static void on_tick(uv_timer_t *timer)
 {
     struct kw_worker *worker = KW_CONTAINER(timer, struct kw_worker, tick);
-    bool sweep = ++worker->ticks % TICKS_A_SWEEP == 0;
+    bool sweep = ++worker->ticks % KW_TICKS_A_SECOND == 0;
     kw_backend_tick(worker);
     kw_auth_check_tick(worker);
     if (worker->index == 0 && !worker->server->leaving && worker->server->listeners)

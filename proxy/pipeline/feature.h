@@ -6,13 +6,7 @@
 #include "proxy/pipeline/event.h"
 #include "proxy/pipeline/report.h"
 #include "proxy/pipeline/stage.h"
-
-struct kw_config;
-
-enum {
-    KW_TICK_MS = 100,
-    KW_TICKS_A_SECOND = 1000 / KW_TICK_MS
-};
+#include "proxy/runtime/worker.h"
 
 struct kw_feature {
     int (*start)(struct kw_worker *worker); /* 0 or a negative errno */

@@ -7,5 +7,4 @@ proxy_sources += files(
   'socket.c',
   'task.c',
   'tls.c',
-  'unix_path.c',
 )

@@ -3,6 +3,8 @@
 
 #include "protocol/reply.h"
 
+#include <assert.h>
+
 /* Embed one in the state that waits. `done` is called exactly once, on the worker that sent the
  * command, and possibly before the sending function returns. The reply is raw RESP, borrowed for
  * the call. A failure of the proxy's own comes as an error reply too. */

@@ -12,6 +12,8 @@
 #include <uv.h>
 
 enum {
+    KW_TICK_MS = 100,
+    KW_TICKS_A_SECOND = 1000 / KW_TICK_MS,
     KW_READ_SIZE = 256 * 1024
 };
 

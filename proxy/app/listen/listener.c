@@ -2,12 +2,12 @@
 
 #include "proxy/app/listen/claim.h"
 #include "proxy/app/listen/handover.h"
+#include "proxy/app/listen/unix_path.h"
 #include "proxy/conn/clients/client.h"
 #include "proxy/runtime/address.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/server.h"
 #include "proxy/runtime/socket.h"
-#include "proxy/runtime/unix_path.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,4 +3,5 @@ proxy_sources += files(
   'handover.c',
   'holders.c',
   'listener.c',
+  'unix_path.c',
 )

@@ -3,7 +3,6 @@
 #include "protocol/slot.h"
 #include "proxy/conn/clients/replies.h"
 
-#include <assert.h>
 #include <utlist.h>
 
 uint64_t kw_key_bit(struct kw_str key)

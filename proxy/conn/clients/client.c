@@ -18,7 +18,6 @@
 #include "proxy/runtime/socket.h"
 #include "proxy/runtime/tls.h"
 
-#include <assert.h>
 #include <unistd.h>
 
 enum {
@@ -216,16 +215,6 @@ void kw_client_local_address(const struct kw_client *client, char text[KW_ADDRES
     kw_address_format(&local, text, KW_ADDRESS_SIZE);
 }
 
-static void note_address(struct kw_client *client, const struct sockaddr_storage *peer)
-{
-    client->local_socket = peer->ss_family == AF_UNIX;
-    client->remote = !kw_address_is_local(peer);
-    if (client->local_socket)
-        kw_client_local_address(client, client->address);
-    else
-        kw_address_format(peer, client->address, sizeof client->address);
-}
-
 static struct kw_client *new_client(struct kw_worker *worker, int fd)
 {
     struct kw_pool *pool = worker->stopping ? NULL : kw_guest_pool(worker);
@@ -263,7 +252,12 @@ void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_sto
         atomic_fetch_sub(&worker->server->client_count, 1);
         return;
     }
-    note_address(client, peer);
+    client->local_socket = peer->ss_family == AF_UNIX;
+    client->remote = !kw_address_is_local(peer);
+    if (client->local_socket)
+        kw_client_local_address(client, client->address);
+    else
+        kw_address_format(peer, client->address, sizeof client->address);
     KW_METRIC(worker, connected_clients)++;
     KW_METRIC(worker, connections_received)++;
     if (tls)

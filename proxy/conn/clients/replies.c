@@ -100,6 +100,7 @@ static void on_gap_answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_gap *gap = KW_CONTAINER(waiter, struct kw_gap, waiter), *rest;
     struct kw_client *client = gap->client;
+    assert(!gap->answered);
     gap->answered = true;
     kw_buf_add(&gap->reply, reply);
     for (; (gap = rest = client->gaps) && gap->answered; client->gaps = rest) {
@@ -137,7 +138,9 @@ struct kw_waiter *kw_notice_take(struct kw_notice *notice)
 static void drop_first_place(struct kw_client *client)
 {
     struct kw_place *place = client->places;
-    client->places = place->next;
+    assert(!client->direct && client->pending);
+    if (!(client->places = place->next))
+        client->last_place = NULL;
     client->pending--;
     kw_free_list_give(&client->worker->places, place);
 }
@@ -175,6 +178,7 @@ static void on_place_answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_place *place = KW_CONTAINER(waiter, struct kw_place, waiter);
     struct kw_client *client = place->client;
+    assert(!place->reply);
     if (client->direct || client->places != place) {
         keep(place, reply);
         return;
@@ -192,6 +196,7 @@ static void on_no_place_answered(struct kw_waiter *waiter, KW_UNUSED struct kw_s
     kw_client_progress(client);
 }
 
+/* Adds a slot behind `earlier`, or first for NULL. */
 static inline struct kw_waiter *insert_place(struct kw_client *client, struct kw_place *earlier,
                                              bool muted)
 {
@@ -214,19 +219,15 @@ static inline struct kw_waiter *insert_place(struct kw_client *client, struct kw
     return &place->waiter;
 }
 
-static struct kw_waiter *open_place(struct kw_client *client, bool muted)
-{
-    return insert_place(client, client->places ? client->last_place : NULL, muted);
-}
-
 struct kw_waiter *kw_client_reply_slot(struct kw_client *client, struct kw_waiter *to)
 {
-    return to ? to : open_place(client, client->reply_mode != KW_REPLY_ON);
+    return to ? to : insert_place(client, client->last_place, client->reply_mode != KW_REPLY_ON);
 }
 
 struct kw_waiter *kw_client_reply_slot_direct(struct kw_client *client, struct kw_waiter *earlier)
 {
     bool follows = earlier && earlier != &client->no_place;
+    assert(client->direct);
     client->direct--;
     client->pending--;
     return insert_place(client, follows ? KW_CONTAINER(earlier, struct kw_place, waiter) : NULL,
@@ -241,6 +242,7 @@ bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *w
 
 void kw_client_pass(struct kw_client *client, struct kw_str piece)
 {
+    assert(!client->direct); /* or the piece would overtake those */
     client->places->muted = true;
     emit(client, piece);
 }
@@ -255,6 +257,7 @@ void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_
 
 static void count_direct(struct kw_client *client, uint32_t count)
 {
+    assert(count <= client->direct && client->direct <= client->pending);
     client->direct -= count;
     client->pending -= count;
     if (KW_UNLIKELY(client->places))
@@ -280,7 +283,7 @@ void kw_client_push(struct kw_client *client, struct kw_str frame, bool after_re
         !client->deaf && !after_replies)
         kw_client_over_limit(client, "subscriber-output-limit");
     else if (after_replies && client->places)
-        kw_waiter_done(open_place(client, false), frame);
+        kw_waiter_done(insert_place(client, client->last_place, false), frame);
     else
         emit(client, frame);
 }

@@ -60,38 +60,43 @@ bool kw_fanout_has_map(const struct kw_worker *worker)
     return !kw_topology_is_wanted(worker) && kw_backend_next_primary(worker, NULL);
 }
 
-static bool is_addressed(const struct kw_node *node, bool replicas_too)
+static bool is_primary(const struct kw_node *node)
 {
-    return node->slots || (replicas_too && node->replica_of);
+    return node->slots;
 }
 
-static void send_to_nodes(struct kw_client *client, const struct kw_call *call, uint32_t flags,
-                          bool replicas_too, kw_merge_fn *merge, struct kw_waiter *to)
+static bool is_member(const struct kw_node *node)
+{
+    return node->slots || node->replica_of;
+}
+
+struct kw_gather *kw_fanout_send(struct kw_client *client, const struct kw_call *call,
+                                 uint32_t flags, kw_node_filter *chosen, kw_merge_fn *merge,
+                                 struct kw_waiter *to)
 {
     const struct kw_backend *backend = client->worker->backend;
     uint32_t count = 0, node_count = backend->node_count;
     for (uint32_t i = 0; i < node_count; i++)
-        count += is_addressed(backend->nodes[i], replicas_too);
-    if (kw_transaction_is_queuing(client) || !kw_fanout_has_map(client->worker)) {
-        kw_client_answer(client, to, client->transaction ? KW_REPLY_SPANS_NODES : KW_REPLY_NO_MAP);
-        return;
-    }
+        count += chosen(backend->nodes[i]);
     struct kw_gather *gather = kw_gather_new(client, to, count, 0, merge);
-    if (!gather)
-        return;
     struct kw_backend_request outbound = {call->raw, 1, KW_NO_SLOT, NULL, flags};
-    outbound.flags |= kw_send_flags(call->command->flags);
-    outbound.flags |= KW_SEND_EVERY_SLOT;
-    for (uint32_t i = 0, part = 0; i < node_count; i++)
-        if (is_addressed(outbound.node = backend->nodes[i], replicas_too))
+    outbound.flags |= kw_send_flags(call->command->flags) | KW_SEND_EVERY_SLOT;
+    for (uint32_t i = 0, part = 0; gather && i < node_count; i++)
+        if (chosen(outbound.node = backend->nodes[i]))
             kw_route_outbound(client, &outbound, &gather->parts[part++].waiter);
-    kw_gather_sent(gather);
+    return gather;
 }
 
-void kw_fanout_to_primaries(struct kw_client *client, const struct kw_call *call, uint32_t flags,
-                            kw_merge_fn *merge, struct kw_waiter *to)
+void kw_fanout_to_all(struct kw_client *client, const struct kw_call *call, uint32_t flags,
+                      struct kw_waiter *to)
 {
-    send_to_nodes(client, call, flags, false, merge, to);
+    const struct fanout *fanout = &fanouts[call->command->id];
+    if (kw_transaction_is_queuing(client) || !kw_fanout_has_map(client->worker))
+        kw_client_answer(client, to, client->transaction ? KW_REPLY_SPANS_NODES : KW_REPLY_NO_MAP);
+    else
+        kw_gather_sent(kw_fanout_send(client, call, flags,
+                                      fanout->spread == TO_ALL_NODES ? is_member : is_primary,
+                                      fanout->merge ? fanout->merge : kw_merge_first, to));
 }
 
 struct placed_key {
@@ -156,8 +161,7 @@ static bool send_by_slot(struct kw_client *client, const struct kw_call *call, k
             end++;
         send_slot(gather, part, call, keys + first, end - first, &out);
     }
-    if (gather)
-        kw_gather_sent(gather);
+    kw_gather_sent(gather);
     free(keys);
     return slots > 1;
 }
@@ -174,7 +178,7 @@ bool kw_fanout_run(struct kw_client *client, const struct kw_call *call, struct 
     } else if (fanout->spread == SCANNING) {
         kw_fanout_scan(client, call, to);
     } else {
-        send_to_nodes(client, call, 0, fanout->spread == TO_ALL_NODES, fanout->merge, to);
+        kw_fanout_to_all(client, call, 0, to);
     }
     return true;
 }

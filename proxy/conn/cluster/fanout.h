@@ -6,15 +6,20 @@
 /* Returns false for a call that one node can answer. */
 bool kw_fanout_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
-/* Sends a call to every primary with these KW_SEND_ flags. */
-void kw_fanout_to_primaries(struct kw_client *client, const struct kw_call *call, uint32_t flags,
-                            kw_merge_fn *merge, struct kw_waiter *to);
+/* Sends a call with these KW_SEND_ flags to every primary, and to replicas if it is a setting. */
+void kw_fanout_to_all(struct kw_client *client, const struct kw_call *call, uint32_t flags,
+                      struct kw_waiter *to);
+
+/* Sends it to the chosen nodes. Returns what kw_gather_new does, for kw_gather_sent. */
+typedef bool kw_node_filter(const struct kw_node *node);
+struct kw_gather *kw_fanout_send(struct kw_client *client, const struct kw_call *call,
+                                 uint32_t flags, kw_node_filter *chosen, kw_merge_fn *merge,
+                                 struct kw_waiter *to);
 
 /* Goes through one primary after another. */
 void kw_fanout_scan(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
-/* The text of the first primary that answers, as a single server's, with totals over all that do.
- */
+/* INFO as from a single server: the text of the first primary, with totals over all. */
 void kw_fanout_info(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
 
 bool kw_fanout_has_map(const struct kw_worker *worker);

@@ -27,7 +27,7 @@ static void leave_out_losses(struct kw_gather *gather)
 
 void kw_gather_sent(struct kw_gather *gather)
 {
-    if (--gather->pending)
+    if (!gather || --gather->pending)
         return;
     KW_SCOPED_BUF(out);
     struct kw_str reply = KW_REPLY_UNCERTAIN;
@@ -51,6 +51,7 @@ void kw_gather_sent(struct kw_gather *gather)
 static void on_part(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_gather_part *part = KW_CONTAINER(waiter, struct kw_gather_part, waiter);
+    assert(!part->len && part->gather->pending);
     part->start = kw_buf_len(&part->gather->replies);
     part->len = reply.len;
     kw_buf_add(&part->gather->replies, reply);

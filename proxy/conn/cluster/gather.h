@@ -27,7 +27,7 @@ struct kw_gather {
     struct kw_gather_part parts[];
 };
 
-/* Returns NULL after answering `to`. Have each part's waiter called, then call kw_gather_sent. */
+/* Returns NULL after answering `to`. Send the parts, then call kw_gather_sent, which takes NULL. */
 struct kw_gather *kw_gather_new(struct kw_client *client, struct kw_waiter *to, uint32_t count,
                                 uint32_t extra_count, kw_merge_fn *merge);
 void kw_gather_sent(struct kw_gather *gather);

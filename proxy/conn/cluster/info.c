@@ -120,25 +120,16 @@ static void merge_info(struct kw_gather *gather, struct kw_buf *out)
 }
 
 /* Libraries send INFO as they connect, so a dead node must not fail it. */
-static bool is_asked(const struct kw_worker *worker, const struct kw_node *node)
+static bool is_asked(const struct kw_node *node)
 {
-    return node == worker->backend->primary || (node->slots && kw_node_is_healthy(worker, node));
+    return node == node->worker->backend->primary ||
+           (node->slots && kw_node_is_healthy(node->worker, node));
 }
 
 void kw_fanout_info(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    const struct kw_worker *worker = client->worker;
-    const struct kw_backend *backend = worker->backend;
-    uint32_t count = 0, node_count = backend->node_count;
-    for (uint32_t i = 0; i < node_count; i++)
-        count += is_asked(worker, backend->nodes[i]);
-    struct kw_gather *gather = kw_gather_new(client, to, count, 0, merge_info);
-    if (!gather)
-        return;
-    gather->spares_losses = true;
-    struct kw_backend_request outbound = {call->raw, 1, KW_NO_SLOT, NULL, KW_SEND_EVERY_SLOT};
-    for (uint32_t i = 0, part = 0; i < node_count; i++)
-        if (is_asked(worker, outbound.node = backend->nodes[i]))
-            kw_route_outbound(client, &outbound, &gather->parts[part++].waiter);
+    struct kw_gather *gather = kw_fanout_send(client, call, 0, is_asked, merge_info, to);
+    if (gather)
+        gather->spares_losses = true;
     kw_gather_sent(gather);
 }

@@ -3,7 +3,6 @@
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/server.h"
-#include "proxy/runtime/waiter.h"
 
 /* The nodes of a map, as often as they come up. */
 struct walk {

@@ -74,13 +74,6 @@ static bool aim(struct kw_link *link, struct kw_inflight *inflight, struct kw_st
     return true;
 }
 
-static void note_ran(const struct kw_inflight *inflight)
-{
-    kw_order_ran(inflight);
-    for (const struct kw_inflight *each = inflight->followers; each; each = each->next)
-        kw_order_ran(each);
-}
-
 /* A client that knows of no Cluster must not be told to go elsewhere. */
 static bool give_up(struct kw_worker *worker, struct kw_inflight *inflight)
 {
@@ -97,7 +90,7 @@ bool kw_redirect(struct kw_link *link, struct kw_inflight *inflight, struct kw_s
     bool plain = inflight->commands == 1 && !kw_reply_is_error(replies);
     struct kw_str error = KW_LIKELY(plain) ? KW_STR("") : kw_redirect_find(replies);
     if (KW_LIKELY(!error.len)) {
-        note_ran(inflight);
+        kw_order_ran(inflight);
         return false;
     }
     bool down = kw_reply_has_code(error, "CLUSTERDOWN"),

@@ -16,7 +16,6 @@ enum {
     MOST_NODES = 16 * 1024,
     LOG_EVERY_MS = 5000,
     LOG_ONCE_MS = 1000,
-    RENEW_EVERY_TICKS = 10,
     GREET_EVERY_TICKS = 5
 };
 
@@ -59,6 +58,7 @@ static struct kw_node *add_node(struct kw_backend *backend, struct kw_address ad
         free(address.path);
         return NULL;
     }
+    node->worker = backend->worker;
     node->address = address;
     if (backend->node_count < MOST_NODES && (node->name = kw_address_name(&address)))
         nodes = reallocarray(backend->nodes, backend->node_count + 1, sizeof(struct kw_node *));
@@ -221,7 +221,7 @@ void kw_backend_tick(struct kw_worker *worker)
     kw_sentinels_tick(worker);
     kw_topology_tick(worker);
     kw_vetting_tick(worker);
-    if (backend->renewing && worker->ticks % RENEW_EVERY_TICKS == 0) {
+    if (backend->renewing && worker->ticks % KW_TICKS_A_SECOND == 0) {
         backend->renewing = false;
         kw_links_renew(worker, backend->primary);
     }

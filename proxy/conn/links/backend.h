@@ -1,14 +1,12 @@
 /* One worker's view of Redis: its nodes and, on a Cluster, which one has each slot. */
 #pragma once
 
-#include "conf/config.h"
-#include "proxy/runtime/task.h"
+#include "proxy/runtime/waiter.h"
 #include "proxy/runtime/worker.h"
-
-struct kw_worker;
 
 /* Lives as long as its worker. Another worker has its own, with the same name. */
 struct kw_node {
+    struct kw_worker *worker;
     struct kw_address address; /* empty for a primary that no Sentinel has named yet */
     char *name;                /* host:port, [host]:port or a path */
     uint32_t index;            /* in the backend's `nodes` */
@@ -18,7 +16,8 @@ struct kw_node {
     bool down;                  /* the last attempt to connect failed */
     bool stranger;              /* the server at its address is not in the Cluster */
     struct kw_link *witness;    /* see vetting.h */
-    bool rechecking;            /* its witness has yet to say who it is now */
+    struct kw_waiter recheck;   /* for the answer on that link to who it is now */
+    bool rechecking, asked_map;
     bool serving; /* it had slots when the map was last read, or has been given some since */
     uint64_t suspect_until_ms; /* it is slow, so the map is read from another */
     unsigned attempts;         /* to connect */

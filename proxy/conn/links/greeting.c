@@ -93,7 +93,9 @@ static void on_login_refused(struct kw_link *link, struct kw_str reply)
 /* A borrowed track is only a luxury, so its client goes back to the links that there are. */
 static void derail(struct kw_link *link)
 {
-    struct kw_client *client = kw_link_next_client(link);
+    struct kw_client *client = NULL;
+    for (const struct kw_inflight *each = link->first; each && !client; each = each->next)
+        client = kw_inflight_client(each);
     if (client) {
         client->flight.derailed = true;
         client->order.track = KW_TRACK_COMMON;

@@ -23,6 +23,8 @@ void kw_inflight_depart(struct kw_inflight *inflight)
     struct kw_client *client = inflight->client;
     if (!client)
         return;
+    assert(!inflight->counted);
+    inflight->counted = true;
     if (!client->order.in_flight++)
         client->order.epoch = client->worker->backend->epoch;
     client->order.stamp = client->worker->backend->stamp;
@@ -31,6 +33,8 @@ void kw_inflight_depart(struct kw_inflight *inflight)
 void kw_inflight_land(struct kw_inflight *inflight)
 {
     struct kw_client *client = inflight->client;
+    assert(!client || (inflight->counted && client->order.in_flight));
+    inflight->counted = false;
     if (!client || --client->order.in_flight)
         return;
     client->order.guard_reads = client->order.guard_writes = 0;
@@ -44,6 +48,7 @@ static void finish_one(struct kw_worker *worker, struct kw_inflight *inflight, s
     struct kw_client *client = inflight->client;
     struct kw_waiter *waiter = inflight->waiter;
     uint32_t replies = inflight->replies;
+    assert(!inflight->counted);
     if (KW_UNLIKELY(inflight->pool))
         kw_pool_unref(inflight->pool);
     if (KW_UNLIKELY(inflight->copy))

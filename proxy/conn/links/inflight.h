@@ -38,6 +38,7 @@ struct kw_inflight {
     enum kw_proof proof;
     uint8_t proof_bytes; /* in the link's `out`, after `bytes` */
     bool several;        /* it left with more than one command */
+    bool counted;        /* in its client's order.in_flight, so it is on a link */
     uint64_t stamp;
     uint64_t began_ms;   /* of its wait for a link */
     uint64_t bounced_ms; /* when a Cluster first sent it back */
@@ -77,15 +78,6 @@ void kw_inflight_finish(struct kw_worker *worker, struct kw_inflight *inflight,
 static inline struct kw_client *kw_inflight_client(const struct kw_inflight *inflight)
 {
     return inflight->followers ? inflight->followers->client : inflight->client;
-}
-
-/* The first client that is owed a reply on a link, or NULL. */
-static inline struct kw_client *kw_link_next_client(const struct kw_link *link)
-{
-    for (const struct kw_inflight *each = link->first; each; each = each->next)
-        if (kw_inflight_client(each))
-            return kw_inflight_client(each);
-    return NULL;
 }
 
 /* Adds it to the link's unsent batch, or finishes it with an error. */

@@ -72,6 +72,7 @@ struct kw_link *kw_link_new(struct kw_worker *worker, struct kw_pool *pool, stru
 
 void kw_link_own(struct kw_link *link, const struct kw_link_owner *owner, void *context)
 {
+    assert(!link->owner);
     link->use = KW_LINK_OWNED;
     link->owner = owner;
     link->context = context;
@@ -110,6 +111,8 @@ void kw_link_relabel(struct kw_link *link, struct kw_pool *pool)
 void kw_link_disuse(struct kw_link *link)
 {
     struct kw_pool *pool = link->pool;
+    assert(link->use != KW_LINK_SHARED ||
+           pool->links[kw_pool_place(link->node, link->track)] == link);
     if (link->use == KW_LINK_SHARED)
         pool->links[kw_pool_place(link->node, link->track)] = NULL;
     else if (link->use == KW_LINK_RETIRED)
@@ -135,6 +138,7 @@ static void hang_up(struct kw_link *link)
 static void release(struct kw_task *task)
 {
     struct kw_link *link = KW_CONTAINER(task, struct kw_link, timer);
+    assert(!link->first && !link->run_client);
     kw_buf_free(&link->out);
     kw_buf_free(&link->in);
     kw_buf_free(&link->gathered);
@@ -146,6 +150,8 @@ static void release(struct kw_task *task)
 static void shut_down(struct kw_link *link)
 {
     struct kw_worker *worker = link->worker;
+    const struct kw_link_owner *owner = link->owner;
+    assert(link->state != KW_LINK_CLOSED);
     kw_tasks_run(&link->before_send);
     hang_up(link);
     kw_link_disuse(link);
@@ -156,6 +162,8 @@ static void shut_down(struct kw_link *link)
     KW_METRIC(worker, links)--;
     link->timer.run = release;
     kw_tasks_add(&worker->frees, &link->timer);
+    if (owner && owner->lost)
+        owner->lost(link);
 }
 
 static void fail_inflight_entries(struct kw_link *link, struct kw_str unsent_error)
@@ -179,23 +187,14 @@ static void fail_inflight_entries(struct kw_link *link, struct kw_str unsent_err
 
 void kw_link_close(struct kw_link *link)
 {
-    if (link->state == KW_LINK_CLOSED)
-        return;
-    shut_down(link);
-    fail_inflight_entries(link, KW_REPLY_UNREACHABLE);
-}
-
-static void tell_owner_and_shut_down(struct kw_link *link)
-{
-    const struct kw_link_owner *owner = link->owner;
-    shut_down(link);
-    if (owner && owner->lost)
-        owner->lost(link);
+    link->owner = NULL;
+    if (link->state != KW_LINK_CLOSED)
+        kw_link_refuse(link, KW_REPLY_UNREACHABLE);
 }
 
 void kw_link_refuse(struct kw_link *link, struct kw_str error)
 {
-    tell_owner_and_shut_down(link);
+    shut_down(link);
     fail_inflight_entries(link, error);
 }
 
@@ -251,7 +250,7 @@ void kw_link_lose(struct kw_link *link, const char *reason)
         kw_clients_doubt(worker, link->node);
         kw_topology_doubt(worker, link->node); /* another server may take its address */
     }
-    tell_owner_and_shut_down(link);
+    shut_down(link);
     kw_order_rescue(link);
     fail_inflight_entries(link, link->node->stranger ? KW_REPLY_STRANGER : KW_REPLY_UNREACHABLE);
     if (broke && pool->refs && !pool->login->own)

@@ -12,8 +12,6 @@
 #include "proxy/conn/links/pool.h"
 #include "proxy/runtime/waiter.h"
 
-struct kw_client;
-
 /* Whoever has a link to itself. */
 struct kw_link_owner {
     /* Sees each whole frame first, and returns true to take it: a push, a message. */

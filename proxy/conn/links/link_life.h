@@ -1,4 +1,4 @@
-/* How links come and go, for the rest of proxy/upstream and for sessions. */
+/* How links are opened, handed on and ended. For proxy/conn; features need only link.h. */
 #pragma once
 
 #include "proxy/conn/links/link.h"

@@ -1,5 +1,4 @@
 /* Matches the replies on a link to its in-flight entries. */
-#include "protocol/write.h"
 #include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/cluster/redirect.h"
@@ -18,6 +17,7 @@ enum {
 
 static void drop_bytes(struct kw_link *link, size_t count)
 {
+    assert(count <= link->sealed); /* no reply comes for what has not been sent */
     kw_buf_take(&link->out, count);
     link->sealed -= count;
     link->written -= KW_MIN(count, link->written);
@@ -49,12 +49,6 @@ static bool offer_notice(struct kw_link *link, struct kw_client *client, size_t 
     return news.taken;
 }
 
-static void notice(struct kw_link *link, struct kw_client *client, size_t command_size,
-                   struct kw_str head, size_t size)
-{
-    offer_notice(link, client, command_size, head, size, NULL);
-}
-
 /* Whether a push, an error or what may be KW_REPLY_STREAM starts here. Those are taken singly. */
 static bool starts_rare_reply(const char *at, const char *end)
 {
@@ -84,7 +78,7 @@ struct kw_str kw_link_next_in_run(struct kw_link *link, uint32_t owed)
 
 static void notice_in_run(struct kw_link *link, uint32_t owed, struct kw_str head, size_t size)
 {
-    notice(link, link->first->client, kw_link_next_in_run(link, owed).len, head, size);
+    offer_notice(link, link->first->client, kw_link_next_in_run(link, owed).len, head, size, NULL);
 }
 
 static void complete(struct kw_link *link, struct kw_str reply)
@@ -224,7 +218,7 @@ static void take_marked(struct kw_link *link, struct kw_str reply)
     link->marked = link->relaying = false;
     if (client && whole && reply.len >= KW_NOTABLE_SIZE &&
         (!inflight->waiter || inflight->commands == 1))
-        notice(link, client, command_in_hand(link).len, reply, reply.len);
+        offer_notice(link, client, command_in_hand(link).len, reply, reply.len, NULL);
     link->marked = true;
     struct kw_marked marked = {client, inflight->waiter, command_in_hand(link), reply, link->rest};
     if (client && !(inflight->client && kw_client_is_closed(inflight->client)))
@@ -273,8 +267,8 @@ static void meet_fate(struct kw_link *link, struct kw_str piece, bool last)
     if (!last)
         return;
     if (passes && inflight->commands == 1)
-        notice(link, inflight->client, inflight->bytes,
-               (struct kw_str){link->head, sizeof link->head}, link->passed);
+        offer_notice(link, inflight->client, inflight->bytes,
+                     (struct kw_str){link->head, sizeof link->head}, link->passed, NULL);
     link->fate = KW_REPLY_KEPT;
     link->passed = 0;
     link->relaying = false;

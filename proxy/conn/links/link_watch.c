@@ -3,7 +3,6 @@
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/conn/links/link_life.h"
-#include "proxy/runtime/socket.h"
 
 enum {
     DEPOSED_SILENCE_MS = 500,
@@ -42,7 +41,7 @@ static void trim(struct kw_link *link)
 {
     bool idle = kw_now_ms(link->worker) - link->progress_ms >= IDLE_MS;
     size_t keep = link->use == KW_LINK_SHARED && !idle ? KEPT_SHARED : KEPT_OTHER;
-    if (idle || link->worker->ticks % 10 == 0) {
+    if (idle || link->worker->ticks % KW_TICKS_A_SECOND == 0) {
         kw_buf_trim(&link->out, keep);
         kw_buf_trim(&link->in, keep);
         kw_buf_trim(&link->gathered, keep);

@@ -1,6 +1,5 @@
 #include "proxy/conn/links/order.h"
 
-#include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/link_life.h"
@@ -110,6 +109,7 @@ static void put(struct kw_worker *worker, struct kw_link *link, struct kw_inflig
     inflight->flags &= ~(uint32_t)KW_INFLIGHT_UNCONNECTED;
     if (KW_UNLIKELY(inflight->flags & KW_SEND_ASKING))
         kw_link_send(link, NULL, KW_STR("*1\r\n$6\r\nASKING\r\n"), 1, &kw_ignore);
+    assert(link->use != KW_LINK_SPARE);
     if (inflight->client)
         note_departure(link, inflight);
     kw_link_append(link, inflight, bytes);
@@ -128,6 +128,7 @@ static bool keep_copy(struct kw_worker *worker, struct kw_inflight *inflight, co
 
 static void add_to_backlog(struct kw_backlog *backlog, struct kw_inflight *inflight)
 {
+    assert(!inflight->counted);
     struct kw_inflight **place = &backlog->first;
     if (backlog->first && backlog->last->stamp <= inflight->stamp)
         place = &backlog->last->next;
@@ -272,6 +273,8 @@ void kw_order_take_back(struct kw_link *link, struct kw_inflight *inflight, cons
 
 void kw_order_ran(const struct kw_inflight *inflight)
 {
+    for (const struct kw_inflight *each = inflight->followers; each; each = each->next)
+        kw_order_ran(each);
     const struct kw_client *client = inflight->client;
     for (struct kw_inflight *earlier = client ? client->order.backlog.first : NULL;
          earlier && earlier->stamp < inflight->stamp; earlier = earlier->next)

@@ -102,6 +102,7 @@ struct kw_pool *kw_pool_for_chores(struct kw_login *login)
 
 void kw_pool_unref(struct kw_pool *pool)
 {
+    assert(pool->refs);
     pool->refs--;
     pool->used_ms = kw_now_ms(pool->worker);
 }

@@ -3,7 +3,6 @@
 
 #include "protocol/hash.h"
 #include "proxy/conn/links/backend.h"
-#include "proxy/runtime/worker.h"
 
 /* One worker's record of a user with one password. */
 struct kw_login {

@@ -3,8 +3,6 @@
  * it has seen ECHO work. */
 #include "proxy/conn/links/proof.h"
 
-#include "proxy/conn/links/link_life.h"
-
 #define ECHO_HEAD "*2\r\n$4\r\nechO\r\n$16\r\n"
 #define ERROR_HEAD "*1\r\n$30\r\nkeyweir-proof-"
 #define ECHOED KW_STR("$16\r\n")

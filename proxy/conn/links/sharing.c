@@ -1,7 +1,6 @@
 /* Shared reads. The first of several identical reads in a batch leads: it goes to Redis for no
  * client, and each read follows it. A client follows only a leader that comes no earlier than its
  * own latest command, so it sees its own writes and never reads back in time. */
-#include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/links/order.h"
 

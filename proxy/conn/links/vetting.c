@@ -1,14 +1,8 @@
 #include "proxy/conn/links/vetting.h"
 
-#include "protocol/write.h"
 #include "proxy/conn/cluster/members.h"
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/link_life.h"
-#include "proxy/pipeline/feature.h"
-
-enum {
-    RECHECK_EVERY_TICKS = 1000 / KW_TICK_MS
-};
 
 #define ASK_ID KW_STR("*2\r\n$7\r\nclusteR\r\n$4\r\nMYID\r\n")
 #define STRANGER \
@@ -26,6 +20,15 @@ static void on_witness_lost(struct kw_link *link)
 }
 
 static const struct kw_link_owner witness_owner = {.lost = on_witness_lost};
+
+/* So that the next one may have another login. */
+static void drop_witness(struct kw_node *node)
+{
+    struct kw_link *witness = node->witness;
+    node->witness = NULL;
+    if (witness)
+        kw_link_close(witness);
+}
 
 static bool is_checked(const struct kw_link *link)
 {
@@ -74,13 +77,10 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
         return;
     link->vetting = NULL;
     struct kw_worker *worker = link->worker;
-    struct kw_link *witness = link->node->witness;
     struct kw_value map = kw_value_of(reply);
     bool unknowable = kw_reply_has_code(reply, "NOPERM") && kw_topology_is_denied(worker);
-    if (kw_reply_is_error(reply) && !unknowable && witness) { /* the next may have another login */
-        link->node->witness = NULL;
-        kw_link_close(witness);
-    }
+    if (kw_reply_is_error(reply) && !unknowable)
+        drop_witness(link->node);
     if (link->state == KW_LINK_CLOSED || is_unavailable(link, reply))
         return;
     if (kw_reply_is_loss(reply))
@@ -128,34 +128,23 @@ void kw_vetting_begin(struct kw_link *link, struct kw_str hello, struct kw_str i
     }
 }
 
-struct recheck {
-    struct kw_waiter waiter;
-    struct kw_worker *worker;
-    struct kw_node *node;
-    bool asked_map;
-};
-
 /* An error or a lost connection proves nothing. */
 static void on_rechecked(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct recheck *recheck = KW_CONTAINER(waiter, struct recheck, waiter);
-    struct kw_worker *worker = recheck->worker;
-    struct kw_node *node = recheck->node;
+    struct kw_node *node = KW_CONTAINER(waiter, struct kw_node, recheck);
+    struct kw_worker *worker = node->worker;
     struct kw_value answer = kw_value_of(reply);
     bool denied = kw_reply_has_code(reply, "NOPERM");
-    if (!recheck->asked_map && node->witness &&
+    if (!node->asked_map && node->witness &&
         (denied || (answer.type == '$' && !kw_members_include(worker->server, answer.text)))) {
         node->witness->pool->login->may_not_ask_id |= denied;
-        recheck->asked_map = true;
+        node->asked_map = true;
         kw_link_send(node->witness, NULL, KW_ASK_SLOT_MAP, 1, waiter);
         return;
     }
-    free(recheck);
     node->rechecking = false;
-    struct kw_link *witness = node->witness;
-    if (denied && witness) { /* the next may have another login */
-        node->witness = NULL;
-        kw_link_close(witness);
+    if (denied) {
+        drop_witness(node);
     } else if (answer.type == '*' && !kw_members_update(worker, node, answer.items)) {
         node->stranger = true;
         kw_backend_trouble(worker, node, STRANGER);
@@ -174,20 +163,18 @@ static bool is_in_use(const struct kw_worker *worker, const struct kw_node *node
 void kw_vetting_tick(struct kw_worker *worker)
 {
     struct kw_backend *backend = worker->backend;
-    if (worker->ticks % RECHECK_EVERY_TICKS || kw_topology_is_denied(worker) ||
+    if (worker->ticks % KW_TICKS_A_SECOND || kw_topology_is_denied(worker) ||
         !kw_members_known(worker->server))
         return;
     for (uint32_t i = 0; i < backend->node_count; i++) {
         struct kw_node *node = backend->nodes[i];
         if (node->rechecking || !is_in_use(worker, node) || !witness_of(node, backend->own_login))
             continue;
-        struct recheck *recheck = malloc(sizeof *recheck);
-        if (!recheck)
-            return;
-        bool by_map = node->witness->pool->login->may_not_ask_id;
-        *recheck = (struct recheck){{on_rechecked}, worker, node, by_map};
+        node->asked_map = node->witness->pool->login->may_not_ask_id;
+        node->recheck.done = on_rechecked;
         node->rechecking = true;
-        kw_link_send(node->witness, NULL, by_map ? KW_ASK_SLOT_MAP : ASK_ID, 1, &recheck->waiter);
+        kw_link_send(node->witness, NULL, node->asked_map ? KW_ASK_SLOT_MAP : ASK_ID, 1,
+                     &node->recheck);
     }
 }
 

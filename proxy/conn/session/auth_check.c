@@ -137,7 +137,7 @@ static void on_replies(struct kw_waiter *waiter, struct kw_str replies)
     kw_task_defer(worker, &gate->step);
 }
 
-void kw_auth_check_check(struct kw_login *login, bool bare, struct kw_ticket *ticket)
+void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_ticket *ticket)
 {
     struct kw_auth_check *gate = login->worker->gate;
     struct question *question = gate->queue;
@@ -155,6 +155,33 @@ void kw_auth_check_check(struct kw_login *login, bool bare, struct kw_ticket *ti
     LL_PREPEND(question->tickets, ticket);
     if (!gate->current)
         kw_task_defer(gate->worker, &gate->step);
+}
+
+struct client_check {
+    struct kw_waiter waiter;
+    struct kw_ticket ticket;
+    struct kw_client *client;
+    kw_auth_fn *done;
+};
+
+static void on_client_checked(struct kw_waiter *waiter, struct kw_str verdict)
+{
+    struct client_check *check = KW_CONTAINER(waiter, struct client_check, waiter);
+    check->done(check->client, verdict);
+    kw_client_release(check->client);
+    free(check);
+}
+
+void kw_auth_check_client(struct kw_client *client, kw_auth_fn *done)
+{
+    struct client_check *check = malloc(sizeof *check);
+    if (!check) {
+        kw_client_close(client);
+        return;
+    }
+    *check = (struct client_check){{on_client_checked}, {&check->waiter, NULL}, client, done};
+    kw_client_hold(client);
+    kw_auth_check_ask(client->pool->login, false, &check->ticket);
 }
 
 bool kw_auth_check_wants_password(const struct kw_worker *worker)

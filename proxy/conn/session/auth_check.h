@@ -11,7 +11,12 @@ struct kw_ticket {
 
 /* The waiter gets +OK or Redis's error. A login without a password asks whether one is needed;
  * `bare` sends AUTH without the user, as Redis answers that differently. */
-void kw_auth_check_check(struct kw_login *login, bool bare, struct kw_ticket *ticket);
+void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_ticket *ticket);
+
+/* Asks about the client's own login, and holds it until `done` has had the answer. If memory has
+ * run out it closes the client instead. */
+typedef void kw_auth_fn(struct kw_client *client, struct kw_str verdict);
+void kw_auth_check_client(struct kw_client *client, kw_auth_fn *done);
 
 /* Whether Redis wanted a password when last asked. */
 bool kw_auth_check_wants_password(const struct kw_worker *worker);

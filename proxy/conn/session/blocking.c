@@ -1,7 +1,6 @@
 #include "proxy/conn/session/blocking.h"
 
 #include "protocol/write.h"
-#include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/own.h"
 
 void kw_blocking_begin(struct kw_client *client)

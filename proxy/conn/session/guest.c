@@ -10,13 +10,6 @@
            "loopback or a unix socket are served. Set a password in Redis, or set " \
            "protected-mode = no under [proxy] in the policy file.\r\n")
 
-struct check {
-    struct kw_waiter waiter;
-    struct kw_ticket ticket;
-    struct kw_client *client;
-    bool early; /* no command is waiting for it */
-};
-
 struct kw_pool *kw_guest_pool(struct kw_worker *worker)
 {
     struct kw_login *login = kw_login_get(worker, KW_STR("default"), (struct kw_str){0});
@@ -45,13 +38,10 @@ static void deny(struct kw_client *client, struct kw_str verdict)
     kw_buf_add(&session->verdict, verdict);
 }
 
-static void on_verdict(struct kw_waiter *waiter, struct kw_str verdict)
+static void on_verdict(struct kw_client *client, struct kw_str verdict)
 {
-    struct check *check = KW_CONTAINER(waiter, struct check, waiter);
-    struct kw_client *client = check->client;
     if (kw_reply_is_error(verdict)) {
-        if (!check->early || client->input.stalled || kw_reply_has_code(verdict, "NOAUTH"))
-            deny(client, verdict);
+        deny(client, verdict);
     } else if (needs_password(client)) {
         KW_METRIC(client->worker, connections_refused)++;
         kw_client_answer(client, NULL, REPLY_PROTECTED);
@@ -60,32 +50,26 @@ static void on_verdict(struct kw_waiter *waiter, struct kw_str verdict)
         client->auth = KW_AUTH_OK;
         kw_client_switch(client, client->pool);
     }
-    kw_client_release(client);
-    free(check);
 }
 
-static void start_check(struct kw_client *client, bool early)
+/* A passing failure is not kept for a command that has yet to come. */
+static void on_early_verdict(struct kw_client *client, struct kw_str verdict)
 {
-    struct check *check = malloc(sizeof *check);
-    if (!check) {
-        kw_client_close(client);
-        return;
-    }
-    *check = (struct check){{on_verdict}, {&check->waiter, NULL}, client, early};
-    kw_client_hold(client);
-    kw_auth_check_check(client->pool->login, false, &check->ticket);
+    if (!kw_reply_is_error(verdict) || client->input.stalled ||
+        kw_reply_has_code(verdict, "NOAUTH"))
+        on_verdict(client, verdict);
 }
 
 void kw_guest_check(struct kw_client *client)
 {
-    start_check(client, false);
+    kw_auth_check_client(client, on_verdict);
 }
 
 void kw_guest_welcome(struct kw_client *client)
 {
     client->auth = KW_AUTH_UNCHECKED;
     if (!kw_auth_check_wants_password(client->worker))
-        start_check(client, true);
+        kw_auth_check_client(client, on_early_verdict);
 }
 
 static bool logs_in(const struct kw_call *call)

@@ -30,6 +30,9 @@ void kw_local_command_send(struct kw_local_command *errand, const struct kw_str 
                            uint32_t argc);
 #define KW_LOCAL_COMMAND_SEND(errand, ...) kw_local_command_send(errand, KW_STRS(__VA_ARGS__))
 
+/* Sends `call` on the client's dedicated link, or on a Cluster on one to each primary. */
+void kw_sticky_send(struct kw_local_command *errand, const struct kw_call *call);
+
 /* Answers the client, and frees the errand. */
 void kw_local_command_finish(struct kw_local_command *errand, struct kw_str reply);
 

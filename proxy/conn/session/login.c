@@ -75,33 +75,12 @@ static void move_own_links(struct move *move, struct kw_pool *pool)
     }
 }
 
-struct recheck {
-    struct kw_waiter waiter;
-    struct kw_ticket ticket;
-    struct kw_client *client;
-};
-
-static void on_rechecked(struct kw_waiter *waiter, struct kw_str verdict)
-{
-    struct recheck *recheck = KW_CONTAINER(waiter, struct recheck, waiter);
-    if (kw_reply_is_error(verdict))
-        kw_client_lose(recheck->client);
-    kw_client_release(recheck->client);
-    free(recheck);
-}
-
 /* An OK in EXEC's array may be another command's: a script's error can add elements, and newer
- * servers leave a failed AUTH out. So the client does nothing more until the gate agrees. */
-static void recheck_login(struct kw_client *client)
+ * servers leave a failed AUTH out. So a login changed in a transaction is checked again. */
+static void on_rechecked(struct kw_client *client, struct kw_str verdict)
 {
-    struct recheck *recheck = malloc(sizeof *recheck);
-    if (!recheck) {
+    if (kw_reply_is_error(verdict))
         kw_client_lose(client);
-        return;
-    }
-    *recheck = (struct recheck){{on_rechecked}, {&recheck->waiter, NULL}, client};
-    kw_client_hold(client);
-    kw_auth_check_check(client->pool->login, false, &recheck->ticket);
 }
 
 static void on_accepted(struct kw_local_command *errand, struct kw_str reply)
@@ -123,7 +102,7 @@ static void on_accepted(struct kw_local_command *errand, struct kw_str reply)
     client->auth = KW_AUTH_OK;
     kw_client_switch(client, pool);
     if (errand->queued && move->change.password.ptr)
-        recheck_login(client);
+        kw_auth_check_client(client, on_rechecked);
     if (move->change.name.ptr)
         kw_name_set(&client->name, move->change.name);
     if (errand->call->command->id == KW_CMD_HELLO)
@@ -168,7 +147,7 @@ static void check_login(struct move *move)
     errand->then = on_checked;
     move->ticket.waiter = &errand->waiter;
     if (login)
-        kw_auth_check_check(login, change->bare, &move->ticket);
+        kw_auth_check_ask(login, change->bare, &move->ticket);
     else
         kw_local_command_finish(errand, KW_REPLY_NO_MEMORY);
     kw_login_unref(login);
@@ -197,11 +176,46 @@ static void send_on_own_link(struct move *move)
     }
 }
 
-/* Returns false after writing Redis's error. */
-typedef bool parse_fn(const struct kw_call *call, struct change *change, struct kw_buf *error);
+static bool parse_hello(const struct kw_call *call, struct change *change, struct kw_buf *error)
+{
+    int64_t version = 0;
+    if (call->argc > 1 && !kw_str_to_int(call->argv[1], &version))
+        kw_write_error(error, "ERR Protocol version is not an integer or out of range");
+    else if (call->argc > 1 && version != 2 && version != 3)
+        kw_write_error(error, "NOPROTO unsupported protocol version");
+    change->resp = (uint32_t)version;
+    for (uint32_t i = 2; i < call->argc && !kw_buf_len(error); i++) {
+        struct kw_str option = call->argv[i];
+        if (kw_str_is(option, "auth") && i + 2 < call->argc) {
+            change->user = call->argv[++i];
+            change->password = call->argv[++i];
+        } else if (kw_str_is(option, "setname") && i + 1 < call->argc) {
+            if (!kw_name_is_valid(change->name = call->argv[++i]))
+                kw_buf_add(error, KW_REPLY_BAD_NAME);
+        } else {
+            kw_write_error(error, "ERR Syntax error in HELLO option '%.*s'",
+                           (int)KW_MIN(option.len, (size_t)KW_GUEST_BULK), option.ptr);
+        }
+    }
+    return !kw_buf_len(error) && !error->failed;
+}
 
-static void start(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to,
-                  parse_fn *parse)
+/* Returns false after writing Redis's error. */
+static bool parse(const struct kw_call *call, struct change *change, struct kw_buf *error)
+{
+    if (call->command->id == KW_CMD_SELECT) /* kw_run_select has checked it */
+        return kw_str_to_int(call->argv[1], &change->db);
+    if (call->command->id == KW_CMD_HELLO)
+        return parse_hello(call, change, error);
+    change->bare = call->argc == 2;
+    change->user = change->bare ? KW_STR("default") : call->argv[1];
+    change->password = call->argv[call->argc - 1];
+    if (call->argc > 3)
+        kw_write_error(error, "ERR syntax error");
+    return call->argc <= 3;
+}
+
+void kw_run_login(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct move *move = kw_local_command_new(client, call, to, sizeof *move, on_accepted);
     if (!move)
@@ -227,63 +241,12 @@ static void start(struct kw_client *client, const struct kw_call *call, struct k
     }
 }
 
-static bool parse_auth(const struct kw_call *call, struct change *change, struct kw_buf *error)
-{
-    if (call->argc > 3) {
-        kw_write_error(error, "ERR syntax error");
-        return false;
-    }
-    change->bare = call->argc == 2;
-    change->user = change->bare ? KW_STR("default") : call->argv[1];
-    change->password = call->argv[call->argc - 1];
-    return true;
-}
-
-static bool parse_hello(const struct kw_call *call, struct change *change, struct kw_buf *error)
-{
-    int64_t version = 0;
-    if (call->argc > 1 && !kw_str_to_int(call->argv[1], &version))
-        kw_write_error(error, "ERR Protocol version is not an integer or out of range");
-    else if (call->argc > 1 && version != 2 && version != 3)
-        kw_write_error(error, "NOPROTO unsupported protocol version");
-    change->resp = (uint32_t)version;
-    for (uint32_t i = 2; i < call->argc && !kw_buf_len(error); i++) {
-        struct kw_str option = call->argv[i];
-        if (kw_str_is(option, "auth") && i + 2 < call->argc) {
-            change->user = call->argv[++i];
-            change->password = call->argv[++i];
-        } else if (kw_str_is(option, "setname") && i + 1 < call->argc) {
-            if (!kw_name_is_valid(change->name = call->argv[++i]))
-                kw_buf_add(error, KW_REPLY_BAD_NAME);
-        } else {
-            kw_write_error(error, "ERR Syntax error in HELLO option '%.*s'",
-                           (int)KW_MIN(option.len, (size_t)KW_GUEST_BULK), option.ptr);
-        }
-    }
-    return !kw_buf_len(error) && !error->failed;
-}
-
-static bool parse_select(const struct kw_call *call, struct change *change,
-                         KW_UNUSED struct kw_buf *error)
-{
-    return kw_str_to_int(call->argv[1], &change->db) && change->db >= 0 && change->db <= INT32_MAX;
-}
-
-void kw_run_auth(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    start(client, call, to, parse_auth);
-}
-
-void kw_run_hello(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    start(client, call, to, parse_hello);
-}
-
 void kw_run_select(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct change change;
-    if (parse_select(call, &change, NULL) && (client->transaction || change.db != client->db))
-        start(client, call, to, parse_select);
+    int64_t db;
+    if (kw_str_to_int(call->argv[1], &db) && db >= 0 && db <= INT32_MAX &&
+        (client->transaction || db != client->db))
+        kw_run_login(client, call, to);
     else
         kw_route_call(client, call, 0, to); /* it fails or changes nothing, on any link */
 }

@@ -7,7 +7,6 @@
 #include "proxy/conn/links/spares.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/session.h"
-#include "proxy/conn/session/tracking.h"
 
 #include <ctype.h>
 #include <utlist.h>

@@ -33,11 +33,14 @@ static void assemble(struct kw_transaction *transaction)
 void kw_queue_unref(struct kw_transaction *transaction)
 {
     struct kw_client *client = transaction->client;
+    assert(transaction->refs && client->refs);
     if (--transaction->refs)
         return;
+    assert(client->transaction != transaction);
     if (transaction->runs)
         assemble(transaction);
     for (struct kw_queued *each = transaction->first, *next; each; each = next) {
+        assert(each->answered && !each->place);
         next = each->next;
         kw_buf_free(&each->reply);
         free(each);
@@ -77,6 +80,7 @@ bool kw_queue_add_part(struct kw_transaction *transaction, struct kw_str bytes,
 static void on_result(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_queued *queued = KW_CONTAINER(waiter, struct kw_queued, result);
+    assert(!queued->answered);
     queued->answered = true;
     kw_buf_add(&queued->reply, reply);
     kw_queue_unref(queued->transaction);
@@ -107,6 +111,7 @@ static void answer_once(struct kw_waiter **waiter, struct kw_str reply)
 
 void kw_queue_confirm(struct kw_transaction *transaction, struct kw_str reply)
 {
+    assert(transaction->confirmed_parts < transaction->part_count);
     struct kw_part *part = &transaction->parts[transaction->confirmed_parts++];
     if (!part->of) {
         answer_once(&part->waiter, reply);

@@ -93,8 +93,8 @@ struct handler {
 };
 
 static const struct handler handlers[KW_CMD_COUNT] = {
-    [KW_CMD_AUTH] = {kw_run_auth, true},
-    [KW_CMD_HELLO] = {kw_run_hello, true},
+    [KW_CMD_AUTH] = {kw_run_login, true},
+    [KW_CMD_HELLO] = {kw_run_login, true},
     [KW_CMD_SELECT] = {kw_run_select, true},
     [KW_CMD_RESET] = {kw_run_reset, true},
     [KW_CMD_QUIT] = {run_quit, false},
@@ -102,8 +102,8 @@ static const struct handler handlers[KW_CMD_COUNT] = {
     [KW_CMD_HOST] = {run_http, false},
 
     [KW_CMD_MULTI] = {kw_run_multi, false},
-    [KW_CMD_EXEC] = {kw_run_exec, false},
-    [KW_CMD_DISCARD] = {kw_run_discard, false},
+    [KW_CMD_EXEC] = {kw_run_transaction_end, false},
+    [KW_CMD_DISCARD] = {kw_run_transaction_end, false},
     [KW_CMD_WATCH] = {kw_run_watch, false},
     [KW_CMD_UNWATCH] = {kw_run_unwatch, false},
 

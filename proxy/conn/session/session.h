@@ -37,12 +37,14 @@ bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct
 typedef void kw_handler_fn(struct kw_client *client, const struct kw_call *call,
                            struct kw_waiter *to);
 
-kw_handler_fn kw_run_auth, kw_run_hello, kw_run_select, kw_run_reset;
-kw_handler_fn kw_run_multi, kw_run_exec, kw_run_discard, kw_run_watch, kw_run_unwatch;
+kw_handler_fn kw_run_login, kw_run_select, kw_run_reset;
+kw_handler_fn kw_run_multi, kw_run_transaction_end, kw_run_watch, kw_run_unwatch;
 kw_handler_fn kw_run_subscription, kw_run_blocking, kw_run_unblock, kw_run_wait, kw_run_urgent;
 kw_handler_fn kw_run_tracking, kw_run_tracking_query, kw_run_caching, kw_run_sticky, kw_run_unknown;
-kw_handler_fn kw_run_client_query, kw_run_client_set;
-kw_handler_fn kw_run_roster;
+kw_handler_fn kw_run_client_query, kw_run_client_set, kw_run_roster;
+
+/* Passes on a RESP3 push that is no pub/sub frame, such as an invalidation. */
+void kw_tracking_push(struct kw_client *client, struct kw_str frame);
 
 /* Whether Redis would take this as a client's name. */
 bool kw_name_is_valid(struct kw_str name);

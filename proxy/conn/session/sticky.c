@@ -1,13 +1,12 @@
-#include "proxy/conn/session/sticky.h"
-
-#include "protocol/write.h"
+/* Commands that leave state on the connection, so that the client keeps its dedicated link. */
 #include "proxy/conn/cluster/fanout.h"
+#include "proxy/conn/session/local_command.h"
 
 void kw_sticky_send(struct kw_local_command *errand, const struct kw_call *call)
 {
     struct kw_client *client = errand->client;
     if (client->worker->backend->clustered)
-        kw_fanout_to_primaries(client, call, KW_SEND_OWN_LINK, kw_merge_first, &errand->waiter);
+        kw_fanout_to_all(client, call, KW_SEND_OWN_LINK, &errand->waiter);
     else
         kw_route_call(client, call, KW_SEND_OWN_LINK, &errand->waiter);
 }

@@ -1,9 +1,9 @@
-#include "proxy/conn/session/tracking.h"
-
+/* Client-side caching. Redis does the tracking, on the client's dedicated link; the proxy only
+ * translates the id in REDIRECT between its client and that client's link. */
 #include "protocol/hidden.h"
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
-#include "proxy/conn/session/sticky.h"
+#include "proxy/conn/session/local_command.h"
 
 #include <stdio.h>
 

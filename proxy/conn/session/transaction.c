@@ -3,6 +3,7 @@
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/clients/window.h"
+#include "proxy/conn/cluster/redirect.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/queue.h"
 #include "proxy/conn/session/session.h"
@@ -22,6 +23,7 @@ static bool is_open(const struct kw_transaction *transaction)
 static void close_transaction(struct kw_transaction *transaction)
 {
     struct kw_client *client = transaction->client;
+    assert(is_open(transaction));
     client->transaction = NULL;
     client->db = client->pool->db;
 }
@@ -181,7 +183,7 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
         link->soiled = true; /* the replies may not tell what it did to the connection */
     bool began = transaction->streamed ||
                  (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend->clustered);
-    if (transaction->outbound.node && kw_watch_has_moved(replies)) {
+    if (transaction->outbound.node && kw_redirect_find(replies).len) { /* the watched slot moved */
         confirm_locally(transaction);
         replies = watch_failure(client);
     } else {
@@ -259,23 +261,18 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
     send_rest(transaction, discards ? discard : call->raw, &transaction->executed);
 }
 
-void kw_run_exec(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+void kw_run_transaction_end(struct kw_client *client, const struct kw_call *call,
+                            struct kw_waiter *to)
 {
     if (!client->transaction)
         kw_route_call(client, call, 0, to);
+    else if (call->command->id == KW_CMD_DISCARD)
+        end(client, call, to, KW_REPLY_OK);
     else if (client->transaction->doomed)
         end(client, call, to, KW_REPLY_ABORTED);
     else
         end(client, call, to,
             kw_watch_is_void(client) ? watch_failure(client) : (struct kw_str){0});
-}
-
-void kw_run_discard(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    if (client->transaction)
-        end(client, call, to, KW_REPLY_OK);
-    else
-        kw_route_call(client, call, 0, to);
 }
 
 static bool acts_at_once(const struct kw_call *call)
@@ -287,6 +284,7 @@ static bool acts_at_once(const struct kw_call *call)
 
 struct kw_waiter *kw_transaction_enter(struct kw_client *client, const struct kw_call *call)
 {
+    assert(!client->queuing);
     if (acts_at_once(call))
         return NULL;
     if ((client->queuing = kw_queue_add_command(client->transaction)))

@@ -1,7 +1,6 @@
 /* Commands that end or look into what other commands are stuck behind. Each goes on a new link in
  * db 0: a shared one may be the very one that is stuck, and a busy Redis refuses SELECT. */
 #include "protocol/write.h"
-#include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/local_command.h"
 
 struct urgent {

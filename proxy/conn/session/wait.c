@@ -207,19 +207,14 @@ void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw
 
     /* All links first: a client takes no new one while it has commands in flight. */
     uint64_t chosen = 0;
-    for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));)
+    for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {
+        if (wait->written & kw_node_bit(node))
+            kw_own_choose(client, node, true, &(bool){false});
         chosen |= wait->written & kw_node_bit(node);
-    for (int pass = 0; pass < 2; pass++) {
-        for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {
-            bool shares;
-            if (!(chosen & kw_node_bit(node)))
-                continue;
-            if (pass)
-                start_leg(wait, node);
-            else
-                kw_own_choose(client, node, true, &shares);
-        }
     }
+    for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));)
+        if (chosen & kw_node_bit(node))
+            start_leg(wait, node);
     if (!chosen)
         start_leg(wait, worker->backend->primary);
     leave(wait);

@@ -1,7 +1,6 @@
 #include "proxy/conn/session/watch.h"
 
 #include "protocol/write.h"
-#include "proxy/conn/cluster/redirect.h"
 #include "proxy/conn/session/local_command.h"
 
 static struct kw_node *watch_node(const struct kw_client *client)
@@ -26,11 +25,6 @@ void kw_watch_direct(const struct kw_client *client, struct kw_backend_request *
     outbound->flags |= KW_SEND_OWN_LINK;
     if (outbound->node != kw_backend_node(client->worker, client->session->watch_slot))
         outbound->flags |= KW_SEND_ASKING;
-}
-
-bool kw_watch_has_moved(struct kw_str replies)
-{
-    return kw_redirect_find(replies).len;
 }
 
 void kw_watch_ended(struct kw_client *client)

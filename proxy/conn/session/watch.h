@@ -13,9 +13,6 @@ bool kw_watch_is_void(const struct kw_client *client);
 /* Addresses a transaction to the node where the client watches. */
 void kw_watch_direct(const struct kw_client *client, struct kw_backend_request *outbound);
 
-/* Whether the replies to such a transaction say that it belongs elsewhere by now. */
-bool kw_watch_has_moved(struct kw_str replies);
-
 /* Call when Redis has dropped the watches. */
 void kw_watch_ended(struct kw_client *client);
 

@@ -1,4 +1,4 @@
-#include "proxy/runtime/unix_path.h"
+#include "proxy/app/listen/unix_path.h"
 
 #include "proxy/app/listen/claim.h"
 #include "proxy/app/listen/holders.h"
