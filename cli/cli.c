@@ -1,8 +1,10 @@
+/* Where the program starts: it serves, or runs one of the subcommands in the table. */
 #include "cli/cli.h"
 
 #include "cli/flags.h"
 #include "cli/remote.h"
 #include "conf/text.h"
+#include "protocol/hash.h"
 #include "proxy/app/server.h"
 
 #include <errno.h>
@@ -136,8 +138,12 @@ static const struct kw_subcommand *take_subcommand(int *argc, char **argv)
     return &server;
 }
 
-int kw_cli_main(int argc, char **argv)
+int main(int argc, char **argv)
 {
+    char seed[32];
+    if (getentropy(seed, sizeof seed))
+        return (int)kw_cli_fail("cannot get random bytes: %s", strerror(errno));
+    kw_hash_seed((struct kw_str){seed, sizeof seed});
     struct kw_cli cli = {.subcommand = take_subcommand(&argc, argv)};
     enum kw_exit status = kw_cli_parse(&cli, argc, argv);
     if (!status)

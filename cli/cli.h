@@ -1,4 +1,4 @@
-/* The command line. */
+/* The program's exit status. */
 #pragma once
 
 enum kw_exit {
@@ -6,6 +6,3 @@ enum kw_exit {
     KW_EXIT_FAILED,
     KW_EXIT_USAGE
 };
-
-/* Serves, or runs a subcommand. Returns the exit status. */
-int kw_cli_main(int argc, char **argv);

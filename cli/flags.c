@@ -1,3 +1,4 @@
+/* Parses the flags of a subcommand, and prints their help. */
 #include "cli/flags.h"
 
 #include "cli/remote.h"

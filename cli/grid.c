@@ -1,3 +1,4 @@
+/* Rounds figures, and fits text into a terminal's columns. */
 #include "cli/grid.h"
 
 #include <math.h>

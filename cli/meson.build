@@ -6,7 +6,6 @@ proxy_sources += files(
   'grid.c',
   'job_command.c',
   'jobs.c',
-  'main.c',
   'output.c',
   'reload.c',
   'remote.c',

@@ -1,3 +1,4 @@
+/* A subcommand's connection to a proxy: its URL, TLS, the login, and commands. */
 #include "cli/remote.h"
 
 #include "conf/text.h"
@@ -25,7 +26,7 @@ const struct kw_cli_flag kw_remote_flags[] = {
     {0},
 };
 
-/* A URL's /db is the subcommand's own affair, unlike the backend's. */
+/* Takes a trailing /db off the URL, since kw_url_parse takes only db 0. */
 static void take_db(struct kw_str *url, uint64_t *db)
 {
     const char *slash = memrchr(url->ptr, '/', url->len);
@@ -177,7 +178,7 @@ void kw_remote_send(struct kw_remote *remote, const struct kw_str *argv, size_t 
     kw_write_command(&remote->unsent, argv, argc);
 }
 
-static bool inflight(struct kw_remote *remote, void **reply)
+static bool send_and_read(struct kw_remote *remote, void **reply)
 {
     size_t count = 0;
     for (errno = 0; kw_buf_len(&remote->unsent); kw_buf_take(&remote->unsent, count)) {
@@ -201,8 +202,8 @@ static bool inflight(struct kw_remote *remote, void **reply)
 redisReply *kw_remote_read(struct kw_remote *remote)
 {
     void *reply = NULL;
-    return (remote->context || connect_and_log_in(remote)) && inflight(remote, &reply) ? reply
-                                                                                       : NULL;
+    return (remote->context || connect_and_log_in(remote)) && send_and_read(remote, &reply) ? reply
+                                                                                            : NULL;
 }
 
 static const char *advice(struct kw_str error)

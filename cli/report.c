@@ -48,14 +48,14 @@ static bool add_row(struct kw_traffic *traffic, const redisReply *row)
                           (struct kw_str){example->str, example->len}, &figures);
 }
 
-/* Keeps each key's hottest spell. */
-static void add_spell(json_t *hot_keys, const redisReply *spell)
+/* Keeps each key's hottest period. */
+static void add_hot_period(json_t *hot_keys, const redisReply *period)
 {
     KW_SCOPED_BUF(key);
-    kw_text_add_word(&key, kw_remote_str(kw_remote_field(spell, "key")));
-    if (count_of(spell, "db"))
-        kw_buf_printf(&key, " in db %" PRIu64, count_of(spell, "db"));
-    json_int_t qps = (json_int_t)count_of(spell, "qps");
+    kw_text_add_word(&key, kw_remote_str(kw_remote_field(period, "key")));
+    if (count_of(period, "db"))
+        kw_buf_printf(&key, " in db %" PRIu64, count_of(period, "db"));
+    json_int_t qps = (json_int_t)count_of(period, "qps");
     if (qps > json_integer_value(json_object_get(hot_keys, kw_text_of(&key))))
         json_object_set_new(hot_keys, kw_text_of(&key), json_integer(qps));
 }
@@ -70,11 +70,11 @@ static enum kw_exit ask(struct kw_remote *proxy, struct findings *findings)
     for (size_t i = 0; i < rows->elements; i++)
         if (!add_row(&findings->traffic, rows->element[i]))
             return kw_cli_fail("out of memory");
-    KW_SCOPED_REPLY(spells) =
+    KW_SCOPED_REPLY(periods) =
         KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("HOTKEYS"), KW_STR("HISTORY"));
-    for (size_t i = 0; spells && i < spells->elements; i++)
-        add_spell(findings->hot_keys, spells->element[i]);
-    return spells ? KW_EXIT_DONE : KW_EXIT_FAILED;
+    for (size_t i = 0; periods && i < periods->elements; i++)
+        add_hot_period(findings->hot_keys, periods->element[i]);
+    return periods ? KW_EXIT_DONE : KW_EXIT_FAILED;
 }
 
 static json_t *json_of_row(const struct kw_traffic_row *row)

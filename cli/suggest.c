@@ -1,3 +1,4 @@
+/* Writes the policy that keyweir report suggests. */
 #include "cli/suggest.h"
 
 #include "conf/config.h"

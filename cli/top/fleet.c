@@ -1,3 +1,4 @@
+/* Merges the statuses of several proxies, for `top`. */
 #include "cli/top/fleet.h"
 
 /* Of two rows for one thing, the `weight` picks the one to keep, and the `sums` add up. */

@@ -1,3 +1,4 @@
+/* The thread that keeps asking one proxy for its status, for `top`. */
 #include "cli/top/poller.h"
 
 #include "cli/top/status.h"

@@ -1,3 +1,4 @@
+/* Draws `top` with curses, and reads its keys. */
 #include "cli/top/screen.h"
 
 #include "cli/grid.h"
@@ -267,7 +268,7 @@ static void open_explanation(struct screen *screen)
     }
 }
 
-static void steer_explanation(struct screen *screen, int key)
+static void on_explanation_key(struct screen *screen, int key)
 {
     if (key == KEY_DOWN || key == KEY_UP)
         screen->scrolled += key == KEY_DOWN ? 1 : -1;
@@ -277,7 +278,7 @@ static void steer_explanation(struct screen *screen, int key)
         close_explanation(screen);
 }
 
-static void steer_tables(struct screen *screen, int key)
+static void on_table_key(struct screen *screen, int key)
 {
     unsigned before = next_pane(screen, KW_PANES - 1);
     if (key == KEY_DOWN && screen->row + 1 < count_rows(screen, screen->pane))
@@ -309,9 +310,9 @@ static void interact(struct screen *screen)
         if (key == ERR && !isatty(STDIN_FILENO)) /* the terminal has hung up */
             return;
         if (screen->explainer)
-            steer_explanation(screen, key);
+            on_explanation_key(screen, key);
         else
-            steer_tables(screen, key);
+            on_table_key(screen, key);
         if (due)
             collect(screen);
         if (due || key != ERR || screen->explainer)

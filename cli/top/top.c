@@ -28,7 +28,7 @@ static void print_pane(const struct kw_pane *pane)
         kw_cli_print("  The first: %s", advice);
 }
 
-static void print_snapshot(json_t *fleet, bool as_json)
+static void print_once(json_t *fleet, bool as_json)
 {
     struct kw_pane panes[KW_PANES] = {0};
     for (unsigned i = 0; i < KW_PANES; i++) {
@@ -60,7 +60,7 @@ static enum kw_exit show_once(struct kw_cli *cli)
         kw_fleet_add(fleet, cli->proxies[i].name, status);
     }
     if (answers)
-        print_snapshot(fleet, cli->json);
+        print_once(fleet, cli->json);
     return answers == cli->proxy_count ? KW_EXIT_DONE : KW_EXIT_FAILED;
 }
 

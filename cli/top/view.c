@@ -1,3 +1,4 @@
+/* The columns of `top`'s tables, and how they are sorted and fitted to a width. */
 #include "cli/top/view.h"
 
 #include "cli/grid.h"
@@ -65,7 +66,7 @@ static void add_progress(struct kw_buf *out, const json_t *row)
 
 struct column {
     const char *heading, *field;
-    unsigned spare; /* the highest is left out first when the terminal is narrow; 0 never is */
+    unsigned drop_order; /* the highest is left out first when the terminal is narrow; 0 never is */
     void (*add_number)(struct kw_buf *out, double number);
     void (*add_cell)(struct kw_buf *out, const json_t *row);
 };
@@ -78,57 +79,57 @@ static const struct pane_kind {
     {"hotkey",
      "Hot keys",
      2,
-     {{"KEY", "key", .spare = 0},
+     {{"KEY", "key", .drop_order = 0},
       {"DB", "db", 5, .add_number = add_whole},
       {"QPS", "qps", .add_number = kw_add_count},
       {"TREND", "qps", 1, .add_cell = add_trail},
       {"SHARE", "share", 3, .add_number = add_share},
       {"BYTES/S", "bytes_per_second", 7, .add_number = kw_add_bytes},
-      {"MOSTLY", "command", .spare = 4},
-      {"RELIEF", "action", .spare = 2},
+      {"MOSTLY", "command", .drop_order = 4},
+      {"RELIEF", "action", .drop_order = 2},
       {"CLIENT", "addr", .add_cell = add_client},
-      {"RULE", "rule", .spare = 6}}},
+      {"RULE", "rule", .drop_order = 6}}},
     {"rejected_key",
      "Refusals",
      2,
-     {{"KEY", "key", .spare = 0},
+     {{"KEY", "key", .drop_order = 0},
       {"DB", "db", 5, .add_number = add_whole},
       {"REFUSED", "refused", .add_number = kw_add_count},
       {"OBSERVED", "observed", .add_number = kw_add_count},
-      {"COMMAND", "command", .spare = 3},
-      {"LIMIT", "limit", .spare = 1},
+      {"COMMAND", "command", .drop_order = 3},
+      {"LIMIT", "limit", .drop_order = 1},
       {"SIZE", "size", 2, .add_number = kw_add_count},
       {"AGO", "seconds_ago", 4, .add_number = kw_add_seconds},
       {"CLIENT", "addr", .add_cell = add_client},
-      {"RULE", "rule", .spare = 6}}},
+      {"RULE", "rule", .drop_order = 6}}},
     {"bigkey",
      "Big keys",
      4,
-     {{"KEY", "key", .spare = 0},
+     {{"KEY", "key", .drop_order = 0},
       {"DB", "db", 4, .add_number = add_whole},
-      {"TYPE", "type", .spare = 1},
+      {"TYPE", "type", .drop_order = 1},
       {"ELEMENTS", "elements", .add_number = kw_add_count},
       {"BYTES", "bytes", .add_number = add_known_bytes},
-      {"LIMIT", "limit", .spare = 2},
+      {"LIMIT", "limit", .drop_order = 2},
       {"AGO", "seconds_ago", 3, .add_number = kw_add_seconds},
       {"CLIENT", "addr", .add_cell = add_client},
-      {"RULE", "rule", .spare = 5}}},
+      {"RULE", "rule", .drop_order = 5}}},
     {"job",
      "Jobs",
      0,
      {{"JOB", "id", .add_number = add_whole},
-      {"KIND", "kind", .spare = 0},
-      {"KEY", "key", .spare = 0},
-      {"STATE", "state", .spare = 0},
+      {"KIND", "kind", .drop_order = 0},
+      {"KEY", "key", .drop_order = 0},
+      {"STATE", "state", .drop_order = 0},
       {"PROGRESS", "done", .add_cell = add_progress},
-      {"PROXY", "proxy", .spare = 1}}},
+      {"PROXY", "proxy", .drop_order = 1}}},
     {"node",
      "Nodes",
      3,
-     {{"ADDRESS", "address", .spare = 0},
-      {"ROLE", "role", .spare = 0},
+     {{"ADDRESS", "address", .drop_order = 0},
+      {"ROLE", "role", .drop_order = 0},
       {"SLOTS", "slots", 1, .add_number = add_whole},
-      {"STATE", "state", .spare = 0},
+      {"STATE", "state", .drop_order = 0},
       {"HOT QPS", "hot_qps", .add_number = kw_add_count}}},
 };
 
@@ -211,9 +212,9 @@ static size_t line_width(const struct kw_pane *pane, size_t cap)
 static void fit(struct kw_pane *pane, size_t width)
 {
     const struct column *columns = kinds[pane->kind].columns;
-    for (unsigned spare = KW_MOST_COLUMNS; spare; spare--)
+    for (unsigned order = KW_MOST_COLUMNS; order; order--)
         for (size_t i = 0; i < KW_MOST_COLUMNS; i++)
-            if (columns[i].spare == spare && &columns[i] != sorting_column(pane) &&
+            if (columns[i].drop_order == order && &columns[i] != sorting_column(pane) &&
                 line_width(pane, LEAST_TEXT_WIDTH) > width)
                 pane->widths[i] = 0;
     size_t cap = KW_MIN(width, line_width(pane, SIZE_MAX));

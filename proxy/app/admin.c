@@ -1,4 +1,4 @@
-/* The core's own admin commands and INFO sections. */
+/* KEYWEIR INFO, EXPLAIN and HELP, and what they say of the process and of Redis's nodes. */
 #include "protocol/write.h"
 #include "proxy/conn/clients/client.h"
 #include "proxy/conn/links/backend.h"

@@ -12,16 +12,22 @@ enum {
     SHOWN = 64 /* bytes of an argument in an error */
 };
 
-struct admin {
-    struct kw_local_command errand;
+struct admin_call {
+    struct kw_local_command local;
     struct kw_admin_request request;
 };
 
 void kw_admin_finish(struct kw_admin_request *request)
 {
     __attribute__((cleanup(kw_buf_free))) struct kw_buf reply = request->reply;
-    kw_local_command_finish(&KW_CONTAINER(request, struct admin, request)->errand,
+    kw_local_command_finish(&KW_CONTAINER(request, struct admin_call, request)->local,
                             kw_written(&reply));
+}
+
+void kw_admin_reply(struct kw_admin_request *request, struct kw_str reply)
+{
+    kw_buf_add(&request->reply, reply);
+    kw_admin_finish(request);
 }
 
 void kw_admin_answer(struct kw_admin_request *request, const struct kw_report *report)
@@ -39,8 +45,7 @@ bool kw_admin_count(struct kw_admin_request *request, uint32_t index, size_t *co
         *count = (size_t)number;
         return true;
     }
-    kw_write_error(&request->reply, "ERR the count must be a whole number, 0 or more");
-    kw_admin_finish(request);
+    kw_admin_reply(request, KW_STR("-ERR the count must be a whole number, 0 or more\r\n"));
     return false;
 }
 
@@ -91,58 +96,57 @@ void kw_admin_info(struct kw_admin_request *request)
     kw_report_info(request->worker, request->argv, request->argc, send_info, request);
 }
 
-static void on_right_checked(struct kw_local_command *errand, struct kw_str reply)
+static void on_right_checked(struct kw_local_command *local, struct kw_str reply)
 {
-    struct kw_admin_request *request = &((struct admin *)errand)->request;
+    struct kw_admin_request *request = &((struct admin_call *)local)->request;
     if (kw_reply_is_error(reply)) {
         kw_buf_clear(&request->reply);
-        kw_buf_add(&request->reply,
-                   kw_reply_has_code(reply, "NOPERM")
-                       ? KW_STR("-NOPERM keyweir's own commands need a login with the right to "
-                                "@admin commands\r\n")
-                       : reply);
-        kw_admin_finish(request);
-    } else if (errand->call->command->id == KW_CMD_INFO) {
+        kw_admin_reply(request,
+                       kw_reply_has_code(reply, "NOPERM")
+                           ? KW_STR("-NOPERM keyweir's own commands need a login with the right to "
+                                    "@admin commands\r\n")
+                           : reply);
+    } else if (local->call->command->id == KW_CMD_INFO) {
         kw_admin_info(request);
     } else {
-        run_subcommand(request, errand->call);
+        run_subcommand(request, local->call);
     }
 }
 
 /* SLOWLOG LEN is in @admin, costs nothing and changes nothing. */
-static void check_right(struct kw_local_command *errand)
+static void check_right(struct kw_local_command *local)
 {
-    errand->then = on_right_checked;
-    KW_LOCAL_COMMAND_SEND(errand, KW_STR("SLOWLOG"), KW_STR("LEN"));
+    local->then = on_right_checked;
+    KW_LOCAL_COMMAND_SEND(local, KW_STR("SLOWLOG"), KW_STR("LEN"));
 }
 
 void kw_admin_check(struct kw_admin_request *request)
 {
     request->unchecked = false;
-    check_right(&KW_CONTAINER(request, struct admin, request)->errand);
+    check_right(&KW_CONTAINER(request, struct admin_call, request)->local);
 }
 
 static struct kw_local_command *start(struct kw_client *client, const struct kw_call *call,
                                       struct kw_waiter *to)
 {
-    struct admin *admin = kw_local_command_new(client, call, to, sizeof *admin, NULL);
+    struct admin_call *admin = kw_local_command_new(client, call, to, sizeof *admin, NULL);
     if (!admin)
         return NULL;
     admin->request = (struct kw_admin_request){
         .worker = client->worker, .client = client, .resp = kw_client_resp(client)};
-    kw_local_command_hold(&admin->errand);
-    return &admin->errand;
+    kw_local_command_hold(&admin->local);
+    return &admin->local;
 }
 
 void kw_admin_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct kw_local_command *errand = start(client, call, to);
-    if (!errand)
+    struct kw_local_command *local = start(client, call, to);
+    if (!local)
         return;
-    if (errand->queued || call->argc < 3 || call->argc > 4 || !kw_str_is(call->argv[1], "job"))
-        return check_right(errand);
-    ((struct admin *)errand)->request.unchecked = true;
-    run_subcommand(&((struct admin *)errand)->request, errand->call);
+    if (local->queued || call->argc < 3 || call->argc > 4 || !kw_str_is(call->argv[1], "job"))
+        return check_right(local);
+    ((struct admin_call *)local)->request.unchecked = true;
+    run_subcommand(&((struct admin_call *)local)->request, local->call);
 }
 
 static void ask_redis(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -153,12 +157,12 @@ static void ask_redis(struct kw_client *client, const struct kw_call *call, stru
         kw_route_call(client, call, 0, to);
 }
 
-static void on_redis_info(struct kw_local_command *errand, struct kw_str reply)
+static void on_redis_info(struct kw_local_command *local, struct kw_str reply)
 {
-    if (kw_local_command_failed(errand, reply))
+    if (kw_local_command_failed(local, reply))
         return;
-    kw_buf_add(&((struct admin *)errand)->request.reply, kw_value_of(reply).text);
-    check_right(errand);
+    kw_buf_add(&((struct admin_call *)local)->request.reply, kw_value_of(reply).text);
+    check_right(local);
 }
 
 void kw_info_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -167,11 +171,11 @@ void kw_info_run(struct kw_client *client, const struct kw_call *call, struct kw
         ask_redis(client, call, to);
         return;
     }
-    struct kw_local_command *errand = start(client, call, to);
-    if (errand && (call->argc == 2 || errand->queued)) {
-        check_right(errand);
-    } else if (errand) {
-        errand->then = on_redis_info;
-        ask_redis(client, call, &errand->waiter);
+    struct kw_local_command *local = start(client, call, to);
+    if (local && (call->argc == 2 || local->queued)) {
+        check_right(local);
+    } else if (local) {
+        local->then = on_redis_info;
+        ask_redis(client, call, &local->waiter);
     }
 }

@@ -29,7 +29,8 @@ struct kw_admin_command {
 /* Sends request->reply, and frees the request. Call it on request->worker. */
 void kw_admin_finish(struct kw_admin_request *request);
 
-/* The same, with a report as the reply. */
+/* The same, with this RESP or this report as the reply. */
+void kw_admin_reply(struct kw_admin_request *request, struct kw_str reply);
 void kw_admin_answer(struct kw_admin_request *request, const struct kw_report *report);
 
 /* Answers with the sections of INFO that the arguments name, after any text in request->reply. */

@@ -25,7 +25,7 @@ struct kw_http {
 };
 
 /* Its connection is suspended while the page is being written. */
-struct inflight {
+struct pending_page {
     struct kw_page page;
     struct MHD_Connection *connection;
 };
@@ -48,7 +48,7 @@ static void on_readable(uv_poll_t *poll, KW_UNUSED int status, KW_UNUSED int eve
 static void on_page_written(struct kw_page *page)
 {
     struct kw_http *http = KW_CONTAINER(page->site, struct kw_http, site);
-    MHD_resume_connection(KW_CONTAINER(page, struct inflight, page)->connection);
+    MHD_resume_connection(KW_CONTAINER(page, struct pending_page, page)->connection);
     kw_task_defer(http->site.control, &http->run);
 }
 
@@ -89,22 +89,22 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   size_t *upload_size, void **state)
 {
     struct kw_http *http = context;
-    struct inflight *inflight = *state;
-    if (!inflight) {
-        *state = calloc(1, sizeof *inflight);
+    struct pending_page *pending = *state;
+    if (!pending) {
+        *state = calloc(1, sizeof *pending);
         return *state ? MHD_YES : MHD_NO;
     }
     if (*upload_size) {
         *upload_size = 0;
         return MHD_YES;
     }
-    if (inflight->connection)
-        return respond(connection, &inflight->page);
-    *inflight = (struct inflight){{.site = &http->site, .written = on_page_written}, connection};
+    if (pending->connection)
+        return respond(connection, &pending->page);
+    *pending = (struct pending_page){{.site = &http->site, .written = on_page_written}, connection};
     MHD_suspend_connection(connection);
     const char *host =
         MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST);
-    kw_page_write(&inflight->page,
+    kw_page_write(&pending->page,
                   &(struct kw_http_request){method, path, host, is_local(connection)});
     return MHD_YES;
 }
@@ -112,13 +112,13 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 static void on_request_ended(KW_UNUSED void *context, KW_UNUSED struct MHD_Connection *connection,
                              void **state, KW_UNUSED enum MHD_RequestTerminationCode how)
 {
-    struct inflight *inflight = *state;
-    if (inflight)
-        kw_buf_free(&inflight->page.body);
-    free(inflight);
+    struct pending_page *pending = *state;
+    if (pending)
+        kw_buf_free(&pending->page.body);
+    free(pending);
 }
 
-static void take(struct kw_worker *control, int fd)
+static void on_connection(struct kw_worker *control, int fd)
 {
     struct kw_http *http = control->http;
     struct sockaddr_storage peer;
@@ -157,7 +157,7 @@ static int start(struct kw_worker *worker)
     }
     worker->http = http;
     uv_poll_start(&http->poll, UV_READABLE, on_readable);
-    http->listeners = kw_listeners_open_http(worker, &worker->config->proxy.metrics, take);
+    http->listeners = kw_listeners_open_http(worker, &worker->config->proxy.metrics, on_connection);
     return http->listeners ? 0 : -EADDRNOTAVAIL;
 }
 

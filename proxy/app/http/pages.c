@@ -12,16 +12,10 @@
 
 extern const struct kw_str kw_status_html;
 
-static void finish(struct kw_page *page, unsigned status, const char *text)
+static void finish(struct kw_page *page, unsigned status, struct kw_str text)
 {
     page->status = status;
-    kw_buf_add(&page->body, kw_str_of(text));
-    page->written(page);
-}
-
-static void write_status_page(struct kw_page *page)
-{
-    kw_buf_add(&page->body, kw_status_html);
+    kw_buf_add(&page->body, text);
     page->written(page);
 }
 
@@ -45,58 +39,44 @@ static const char *why_not_ready(const struct kw_worker *control)
     return "Redis cannot be reached";
 }
 
-static void on_status_info(void *context, struct kw_report *report)
+static void write_page(void *page, KW_UNUSED struct kw_report *report)
+{
+    finish(page, MHD_HTTP_OK, kw_status_html);
+}
+
+static void write_status(void *context, struct kw_report *report)
 {
     struct kw_page *page = context;
     const char *trouble = why_not_ready(page->site->control);
     KW_SCOPED_JSON(status) = kw_render_json(report);
     json_object_set_new(status, "readiness", json_string(trouble ? trouble : "ready"));
     json_object_set_new(status, "history", kw_charts_json(&page->site->charts));
-    if (json_dump_callback(status, add_json, &page->body, JSON_COMPACT | JSON_REAL_PRECISION(12)))
+    if (report->arena.failed ||
+        json_dump_callback(status, add_json, &page->body, JSON_COMPACT | JSON_REAL_PRECISION(12)))
         page->body.failed = true;
-    page->body.failed |= report->arena.failed;
-    page->written(page);
+    finish(page, MHD_HTTP_OK, KW_STR(""));
 }
 
-static void write_status(struct kw_page *page)
-{
-    kw_report_info(page->site->control, NULL, 0, on_status_info, page);
-}
-
-static void on_metrics_info(void *context, struct kw_report *report)
+static void write_metrics(void *context, struct kw_report *report)
 {
     struct kw_page *page = context;
     kw_report_count(report, "ready", !why_not_ready(page->site->control));
     kw_render_prometheus(&page->body, report);
-    page->written(page);
+    finish(page, MHD_HTTP_OK, KW_STR(""));
 }
 
-static void write_metrics(struct kw_page *page)
+/* Every worker has had a part in the report, so one that hangs holds up the answer. */
+static void write_health(void *page, KW_UNUSED struct kw_report *report)
 {
-    kw_report_info(page->site->control, NULL, 0, on_metrics_info, page);
+    finish(page, MHD_HTTP_OK, KW_STR("ok\n"));
 }
 
-static void do_nothing(KW_UNUSED struct kw_broadcast *broadcast, KW_UNUSED struct kw_worker *worker)
+static void write_readiness(void *context, KW_UNUSED struct kw_report *report)
 {
-}
-
-static void on_workers_visited(struct kw_broadcast *broadcast)
-{
-    finish(KW_CONTAINER(broadcast, struct kw_page, health_check), MHD_HTTP_OK, "ok\n");
-}
-
-/* A worker that hangs holds up the answer. */
-static void write_health(struct kw_page *page)
-{
-    page->health_check = (struct kw_broadcast){.visit = do_nothing, .done = on_workers_visited};
-    kw_broadcast_start(&page->health_check, page->site->control);
-}
-
-static void write_readiness(struct kw_page *page)
-{
+    struct kw_page *page = context;
     const char *trouble = why_not_ready(page->site->control);
     kw_buf_printf(&page->body, "%s", trouble ? trouble : "ready");
-    finish(page, trouble ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK, "\n");
+    finish(page, trouble ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK, KW_STR("\n"));
 }
 
 static bool is_loopback(const char *host)
@@ -121,14 +101,14 @@ static bool is_foreign(const struct kw_proxy_config *config, const char *host)
 
 static const struct route {
     const char *path, *type;
-    void (*write)(struct kw_page *page);
-    bool names_keys;
+    kw_report_done_fn *write;
+    bool needs_report, names_keys;
 } routes[] = {
-    {"/", "text/html; charset=utf-8", write_status_page, true},
-    {"/status.json", "application/json", write_status, true},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics, false},
-    {"/healthz", PLAIN_TEXT, write_health, false},
-    {"/readyz", PLAIN_TEXT, write_readiness, false},
+    {"/", "text/html; charset=utf-8", write_page, .names_keys = true},
+    {"/status.json", "application/json", write_status, .needs_report = true, .names_keys = true},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics, .needs_report = true},
+    {"/healthz", PLAIN_TEXT, write_health, .needs_report = true},
+    {"/readyz", PLAIN_TEXT, .write = write_readiness},
 };
 
 void kw_page_write(struct kw_page *page, const struct kw_http_request *request)
@@ -140,20 +120,24 @@ void kw_page_write(struct kw_page *page, const struct kw_http_request *request)
             route = &routes[i];
     page->type = PLAIN_TEXT;
     if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
-        finish(page, MHD_HTTP_METHOD_NOT_ALLOWED, "This port is read-only.\n");
+        finish(page, MHD_HTTP_METHOD_NOT_ALLOWED, KW_STR("This port is read-only.\n"));
     } else if (!route) {
-        finish(page, MHD_HTTP_NOT_FOUND, "Try /, /status.json, /metrics, /healthz or /readyz.\n");
+        finish(page, MHD_HTTP_NOT_FOUND,
+               KW_STR("Try /, /status.json, /metrics, /healthz or /readyz.\n"));
     } else if (route->names_keys && !request->local && config->protected_mode) {
         finish(page, MHD_HTTP_FORBIDDEN,
-               "This page names keys and clients and has no login, so only loopback gets it. Use a "
-               "tunnel, or set protected-mode = no under [proxy].\n");
+               KW_STR("This page names keys and clients and has no login, so only loopback gets "
+                      "it. Use a "
+                      "tunnel, or set protected-mode = no under [proxy].\n"));
     } else if (route->names_keys && is_foreign(config, request->host)) {
         finish(page, MHD_HTTP_FORBIDDEN,
-               "Over loopback, ask for this page by IP address or as localhost.\n");
+               KW_STR("Over loopback, ask for this page by IP address or as localhost.\n"));
     } else {
-        page->status = MHD_HTTP_OK;
         page->type = route->type;
-        route->write(page);
+        if (route->needs_report)
+            kw_report_info(page->site->control, NULL, 0, route->write, page);
+        else
+            route->write(page, NULL);
     }
 }
 

@@ -16,7 +16,6 @@ struct kw_page {
     unsigned status;
     const char *type;
     struct kw_buf body;
-    struct kw_broadcast health_check;
 };
 
 struct kw_http_request {

@@ -17,13 +17,13 @@ struct overrides {
 };
 
 /* Which overrides to drop: those for which every member that is set holds. */
-struct filter {
+struct override_filter {
     const struct kw_str *pattern;
     const char *option;
     uint64_t expired_by;
 };
 
-static bool passes(const struct kw_override *override, struct filter filter)
+static bool matches(const struct kw_override *override, struct override_filter filter)
 {
     return (!filter.pattern || kw_str_equal(override->pattern, *filter.pattern)) &&
            (!filter.option || !strcmp(override->option, filter.option)) &&
@@ -32,11 +32,11 @@ static bool passes(const struct kw_override *override, struct filter filter)
 
 /* Works in place too. */
 static void keep_all_but(struct overrides *kept, const struct kw_override *all, uint32_t count,
-                         struct filter filter)
+                         struct override_filter filter)
 {
     kept->count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        if (!passes(&all[i], filter))
+        if (!matches(&all[i], filter))
             memmove(&kept->items[kept->count++], &all[i], sizeof *all);
     }
 }
@@ -50,7 +50,7 @@ static void log_override(const struct kw_override *override, const char *what, c
 }
 
 /* Returns how many were dropped, or -1 if memory ran out. */
-static int drop(struct kw_reload *reload, struct filter filter, const char *what,
+static int drop(struct kw_reload *reload, struct override_filter filter, const char *what,
                 const char *caller)
 {
     struct kw_config *before = kw_config_ref(reload->current);
@@ -61,7 +61,7 @@ static int drop(struct kw_reload *reload, struct filter filter, const char *what
     if (dropped && !kw_reload_set_overrides(reload, kept.items, kept.count))
         dropped = -1;
     for (uint32_t i = 0; dropped > 0 && i < policy->override_count; i++) {
-        if (passes(&policy->overrides[i], filter))
+        if (matches(&policy->overrides[i], filter))
             log_override(&policy->overrides[i], what, caller);
     }
     kw_config_unref(before);
@@ -70,12 +70,12 @@ static int drop(struct kw_reload *reload, struct filter filter, const char *what
 
 void kw_overrides_expire(struct kw_reload *reload)
 {
-    drop(reload, (struct filter){.expired_by = kw_now_ms(reload->worker)}, "expired", "");
+    drop(reload, (struct override_filter){.expired_by = kw_now_ms(reload->worker)}, "expired", "");
 }
 
 static void clear(struct kw_reload *reload, struct kw_admin_request *request, const char *caller)
 {
-    struct filter filter = {.pattern = request->argc > 1 ? &request->argv[1] : NULL};
+    struct override_filter filter = {.pattern = request->argc > 1 ? &request->argv[1] : NULL};
     int dropped = drop(reload, filter, "cleared by ", caller);
     if (dropped < 0)
         kw_buf_add(&request->reply, KW_REPLY_NO_MEMORY);
@@ -86,7 +86,7 @@ static void clear(struct kw_reload *reload, struct kw_admin_request *request, co
 /* A new override replaces one of the same pattern and option. */
 static bool add(struct overrides *list, struct kw_override override, struct kw_buf *why)
 {
-    struct filter same = {.pattern = &override.pattern, .option = override.option};
+    struct override_filter same = {.pattern = &override.pattern, .option = override.option};
     keep_all_but(list, list->items, list->count, same);
     if (list->count == KW_MOST_OVERRIDES) {
         kw_buf_printf(why, "at most %d overrides can be in force; clear some", KW_MOST_OVERRIDES);

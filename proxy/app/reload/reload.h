@@ -34,6 +34,7 @@ void kw_reload_watch(struct kw_reload *reload);
 KW_MUST_CHECK bool kw_reload_set_overrides(struct kw_reload *reload,
                                            const struct kw_override *overrides, uint32_t count);
 
+/* Notes the hash and the time of reload->loaded, and logs its warnings. */
 void kw_reload_note_loaded(struct kw_reload *reload);
 
 /* Runs `work` on the control worker, and sends the reply that it writes once every worker has

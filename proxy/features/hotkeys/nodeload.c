@@ -58,11 +58,8 @@ void kw_nodeload_run(struct kw_admin_request *request)
     const struct kw_backend *backend = request->worker->backend;
     uint32_t count = backend->node_count;
     struct node_loads *loads = calloc(1, sizeof *loads + count * sizeof *loads->questions);
-    if (!loads) {
-        kw_buf_add(&request->reply, KW_REPLY_NO_MEMORY);
-        kw_admin_finish(request);
-        return;
-    }
+    if (!loads)
+        return kw_admin_reply(request, KW_REPLY_NO_MEMORY);
     loads->request = request;
     loads->awaited = 1;
     kw_report_list(&loads->report, "node");

@@ -1,7 +1,6 @@
 /* KEYWEIR HOTKEYS, what INFO and EXPLAIN say of heat, and the log lines about it. */
 #include "proxy/features/hotkeys/report.h"
 
-#include "protocol/write.h"
 #include "proxy/conn/clients/client.h"
 #include "proxy/runtime/log.h"
 #include "proxy/shared/webhook.h"
@@ -103,11 +102,8 @@ void kw_hotkeys_run(struct kw_admin_request *request)
 {
     bool past = request->argc && kw_str_is(request->argv[0], "HISTORY");
     size_t most = KW_HOT_TABLE_KEYS;
-    if (request->argc > 1U + past) {
-        kw_write_error(&request->reply, "ERR usage: KEYWEIR HOTKEYS [HISTORY] [count]");
-        kw_admin_finish(request);
-        return;
-    }
+    if (request->argc > 1U + past)
+        return kw_admin_reply(request, KW_STR("-ERR usage: KEYWEIR HOTKEYS [HISTORY] [count]\r\n"));
     if (!kw_admin_count(request, past, &most))
         return;
     struct kw_hot_shared *shared = request->worker->hot->shared;

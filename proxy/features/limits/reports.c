@@ -185,7 +185,7 @@ static void write_section(struct kw_report *report, const char *total, const cha
     pthread_mutex_unlock(&shared->lock);
 }
 
-static void write_admission(struct kw_report *report, struct kw_worker *worker)
+static void write_refusals(struct kw_report *report, struct kw_worker *worker)
 {
     write_section(report, "rejected_keys", "rejected_key", &worker->limits->shared->rejects);
 }
@@ -196,7 +196,7 @@ static void write_bigkeys(struct kw_report *report, struct kw_worker *worker)
 }
 
 const struct kw_section kw_limits_sections[] = {
-    {"admission", "Admission", .write = write_admission},
+    {"admission", "Admission", .write = write_refusals},
     {"bigkeys", "Bigkeys", .write = write_bigkeys},
     {0},
 };
@@ -220,8 +220,7 @@ static void explain_rejects(struct kw_report *report)
 
 static void explain_size(struct kw_size_probe *measure)
 {
-    struct explained_size *explanation = KW_CONTAINER(measure, struct explained_size, measure);
-    struct kw_report *report = explanation->report;
+    struct kw_report *report = KW_CONTAINER(measure, struct explained_size, measure)->report;
     bool is_string = measure->type == KW_TYPE_STRING;
     struct kw_breach breach = {0};
     if (!measure->split)
@@ -237,17 +236,14 @@ static void explain_size(struct kw_size_probe *measure)
         kw_report_text(report, "over", breach.mode ? kw_limit_name(breach.limit) : "none");
         kw_report_close(report);
     }
-    free(explanation);
     explain_rejects(report);
 }
 
 void kw_limits_explain(struct kw_report *report)
 {
-    struct explained_size *explanation = malloc(sizeof *explanation);
-    if (!explanation) {
-        explain_rejects(report);
-        return;
-    }
+    struct explained_size *explanation = kw_arena_alloc(&report->arena, sizeof *explanation);
+    if (!explanation)
+        return kw_report_next(report);
     *explanation = (struct explained_size){{explain_size, report->key, .with_bytes = true}, report};
     kw_size_probe_start(&explanation->measure, kw_probe_pool(report->client, report->client->db));
 }

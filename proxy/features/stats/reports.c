@@ -115,12 +115,10 @@ void kw_traffic_command(struct kw_admin_request *request)
 {
     bool valid = !request->argc || kw_str_is(request->argv[0], "RESET");
     struct traffic_sum *sum = valid ? malloc(sizeof *sum) : NULL;
-    if (!sum) {
-        kw_buf_add(&request->reply, valid ? KW_REPLY_NO_MEMORY
-                                          : KW_STR("-ERR the form is KEYWEIR TRAFFIC [RESET]\r\n"));
-        kw_admin_finish(request);
-        return;
-    }
+    if (!sum)
+        return kw_admin_reply(request,
+                              valid ? KW_REPLY_NO_MEMORY
+                                    : KW_STR("-ERR the form is KEYWEIR TRAFFIC [RESET]\r\n"));
     *sum = (struct traffic_sum){.broadcast = {.visit = add_traffic, .done = send_traffic},
                                 .request = request,
                                 .resets = request->argc};

@@ -76,7 +76,6 @@ static void conclude(struct explanation *explanation, const struct kw_inspection
     }
     kw_exposure_free(&explanation->exposure);
     kw_buf_free(&explanation->inspected);
-    free(explanation);
     kw_report_next(report);
 }
 
@@ -90,11 +89,9 @@ static void take_exposure(struct kw_waiter *waiter, struct kw_str replies)
         key.can_split ? kw_exposure_step(&explanation->exposure, replies, &commands) : 0;
     if (!count)
         return conclude(explanation, &key);
-    struct kw_backend_request outbound = {kw_buf_str(&commands), count,
-                                          .slot = kw_backend_slot(report->worker, report->key)};
     waiter->done = take_exposure;
-    kw_route_as(commands.failed ? NULL : kw_pool_of_proxy(report->worker, report->client->db, 2),
-                &outbound, waiter);
+    kw_ask(kw_pool_of_proxy(report->worker, report->client->db, 2), report->key, &commands, count,
+           waiter);
 }
 
 static void inspected(struct kw_waiter *waiter, struct kw_str reply)
@@ -115,7 +112,7 @@ static void inspected(struct kw_waiter *waiter, struct kw_str reply)
 
 void kw_split_explain(struct kw_report *report)
 {
-    struct explanation *explanation = malloc(sizeof *explanation);
+    struct explanation *explanation = kw_arena_alloc(&report->arena, sizeof *explanation);
     if (!explanation)
         return kw_report_next(report);
     *explanation = (struct explanation){{inspected}, .report = report};

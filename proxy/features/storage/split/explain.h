@@ -1,4 +1,4 @@
-/* The lines of KEYWEIR EXPLAIN on a key's layout, or on why it is not split. */
+/* The fields of KEYWEIR EXPLAIN on a key's layout, or on why it is not split. */
 #pragma once
 
 #include "proxy/pipeline/report.h"
