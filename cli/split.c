@@ -4,31 +4,28 @@
 #include "cli/bigkeys/keys.h"
 #include "cli/job_command.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
-static enum kw_exit run_on_key(struct kw_cli *cli, const char *command)
+/* The flag may be NULL. */
+static enum kw_exit run_job(struct kw_cli *cli, const char *command, const char *flag,
+                            const char *keyword)
 {
-    struct kw_order_words words;
-    if (!kw_order_start(&words, cli, command))
+    struct kw_job_command words;
+    if (!kw_job_command_start(&words, cli, command))
         return KW_EXIT_USAGE;
+    if (flag)
+        kw_job_command_pass(&words, cli, flag, keyword);
     return kw_cli_run_job(cli, false, words.argv, words.argc);
 }
 
 static enum kw_exit run_split(struct kw_cli *cli)
 {
-    struct kw_order_words words;
+    struct kw_job_command words;
     uint64_t buckets = 0;
-    char digits[24];
     if (!kw_cli_number(cli, "buckets", &kw_counts, 1, KW_MOST_BUCKETS, &buckets) ||
-        !kw_order_start(&words, cli, "SPLIT"))
+        !kw_job_command_start(&words, cli, "SPLIT"))
         return KW_EXIT_USAGE;
-    if (buckets) {
-        snprintf(digits, sizeof digits, "%" PRIu64, buckets);
-        kw_order_add(&words, "BUCKETS");
-        kw_order_add(&words, digits);
-    }
-    kw_order_pass(&words, cli, "force", "FORCE");
+    if (buckets)
+        kw_job_command_add_number(&words, "BUCKETS", buckets);
+    kw_job_command_pass(&words, cli, "force", "FORCE");
     enum kw_exit status = kw_snapshot_first(cli, NULL);
     return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
 }
@@ -44,32 +41,22 @@ static enum kw_exit run_merge(struct kw_cli *cli)
     /* Each proxy knows only its own rules. */
     if (all)
         return kw_cli_run_job(cli, true, everything, dry ? 3 : 2);
-    return run_on_key(cli, "MERGE");
+    return run_job(cli, "MERGE", NULL, NULL);
 }
 
 static enum kw_exit run_verify(struct kw_cli *cli)
 {
-    return run_on_key(cli, "VERIFY");
-}
-
-static enum kw_exit run_with_flag(struct kw_cli *cli, const char *command, const char *flag,
-                                  const char *keyword)
-{
-    struct kw_order_words words;
-    if (!kw_order_start(&words, cli, command))
-        return KW_EXIT_USAGE;
-    kw_order_pass(&words, cli, flag, keyword);
-    return kw_cli_run_job(cli, false, words.argv, words.argc);
+    return run_job(cli, "VERIFY", NULL, NULL);
 }
 
 static enum kw_exit run_repair(struct kw_cli *cli)
 {
-    return run_with_flag(cli, "REPAIR", "accept-loss", "ACCEPTLOSS");
+    return run_job(cli, "REPAIR", "accept-loss", "ACCEPTLOSS");
 }
 
 static enum kw_exit run_orphans(struct kw_cli *cli)
 {
-    return run_with_flag(cli, "ORPHANS", "free", "FREE");
+    return run_job(cli, "ORPHANS", "free", "FREE");
 }
 
 const struct kw_subcommand kw_split_subcommand = {

@@ -1,3 +1,4 @@
+/* A scan's report as one HTML page with charts. */
 #include "cli/bigkeys/tables.h"
 #include "cli/grid.h"
 #include "conf/text.h"

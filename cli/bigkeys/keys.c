@@ -5,20 +5,17 @@
 #include "cli/bigkeys/watch.h"
 #include "proxy/features/bigkeys/jobs.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 /* Returns the job, if the file is whole and under its name. */
 static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
-                            struct kw_order_words *words)
+                            struct kw_job_command *words)
 {
-    kw_order_pass(words, cli, "drop-idmp", "DROPIDMP");
+    kw_job_command_pass(words, cli, "drop-idmp", "DROPIDMP");
     KW_SCOPED_WATCHER(watcher) = {0};
-    bool watched = kw_watch_start(&watcher, cli);
+    bool watched = kw_key_watch_start(&watcher, cli);
     redisReply *job = watcher.context ? kw_transfer_into(writer, cli, words) : NULL;
     if (job && kw_cli_job_is_done(job)) {
         writer->archive.ttl_ms = kw_remote_field(job, "ttl_ms")->integer;
-        writer->archive.steadiness = watched ? kw_watch_end(&watcher) : KW_UNWATCHED;
+        writer->archive.change = watched ? kw_key_watch_end(&watcher) : KW_UNWATCHED;
         if (kw_writer_commit(writer))
             return job;
     } else if (job) {
@@ -28,58 +25,57 @@ static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
     return NULL;
 }
 
-static const char *const steadiness_texts[] = {
+static const char *const change_texts[] = {
     "the key did not change meanwhile",
     "the key changed meanwhile, so the file may mix earlier and later content",
     "the key could not be watched, so it may have changed meanwhile"};
 
 static enum kw_exit run_snapshot(struct kw_cli *cli)
 {
-    struct kw_order_words words;
-    if (!kw_order_start(&words, cli, "SNAPSHOT"))
+    struct kw_job_command words;
+    if (!kw_job_command_start(&words, cli, "SNAPSHOT"))
         return KW_EXIT_USAGE;
     KW_SCOPED_WRITER(writer) = {.path = cli->argv[1], .overwrites = kw_cli_flag(cli, "force")};
     KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
     if (!job)
         return KW_EXIT_FAILED;
-    enum kw_steadiness steadiness = writer.archive.steadiness;
+    enum kw_key_change change = writer.archive.change;
     if (!cli->json) {
         kw_cli_print("snapshot: %s into %s; %s", kw_remote_field(job, "message")->str, writer.path,
-                     steadiness_texts[steadiness]);
+                     change_texts[change]);
         return KW_EXIT_DONE;
     }
     json_t *result = kw_json_pairs(job);
     json_object_set_new(result, "file", kw_json_bytes(kw_str_of(writer.path)));
     json_object_set_new(result, "changed",
-                        steadiness == KW_UNWATCHED ? json_null()
-                                                   : json_boolean(steadiness == KW_CHANGED));
+                        change == KW_UNWATCHED ? json_null() : json_boolean(change == KW_CHANGED));
     kw_cli_print_json(result);
     return KW_EXIT_DONE;
 }
 
-enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *way_on)
+enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *advice)
 {
-    struct kw_order_words words;
+    struct kw_job_command words;
     KW_SCOPED_WRITER(writer) = {.path = kw_cli_flag(cli, "snapshot")};
     if (!writer.path)
         return KW_EXIT_DONE;
-    if (!kw_order_start(&words, cli, "SNAPSHOT"))
+    if (!kw_job_command_start(&words, cli, "SNAPSHOT"))
         return KW_EXIT_USAGE;
     KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
-    enum kw_steadiness steadiness = writer.archive.steadiness;
+    enum kw_key_change change = writer.archive.change;
     if (!job)
         return KW_EXIT_FAILED;
-    if (steadiness == KW_UNCHANGED)
+    if (change == KW_UNCHANGED)
         return KW_EXIT_DONE;
-    kw_cli_fail("saved %s, but %s%s%s", writer.path, steadiness_texts[steadiness],
-                way_on ? "; nothing was removed, and " : "", way_on ? way_on : "");
-    return way_on ? KW_EXIT_FAILED : KW_EXIT_DONE;
+    kw_cli_fail("saved %s, but %s%s%s", writer.path, change_texts[change],
+                advice ? "; nothing was removed, and " : "", advice ? advice : "");
+    return advice ? KW_EXIT_FAILED : KW_EXIT_DONE;
 }
 
 static enum kw_exit run_restore(struct kw_cli *cli)
 {
-    struct kw_order_words words;
-    if (!kw_order_start(&words, cli, "RESTORE"))
+    struct kw_job_command words;
+    if (!kw_job_command_start(&words, cli, "RESTORE"))
         return KW_EXIT_USAGE;
     KW_SCOPED_READER(checked) = {.path = cli->argv[1]};
     for (struct kw_str page = KW_STR("-"); page.len;
@@ -87,39 +83,31 @@ static enum kw_exit run_restore(struct kw_cli *cli)
         if (!kw_reader_next(&checked, &page))
             return KW_EXIT_FAILED;
 
-    char total[24], ahead[24], bytes[24];
-    (void)snprintf(total, sizeof total, "%" PRIu64, checked.elements);
-    (void)snprintf(ahead, sizeof ahead, "%" PRIu64, checked.groups + checked.pending);
-    (void)snprintf(bytes, sizeof bytes, "%" PRIu64, checked.weight);
-    kw_order_add(&words, "BYTES");
-    kw_order_add(&words, bytes);
-    kw_order_add(&words, "SIZE");
-    kw_order_add(&words, total);
-    if (checked.pending) {
-        kw_order_add(&words, "AHEAD");
-        kw_order_add(&words, ahead);
-    }
-    kw_order_pass(&words, cli, "replace", "REPLACE");
-    kw_order_pass(&words, cli, "persist", "PERSIST");
+    kw_job_command_add_number(&words, "BYTES", checked.weight);
+    kw_job_command_add_number(&words, "SIZE", checked.elements);
+    if (checked.pending)
+        kw_job_command_add_number(&words, "AHEAD", checked.groups + checked.pending);
+    kw_job_command_pass(&words, cli, "replace", "REPLACE");
+    kw_job_command_pass(&words, cli, "persist", "PERSIST");
     KW_SCOPED_REPLY(job) = kw_transfer_from(&checked, cli, &words);
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
 
 static enum kw_exit run_delete(struct kw_cli *cli)
 {
-    struct kw_order_words words;
-    if (!kw_order_start(&words, cli, "DELETE"))
+    struct kw_job_command words;
+    if (!kw_job_command_start(&words, cli, "DELETE"))
         return KW_EXIT_USAGE;
     KW_SCOPED_WATCHER(watcher) = {0};
     bool careful = kw_cli_flag(cli, "snapshot") && !kw_cli_flag(cli, "force");
-    if (careful && !kw_watch_start(&watcher, cli))
+    if (careful && !kw_key_watch_start(&watcher, cli))
         return watcher.context
                    ? kw_cli_fail("the key cannot be watched; --force goes on regardless")
                    : KW_EXIT_FAILED;
     enum kw_exit status = kw_snapshot_first(cli, careful ? "--force goes on regardless" : NULL);
     if (status || !careful)
         return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
-    kw_order_add(&words, "WATCH");
+    kw_job_command_add(&words, "WATCH");
     KW_SCOPED_REPLY(job) = kw_transfer_watch(&watcher, cli, &words);
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }
@@ -144,9 +132,9 @@ static enum kw_exit check_trim(const struct kw_cli *cli)
 }
 
 /* A trim that will be refused must not leave a snapshot in the way of the next try. */
-static enum kw_exit rehearse(struct kw_cli *cli, struct kw_order_words words)
+static enum kw_exit dry_run_first(struct kw_cli *cli, struct kw_job_command words)
 {
-    kw_order_add(&words, "DRYRUN");
+    kw_job_command_add(&words, "DRYRUN");
     KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words.argv, words.argc);
     KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(cli->proxies, id->integer) : NULL;
     if (!job || !kw_cli_job_is_done(job))
@@ -158,27 +146,27 @@ static enum kw_exit rehearse(struct kw_cli *cli, struct kw_order_words words)
 
 static enum kw_exit run_trim(struct kw_cli *cli)
 {
-    struct kw_order_words words;
-    if (check_trim(cli) || !kw_order_start(&words, cli, "TRIM"))
+    struct kw_job_command words;
+    if (check_trim(cli) || !kw_job_command_start(&words, cli, "TRIM"))
         return KW_EXIT_USAGE;
-    kw_order_pass(&words, cli, "keep", "KEEP");
-    kw_order_pass(&words, cli, "below", "BELOW");
-    kw_order_pass(&words, cli, "older-than", "AGE");
-    kw_order_pass(&words, cli, "oldest", "OLDEST");
-    kw_order_pass(&words, cli, "unit", "UNIT");
-    kw_order_pass(&words, cli, "force", "FORCE");
-    kw_order_pass(&words, cli, "dry-run", "DRYRUN");
+    kw_job_command_pass(&words, cli, "keep", "KEEP");
+    kw_job_command_pass(&words, cli, "below", "BELOW");
+    kw_job_command_pass(&words, cli, "older-than", "AGE");
+    kw_job_command_pass(&words, cli, "oldest", "OLDEST");
+    kw_job_command_pass(&words, cli, "unit", "UNIT");
+    kw_job_command_pass(&words, cli, "force", "FORCE");
+    kw_job_command_pass(&words, cli, "dry-run", "DRYRUN");
     bool dry = kw_cli_flag(cli, "dry-run");
-    if (!dry && kw_cli_flag(cli, "snapshot") && rehearse(cli, words))
+    if (!dry && kw_cli_flag(cli, "snapshot") && dry_run_first(cli, words))
         return KW_EXIT_FAILED;
     bool careful = !kw_cli_flag(cli, "save") && !kw_cli_flag(cli, "force");
-    const char *way_on = "--save keeps exactly what goes, while --force goes on regardless";
-    enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, careful ? way_on : NULL);
+    const char *advice = "--save keeps exactly what goes, while --force goes on regardless";
+    enum kw_exit status = dry ? KW_EXIT_DONE : kw_snapshot_first(cli, careful ? advice : NULL);
     KW_SCOPED_WRITER(writer) = {
         .path = kw_cli_flag(cli, "save"), .durable = true, .archive.ttl_ms = -1};
     if (status || dry || !writer.path)
         return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
-    kw_order_add(&words, "SAVE");
+    kw_job_command_add(&words, "SAVE");
     KW_SCOPED_REPLY(job) = kw_transfer_into(&writer, cli, &words);
     return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
 }

@@ -8,6 +8,6 @@
         "snapshot", "FILE", "Save the key to this file first" \
     }
 
-/* Saves the subcommand's key, if --snapshot was given. Go on only if it is done. Unless `way_on`
+/* Saves the subcommand's key, if --snapshot was given. Go on only if it is done. Unless `advice`
  * is NULL, it fails if the key changed meanwhile, and gives that advice. */
-enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *way_on);
+enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *advice);

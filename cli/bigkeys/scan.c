@@ -121,23 +121,23 @@ static json_t *fetch_report(struct kw_cli *cli, long long id)
     return report;
 }
 
-static json_t *scan(struct kw_cli *cli, struct kw_order_words *words)
+static json_t *scan(struct kw_cli *cli, struct kw_job_command *words)
 {
-    kw_order_pass(words, cli, "match", "MATCH");
-    kw_order_pass(words, cli, "items", "ITEMS");
+    kw_job_command_pass(words, cli, "match", "MATCH");
+    kw_job_command_pass(words, cli, "items", "ITEMS");
     if (kw_cli_flag(cli, "db") || cli->proxies->db)
-        kw_order_add(words, "THISDB");
+        kw_job_command_add(words, "THISDB");
     KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words->argv, words->argc);
     return id ? fetch_report(cli, id->integer) : NULL;
 }
 
 static enum kw_exit run(struct kw_cli *cli)
 {
-    struct kw_order_words words;
+    struct kw_job_command words;
     uint64_t most = SIZE_MAX, id = 0;
     if (!kw_cli_number(cli, "top", &kw_counts, 1, INT64_MAX, &most) ||
         !kw_cli_number(cli, "job", &kw_counts, 1, INT64_MAX, &id) ||
-        !kw_order_start(&words, cli, "SCAN"))
+        !kw_job_command_start(&words, cli, "SCAN"))
         return KW_EXIT_USAGE;
     const char *match = kw_cli_flag(cli, "match");
     if (match && !*match)

@@ -23,7 +23,7 @@ struct transfer {
 };
 
 /* An interrupt is put off until the page in hand is through, so that no file is left half made. */
-static bool begin(struct transfer *transfer, struct kw_cli *cli, const struct kw_order_words *words)
+static bool begin(struct transfer *transfer, struct kw_cli *cli, const struct kw_job_command *words)
 {
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
     sigaction(SIGINT, &action, NULL);
@@ -68,7 +68,7 @@ static redisReply *pull(struct transfer *transfer)
 }
 
 redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
-                              const struct kw_order_words *words)
+                              const struct kw_job_command *words)
 {
     struct transfer transfer;
     if (!begin(&transfer, cli, words))
@@ -77,7 +77,7 @@ redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
         KW_SCOPED_REPLY(page) = pull(&transfer);
         if (!page || page->type == REDIS_REPLY_NIL)
             return end(&transfer, page);
-        if (page->len && kw_watch_end(watcher) != KW_UNCHANGED) {
+        if (page->len && kw_key_watch_end(watcher) != KW_UNCHANGED) {
             kw_cli_fail(KW_CHANGED_SINCE_SAVED);
             break;
         }
@@ -86,7 +86,7 @@ redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
 }
 
 redisReply *kw_transfer_into(struct kw_writer *writer, struct kw_cli *cli,
-                             const struct kw_order_words *words)
+                             const struct kw_job_command *words)
 {
     struct transfer transfer;
     if (!kw_writer_may_start(writer) || !begin(&transfer, cli, words))
@@ -147,7 +147,7 @@ static bool push_file(struct transfer *transfer, const char *path, uint64_t tota
 }
 
 redisReply *kw_transfer_from(const struct kw_reader *checked, struct kw_cli *cli,
-                             const struct kw_order_words *words)
+                             const struct kw_job_command *words)
 {
     struct transfer transfer;
     if (!begin(&transfer, cli, words))

@@ -6,14 +6,14 @@ static int reply_type(struct kw_remote *remote)
     return reply ? reply->type : REDIS_REPLY_ERROR;
 }
 
-bool kw_watch_start(struct kw_remote *watcher, const struct kw_cli *cli)
+bool kw_key_watch_start(struct kw_remote *watcher, const struct kw_cli *cli)
 {
     *watcher = kw_remote_twin(cli->proxies);
     kw_remote_send(watcher, KW_STRS(KW_STR("WATCH"), cli->key));
     return reply_type(watcher) == REDIS_REPLY_STATUS;
 }
 
-enum kw_steadiness kw_watch_end(struct kw_remote *watcher)
+enum kw_key_change kw_key_watch_end(struct kw_remote *watcher)
 {
     kw_remote_send(watcher, KW_STRS(KW_STR("MULTI")));
     if (reply_type(watcher) != REDIS_REPLY_STATUS)

@@ -4,19 +4,19 @@
 
 #define SIGNATURE KW_STR("keyweir-snapshot")
 
-const char *const kw_steadiness_names[] = {"unchanged", "changed", "unwatched"};
+const char *const kw_key_change_names[] = {"unchanged", "changed", "unwatched"};
 
 static const char *const record_names[] = {"add",      "front",   "field-ttl", "group",
                                            "consumer", "pending", "ids",       "idmp"};
 
 /* A record has `fixed` items, and then any number of groups of `width`. In a command, K is the key,
  * a digit is that fixed item, * is the rest, and = is left off the front of a word. */
-static const struct form {
+static const struct record_shape {
     enum kw_record_kind kind;
     enum kw_key_type type;
     uint8_t fixed, width;
     const char *command;
-} forms[] = {
+} shapes[] = {
     {KW_RECORD_ADD, KW_TYPE_STRING, 1, 0, "APPEND K 0"},
     {KW_RECORD_ADD, KW_TYPE_HASH, 0, 2, "HSET K *"},
     {KW_RECORD_ADD, KW_TYPE_SET, 0, 1, "SADD K *"},
@@ -40,8 +40,8 @@ enum {
 
 bool kw_archive_takes(enum kw_key_type type)
 {
-    for (size_t i = 0; i < KW_COUNT(forms); i++)
-        if (forms[i].type == type)
+    for (size_t i = 0; i < KW_COUNT(shapes); i++)
+        if (shapes[i].type == type)
             return true;
     return false;
 }
@@ -89,28 +89,28 @@ static bool is_all_bulks(struct kw_value record)
     return record.type == '*' && count && count == record.number && !record.items.len;
 }
 
-static const struct form *form_of(struct kw_str name, enum kw_key_type type, int64_t items)
+static const struct record_shape *shape_of(struct kw_str name, enum kw_key_type type, int64_t items)
 {
-    for (const struct form *form = forms; form < forms + KW_COUNT(forms); form++) {
-        int64_t rest = items - form->fixed;
-        if (form->type == type && kw_str_equal(name, kw_str_of(record_names[form->kind])))
-            return (form->width ? rest > 0 && rest % form->width == 0 : !rest) ? form : NULL;
+    for (const struct record_shape *shape = shapes; shape < shapes + KW_COUNT(shapes); shape++) {
+        int64_t rest = items - shape->fixed;
+        if (shape->type == type && kw_str_equal(name, kw_str_of(record_names[shape->kind])))
+            return (shape->width ? rest > 0 && rest % shape->width == 0 : !rest) ? shape : NULL;
     }
     return NULL;
 }
 
 /* A record taken apart. */
 struct record {
-    const struct form *form; /* NULL if it has none */
+    const struct record_shape *shape; /* NULL if it has none */
     struct kw_str fixed[MOST_FIXED];
     struct kw_value rest;
 };
 
 static struct record parse(struct kw_value value, enum kw_key_type type)
 {
-    struct record record = {.form =
-                                form_of(kw_value_next(&value.items).text, type, value.number - 1)};
-    size_t fixed = record.form ? record.form->fixed : 0;
+    struct record record = {.shape =
+                                shape_of(kw_value_next(&value.items).text, type, value.number - 1)};
+    size_t fixed = record.shape ? record.shape->fixed : 0;
     for (size_t i = 0; i < fixed; i++)
         record.fixed[i] = kw_value_next(&value.items).text;
     record.rest =
@@ -138,24 +138,24 @@ static void write_command(struct kw_buf *out, const char *command, struct kw_str
 
 static const char *command_of(const struct record *record)
 {
-    if (record->form->kind == KW_RECORD_PENDING && kw_str_is(record->fixed[IDLE_ITEM], "-1"))
+    if (record->shape->kind == KW_RECORD_PENDING && kw_str_is(record->fixed[IDLE_ITEM], "-1"))
         return "XNACK K 0 FAIL IDS =1 2 RETRYCOUNT 4 FORCE";
-    return record->form->command;
+    return record->shape->command;
 }
 
 int64_t kw_record_apply(struct kw_buf *out, struct kw_value value, enum kw_key_type type,
                         struct kw_str key)
 {
     struct record record = parse(value, type);
-    if (!record.form || !is_all_bulks(value))
+    if (!record.shape || !is_all_bulks(value))
         return -1;
     if (out)
         write_command(out, command_of(&record), key, &record);
-    if (record.form->kind > KW_RECORD_FRONT)
+    if (record.shape->kind > KW_RECORD_FRONT)
         return 0;
     if (type == KW_TYPE_STRING)
         return (int64_t)record.fixed[0].len;
-    return type == KW_TYPE_STREAM ? 1 : record.rest.number / record.form->width;
+    return type == KW_TYPE_STREAM ? 1 : record.rest.number / record.shape->width;
 }
 
 bool kw_record_is(struct kw_value record, enum kw_record_kind kind)
@@ -167,7 +167,7 @@ bool kw_record_is(struct kw_value record, enum kw_record_kind kind)
 uint64_t kw_record_weight(struct kw_value value, enum kw_key_type type)
 {
     struct record record = parse(value, type);
-    if (!record.form || record.form->kind > KW_RECORD_FRONT)
+    if (!record.shape || record.shape->kind > KW_RECORD_FRONT)
         return 0;
     uint64_t weight = type == KW_TYPE_STRING ? record.fixed[0].len : 0;
     for (size_t i = 0; record.rest.items.len; i++) {
@@ -182,15 +182,15 @@ uint64_t kw_record_weight(struct kw_value value, enum kw_key_type type)
 
 bool kw_record_goes_ahead(struct kw_value record, enum kw_record_kind *kind)
 {
-    const struct form *form = parse(record, KW_TYPE_STREAM).form;
-    *kind = form ? form->kind : KW_RECORD_ADD;
+    const struct record_shape *shape = parse(record, KW_TYPE_STREAM).shape;
+    *kind = shape ? shape->kind : KW_RECORD_ADD;
     return (*kind == KW_RECORD_GROUP || *kind == KW_RECORD_PENDING) && is_all_bulks(record);
 }
 
 uint32_t kw_record_apply_ahead(struct kw_buf *out, struct kw_value value, struct kw_str key)
 {
     struct record record = parse(value, KW_TYPE_STREAM);
-    if (!record.form || record.form->kind != KW_RECORD_PENDING)
+    if (!record.shape || record.shape->kind != KW_RECORD_PENDING)
         return kw_record_apply(out, value, KW_TYPE_STREAM, key) >= 0;
     /* A stand-in for the entry, which leaves no trace but the claim. */
     const char *const commands[] = {"XADD K 2 =f =v", command_of(&record), "XTRIM K MAXLEN =0",
@@ -204,7 +204,7 @@ uint32_t kw_record_apply_ahead(struct kw_buf *out, struct kw_value value, struct
 uint32_t kw_record_apply_again(struct kw_buf *out, struct kw_value value, struct kw_str key)
 {
     struct record record = parse(value, KW_TYPE_STREAM);
-    if (!record.form || record.form->kind != KW_RECORD_GROUP)
+    if (!record.shape || record.shape->kind != KW_RECORD_GROUP)
         return 0;
     write_command(out, "XGROUP SETID K 0 1 ENTRIESREAD 2", key, &record);
     return 1;
@@ -234,7 +234,7 @@ void kw_archive_write_end(const struct kw_archive *archive, struct kw_buf *out)
     kw_write_array(out, 4);
     kw_write_word(out, "end");
     kw_write_bulk_int(out, archive->ttl_ms);
-    kw_write_word(out, kw_steadiness_names[archive->steadiness]);
+    kw_write_word(out, kw_key_change_names[archive->change]);
     kw_write_bulk_int(out, crc_after(archive->crc, kw_str_skip(kw_buf_str(out), before)));
 }
 
@@ -252,10 +252,10 @@ static const char *read_head(struct kw_archive *archive, struct kw_str name, str
 static const char *read_end(struct kw_archive *archive, struct kw_str record, struct kw_str items)
 {
     bool has_ttl = kw_str_to_int(kw_value_next(&items).text, &archive->ttl_ms);
-    struct kw_str steadiness = kw_value_next(&items).text;
-    for (size_t i = 0; i < KW_COUNT(kw_steadiness_names); i++)
-        if (kw_str_is(steadiness, kw_steadiness_names[i]))
-            archive->steadiness = (enum kw_steadiness)i;
+    struct kw_str change = kw_value_next(&items).text;
+    for (size_t i = 0; i < KW_COUNT(kw_key_change_names); i++)
+        if (kw_str_is(change, kw_key_change_names[i]))
+            archive->change = (enum kw_key_change)i;
     kw_archive_count(archive, (struct kw_str){record.ptr, record.len - items.len});
     int64_t crc;
     archive->ended = true;
@@ -278,7 +278,7 @@ const char *kw_archive_read(struct kw_archive *archive, struct kw_str record, bo
     if (!archive->type)
         return read_head(archive, name, items);
     *content = true;
-    return value.type == '*' && form_of(name, archive->type, value.number - 1)
+    return value.type == '*' && shape_of(name, archive->type, value.number - 1)
                ? NULL
                : KW_MALFORMED_RECORD;
 }

@@ -49,19 +49,19 @@ uint64_t kw_record_weight(struct kw_value value, enum kw_key_type type);
 
 bool kw_archive_takes(enum kw_key_type type);
 
-enum kw_steadiness {
+enum kw_key_change {
     KW_UNCHANGED,
     KW_CHANGED,
     KW_UNWATCHED
 };
 
-extern const char *const kw_steadiness_names[];
+extern const char *const kw_key_change_names[];
 
 /* What the first and last records say, for a writer or a reader. Zero it first. */
 struct kw_archive {
     enum kw_key_type type;
     int64_t ttl_ms; /* or -1 */
-    enum kw_steadiness steadiness;
+    enum kw_key_change change;
     uint32_t crc;
     bool ended;
     bool has_idmp; /* for a writer: an `idmp` record will follow, which makes it version 2 */

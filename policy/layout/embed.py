@@ -26,12 +26,13 @@ SCRIPTS = {
     "plain_read": ["plain"],
     "rights": ["rights"],
     "cover": ["journal", "reopen", "register"],
-    **{name: [name] for name in ["close", "guard", "expand", "shift", "sieve"]},
+    **{name: [name] for name in ["close", "guard", "expand", "schedule", "scan_filter"]},
     "guard_read": ["guard"],
-    **{name: ["marker", "length", name] for name in ["describe", "trim", "witness"]},
+    **{name: ["marker", "length", name] for name in ["describe", "trim", "replaced"]},
     **{name: ["marker", "length", "discard", name] for name in ["delete", "swap"]},
 }
-READS = {"inspect", "page", "rights", "plain_read", "guard_read", "describe", "sieve", "witness"}
+READS = {"inspect", "page", "rights", "plain_read", "guard_read", "describe", "scan_filter",
+         "replaced"}
 # Redis hashes a script's text at each call, which for these takes longer than running it.
 CARRY_COMMANDS = {"elements", "any_form"}
 

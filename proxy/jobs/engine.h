@@ -7,5 +7,5 @@
 void kw_job_wake(struct kw_job *job);
 void kw_job_close_link(struct kw_job *job);
 
-/* Listed jobs that are at work. */
+/* How many jobs are sending batches at the adaptive pace now. */
 unsigned kw_jobs_working(const struct kw_worker *control);

@@ -32,9 +32,9 @@ typedef void kw_job_step(struct kw_job *job, struct kw_str reply);
 
 struct kw_job_kind {
     const char *name;
-    size_t size;           /* of the struct that starts with the job */
-    unsigned most_at_once; /* of those that no operator asked for; 0 is no limit */
-    bool patient;          /* commands are sent again, for a minute, while Redis is away or busy */
+    size_t size;            /* of the struct that starts with the job */
+    unsigned most_at_once;  /* of those that no operator asked for; 0 is no limit */
+    bool waits_out_outages; /* resends for up to a minute while Redis is away or busy */
     kw_job_step *start;
     void (*release)(struct kw_job *job); /* may be NULL */
     void (*ended)(struct kw_job *job);   /* may be NULL; a listed job is released much later */
@@ -101,8 +101,8 @@ void *kw_job_new(struct kw_worker *control, const struct kw_job_kind *kind, uint
 void kw_job_submit(struct kw_job *job, struct kw_login *login);
 
 /* For one of the proxy's own, which is not listed until kw_job_list. If one of that kind, db and
- * identity has yet to end, or too many are queued, this one is freed. Returns the one that stands,
- * or NULL. */
+ * identity has yet to end, or too many are queued, this one is freed. Returns the one that remains,
+ * or NULL. The job may be NULL. */
 struct kw_job *kw_job_offer(struct kw_job *job, struct kw_str identity);
 
 /* For a part of another job, with its rights. NULL counts as a part that has failed. */
@@ -134,8 +134,7 @@ void kw_job_send_to_node(struct kw_job *job, uint32_t commands, uint32_t flags, 
 void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *then);
 void kw_job_next_primary(struct kw_job *job, struct kw_str reply);
 
-/* As kw_job_send_outbound, for a batch of kw_job_batch_size, after the gap that the pace asks for.
- */
+/* As kw_job_send_outbound, for a batch of kw_job_batch_size, after the pace's gap. */
 void kw_job_batch(struct kw_job *job, struct kw_backend_request outbound, kw_job_step *next);
 uint32_t kw_job_batch_size(const struct kw_job *job);
 
@@ -173,6 +172,11 @@ void kw_job_fail_with(struct kw_job *job, struct kw_str error);
 static inline void kw_job_out_of_memory(struct kw_job *job)
 {
     kw_job_end(job, KW_JOB_FAILED, "keyweir is out of memory");
+}
+
+static inline bool kw_job_error_will_pass(struct kw_str error)
+{
+    return kw_reply_is_outage(error) || kw_reply_has_code(error, "READONLY");
 }
 
 struct kw_pool *kw_job_pool(const struct kw_job *job, uint32_t flags);

@@ -6,7 +6,7 @@
 enum {
     MOST_BATCH_BYTES = 1024 * 1024,
     RETRY_MS = 200,
-    PATIENCE_MS = 60000
+    LONGEST_OUTAGE_MS = 60000
 };
 
 struct kw_pool *kw_job_pool(const struct kw_job *job, uint32_t flags)
@@ -60,23 +60,18 @@ void kw_job_await(struct kw_job *job, kw_job_step *next)
     kw_job_sleep(job, 0, next);
 }
 
-static bool will_pass(struct kw_str error)
-{
-    return kw_reply_is_outage(error) || kw_reply_has_code(error, "READONLY");
-}
-
 static void transmit(struct kw_task *task);
 
 static bool retries(struct kw_job *job, struct kw_str reply)
 {
     uint64_t now = kw_now_ms(job->worker);
-    if (!job->kind->patient || !will_pass(reply) || job->outbound.node) {
+    if (!job->kind->waits_out_outages || !kw_job_error_will_pass(reply) || job->outbound.node) {
         job->failing_since_ms = 0;
         return false;
     }
     if (!job->failing_since_ms)
         job->failing_since_ms = now;
-    return now - job->failing_since_ms < PATIENCE_MS;
+    return now - job->failing_since_ms < LONGEST_OUTAGE_MS;
 }
 
 void kw_job_done(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -92,7 +87,7 @@ void kw_job_fail_with(struct kw_job *job, struct kw_str error)
                text.ptr);
 }
 
-static void hand_on(struct kw_waiter *waiter, struct kw_str reply)
+static void deliver_reply(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
     job->in_flight = false;
@@ -113,7 +108,7 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
     if (!job->worker->stopping && !kw_job_has_ended(job) && retries(job, reply))
         schedule(job, 1000 * RETRY_MS, transmit);
     else
-        hand_on(waiter, reply);
+        deliver_reply(waiter, reply);
 }
 
 static void send_now(struct kw_job *job, struct kw_backend_request outbound,
@@ -225,12 +220,13 @@ void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, 
 {
     job->send_flags = flags;
     job->next = next;
-    job->waiter.done = hand_on;
+    job->waiter.done = deliver_reply;
     job->in_flight = true;
     if (job->link && !job->request.failed)
         kw_link_send(job->link, NULL, kw_buf_str(&job->request), commands, &job->waiter);
     else
-        hand_on(&job->waiter, job->request.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE);
+        deliver_reply(&job->waiter,
+                      job->request.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE);
 }
 
 uint32_t kw_job_batch_size(const struct kw_job *job)

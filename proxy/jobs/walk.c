@@ -12,16 +12,16 @@ enum {
     LEAST_PAGE = 256 /* a name costs far less than the element that batches are sized for */
 };
 
-struct place {
+struct node_db {
     struct kw_node *node;
     uint32_t db;
 };
 
-void kw_walk_ask(struct kw_walk *survey, size_t commands, uint32_t flags, kw_job_step *next)
+void kw_walk_ask(struct kw_walk *walk, size_t commands, uint32_t flags, kw_job_step *next)
 {
     /* Reading leaves replicas and the allocator nothing to catch up on, so it pauses only for
      * clients, and a prompt PING shows that none is waiting. */
-    struct kw_job *job = &survey->job;
+    struct kw_job *job = &walk->job;
     if (job->ping_us < job->pacer.idle_us + PROMPT_US)
         job->pacer.gap_us = 0;
     if (commands)
@@ -30,47 +30,44 @@ void kw_walk_ask(struct kw_walk *survey, size_t commands, uint32_t flags, kw_job
         next(job, KW_STR(""));
 }
 
-bool kw_walk_lost(struct kw_walk *survey, struct kw_str replies)
+bool kw_walk_lost(struct kw_walk *walk, struct kw_str replies)
 {
-    static const char *const harmless[] = {"NOPERM", "WRONGTYPE", "MOVED", "ASK"};
-    if (!kw_reply_is_error(replies))
-        return false;
-    for (size_t i = 0; i < KW_COUNT(harmless); i++)
-        if (kw_reply_has_code(replies, harmless[i]))
-            return false;
-    kw_job_fail_with(&survey->job, replies);
-    return true;
+    bool lost = kw_reply_is_error(replies) && !kw_walk_key_has_moved(replies) &&
+                !kw_reply_has_code(replies, "NOPERM") && !kw_reply_has_code(replies, "WRONGTYPE");
+    if (lost)
+        kw_job_fail_with(&walk->job, replies);
+    return lost;
 }
 
-static void ask_for_page(struct kw_walk *survey);
+static void ask_for_page(struct kw_walk *walk);
 
 static void take_page(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_walk *survey = (struct kw_walk *)job;
-    if (survey->sieve && (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))) {
-        survey->sieve = NULL; /* the login or the server has no scripts */
-        return ask_for_page(survey);
+    struct kw_walk *walk = (struct kw_walk *)job;
+    if (walk->filter && (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "ERR"))) {
+        walk->filter = NULL; /* the login or the server has no scripts */
+        return ask_for_page(walk);
     }
     if (kw_reply_is_error(reply))
         return kw_job_fail_with(job, reply);
-    kw_buf_clear(&survey->page);
-    kw_buf_add(&survey->page, reply);
-    struct kw_str items = kw_value_of(kw_buf_str(&survey->page)).items;
-    survey->cursor = kw_value_next(&items).text;
+    kw_buf_clear(&walk->page);
+    kw_buf_add(&walk->page, reply);
+    struct kw_str items = kw_value_of(kw_buf_str(&walk->page)).items;
+    walk->cursor = kw_value_next(&items).text;
     struct kw_value names = kw_value_next(&items);
-    free(survey->names);
-    survey->names = malloc(((size_t)names.number + 1) * sizeof *survey->names);
-    if (survey->page.failed || !survey->names)
+    free(walk->names);
+    walk->names = malloc(((size_t)names.number + 1) * sizeof *walk->names);
+    if (walk->page.failed || !walk->names)
         return kw_job_out_of_memory(job);
     job->done += (uint64_t)(items.len ? kw_value_of(items) : names).number;
-    for (survey->count = 0; names.number--;) {
-        survey->names[survey->count] = kw_value_next(&names.items).text;
-        bool hidden = kw_name_is_hidden(survey->names[survey->count]);
-        survey->met_hidden |= hidden;
-        survey->count += hidden == survey->hidden;
+    for (walk->count = 0; names.number--;) {
+        walk->names[walk->count] = kw_value_next(&names.items).text;
+        bool hidden = kw_name_is_hidden(walk->names[walk->count]);
+        walk->met_hidden |= hidden;
+        walk->count += hidden == walk->hidden;
     }
-    if (survey->count)
-        survey->on_page(survey);
+    if (walk->count)
+        walk->on_page(walk);
     else
         kw_walk_go_on(job, reply);
 }
@@ -91,36 +88,36 @@ static void write_scan(struct kw_buf *out, struct kw_str cursor, struct kw_str m
     }
 }
 
-static void ask_for_page(struct kw_walk *survey)
+static void ask_for_page(struct kw_walk *walk)
 {
-    struct kw_buf *out = kw_job_request(&survey->job);
-    struct kw_str cursor = survey->cursor.len ? survey->cursor : KW_STR("0");
-    struct kw_str match = survey->hidden               ? KW_STR("*" KW_HIDDEN_MARK "*")
-                          : kw_buf_len(&survey->match) ? kw_buf_str(&survey->match)
-                                                       : KW_STR("*");
-    uint32_t count = kw_job_batch_size(&survey->job);
-    if (survey->sieve) {
-        kw_script_start(out, survey->sieve, 0, 3 + survey->sieve_argument_count);
+    struct kw_buf *out = kw_job_request(&walk->job);
+    struct kw_str cursor = walk->cursor.len ? walk->cursor : KW_STR("0");
+    struct kw_str match = walk->hidden               ? KW_STR("*" KW_HIDDEN_MARK "*")
+                          : kw_buf_len(&walk->match) ? kw_buf_str(&walk->match)
+                                                     : KW_STR("*");
+    uint32_t count = kw_job_batch_size(&walk->job);
+    if (walk->filter) {
+        kw_script_start(out, walk->filter, 0, 3 + walk->filter_argument_count);
         kw_write_bulk(out, cursor);
         kw_write_bulk(out, match);
         kw_write_bulk_int(out, count);
-        kw_buf_add(out, kw_buf_str(&survey->sieve_arguments));
+        kw_buf_add(out, kw_buf_str(&walk->filter_arguments));
     } else {
-        write_scan(out, cursor, match, KW_MAX(count, LEAST_PAGE), survey->type);
+        write_scan(out, cursor, match, KW_MAX(count, LEAST_PAGE), walk->type);
     }
-    kw_walk_ask(survey, 1, KW_JOB_PACED, take_page);
+    kw_walk_ask(walk, 1, KW_JOB_PACED, take_page);
 }
 
-static bool take_place(struct kw_walk *survey)
+static bool take_db(struct kw_walk *walk)
 {
-    struct place place;
-    if (!kw_buf_len(&survey->places))
+    struct node_db next;
+    if (!kw_buf_len(&walk->dbs))
         return false;
-    memcpy(&place, kw_buf_str(&survey->places).ptr, sizeof place);
-    kw_buf_take(&survey->places, sizeof place);
-    survey->job.node = place.node;
-    survey->job.db = place.db;
-    survey->cursor = KW_STR("");
+    memcpy(&next, kw_buf_str(&walk->dbs).ptr, sizeof next);
+    kw_buf_take(&walk->dbs, sizeof next);
+    walk->job.node = next.node;
+    walk->job.db = next.db;
+    walk->cursor = KW_STR("");
     return true;
 }
 
@@ -128,24 +125,24 @@ static void ask_nodes(struct kw_job *job, struct kw_str reply);
 
 void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_walk *survey = (struct kw_walk *)job;
-    bool moves_on = kw_str_is(survey->cursor, "0");
-    if (moves_on && !take_place(survey)) {
-        survey->walked = true;
-        survey->first_state = survey->state;
-        survey->state = 0;
+    struct kw_walk *walk = (struct kw_walk *)job;
+    bool moves_on = kw_str_is(walk->cursor, "0");
+    if (moves_on && !take_db(walk)) {
+        walk->walked = true;
+        walk->first_state = walk->state;
+        walk->state = 0;
         kw_job_sleep(job, 0, ask_nodes);
-    } else if (moves_on && survey->on_place) {
-        survey->on_place(job, reply);
+    } else if (moves_on && walk->on_db) {
+        walk->on_db(job, reply);
     } else {
-        ask_for_page(survey);
+        ask_for_page(walk);
     }
 }
 
-static void add_place(struct kw_walk *survey, uint32_t db)
+static void add_db(struct kw_walk *walk, uint32_t db)
 {
-    struct place place = {survey->job.node, db};
-    kw_buf_add(&survey->places, (struct kw_str){(const char *)&place, sizeof place});
+    struct node_db next = {walk->job.node, db};
+    kw_buf_add(&walk->dbs, (struct kw_str){(const char *)&next, sizeof next});
 }
 
 bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys)
@@ -163,77 +160,78 @@ bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys)
     return false;
 }
 
-static void read_keyspace(struct kw_walk *survey, struct kw_str info)
+static void read_keyspace(struct kw_walk *walk, struct kw_str info)
 {
-    bool sees_all = !kw_buf_len(&survey->match) && !survey->type && !survey->hidden;
+    bool sees_all = !kw_buf_len(&walk->match) && !walk->type && !walk->hidden;
     uint64_t keys;
     for (uint32_t db; kw_keyspace_take(&info, &db, &keys);) {
-        if (!survey->one_db)
-            add_place(survey, db);
-        if (sees_all && (!survey->one_db || db == survey->job.db))
-            survey->job.total += keys;
+        if (!walk->one_db)
+            add_db(walk, db);
+        if (sees_all && (!walk->one_db || db == walk->job.db))
+            walk->job.total += keys;
     }
 }
 
-static void note(struct kw_walk *survey, struct kw_str fact)
+static void note(struct kw_walk *walk, struct kw_str fact)
 {
-    survey->state = survey->state * 31 + kw_hash(fact.len ? fact : KW_STR(""));
+    walk->state = walk->state * 31 + kw_hash(fact.len ? fact : KW_STR(""));
 }
 
 /* Reads the node's own line of CLUSTER NODES. */
-static void note_slots(struct kw_walk *survey, struct kw_str nodes)
+static void note_slots(struct kw_walk *walk, struct kw_str nodes)
 {
     struct kw_str line = {0};
     while (nodes.len && !kw_str_contains(line, KW_STR(" myself,")))
         line = kw_str_cut(&nodes, '\n');
     if (!line.len)
         return;
-    survey->unsettled |= kw_str_contains(line, KW_STR(" [")); /* migrating or importing */
+    walk->incomplete |= kw_str_contains(line, KW_STR(" [")); /* migrating or importing */
     for (int field = 0; field < FIELDS_BEFORE_SLOTS; field++)
         kw_str_cut(&line, ' ');
-    note(survey, line);
+    note(walk, line);
     int64_t slots = 0, first, last;
     while (line.len) {
         struct kw_str range = kw_str_cut(&line, ' ');
         if (kw_str_to_int(kw_str_cut(&range, '-'), &first))
             slots += kw_str_to_int(range, &last) ? last - first + 1 : 1;
     }
-    if (slots != survey->job.node->slots) { /* so the map may lack a primary */
-        survey->unsettled = true;
-        kw_topology_doubt(survey->job.worker, NULL);
+    if (slots != walk->job.node->slots) { /* so the map may lack a primary */
+        walk->incomplete = true;
+        kw_topology_doubt(walk->job.worker, NULL);
     }
 }
 
-/* What is counted here changes even if a slot or a db has gone and come back. */
-static void note_state(struct kw_walk *survey, struct kw_str replies)
+/* Hashes the node's identity and counters, which differ even if a slot or db has gone and come
+ * back. */
+static void note_state(struct kw_walk *walk, struct kw_str replies)
 {
-    note(survey, kw_str_of(survey->job.node->name));
-    note(survey, kw_info_value(kw_value_next(&replies).text, "run_id"));
+    note(walk, kw_str_of(walk->job.node->name));
+    note(walk, kw_info_value(kw_value_next(&replies).text, "run_id"));
     struct kw_str replication = kw_value_next(&replies).text;
-    note(survey, kw_info_value(replication, "role"));
-    note(survey, kw_info_value(replication, "second_repl_offset"));
+    note(walk, kw_info_value(replication, "role"));
+    note(walk, kw_info_value(replication, "second_repl_offset"));
     struct kw_str calls = kw_value_next(&replies).text;
-    note(survey, kw_info_value(calls, "cmdstat_swapdb"));
-    note(survey, kw_info_value(calls, "cmdstat_restore-asking"));
+    note(walk, kw_info_value(calls, "cmdstat_swapdb"));
+    note(walk, kw_info_value(calls, "cmdstat_restore-asking"));
     struct kw_value nodes = kw_value_next(&replies);
     if (nodes.type == '$')
-        note_slots(survey, nodes.text);
+        note_slots(walk, nodes.text);
 }
 
 /* A login that may not ask which dbs have keys gets the one that it has selected. */
 static void take_node(struct kw_job *job, struct kw_str replies)
 {
-    struct kw_walk *survey = (struct kw_walk *)job;
+    struct kw_walk *walk = (struct kw_walk *)job;
     struct kw_value keyspace = kw_value_next(&replies);
     if (kw_reply_has_code(keyspace.raw, "NOPERM") || kw_reply_has_code(keyspace.raw, "ERR"))
-        survey->one_db = true;
+        walk->one_db = true;
     else if (kw_reply_is_error(keyspace.raw))
         return kw_job_fail_with(job, keyspace.raw);
-    note_state(survey, replies);
-    if (!survey->walked) {
-        if (survey->one_db) /* even if it is empty now: a slot may be on its way there */
-            add_place(survey, job->db);
-        read_keyspace(survey, keyspace.text);
+    note_state(walk, replies);
+    if (!walk->walked) {
+        if (walk->one_db) /* even if it is empty now: a slot may be on its way there */
+            add_db(walk, job->db);
+        read_keyspace(walk, keyspace.text);
     }
     kw_job_next_primary(job, replies);
 }
@@ -252,16 +250,16 @@ static void ask_node(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void after_nodes(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_walk *survey = (struct kw_walk *)job;
-    if (survey->places.failed || survey->match.failed || survey->sieve_arguments.failed)
+    struct kw_walk *walk = (struct kw_walk *)job;
+    if (walk->dbs.failed || walk->match.failed || walk->filter_arguments.failed)
         return kw_job_out_of_memory(job);
-    if (!survey->walked)
+    if (!walk->walked)
         return kw_walk_go_on(job, reply);
-    survey->unsettled |= survey->state != survey->first_state;
-    if (survey->unsettled && !survey->hears_unsettled)
-        kw_job_end(job, KW_JOB_FAILED, KW_WALK_UNSETTLED "; run it again");
+    walk->incomplete |= walk->state != walk->first_state;
+    if (walk->incomplete && !walk->allows_incomplete)
+        kw_job_end(job, KW_JOB_FAILED, KW_WALK_INCOMPLETE "; run it again");
     else
-        kw_job_sleep(job, 0, survey->then);
+        kw_job_sleep(job, 0, walk->then);
 }
 
 /* Runs before the first page and after the last, to see whether the nodes' state has changed. */
@@ -270,24 +268,24 @@ static void ask_nodes(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_for_primaries(job, ask_node, after_nodes);
 }
 
-void kw_walk_start(struct kw_walk *survey)
+void kw_walk_start(struct kw_walk *walk)
 {
-    struct kw_job *job = &survey->job;
-    survey->cursor = KW_STR("0");
-    survey->state = 0;
-    survey->walked = survey->unsettled = false;
+    struct kw_job *job = &walk->job;
+    walk->cursor = KW_STR("0");
+    walk->state = 0;
+    walk->walked = walk->incomplete = false;
     job->done = job->total = 0;
     /* Any answer that is routed by slot means that a Cluster's nodes are known. */
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));
     kw_job_send(job, KW_STR(""), KW_JOB_SEES_ERRORS, ask_nodes);
 }
 
-void kw_walk_free(struct kw_walk *survey)
+void kw_walk_free(struct kw_walk *walk)
 {
-    kw_buf_free(&survey->match);
-    kw_buf_free(&survey->sieve_arguments);
-    kw_buf_free(&survey->page);
-    kw_buf_free(&survey->places);
-    free(survey->names);
-    survey->names = NULL;
+    kw_buf_free(&walk->match);
+    kw_buf_free(&walk->filter_arguments);
+    kw_buf_free(&walk->page);
+    kw_buf_free(&walk->dbs);
+    free(walk->names);
+    walk->names = NULL;
 }

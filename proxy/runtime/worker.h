@@ -37,7 +37,7 @@ struct kw_worker {
     struct kw_jobs *jobs;
     struct kw_reload *reload;
     struct kw_compress *compress;
-    struct kw_duty *schedule;
+    struct kw_scheduled_task *schedule;
     struct kw_stats *stats;
     struct kw_http *http;
 

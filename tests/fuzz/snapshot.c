@@ -2,7 +2,7 @@
  * compressed value; the scan history; an escaped key. */
 #include "conf/text.h"
 #include "policy/bigkeys/archive.h"
-#include "policy/bigkeys/ledger.h"
+#include "policy/bigkeys/size_history.h"
 #include "policy/compress/envelope.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -49,13 +49,13 @@ static void open_envelope(struct kw_str stored)
 
 static void read_history(struct kw_str stored)
 {
-    struct kw_ledger ledger;
+    struct kw_size_history sizes;
     struct kw_reading now = {1800000000000, 6000, 100000};
-    if (kw_ledger_open(&ledger, stored)) {
-        struct kw_trend trend = kw_ledger_note(&ledger, 0, KW_STR("list"), now, true);
+    if (kw_size_history_open(&sizes, stored)) {
+        struct kw_trend trend = kw_size_history_note(&sizes, 0, KW_STR("list"), now, true);
         assert(kw_size_after(now.bytes, trend.bytes_a_day, 30) >= 0);
     }
-    kw_ledger_close(&ledger);
+    kw_size_history_close(&sizes);
 }
 
 static void escape_and_back(struct kw_str key)

@@ -1,5 +1,5 @@
 #include "policy/bigkeys/archive.h"
-#include "policy/bigkeys/ledger.h"
+#include "policy/bigkeys/size_history.h"
 #include "policy/compress/envelope.h"
 
 #include <math.h>
@@ -98,7 +98,7 @@ static const char *read_all(struct kw_archive *archive, struct kw_str file)
 
 static void any_changed_byte_of_an_archive_is_noticed(void **state KW_UNUSED)
 {
-    struct kw_archive written = {.type = KW_TYPE_HASH, .ttl_ms = 90, .steadiness = KW_CHANGED};
+    struct kw_archive written = {.type = KW_TYPE_HASH, .ttl_ms = 90, .change = KW_CHANGED};
     struct kw_str content = KW_STR("*3\r\n$3\r\nadd\r\n$1\r\nf\r\n$1\r\nv\r\n");
     KW_SCOPED_BUF(file);
     kw_archive_write_head(&written, &file, KEY);
@@ -108,7 +108,7 @@ static void any_changed_byte_of_an_archive_is_noticed(void **state KW_UNUSED)
 
     struct kw_archive read = {0};
     assert_null(read_all(&read, kw_buf_str(&file)));
-    assert_true(read.type == KW_TYPE_HASH && read.ttl_ms == 90 && read.steadiness == KW_CHANGED);
+    assert_true(read.type == KW_TYPE_HASH && read.ttl_ms == 90 && read.change == KW_CHANGED);
     for (size_t at = 0; at < file.tail - 2; at++) {
         assert_non_null(read_all(&(struct kw_archive){0}, (struct kw_str){file.data, at}));
         file.data[at] ^= 1;
@@ -135,13 +135,13 @@ static void records_become_commands_on_one_key(void **state KW_UNUSED)
 
 static struct kw_trend scan(struct kw_buf *stored, int64_t day, int64_t elements)
 {
-    struct kw_ledger ledger;
-    assert_true(kw_ledger_open(&ledger, kw_buf_str(stored)));
+    struct kw_size_history sizes;
+    assert_true(kw_size_history_open(&sizes, kw_buf_str(stored)));
     struct kw_reading reading = {day * KW_DAY_MS, elements, elements * 10};
-    struct kw_trend trend = kw_ledger_note(&ledger, 0, KEY, reading, elements > 5000);
+    struct kw_trend trend = kw_size_history_note(&sizes, 0, KEY, reading, elements > 5000);
     kw_buf_clear(stored);
-    kw_ledger_write(&ledger, stored);
-    kw_ledger_close(&ledger);
+    kw_size_history_write(&sizes, stored);
+    kw_size_history_close(&sizes);
     return trend;
 }
 
@@ -171,11 +171,11 @@ static void forecasts(void **state KW_UNUSED)
 
 static void a_later_history_is_left_alone(void **state KW_UNUSED)
 {
-    struct kw_ledger ledger;
-    assert_false(kw_ledger_open(&ledger, KW_STR("{\"version\":2}")));
-    kw_ledger_close(&ledger);
-    assert_true(kw_ledger_open(&ledger, KW_STR("{\"vers")));
-    kw_ledger_close(&ledger);
+    struct kw_size_history sizes;
+    assert_false(kw_size_history_open(&sizes, KW_STR("{\"version\":2}")));
+    kw_size_history_close(&sizes);
+    assert_true(kw_size_history_open(&sizes, KW_STR("{\"vers")));
+    kw_size_history_close(&sizes);
 }
 
 int main(void)

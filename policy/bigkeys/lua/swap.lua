@@ -1,22 +1,23 @@
--- Puts a key that was built aside in its place. KEYS: the key, its stem, and the one aside.
--- ARGV: the TTL in ms or -1, 'replace' or nothing, and the length aside or -1.
+-- Puts a key that was built under a temporary name in its place.
+-- KEYS: the key, its stem, and that name.
+-- ARGV: the TTL in ms or -1, 'replace' or nothing, and its length or -1.
 -- Reply: the marker that it replaced, or nil.
-local call, may, state, aside = redis.call, redis.acl_check_cmd, kw.load({key = KEYS[1]}), KEYS[3]
-local built = {key = aside, type = call('TYPE', aside).ok}
+local call, may, state, temp = redis.call, redis.acl_check_cmd, kw.load({key = KEYS[1]}), KEYS[3]
+local built = {key = temp, type = call('TYPE', temp).ok}
 if built.type == 'none' or ARGV[3] ~= '-1' and kw.length(built) ~= ARGV[3] + 0 then
   kw.fail('ERR nothing was restored: the snapshot is empty, or Redis dropped the part built so far')
 elseif state.type ~= 'none' and ARGV[2] ~= 'replace' then
   kw.fail('BUSYKEY the key has been created meanwhile, and is left as it is')
-elseif not (may('RENAME', aside, state.key) and may('UNLINK', state.key)) then
+elseif not (may('RENAME', temp, state.key) and may('UNLINK', state.key)) then
   kw.fail('NOPERM this login lacks the right to RENAME or UNLINK the key')
 end
 
 if ARGV[1] + 0 < 0 then
-  call('PERSIST', aside)
+  call('PERSIST', temp)
 else
-  call('PEXPIRE', aside, ARGV[1] == '0' and '1' or ARGV[1])
+  call('PEXPIRE', temp, ARGV[1] == '0' and '1' or ARGV[1])
 end
 -- RENAME alone would free the old value on the spot.
 kw.discard(state)
-call('RENAME', aside, state.key)
+call('RENAME', temp, state.key)
 return state.fields or false

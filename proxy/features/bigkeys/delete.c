@@ -1,5 +1,6 @@
-/* KEYWEIR DELETE. With WATCH it watches the key, says so with a page, and deletes it when the next
- * is asked for, unless it has changed. A caller's own WATCH so hands over with no gap. */
+/* KEYWEIR DELETE. With WATCH, the job watches the key and offers a page to say so. At the PULL
+ * after that it deletes the key, unless that has changed. So the caller can end its own WATCH
+ * between the two PULLs, and no change goes unseen. */
 #include "policy/bigkeys/archive.h"
 #include "policy/bigkeys/scripts.h"
 #include "proxy/features/bigkeys/pipe.h"
@@ -65,7 +66,7 @@ static void take_watch(struct kw_job *job, struct kw_str replies)
     if (kw_first_error(replies).len)
         return kw_job_fail_with(job, kw_first_error(replies));
     kw_buf_add(&((struct deletion *)job)->pipe.page, KW_STR("watching"));
-    kw_pipe_open(job, KW_HATCH_LENDING, delete_unchanged);
+    kw_pipe_open(job, KW_PIPE_OFFERING_FOR_ACK, delete_unchanged);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -84,7 +85,7 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 struct kw_job *kw_delete_make(struct kw_worker *control, struct kw_admin_request *request,
                               uint32_t db, struct kw_str user)
 {
-    /* Not patient: a second try could delete what an application has written since the first. */
+    /* Never resent: a second try could delete what an application has written since the first. */
     static const struct kw_job_kind kind = {.name = "delete",
                                             .size = sizeof(struct deletion),
                                             .pipe = offsetof(struct deletion, pipe),

@@ -1,4 +1,4 @@
-/* The KEYWEIR commands that find and cure big keys, and the routine's hooks. */
+/* The big-keys feature: scan, trim, delete, snapshot and restore, and their schedule. */
 #include "proxy/pipeline/feature.h"
 
 #include "proxy/features/bigkeys/pipe.h"
@@ -7,7 +7,7 @@
 static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
 {
     if (worker->control)
-        kw_routine_reconfigure(worker);
+        kw_schedule_reconfigure(worker);
 }
 
 static int start(struct kw_worker *worker)
@@ -41,9 +41,9 @@ static const struct kw_admin_command commands[] = {
 
 const struct kw_feature kw_bigkeys_feature = {
     .start = start,
-    .tick = kw_routine_tick,
+    .tick = kw_schedule_tick,
     .reconfigure = reconfigure,
-    .stop = kw_routine_stop,
+    .stop = kw_schedule_stop,
     .commands = commands,
     .sections = (const struct kw_section[]){{"cures", "Cures", .write = NULL}, {0}},
 };

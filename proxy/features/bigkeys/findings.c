@@ -15,7 +15,7 @@ enum {
 
 static int by_name(const void *first, const void *second)
 {
-    const struct kw_finding *a = first, *b = second;
+    const struct kw_scanned_key *a = first, *b = second;
     if (a->db != b->db)
         return COMPARE(a->db, b->db);
     int order = memcmp(a->key.ptr, b->key.ptr, KW_MIN(a->key.len, b->key.len));
@@ -24,7 +24,7 @@ static int by_name(const void *first, const void *second)
 
 static int by_weight(const void *first, const void *second)
 {
-    const struct kw_finding *a = first, *b = second;
+    const struct kw_scanned_key *a = first, *b = second;
     if (a->offends != b->offends)
         return COMPARE(b->offends, a->offends);
     return a->size.bytes != b->size.bytes ? COMPARE(b->size.bytes, a->size.bytes) : by_name(a, b);
@@ -32,7 +32,7 @@ static int by_weight(const void *first, const void *second)
 
 void kw_findings_settle(struct kw_findings *findings)
 {
-    struct kw_finding *items = findings->items;
+    struct kw_scanned_key *items = findings->items;
     if (!items)
         return;
     qsort(items, findings->count, sizeof *items, by_name);
@@ -51,7 +51,7 @@ void kw_findings_settle(struct kw_findings *findings)
     findings->count = kept;
 }
 
-static struct kw_breach breach_of(const struct kw_finding *finding, uint64_t scale)
+static struct kw_breach breach_of(const struct kw_scanned_key *finding, uint64_t scale)
 {
     struct kw_breach breach = {0};
     struct kw_size size = {finding->size.length * scale, finding->size.bytes * scale};
@@ -68,7 +68,7 @@ static bool make_room(struct kw_findings *findings)
     if (findings->count < findings->capacity)
         return true;
     size_t capacity = 2 * findings->capacity + 64;
-    struct kw_finding *items = reallocarray(findings->items, capacity, sizeof *items);
+    struct kw_scanned_key *items = reallocarray(findings->items, capacity, sizeof *items);
     if (items) {
         findings->items = items;
         findings->capacity = capacity;
@@ -76,7 +76,7 @@ static bool make_room(struct kw_findings *findings)
     return items;
 }
 
-void kw_findings_offer(struct kw_findings *findings, struct kw_finding finding, bool near)
+void kw_findings_offer(struct kw_findings *findings, struct kw_scanned_key finding, bool near)
 {
     finding.offends = breach_of(&finding, 1).mode;
     if (!finding.offends && !(near && breach_of(&finding, 2).mode))
@@ -97,11 +97,11 @@ void kw_findings_free(struct kw_findings *findings)
     *findings = (struct kw_findings){0};
 }
 
-/* The cure's name, and what to do. */
-static void set_cure(json_t *object, const struct kw_finding *finding, enum kw_limit_id limit)
+/* Sets "cure", a word for what to do about the key, and "advice", which says how. */
+static void set_advice(json_t *object, const struct kw_scanned_key *finding, enum kw_limit_id limit)
 {
     const char *
-        cure = "trim",
+        remedy = "trim",
        *advice =
            finding->type == KW_TYPE_LIST
                ? "keyweir trim with --keep and --oldest; or trim-length and trim-oldest in its rule"
@@ -110,27 +110,27 @@ static void set_cure(json_t *object, const struct kw_finding *finding, enum kw_l
                  "trims"
                : "keyweir trim with --keep, --below or --older-than; or a rule that trims";
     if (limit == KW_LIMIT_max_item) {
-        cure = "rewrite";
+        remedy = "rewrite";
         advice = "store its large items under keys of their own, or raise max-item in its rule";
     } else if (finding->buckets) {
-        cure = "none";
+        remedy = "none";
         advice = "it is split already";
     } else if (finding->type == KW_TYPE_HASH || finding->type == KW_TYPE_SET) {
-        cure = "split";
+        remedy = "split";
         advice = finding->rule->buckets ? "its rule splits it at its next write or scheduled scan"
                                         : "keyweir split; or buckets = auto in its rule";
     } else if (finding->type == KW_TYPE_STRING && finding->rule->compress == KW_UNLIMITED) {
-        cure = "compress";
+        remedy = "compress";
         advice = "compress in its rule, which acts on the next SET; or keyweir delete";
     } else if (finding->type == KW_TYPE_STRING) {
-        cure = "rewrite";
+        remedy = "rewrite";
         advice = "SET it again to compress it; failing that, store it in parts";
     } else if (finding->type != KW_TYPE_LIST && finding->type != KW_TYPE_ZSET &&
                finding->type != KW_TYPE_STREAM) {
-        cure = "delete";
+        remedy = "delete";
         advice = "store it in parts, or keyweir delete";
     }
-    json_object_set_new(object, "cure", json_string(cure));
+    json_object_set_new(object, "cure", json_string(remedy));
     json_object_set_new(object, "advice", json_string(advice));
 }
 
@@ -139,13 +139,14 @@ static json_t *json_size(json_int_t elements, json_int_t bytes)
     return json_pack("{sI sI}", "elements", elements, "bytes", bytes);
 }
 
-static int64_t elements_of(const struct kw_finding *finding)
+static int64_t elements_of(const struct kw_scanned_key *finding)
 {
     return finding->type == KW_TYPE_STRING ? 1 : (int64_t)finding->size.length;
 }
 
 /* The first limit that the key has yet to pass and will; or NULL. */
-static json_t *json_passing(const struct kw_finding *finding, struct kw_trend trend, int64_t now_ms)
+static json_t *json_passing(const struct kw_scanned_key *finding, struct kw_trend trend,
+                            int64_t now_ms)
 {
     enum kw_limit_id limit =
         finding->type == KW_TYPE_STRING ? KW_LIMIT_max_value : KW_LIMIT_max_bytes;
@@ -161,12 +162,12 @@ static json_t *json_passing(const struct kw_finding *finding, struct kw_trend tr
                 : NULL;
 }
 
-static void set_forecast(json_t *object, const struct kw_finding *finding, struct kw_ledger *ledger,
-                         int64_t now_ms)
+static void set_forecast(json_t *object, const struct kw_scanned_key *finding,
+                         struct kw_size_history *sizes, int64_t now_ms)
 {
     struct kw_reading now = {now_ms, elements_of(finding), (int64_t)finding->size.bytes};
     struct kw_trend trend =
-        kw_ledger_note(ledger, finding->db, finding->key, now, finding->offends);
+        kw_size_history_note(sizes, finding->db, finding->key, now, finding->offends);
     if (trend.first_seen) {
         json_object_set_new(object, "first_seen", kw_json_time(trend.first_seen));
         json_object_set_new(object, "new", json_boolean(trend.first_seen == now_ms));
@@ -181,7 +182,7 @@ static void set_forecast(json_t *object, const struct kw_finding *finding, struc
     json_object_set_new(object, "passes", json_passing(finding, trend, now_ms));
 }
 
-static json_t *json_finding(const struct kw_finding *finding)
+static json_t *json_finding(const struct kw_scanned_key *finding)
 {
     const struct kw_rule *rule = finding->rule;
     KW_SCOPED_BUF(key);
@@ -202,7 +203,7 @@ static json_t *json_finding(const struct kw_finding *finding)
         struct kw_breach breach = breach_of(finding, 1);
         json_object_set_new(object, "limit", json_string(kw_limit_name(breach.limit)));
         json_object_set_new(object, "allowed", json_integer((json_int_t)breach.allowed));
-        set_cure(object, finding, breach.limit);
+        set_advice(object, finding, breach.limit);
     }
     return object;
 }
@@ -219,7 +220,7 @@ static int by_bytes(const void *first, const void *second)
                    json_integer_value(json_object_get(*(json_t *const *)first, "bytes")));
 }
 
-/* A group takes its rule, owner and cure from its largest key. */
+/* A group takes its rule, owner and remedy from its largest key. */
 static void join_group(json_t **group, const struct kw_buf *glob, json_t *offender)
 {
     if (!*group)
@@ -257,16 +258,16 @@ static json_t *json_patterns(const struct kw_findings *findings, json_t *offende
     return list;
 }
 
-bool kw_findings_report(const struct kw_findings *findings, struct kw_ledger *ledger,
+bool kw_findings_report(const struct kw_findings *findings, struct kw_size_history *sizes,
                         int64_t now_ms, json_t *report)
 {
     json_t *offenders = json_array(), *approaching = json_array();
     int failed = findings->failed;
     for (size_t i = 0; i < findings->count; i++) {
-        const struct kw_finding *each = &findings->items[i];
+        const struct kw_scanned_key *each = &findings->items[i];
         json_t *object = json_finding(each);
-        if (ledger)
-            set_forecast(object, each, ledger, now_ms);
+        if (sizes)
+            set_forecast(object, each, sizes, now_ms);
         if (each->offends || json_object_get(object, "passes"))
             failed |= json_array_append(each->offends ? offenders : approaching, object);
         json_decref(object);

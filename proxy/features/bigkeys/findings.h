@@ -1,10 +1,10 @@
 /* The big keys that a scan has found, and the report on them. */
 #pragma once
 
-#include "policy/bigkeys/ledger.h"
+#include "policy/bigkeys/size_history.h"
 #include "policy/limits/growth.h"
 
-struct kw_finding {
+struct kw_scanned_key {
     struct kw_str key;
     uint32_t db;
     enum kw_key_type type;
@@ -19,20 +19,21 @@ struct kw_finding {
 
 /* Zero it first. It keeps the largest, and counts the offenders that it has to leave out. */
 struct kw_findings {
-    struct kw_finding *items;
+    struct kw_scanned_key *items;
     size_t count, capacity;
     uint64_t omitted;
     bool failed;
 };
 
 /* Keeps a copy, if the key is over a limit of its rule or, given `near`, over half of one. */
-void kw_findings_offer(struct kw_findings *findings, struct kw_finding finding, bool near);
+void kw_findings_offer(struct kw_findings *findings, struct kw_scanned_key finding, bool near);
 
 /* Drops repeats, and puts the offenders first, largest first. */
 void kw_findings_settle(struct kw_findings *findings);
 void kw_findings_free(struct kw_findings *findings);
 
-/* Adds "offenders", "approaching" and "patterns" to the report. `ledger` may be NULL. Returns false
+/* Adds "offenders", "approaching" and "patterns" to the report. `sizes` may be NULL. Returns false
  * if memory ran out. */
-KW_MUST_CHECK bool kw_findings_report(const struct kw_findings *findings, struct kw_ledger *ledger,
-                                      int64_t now_ms, json_t *report);
+KW_MUST_CHECK bool kw_findings_report(const struct kw_findings *findings,
+                                      struct kw_size_history *sizes, int64_t now_ms,
+                                      json_t *report);

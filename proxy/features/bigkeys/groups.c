@@ -38,7 +38,7 @@ static void take_pending(struct kw_job *job, struct kw_str reply)
         struct kw_str groups = kw_buf_str(&snapshot->held);
         kw_buf_take(&snapshot->held, kw_value_next(&groups).raw.len);
     }
-    kw_pipe_open(job, KW_HATCH_OFFERING, more ? read_pending : next_group);
+    kw_pipe_open(job, KW_PIPE_OFFERING, more ? read_pending : next_group);
 }
 
 static void read_pending(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -91,7 +91,7 @@ static void take_groups(struct kw_job *job, struct kw_str reply)
         write_text(&snapshot->held, group, "name");
     }
     page->failed |= snapshot->held.failed;
-    kw_pipe_open(job, KW_HATCH_OFFERING, next_group);
+    kw_pipe_open(job, KW_PIPE_OFFERING, next_group);
 }
 
 /* Redis shows these ids only in a DUMP of the whole stream, which would stall it. */

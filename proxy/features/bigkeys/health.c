@@ -70,16 +70,16 @@ static void warn_if_unchecked(struct kw_job *job, const char *what, struct kw_st
 static void check_walks(struct kw_job *job)
 {
     const struct kw_scan *scan = (struct kw_scan *)job;
-    if (scan->survey.unsettled)
-        warn(job, "incomplete", "scan again once that has ended", KW_WALK_UNSETTLED);
-    for (struct kw_str lines = kw_buf_str(&scan->apart); lines.len;) {
+    if (scan->walk.incomplete)
+        warn(job, "incomplete", "scan again once that has ended", KW_WALK_INCOMPLETE);
+    for (struct kw_str lines = kw_buf_str(&scan->orphan_lines); lines.len;) {
         struct kw_str line = kw_str_cut(&lines, '\n');
         warn(job, "split-keys",
              "keyweir repair KEY brings a key back or accepts its loss; "
              "keyweir orphans --free deletes every orphaned bucket",
              "%.*s", (int)line.len, line.ptr);
     }
-    if (job->failed_children && !scan->survey.unsettled)
+    if (job->failed_children && !scan->walk.incomplete)
         warn(job, "unchecked", "run keyweir orphans", "orphans could not be looked for%s",
              kw_text_of(&job->message));
 }

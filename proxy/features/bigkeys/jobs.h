@@ -1,4 +1,4 @@
-/* The jobs that find and cure big keys. Each maker is for kw_admin_start_job. */
+/* The jobs that find big keys and act on them. Each maker is for kw_admin_start_job. */
 #pragma once
 
 #include "conf/quantity.h"
@@ -14,9 +14,9 @@ struct kw_trim_log;
 kw_job_maker kw_scan_make, kw_delete_make, kw_trim_make, kw_snapshot_make, kw_restore_make;
 
 /* These return NULL if memory has run out. */
-struct kw_job *kw_routine_scan_new(struct kw_worker *control);
-struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule,
-                                   struct kw_trim_log *log);
+struct kw_job *kw_scheduled_scan_new(struct kw_worker *control);
+struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_rule *rule,
+                                     struct kw_trim_log *log);
 struct kw_job *kw_purge_new(struct kw_worker *control);
 
 /* The ratio in a node's INFO, and the most that passes for healthy. */
@@ -45,11 +45,8 @@ void *kw_job_on_key(struct kw_worker *control, struct kw_admin_request *request,
 /* KW_UNIT_NONE unless it is s, ms, us or ns. */
 enum kw_time_unit kw_time_unit_named(struct kw_str name);
 
-/* Whether the reply is a server's to a command that it does not have. */
-static inline bool kw_command_is_unknown(struct kw_str reply)
-{
-    return kw_str_starts(reply, KW_STR("-ERR unknown command"));
-}
-
 /* "elements", or "bytes" for a string. */
-const char *kw_unit_of(enum kw_key_type type);
+static inline const char *kw_unit_of(enum kw_key_type type)
+{
+    return type == KW_TYPE_STRING ? "bytes" : "elements";
+}

@@ -1,12 +1,11 @@
 proxy_sources += files(
-  'aside.c',
-  'common.c',
   'delete.c',
   'feature.c',
   'findings.c',
   'groups.c',
   'health.c',
   'items.c',
+  'keywords.c',
   'measure.c',
   'pipe.c',
   'purge.c',
@@ -15,6 +14,7 @@ proxy_sources += files(
   'schedule.c',
   'snapshot.c',
   'streamed_set.c',
+  'temp_key.c',
   'trim.c',
   'trim_log.c',
 )

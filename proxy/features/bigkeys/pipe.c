@@ -4,36 +4,36 @@
 #include "proxy/runtime/control.h"
 
 enum {
-    GLANCE_MS = 100, /* so that a cancel is noticed */
+    POLL_MS = 100, /* so that a cancel is noticed */
     ABANDONED_MS = 60000,
     AGAIN_US = 200,
     LONGEST_WAIT_MS = 200
 };
 
-static struct kw_pipe *hatch_of(struct kw_job *job)
+static struct kw_pipe *pipe_of(struct kw_job *job)
 {
     return (struct kw_pipe *)((char *)job + job->kind->pipe);
 }
 
 static void wait_for_caller(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_pipe *pipe = hatch_of(job);
-    if (pipe->state == KW_HATCH_SHUT) {
+    struct kw_pipe *pipe = pipe_of(job);
+    if (pipe->state == KW_PIPE_CLOSED) {
         kw_job_set_idle(job, false);
         pipe->then(job, reply);
     } else if (kw_now_ms(job->worker) - pipe->touched_ms > ABANDONED_MS) {
         kw_job_end(job, KW_JOB_FAILED, "the command that started it has gone away");
     } else {
-        kw_job_sleep(job, GLANCE_MS, wait_for_caller);
+        kw_job_sleep(job, POLL_MS, wait_for_caller);
     }
 }
 
 void kw_pipe_open(struct kw_job *job, unsigned state, kw_job_step *then)
 {
-    struct kw_pipe *pipe = hatch_of(job);
+    struct kw_pipe *pipe = pipe_of(job);
     if (pipe->page.failed)
         return kw_job_out_of_memory(job);
-    pipe->state = state == KW_HATCH_ASKING || kw_buf_len(&pipe->page) ? state : KW_HATCH_SHUT;
+    pipe->state = state == KW_PIPE_ASKING || kw_buf_len(&pipe->page) ? state : KW_PIPE_CLOSED;
     pipe->then = then;
     pipe->touched_ms = kw_now_ms(job->worker);
     kw_job_set_idle(job, true);
@@ -42,13 +42,13 @@ void kw_pipe_open(struct kw_job *job, unsigned state, kw_job_step *then)
 
 void kw_pipe_close(struct kw_job *job)
 {
-    hatch_of(job)->state = KW_HATCH_SHUT;
-    kw_buf_free(&hatch_of(job)->page);
+    pipe_of(job)->state = KW_PIPE_CLOSED;
+    kw_buf_free(&pipe_of(job)->page);
 }
 
-static void shut(struct kw_job *job)
+static void resume_job(struct kw_job *job)
 {
-    hatch_of(job)->state = KW_HATCH_SHUT;
+    pipe_of(job)->state = KW_PIPE_CLOSED;
     kw_job_sleep(job, 0, wait_for_caller);
 }
 
@@ -63,28 +63,28 @@ struct pipe_command {
 
 static void pull(struct kw_job *job, struct kw_buf *reply)
 {
-    struct kw_pipe *pipe = hatch_of(job);
-    if (pipe->state == KW_HATCH_LENT) {
-        shut(job);
-    } else if (pipe->state == KW_HATCH_OFFERING || pipe->state == KW_HATCH_LENDING) {
+    struct kw_pipe *pipe = pipe_of(job);
+    if (pipe->state == KW_PIPE_AWAITING_ACK) {
+        resume_job(job);
+    } else if (pipe->state == KW_PIPE_OFFERING || pipe->state == KW_PIPE_OFFERING_FOR_ACK) {
         kw_write_bulk(reply, kw_buf_str(&pipe->page));
         if (reply->failed)
             return;
         kw_buf_clear(&pipe->page);
-        if (pipe->state == KW_HATCH_OFFERING)
-            shut(job);
+        if (pipe->state == KW_PIPE_OFFERING)
+            resume_job(job);
         else
-            pipe->state = KW_HATCH_LENT;
+            pipe->state = KW_PIPE_AWAITING_ACK;
     }
 }
 
 static void push(struct kw_job *job, struct kw_buf *reply, struct kw_str page)
 {
-    if (hatch_of(job)->state != KW_HATCH_ASKING)
+    if (pipe_of(job)->state != KW_PIPE_ASKING)
         return;
-    kw_buf_add(&hatch_of(job)->page, page);
+    kw_buf_add(&pipe_of(job)->page, page);
     kw_write_int(reply, 1);
-    shut(job);
+    resume_job(job);
 }
 
 static void try_command(struct kw_control_call *call, struct kw_worker *control)
@@ -94,11 +94,11 @@ static void try_command(struct kw_control_call *call, struct kw_worker *control)
     struct kw_job *job = kw_job_find(control, (uint64_t)command->id);
     if (!job || !job->kind->pipe || (job->login && !kw_str_equal(job->login->user, command->user)))
         return kw_write_error(&request->reply, "ERR this login has no such job that passes data");
-    if (kw_job_has_ended(job) && kw_buf_len(&hatch_of(job)->page))
-        return kw_write_bulk(&request->reply, kw_buf_str(&hatch_of(job)->page));
+    if (kw_job_has_ended(job) && kw_buf_len(&pipe_of(job)->page))
+        return kw_write_bulk(&request->reply, kw_buf_str(&pipe_of(job)->page));
     if (kw_job_has_ended(job))
         return kw_write_nil(&request->reply, request->resp);
-    hatch_of(job)->touched_ms = kw_now_ms(control);
+    pipe_of(job)->touched_ms = kw_now_ms(control);
     if (request->argc == 1)
         pull(job, &request->reply);
     else

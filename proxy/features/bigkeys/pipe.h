@@ -4,15 +4,15 @@
 
 #include "proxy/features/bigkeys/jobs.h"
 
-/* A job that has one keeps it in a struct kw_pipe, at the offset that its kind's `hatch` gives. */
+/* A job that has one keeps it in a struct kw_pipe, at the offset that its kind's `pipe` gives. */
 struct kw_pipe {
     struct kw_buf page;
     enum {
-        KW_HATCH_SHUT,
-        KW_HATCH_OFFERING, /* until the page is pulled */
-        KW_HATCH_LENDING,  /* until it is pulled, and then the next one is asked for */
-        KW_HATCH_LENT,
-        KW_HATCH_ASKING, /* until a page is pushed */
+        KW_PIPE_CLOSED,
+        KW_PIPE_OFFERING,         /* until the page is pulled */
+        KW_PIPE_OFFERING_FOR_ACK, /* the same, and then a second PULL must acknowledge it */
+        KW_PIPE_AWAITING_ACK,
+        KW_PIPE_ASKING, /* until a page is pushed */
     } state;
     kw_job_step *then;
     uint64_t touched_ms;

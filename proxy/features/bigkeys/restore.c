@@ -4,10 +4,11 @@
 #include "policy/bigkeys/archive.h"
 #include "policy/bigkeys/scripts.h"
 #include "policy/compress/envelope.h"
+#include "policy/limits/growth.h"
 #include "protocol/info.h"
-#include "proxy/features/bigkeys/aside.h"
 #include "proxy/features/bigkeys/pipe.h"
 #include "proxy/features/bigkeys/streamed_set.h"
+#include "proxy/features/bigkeys/temp_key.h"
 #include "proxy/shared/forms.h"
 
 #include <inttypes.h>
@@ -16,21 +17,21 @@ enum {
     BATCH_BYTES = 1024 * 1024,
     ELEMENT_OVERHEAD = 200, /* generous: a skiplist's node and a command's argument */
     MOST_RESERVED = 64 * 1024 * 1024,
-    LEAST_POURED = 16 * 1024 * 1024
+    LEAST_STREAMED = 16 * 1024 * 1024
 };
 
 struct restore {
     struct kw_job job;
     struct kw_pipe pipe;
     struct kw_archive archive;
-    struct kw_buf aside;
-    struct kw_streamed_set pour;
+    struct kw_buf temp_key;
+    struct kw_streamed_set streamed;
     uint64_t ahead;            /* records yet to come before the snapshot */
     uint64_t bytes;            /* the least that the whole key needs */
     struct kw_buf batch, idmp; /* commands yet to be sent */
     uint32_t commands;         /* in the batch */
     uint64_t written;          /* elements, before the batch */
-    int64_t length;            /* of the key aside after the last batch */
+    int64_t length;            /* of the temporary key after the last batch */
     kw_job_step *with_info;
     bool replace, persist, begun, went_ahead;
     bool fields_expire, info_as_caller, room_unchecked;
@@ -46,7 +47,7 @@ static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_result_text(job, "type", kw_str_of(kw_key_type_name(archive->type)));
     kw_job_end(job, KW_JOB_DONE, "restored a %s of %" PRIu64 " %s%s%s",
                kw_key_type_name(archive->type), job->done, kw_unit_of(archive->type),
-               archive->steadiness == KW_CHANGED ? ", which changed while it was being saved" : "",
+               archive->change == KW_CHANGED ? ", which changed while it was being saved" : "",
                ((struct restore *)job)->room_unchecked
                    ? "; its room was not checked, as INFO was refused"
                    : "");
@@ -63,7 +64,7 @@ static void swap(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct restore *restore = (struct restore *)job;
     struct kw_buf *out = kw_job_script(job, &kw_script_swap, 1, 3);
     job->abandonable = false;
-    kw_write_bulk(out, kw_buf_str(&restore->aside));
+    kw_write_bulk(out, kw_buf_str(&restore->temp_key));
     kw_write_bulk_int(out, restore->persist ? -1 : restore->archive.ttl_ms);
     kw_write_word(out, restore->replace ? "replace" : "");
     kw_write_bulk_int(out, restore->begun && !restore->fields_expire ? restore->length : -1);
@@ -73,7 +74,7 @@ static void swap(struct kw_job *job, KW_UNUSED struct kw_str reply)
 /* A server with no idempotent producers has no use for their settings. */
 static void take_idmp(struct kw_job *job, struct kw_str reply)
 {
-    if (kw_reply_is_error(reply) && !kw_command_is_unknown(reply))
+    if (kw_reply_is_error(reply) && !kw_reply_is_unknown_command(reply))
         kw_job_fail_with(job, reply);
     else
         swap(job, reply);
@@ -174,11 +175,11 @@ static struct kw_str piece_in(struct kw_value record)
 /* Returns how many commands it wrote. */
 static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, struct kw_value record)
 {
-    struct kw_str aside = kw_buf_str(&restore->aside);
+    struct kw_str temp_key = kw_buf_str(&restore->temp_key);
     if (restore->archive.type == KW_TYPE_STREAM) { /* which may have no entry */
-        KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("CREATE"), aside, aside, KW_STR("0"),
+        KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("CREATE"), temp_key, temp_key, KW_STR("0"),
                          KW_STR("MKSTREAM"));
-        KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("DESTROY"), aside, aside);
+        KW_WRITE_COMMAND(out, KW_STR("XGROUP"), KW_STR("DESTROY"), temp_key, temp_key);
         return 2;
     }
     if (restore->archive.type != KW_TYPE_STRING ||
@@ -186,7 +187,7 @@ static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, str
         return 0;
     KW_SCOPED_BUF(header);
     kw_envelope_start_plain(&header, restore->job.key);
-    KW_WRITE_COMMAND(out, KW_STR("APPEND"), aside, kw_buf_str(&header));
+    KW_WRITE_COMMAND(out, KW_STR("APPEND"), temp_key, kw_buf_str(&header));
     return 1;
 }
 
@@ -199,7 +200,7 @@ static const char *write_ahead(struct restore *restore, struct kw_buf *out, stru
         return KW_MALFORMED_RECORD;
     restore->ahead--;
     restore->went_ahead = true;
-    *commands += kw_record_apply_ahead(out, record, kw_buf_str(&restore->aside));
+    *commands += kw_record_apply_ahead(out, record, kw_buf_str(&restore->temp_key));
     return NULL;
 }
 
@@ -210,29 +211,30 @@ static const char *write_record(struct restore *restore, struct kw_buf *out, str
     const char *problem = kw_archive_read(&restore->archive, record.raw, &content);
     if (problem || !content)
         return problem;
-    struct kw_str aside = kw_buf_str(&restore->aside);
+    struct kw_str temp_key = kw_buf_str(&restore->temp_key);
     enum kw_record_kind kind;
     restore->fields_expire |= kw_record_is(record, KW_RECORD_FIELD_TTL);
     if (kw_record_is(record, KW_RECORD_IDMP)) {
         kw_buf_clear(&restore->idmp);
-        return kw_record_apply(&restore->idmp, record, restore->archive.type, aside) < 0
+        return kw_record_apply(&restore->idmp, record, restore->archive.type, temp_key) < 0
                    ? KW_MALFORMED_RECORD
                    : NULL;
     }
     if (restore->went_ahead && kw_record_goes_ahead(record, &kind)) {
-        *commands += kw_record_apply_again(out, record, aside);
+        *commands += kw_record_apply_again(out, record, temp_key);
         return NULL;
     }
-    if (!*commands && !restore->begun && !restore->pour.added)
+    if (!*commands && !restore->begun && !restore->streamed.added)
         *commands += write_beginning(restore, out, record);
-    bool pours = restore->pour.added || (restore->archive.type == KW_TYPE_STRING &&
-                                         restore->pour.size && !*commands && !restore->begun);
-    int64_t count = kw_record_apply(pours ? NULL : out, record, restore->archive.type, aside);
+    bool streams =
+        restore->streamed.added || (restore->archive.type == KW_TYPE_STRING &&
+                                    restore->streamed.size && !*commands && !restore->begun);
+    int64_t count = kw_record_apply(streams ? NULL : out, record, restore->archive.type, temp_key);
     if (count < 0)
         return KW_MALFORMED_RECORD;
-    if (pours && !kw_streamed_set_add(&restore->pour, aside, piece_in(record)))
+    if (streams && !kw_streamed_set_add(&restore->streamed, temp_key, piece_in(record)))
         return "it is longer than its SIZE";
-    *commands += !pours;
+    *commands += !streams;
     restore->job.done += (uint64_t)count;
     return NULL;
 }
@@ -256,14 +258,6 @@ static const char *write_records(struct restore *restore, struct kw_buf *out, ui
     return NULL;
 }
 
-static struct kw_str length_command(enum kw_key_type type)
-{
-    static const char *const commands[] = {
-        [KW_TYPE_STRING] = "STRLEN", [KW_TYPE_HASH] = "HLEN", [KW_TYPE_SET] = "SCARD",
-        [KW_TYPE_ZSET] = "ZCARD",    [KW_TYPE_LIST] = "LLEN", [KW_TYPE_STREAM] = "XLEN"};
-    return kw_str_of(commands[type ? type : KW_TYPE_STREAM]); /* whose groups may come first */
-}
-
 /* The batch is in Redis's input, in its transaction and in the key at once. And the key may grow by
  * a leap: a string to the allocator's next size, a table to twice its slots. */
 static uint64_t batch_needs(const struct restore *restore)
@@ -283,15 +277,17 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
     struct restore *restore = (struct restore *)job;
     if (!has_room(job, info, batch_needs(restore)))
         return;
-    struct kw_str aside = kw_buf_str(&restore->aside);
-    struct kw_str measure = length_command(restore->archive.type);
+    struct kw_str temp_key = kw_buf_str(&restore->temp_key);
+    /* The type is not known yet while a stream's groups go ahead of the snapshot. */
+    enum kw_key_type type = restore->archive.type ? restore->archive.type : KW_TYPE_STREAM;
+    struct kw_str measure = kw_str_of(kw_length_command(type)->name);
     struct kw_buf *out = kw_job_request(job);
     KW_WRITE_COMMAND(out, KW_STR("MULTI"));
-    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_TEMP_KEY_TTL);
-    KW_WRITE_COMMAND(out, measure, aside);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), temp_key, KW_TEMP_KEY_TTL);
+    KW_WRITE_COMMAND(out, measure, temp_key);
     kw_buf_add(out, kw_buf_str(&restore->batch));
-    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), aside, KW_TEMP_KEY_TTL);
-    KW_WRITE_COMMAND(out, measure, aside);
+    KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), temp_key, KW_TEMP_KEY_TTL);
+    KW_WRITE_COMMAND(out, measure, temp_key);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
     struct kw_backend_request outbound = kw_job_key_outbound(job);
     outbound.replies = restore->commands + 6;
@@ -299,10 +295,10 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
     kw_job_batch(job, outbound, take_batch);
 }
 
-static void finish_pouring(struct restore *restore)
+static void finish_streamed_set(struct restore *restore)
 {
-    restore->job.abandonable = false; /* the SET could come after the clearing up */
-    kw_streamed_set_finish(&restore->pour, &restore->job, KW_TEMP_KEY_TTL, swap);
+    restore->job.abandonable = false; /* else the SET could reach Redis after the cleanup */
+    kw_streamed_set_finish(&restore->streamed, &restore->job, KW_TEMP_KEY_TTL, swap);
 }
 
 static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -310,7 +306,7 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct restore *restore = (struct restore *)job;
     kw_buf_clear(&restore->batch);
     restore->commands = 0;
-    const char *problem = kw_buf_len(&restore->pour.bytes)
+    const char *problem = kw_buf_len(&restore->streamed.bytes)
                               ? NULL
                               : write_records(restore, &restore->batch, &restore->commands);
     if (problem)
@@ -319,23 +315,23 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
         kw_job_out_of_memory(job);
     else if (restore->commands)
         ask_for_memory(restore, send_if_room);
-    else if (kw_buf_len(&restore->pour.bytes) || restore->pour.bytes.failed)
-        kw_streamed_set_flush(&restore->pour, job, send_batch);
+    else if (kw_buf_len(&restore->streamed.bytes) || restore->streamed.bytes.failed)
+        kw_streamed_set_flush(&restore->streamed, job, send_batch);
     else if (kw_buf_len(&restore->pipe.page))
         kw_job_sleep(job, 0, send_batch);
-    else if (restore->archive.ended && restore->pour.added)
-        finish_pouring(restore);
+    else if (restore->archive.ended && restore->streamed.added)
+        finish_streamed_set(restore);
     else if (restore->archive.ended)
         complete(restore);
     else
-        kw_pipe_open(job, KW_HATCH_ASKING, send_batch);
+        kw_pipe_open(job, KW_PIPE_ASKING, send_batch);
 }
 
 static void take_info(struct kw_job *job, struct kw_str reply)
 {
     if (kw_streamed_set_suits(kw_value_of(reply).text, job->total))
-        ((struct restore *)job)->pour.size = job->total;
-    kw_pipe_open(job, KW_HATCH_ASKING, send_batch);
+        ((struct restore *)job)->streamed.size = job->total;
+    kw_pipe_open(job, KW_PIPE_ASKING, send_batch);
 }
 
 static void begin_if_room(struct kw_job *job, struct kw_str info)
@@ -343,11 +339,11 @@ static void begin_if_room(struct kw_job *job, struct kw_str info)
     struct restore *restore = (struct restore *)job;
     if (!has_room(job, info, KW_MAX(restore->bytes, job->total)))
         return;
-    kw_temp_key_name(&restore->aside, job, job->key);
-    restore->pipe.page.failed |= restore->aside.failed;
+    kw_temp_key_name(&restore->temp_key, job, job->key);
+    restore->pipe.page.failed |= restore->temp_key.failed;
     job->phase = "writing";
-    if (job->total < LEAST_POURED)
-        return kw_pipe_open(job, KW_HATCH_ASKING, send_batch);
+    if (job->total < LEAST_STREAMED)
+        return kw_pipe_open(job, KW_PIPE_ASKING, send_batch);
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"));
     kw_job_open_link(job);
     kw_job_send_on_link(job, 1, KW_JOB_SEES_ERRORS, take_info);
@@ -381,8 +377,8 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void release(struct kw_job *job)
 {
     kw_pipe_close(job);
-    kw_buf_free(&((struct restore *)job)->pour.bytes);
-    kw_buf_free(&((struct restore *)job)->aside);
+    kw_buf_free(&((struct restore *)job)->streamed.bytes);
+    kw_buf_free(&((struct restore *)job)->temp_key);
     kw_buf_free(&((struct restore *)job)->batch);
     kw_buf_free(&((struct restore *)job)->idmp);
 }
@@ -390,8 +386,8 @@ static void release(struct kw_job *job)
 static void clear_up(struct kw_job *job)
 {
     struct restore *restore = (struct restore *)job;
-    if (job->state != KW_JOB_DONE && kw_buf_len(&restore->aside))
-        kw_aside_clear(job, kw_buf_str(&restore->aside));
+    if (job->state != KW_JOB_DONE && kw_buf_len(&restore->temp_key))
+        kw_temp_key_delete(job, kw_buf_str(&restore->temp_key));
     release(job);
 }
 

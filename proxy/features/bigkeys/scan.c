@@ -44,25 +44,25 @@ static void forget_old_reports(const struct kw_job *latest)
 static void queue_splits(const struct kw_scan *scan)
 {
     for (size_t i = 0; i < scan->findings.count; i++) {
-        const struct kw_finding *finding = &scan->findings.items[i];
+        const struct kw_scanned_key *finding = &scan->findings.items[i];
         if (!finding->offends || !kw_rule_splits(finding->rule, finding->type))
             continue;
-        struct kw_pool *pool = kw_pool_of_proxy(scan->survey.job.worker, finding->db, 2);
+        struct kw_pool *pool = kw_pool_of_proxy(scan->walk.job.worker, finding->db, 2);
         if (pool)
             KW_FORMS_CALL(consider, pool, finding->key);
     }
 }
 
-static json_t *json_report(struct kw_scan *scan, struct kw_ledger *ledger)
+static json_t *json_report(struct kw_scan *scan, struct kw_size_history *sizes)
 {
-    const struct kw_job *job = &scan->survey.job;
+    const struct kw_job *job = &scan->walk.job;
     json_t *report = json_pack("{si so sI sI sI sI sI sO}", "version", 1, "started",
                                kw_json_time(scan->started_unix_ms), "elapsed_ms",
                                (json_int_t)(kw_now_ms(job->worker) - job->started_ms), "scanned",
                                (json_int_t)job->done, "measured", (json_int_t)scan->measured,
                                "denied", (json_int_t)scan->denied, "omitted",
                                (json_int_t)scan->findings.omitted, "health", scan->health);
-    if (kw_findings_report(&scan->findings, ledger, kw_unix_ms(), report))
+    if (kw_findings_report(&scan->findings, sizes, kw_unix_ms(), report))
         return report;
     json_decref(report);
     return NULL;
@@ -82,16 +82,16 @@ static void post_report(struct kw_worker *worker, json_t *report)
 void kw_scan_conclude(struct kw_job *job, struct kw_str reply)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
-    struct kw_ledger ledger;
-    bool followed = kw_ledger_open(&ledger, kw_buf_str(&scan->history)) && scan->forecasts;
+    struct kw_size_history sizes;
+    bool followed = kw_size_history_open(&sizes, kw_buf_str(&scan->history)) && scan->forecasts;
     kw_findings_settle(&scan->findings);
-    json_t *report = json_report(scan, followed ? &ledger : NULL);
+    json_t *report = json_report(scan, followed ? &sizes : NULL);
     char *text = json_dumps(report, JSON_COMPACT);
     kw_buf_add(&scan->pipe.page, kw_str_of(text ? text : ""));
     free(text);
     kw_buf_clear(&scan->history);
-    kw_ledger_write(&ledger, &scan->history);
-    kw_ledger_close(&ledger);
+    kw_size_history_write(&sizes, &scan->history);
+    kw_size_history_close(&sizes);
     if (report && !job->login) {
         queue_splits(scan);
         post_report(job->worker, report);
@@ -115,8 +115,8 @@ static void take_history(struct kw_job *job, struct kw_str reply)
     scan->forecasts = !job->login || kw_buf_len(&scan->history);
     job->db = scan->first_db;
     job->phase = "scanning";
-    kw_scan_set_sieve(scan);
-    kw_walk_start(&scan->survey);
+    kw_scan_set_filter(scan);
+    kw_walk_start(&scan->walk);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -132,8 +132,8 @@ static void look_for_orphans(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
     job->phase = "looking for orphans";
-    if (scan->survey.met_hidden)
-        KW_FORMS_CALL(list_orphans, job, &scan->apart);
+    if (scan->walk.met_hidden)
+        KW_FORMS_CALL(list_orphans, job, &scan->orphan_lines);
     kw_job_await(job, kw_scan_check_health);
 }
 
@@ -141,17 +141,17 @@ static void keep_only_report(struct kw_job *job)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
     job->db = scan->first_db;
-    kw_walk_free(&scan->survey);
+    kw_walk_free(&scan->walk);
     kw_findings_free(&scan->findings);
     kw_buf_free(&scan->history);
     kw_buf_free(&scan->answers);
-    kw_buf_free(&scan->apart);
+    kw_buf_free(&scan->orphan_lines);
     kw_config_unref(scan->config);
     json_decref(scan->health);
-    free(scan->suspects);
+    free(scan->candidates);
     scan->config = NULL;
     scan->health = NULL;
-    scan->suspects = NULL;
+    scan->candidates = NULL;
 }
 
 static void release(struct kw_job *job)
@@ -171,17 +171,17 @@ static struct kw_scan *new_scan(struct kw_worker *control, uint32_t db)
     struct kw_scan *scan = kw_job_new(control, &kind, db, KW_STR(""));
     if (!scan)
         return NULL;
-    scan->survey.on_page = kw_scan_measure_page;
-    scan->survey.hears_unsettled = true;
-    scan->survey.then = look_for_orphans;
-    scan->survey.job.pace = control->config->policy->rules->pace;
+    scan->walk.on_page = kw_scan_measure_page;
+    scan->walk.allows_incomplete = true;
+    scan->walk.then = look_for_orphans;
+    scan->walk.job.pace = control->config->policy->rules->pace;
     scan->config = kw_config_ref(control->config);
     scan->health = json_array();
     scan->first_db = db;
     return scan;
 }
 
-struct kw_job *kw_routine_scan_new(struct kw_worker *control)
+struct kw_job *kw_scheduled_scan_new(struct kw_worker *control)
 {
     return (struct kw_job *)new_scan(control, 0);
 }
@@ -199,9 +199,9 @@ struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *
         kw_keywords_read(request, 0, keywords, &pace) ? new_scan(control, db) : NULL;
     if (!scan)
         return NULL;
-    scan->survey.job.pace = pace;
-    scan->survey.one_db = one_db.ptr;
+    scan->walk.job.pace = pace;
+    scan->walk.one_db = one_db.ptr;
     scan->every_item = items.ptr;
-    kw_buf_add(&scan->survey.match, match);
-    return &scan->survey.job;
+    kw_buf_add(&scan->walk.match, match);
+    return &scan->walk.job;
 }

@@ -7,8 +7,8 @@
 #include "proxy/features/bigkeys/pipe.h"
 #include "proxy/jobs/walk.h"
 
-struct kw_suspect_key {
-    struct kw_finding finding;
+struct kw_scan_candidate {
+    struct kw_scanned_key finding;
     bool unknown;                /* it has gone, or cannot be read */
     struct kw_layout layouts[2]; /* of a split key */
     struct kw_item_reading {
@@ -20,7 +20,7 @@ struct kw_suspect_key {
 };
 
 struct kw_scan {
-    struct kw_walk survey;
+    struct kw_walk walk;
     struct kw_pipe pipe;      /* keeps the report */
     struct kw_config *config; /* that the findings' rules are in */
     struct kw_buf history;    /* as stored */
@@ -29,21 +29,21 @@ struct kw_scan {
     int64_t started_unix_ms;
     uint32_t first_db;
 
-    struct kw_suspect_key *suspects; /* of the page in hand */
-    size_t suspect_count;
-    size_t weighed, asked; /* those that are done, and those that the last request reached */
-    struct kw_buf answers; /* that the suspects' markers point into */
+    struct kw_scan_candidate *candidates; /* of the page in hand */
+    size_t candidate_count;
+    size_t sampled, asked; /* those that are done, and those that the last request reached */
+    struct kw_buf answers; /* that the candidates' markers point into */
 
     struct kw_findings findings;
     uint64_t measured, denied;
     json_t *health;
-    struct kw_buf apart; /* a line for each split key that has come apart */
+    struct kw_buf orphan_lines; /* a line for each key that is damaged or has orphaned pieces */
 };
 
-void kw_scan_set_sieve(struct kw_scan *scan);
-void kw_scan_measure_page(struct kw_walk *survey);
+void kw_scan_set_filter(struct kw_scan *scan);
+void kw_scan_measure_page(struct kw_walk *walk);
 
-/* Ends the page, by offering its suspects as findings. */
+/* Ends the page, by offering its candidates as findings. */
 void kw_scan_read_items(struct kw_scan *scan);
 
 /* Fills scan->health. */

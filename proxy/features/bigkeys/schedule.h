@@ -4,6 +4,6 @@
 struct kw_worker;
 
 /* For the control worker. */
-void kw_routine_tick(struct kw_worker *control);
-void kw_routine_reconfigure(struct kw_worker *control);
-void kw_routine_stop(struct kw_worker *control);
+void kw_schedule_tick(struct kw_worker *control);
+void kw_schedule_reconfigure(struct kw_worker *control);
+void kw_schedule_stop(struct kw_worker *control);

@@ -14,16 +14,15 @@ static void read_page(struct kw_job *job, struct kw_str reply);
 
 static void describe(struct kw_job *job, kw_job_step *next)
 {
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_start(out, &kw_script_describe, 1, 0);
-    kw_write_bulk(out, job->key);
+    kw_script_start(kw_job_request(job), &kw_script_describe, 1, 0);
+    kw_write_bulk(&job->request, job->key);
     kw_job_send(job, job->key, 0, next);
 }
 
 #define REPLACED "the key was deleted or replaced meanwhile"
 
-/* Writes alone can make a read miss a few elements: some go before it comes to them, and as many
- * come behind it. */
+/* Whether too little was read for the key to be the same one. Ordinary writes can make a read miss
+ * a few elements, by removing some ahead of the cursor and adding as many behind it. */
 static bool falls_short(const struct kw_snapshot *snapshot, uint64_t length_now)
 {
     uint64_t least = KW_MIN(snapshot->length, length_now);
@@ -45,11 +44,11 @@ static void take_last_look(struct kw_job *job, struct kw_str reply)
     kw_job_end(job, KW_JOB_DONE, "read %" PRIu64 " %s", job->done, kw_unit_of(snapshot->type));
 }
 
-static void witness(struct kw_job *job, const char *step, kw_job_step *next)
+static void check_sample(struct kw_job *job, const char *step, kw_job_step *next)
 {
     struct kw_value sample = kw_value_of(kw_buf_str(&((struct kw_snapshot *)job)->sample));
     struct kw_buf *out = kw_job_request(job);
-    kw_script_start(out, &kw_script_witness, 1, 1 + (size_t)sample.number);
+    kw_script_start(out, &kw_script_replaced, 1, 1 + (size_t)sample.number);
     kw_write_bulk(out, job->key);
     kw_write_word(out, step);
     kw_buf_add(out, sample.items);
@@ -64,12 +63,12 @@ static void take_verdict(struct kw_job *job, struct kw_str reply)
         describe(job, take_last_look);
 }
 
-/* What came in one page is of one version, whatever has happened since. */
+/* A key that was read in one page cannot have been replaced halfway. */
 void kw_snapshot_finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     const struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     if (snapshot->pages > 1 || snapshot->type == KW_TYPE_STREAM)
-        witness(job, "seek", take_verdict);
+        check_sample(job, "seek", take_verdict);
     else
         describe(job, take_last_look);
 }
@@ -79,7 +78,7 @@ static void offer(struct kw_snapshot *snapshot)
     kw_job_step *rest =
         snapshot->type == KW_TYPE_STREAM ? kw_snapshot_read_groups : kw_snapshot_finish;
     snapshot->pipe.page.failed |= snapshot->cursor.failed || snapshot->held.failed;
-    kw_pipe_open(&snapshot->job, KW_HATCH_OFFERING, snapshot->last_page ? rest : read_page);
+    kw_pipe_open(&snapshot->job, KW_PIPE_OFFERING, snapshot->last_page ? rest : read_page);
 }
 
 static uint64_t batch_of(const struct kw_snapshot *snapshot)
@@ -100,7 +99,7 @@ static void offer_opened(struct kw_job *job, KW_UNUSED struct kw_str reply)
     size_t len = KW_MIN(kw_buf_len(&snapshot->held), PAGE_BYTES);
     add_piece(snapshot, (struct kw_str){kw_buf_str(&snapshot->held).ptr, len});
     kw_buf_take(&snapshot->held, len);
-    kw_pipe_open(job, KW_HATCH_OFFERING,
+    kw_pipe_open(job, KW_PIPE_OFFERING,
                  kw_buf_len(&snapshot->held) ? offer_opened : kw_snapshot_finish);
 }
 
@@ -120,15 +119,15 @@ static void take_piece(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     struct kw_str piece = kw_value_of(reply).text;
-    bool sealed =
+    bool compressed =
         snapshot->stored ? kw_buf_len(&snapshot->held) : kw_envelope_is_for(job->key, piece);
     snapshot->stored += piece.len;
     snapshot->last_page = piece.len < PAGE_BYTES;
-    if (sealed)
+    if (compressed)
         kw_buf_add(&snapshot->held, piece);
     else
         add_piece(snapshot, piece);
-    if (sealed && snapshot->last_page)
+    if (compressed && snapshot->last_page)
         open_envelope(snapshot);
     else
         offer(snapshot);
@@ -181,7 +180,7 @@ static void take_members(struct kw_job *job, struct kw_str reply)
 static void take_field_ttls(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
-    if (kw_command_is_unknown(reply) || kw_reply_has_code(reply, "WRONGTYPE"))
+    if (kw_reply_is_unknown_command(reply) || kw_reply_has_code(reply, "WRONGTYPE"))
         snapshot->field_ttls = false; /* the server has none, or the key has been split */
     else if (kw_reply_is_error(reply))
         return kw_job_fail_with(job, reply);
@@ -327,7 +326,7 @@ static void take_description(struct kw_job *job, struct kw_str reply)
     snapshot->fitting = 1;
     snapshot->field_ttls = snapshot->type == KW_TYPE_HASH;
     kw_buf_add(&snapshot->cursor, KW_STR("0"));
-    witness(job, "take", take_sample);
+    check_sample(job, "take", take_sample);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -356,7 +355,7 @@ struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_reque
     static const struct kw_job_kind kind = {.name = "snapshot",
                                             .size = sizeof(struct kw_snapshot),
                                             .pipe = offsetof(struct kw_snapshot, pipe),
-                                            .patient = true,
+                                            .waits_out_outages = true,
                                             .start = start,
                                             .ended = end,
                                             .release = release};

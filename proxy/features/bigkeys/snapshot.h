@@ -13,7 +13,7 @@ struct kw_snapshot {
     bool ran_dry;   /* the last page was empty */
     bool drop_idmp; /* the ids that a stream remembers of idempotent producers may be left out */
     uint64_t pages, length; /* the length is the key's at the start */
-    struct kw_buf sample;   /* from lua/witness.lua */
+    struct kw_buf sample;   /* from lua/replaced.lua */
     uint64_t asked;         /* elements, for the page in hand */
     uint64_t fitting;       /* elements that make a page of about the right size */
     struct kw_buf cursor;   /* or an id */

@@ -15,10 +15,10 @@ struct kw_streamed_set {
 bool kw_streamed_set_suits(struct kw_str info, uint64_t size);
 
 /* Returns false, adding nothing, if the value would pass its size. */
-KW_MUST_CHECK bool kw_streamed_set_add(struct kw_streamed_set *pour, struct kw_str key,
+KW_MUST_CHECK bool kw_streamed_set_add(struct kw_streamed_set *set, struct kw_str key,
                                        struct kw_str piece);
-void kw_streamed_set_flush(struct kw_streamed_set *pour, struct kw_job *job, kw_job_step *then);
+void kw_streamed_set_flush(struct kw_streamed_set *set, struct kw_job *job, kw_job_step *then);
 
 /* Until now, Redis has stored nothing. */
-void kw_streamed_set_finish(struct kw_streamed_set *pour, struct kw_job *job, struct kw_str ttl_ms,
+void kw_streamed_set_finish(struct kw_streamed_set *set, struct kw_job *job, struct kw_str ttl_ms,
                             kw_job_step *then);

@@ -31,12 +31,13 @@ struct trim {
     struct kw_buf group;      /* one that needs some, as text; empty if none does */
     struct kw_buf saved;      /* the arguments of the next `drop` or `count` */
     size_t saved_count;
-    struct kw_buf rule, misfit; /* of a scheduled trim: whose it is, and why it does not apply */
+    struct kw_buf rule;        /* of a scheduled trim */
+    struct kw_buf skip_reason; /* why that rule does not apply to the key */
 };
 
 /* One run of a rule's schedule, and the parent of each key's trim. */
-struct round {
-    struct kw_walk survey;
+struct rule_trim {
+    struct kw_walk walk;
     struct kw_buf rule; /* its name */
     struct kw_trim_log *log;
     uint64_t removed, left_alone;
@@ -124,7 +125,7 @@ static void drop(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, job->key, 0, take_dropped);
 }
 
-/* Nothing goes until the subcommand has asked for more, and so has these on disk. */
+/* Offers the entries to the subcommand. They are removed only once it has them on disk. */
 static void save(struct trim *trim, struct kw_value entries)
 {
     bool from_tail = trim->type == KW_TYPE_LIST && trim->oldest == KW_END_TAIL;
@@ -137,7 +138,7 @@ static void save(struct trim *trim, struct kw_value entries)
         kw_buf_add(&trim->saved,
                    trim->type == KW_TYPE_STREAM ? kw_value_next(&entry.items).raw : entry.raw);
     }
-    kw_pipe_open(&trim->job, KW_HATCH_LENDING, drop);
+    kw_pipe_open(&trim->job, KW_PIPE_OFFERING_FOR_ACK, drop);
 }
 
 static void take_batch(struct kw_job *job, struct kw_str reply)
@@ -173,7 +174,7 @@ static void act_on_plan(struct trim *trim, uint64_t due)
     job->phase = "trimming";
     if (trim->saves)
         kw_archive_write_head(&(struct kw_archive){.type = trim->type}, &trim->pipe.page, job->key);
-    kw_pipe_open(job, KW_HATCH_LENDING, next_batch);
+    kw_pipe_open(job, KW_PIPE_OFFERING_FOR_ACK, next_batch);
 }
 
 static void count_after(struct trim *trim, struct kw_str id);
@@ -218,9 +219,10 @@ static void take_plan(struct kw_job *job, struct kw_str reply)
     trim->length = (uint64_t)kw_value_next(&items).number;
     int64_t due = kw_value_next(&items).number;
     set_bound(trim, kw_value_next(&items).text);
-    kw_buf_add(&trim->misfit, kw_value_next(&items).text);
+    kw_buf_add(&trim->skip_reason, kw_value_next(&items).text);
     trim->more = due;
-    /* An operator is told before anything goes, whereas a schedule removes what it may. */
+    /* An operator's trim first counts what consumer groups need; a scheduled one removes what it
+     * may. */
     if (due >= 0 || job->parent || (trim->force && !trim->dry))
         return act_on_plan(trim, (uint64_t)KW_MAX(due, 0));
     job->phase = "counting";
@@ -237,7 +239,7 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, job->key, 0, take_plan);
 }
 
-/* What went is logged here, so also if the proxy stops halfway. */
+/* Logs the removal here, which a proxy that stops halfway also reaches. */
 static void release(struct kw_job *job)
 {
     struct trim *trim = (struct trim *)job;
@@ -247,22 +249,22 @@ static void release(struct kw_job *job)
     kw_buf_free(&trim->saved);
     kw_buf_free(&trim->group);
     kw_buf_free(&trim->rule);
-    kw_buf_free(&trim->misfit);
+    kw_buf_free(&trim->skip_reason);
 }
 
 static void ended(struct kw_job *job)
 {
     struct trim *trim = (struct trim *)job;
-    struct round *round = (struct round *)job->parent;
+    struct rule_trim *run = (struct rule_trim *)job->parent;
     const char *why = job->state == KW_JOB_FAILED ? kw_text_of(&job->message)
                       : kw_buf_len(&trim->group)  ? "entries are unread or unacknowledged by "
                                                     "consumer "
-                                                  : kw_text_of(&trim->misfit);
-    if (round)
-        round->removed += job->done;
-    if (round && *why) {
-        round->left_alone++;
-        kw_trim_log_passed_over(round->log, kw_text_of(&round->rule), job, why,
+                                                  : kw_text_of(&trim->skip_reason);
+    if (run)
+        run->removed += job->done;
+    if (run && *why) {
+        run->left_alone++;
+        kw_trim_log_passed_over(run->log, kw_text_of(&run->rule), job, why,
                                 kw_text_of(&trim->group));
     }
     release(job);
@@ -272,7 +274,7 @@ static const struct kw_job_kind trim_kind = {.name = "trim",
                                              .size = sizeof(struct trim),
                                              .pipe = offsetof(struct trim, pipe),
                                              .most_at_once = TRIMS_AT_ONCE,
-                                             .patient = true,
+                                             .waits_out_outages = true,
                                              .start = start,
                                              .ended = ended,
                                              .release = release};
@@ -341,17 +343,17 @@ struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *
 }
 
 /* Overrides are left out: they come from clients, and this runs with the proxy's rights. */
-static void trim_page(struct kw_walk *survey)
+static void trim_page(struct kw_walk *walk)
 {
-    struct round *round = (struct round *)survey;
-    struct kw_job *job = &survey->job;
+    struct rule_trim *run = (struct rule_trim *)walk;
+    struct kw_job *job = &walk->job;
     const struct kw_policy *policy = job->worker->config->policy;
-    for (size_t i = 0; i < survey->count; i++) {
+    for (size_t i = 0; i < walk->count; i++) {
         const struct kw_rule *rule =
-            &policy->rules[kw_policy_match(policy, survey->names[i], job->db, KW_STR(""))->index];
-        if (strcmp(rule->name, kw_text_of(&round->rule)) != 0 || !kw_rule_trims(rule))
+            &policy->rules[kw_policy_match(policy, walk->names[i], job->db, KW_STR(""))->index];
+        if (strcmp(rule->name, kw_text_of(&run->rule)) != 0 || !kw_rule_trims(rule))
             continue;
-        struct trim *trim = kw_job_new(job->worker, &trim_kind, job->db, survey->names[i]);
+        struct trim *trim = kw_job_new(job->worker, &trim_kind, job->db, walk->names[i]);
         if (!trim)
             continue;
         trim->job.pace = rule->pace;
@@ -361,55 +363,55 @@ static void trim_page(struct kw_walk *survey)
         set_bound(trim, kw_str_of(rule->trim_score ? rule->trim_score : ""));
         trim->oldest = rule->trim_oldest;
         trim->unit = rule->trim_unit;
-        kw_buf_add(&trim->rule, kw_buf_str(&round->rule));
+        kw_buf_add(&trim->rule, kw_buf_str(&run->rule));
         kw_job_spawn(&trim->job, job);
     }
     kw_job_await(job, kw_walk_go_on);
 }
 
-static void end_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
+static void end_run(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct round *round = (struct round *)job;
-    kw_job_result_int(job, "removed", round->removed);
-    kw_job_result_int(job, "left_alone", round->left_alone);
-    kw_trim_log_round(round->log, kw_text_of(&round->rule));
+    struct rule_trim *run = (struct rule_trim *)job;
+    kw_job_result_int(job, "removed", run->removed);
+    kw_job_result_int(job, "left_alone", run->left_alone);
+    kw_trim_log_run(run->log, kw_text_of(&run->rule));
     kw_job_end(job, job->failed_children ? KW_JOB_FAILED : KW_JOB_DONE,
-               "removed %" PRIu64 " entries under rule %s%s%s", round->removed,
-               kw_text_of(&round->rule), job->failed_children ? ", but not from " : "",
+               "removed %" PRIu64 " entries under rule %s%s%s", run->removed,
+               kw_text_of(&run->rule), job->failed_children ? ", but not from " : "",
                kw_text_of(&job->message));
 }
 
-static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
+static void start_run(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     job->phase = "trimming";
     kw_walk_start((struct kw_walk *)job);
 }
 
-static void release_round(struct kw_job *job)
+static void release_run(struct kw_job *job)
 {
     kw_walk_free((struct kw_walk *)job);
-    kw_buf_free(&((struct round *)job)->rule);
+    kw_buf_free(&((struct rule_trim *)job)->rule);
 }
 
-struct kw_job *kw_routine_trim_new(struct kw_worker *control, const struct kw_rule *rule,
-                                   struct kw_trim_log *log)
+struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_rule *rule,
+                                     struct kw_trim_log *log)
 {
     static const struct kw_job_kind kind = {.name = "trim-rule",
-                                            .size = sizeof(struct round),
-                                            .start = start_round,
-                                            .ended = release_round,
-                                            .release = release_round};
-    struct round *round = kw_job_new(control, &kind, 0, KW_STR(""));
-    if (!round)
+                                            .size = sizeof(struct rule_trim),
+                                            .start = start_run,
+                                            .ended = release_run,
+                                            .release = release_run};
+    struct rule_trim *run = kw_job_new(control, &kind, 0, KW_STR(""));
+    if (!run)
         return NULL;
-    round->log = log;
-    round->survey.job.abandonable = true;
-    round->survey.on_page = trim_page;
-    round->survey.hears_unsettled = true; /* the next round finds what this one misses */
-    round->survey.then = end_round;
-    round->survey.job.pace = rule->pace;
-    kw_buf_add(&round->rule, kw_str_of(rule->name));
+    run->log = log;
+    run->walk.job.abandonable = true;
+    run->walk.on_page = trim_page;
+    run->walk.allows_incomplete = true; /* the next run finds what this one misses */
+    run->walk.then = end_run;
+    run->walk.job.pace = rule->pace;
+    kw_buf_add(&run->rule, kw_str_of(rule->name));
     if (rule->patterns.count == 1)
-        kw_buf_add(&round->survey.match, rule->patterns.items[0]);
-    return &round->survey.job;
+        kw_buf_add(&run->walk.match, rule->patterns.items[0]);
+    return &run->walk.job;
 }

@@ -49,7 +49,7 @@ void kw_trim_log_passed_over(struct kw_trim_log *log, const char *rule, const st
            rule, reason, detail);
 }
 
-void kw_trim_log_round(struct kw_trim_log *log, const char *rule)
+void kw_trim_log_run(struct kw_trim_log *log, const char *rule)
 {
     if (log->unnamed && !log->summed_up)
         kw_log(KW_LOG_WARNING, "scheduled trim held back: rule=%s on %" PRIu64 " more keys", rule,

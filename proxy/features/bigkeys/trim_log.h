@@ -22,4 +22,4 @@ void kw_trim_log_passed_over(struct kw_trim_log *log, const char *rule, const st
                              const char *reason, const char *detail);
 
 /* At the end of a run, counts the keys that were not named. */
-void kw_trim_log_round(struct kw_trim_log *log, const char *rule);
+void kw_trim_log_run(struct kw_trim_log *log, const char *rule);

@@ -4,23 +4,26 @@
 #include "proxy/jobs/admin.h"
 
 /* Reads what follows the key. Only SPLIT has a bucket count, with or without its keyword. */
-static bool read_options(struct kw_admin_request *request, struct kw_move_order *order)
+static bool read_options(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
+                         struct kw_move_options *options)
 {
-    bool splits = order->goal == KW_GOAL_SPLIT;
+    options->pace =
+        kw_policy_match(control->config->policy, request->argv[0], db, options->user)->pace;
+    bool splits = options->goal == KW_GOAL_SPLIT;
     for (uint32_t at = 1; at < request->argc; at++) {
         struct kw_str word = request->argv[at];
         struct kw_str value = at + 1 < request->argc ? request->argv[at + 1] : KW_STR("");
         bool named = kw_str_is(word, "buckets");
         int64_t buckets;
         if (splits && kw_str_is(word, "force")) {
-            order->force = true;
+            options->force = true;
         } else if (splits && kw_str_to_int(named ? value : word, &buckets) && buckets >= 1 &&
                    buckets <= KW_MOST_BUCKETS) {
-            order->buckets = (uint32_t)buckets;
+            options->buckets = (uint32_t)buckets;
             at += named;
         } else if (kw_str_is(word, "pace") &&
                    (kw_str_is(value, "gentle") || kw_str_is(value, "adaptive"))) {
-            order->pace = kw_str_is(value, "gentle") ? KW_PACE_GENTLE : KW_PACE_ADAPTIVE;
+            options->pace = kw_str_is(value, "gentle") ? KW_PACE_GENTLE : KW_PACE_ADAPTIVE;
             at++;
         } else {
             kw_write_error(&request->reply, "ERR after the key, expected %sPACE adaptive|gentle",
@@ -31,42 +34,37 @@ static bool read_options(struct kw_admin_request *request, struct kw_move_order 
     return true;
 }
 
-static bool read_order(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
-                       struct kw_move_order *order)
+static struct kw_job *make_move(struct kw_worker *control, struct kw_admin_request *request,
+                                uint32_t db, struct kw_move_options options)
 {
-    order->pace = kw_policy_match(control->config->policy, request->argv[0], db, order->user)->pace;
-    return read_options(request, order);
+    return read_options(control, request, db, &options)
+               ? kw_move_new(control, db, request->argv[0], &options)
+               : NULL;
 }
 
 static struct kw_job *make_split(struct kw_worker *control, struct kw_admin_request *request,
                                  uint32_t db, struct kw_str user)
 {
-    struct kw_move_order order = {.goal = KW_GOAL_SPLIT, .user = user};
-    if (control->config->proxy.observe) {
-        kw_write_error(&request->reply, "UNSUPPORTED A proxy that observes splits nothing new; "
-                                        "use one that runs without --observe");
-        return NULL;
-    }
-    return read_order(control, request, db, &order)
-               ? kw_move_new(control, db, request->argv[0], &order)
-               : NULL;
+    if (!control->config->proxy.observe)
+        return make_move(control, request, db,
+                         (struct kw_move_options){KW_GOAL_SPLIT, .user = user});
+    kw_write_error(&request->reply, "UNSUPPORTED A proxy that observes splits nothing new; "
+                                    "use one that runs without --observe");
+    return NULL;
 }
 
 static struct kw_job *make_merge(struct kw_worker *control, struct kw_admin_request *request,
                                  uint32_t db, struct kw_str user)
 {
-    struct kw_move_order order = {.goal = KW_GOAL_MERGE, .user = user};
-    return read_order(control, request, db, &order)
-               ? kw_move_new(control, db, request->argv[0], &order)
-               : NULL;
+    return make_move(control, request, db, (struct kw_move_options){KW_GOAL_MERGE, .user = user});
 }
 
 static struct kw_job *make_verify(struct kw_worker *control, struct kw_admin_request *request,
                                   uint32_t db, struct kw_str user)
 {
-    struct kw_move_order order = {.user = user};
-    return read_order(control, request, db, &order)
-               ? kw_verify_new(control, db, request->argv[0], order.pace)
+    struct kw_move_options options = {.user = user};
+    return read_options(control, request, db, &options)
+               ? kw_verify_new(control, db, request->argv[0], options.pace)
                : NULL;
 }
 
@@ -85,7 +83,7 @@ static struct kw_job *make_merge_all(struct kw_worker *control, struct kw_admin_
                                      KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
 {
     bool dry_run;
-    return read_keyword(request, 0, "DRYRUN", &dry_run) ? kw_backout_new(control, dry_run) : NULL;
+    return read_keyword(request, 0, "DRYRUN", &dry_run) ? kw_merge_all_new(control, dry_run) : NULL;
 }
 
 static struct kw_job *make_repair(struct kw_worker *control, struct kw_admin_request *request,

@@ -12,7 +12,7 @@ enum kw_goal {
     KW_GOAL_MERGE,
 };
 
-struct kw_move_order {
+struct kw_move_options {
     enum kw_goal goal;
     struct kw_str user; /* whose rule applies */
     enum kw_pace pace;
@@ -22,11 +22,11 @@ struct kw_move_order {
 };
 
 struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str key,
-                           const struct kw_move_order *order);
+                           const struct kw_move_options *options);
 
 /* Starts one at its rule's pace, unless the key has one. */
 void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
-                   struct kw_move_order order);
+                   struct kw_move_options options);
 
 /* The same with KW_GOAL_RESUME. */
 void kw_move_resume(struct kw_worker *control, uint32_t db, struct kw_str key, bool unlisted);
@@ -60,4 +60,4 @@ void kw_orphans_list(struct kw_job *parent, struct kw_buf *lines);
 void kw_sweep_offer(struct kw_worker *control, uint32_t db);
 
 /* Takes everything of keyweir's out of every db. */
-struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run);
+struct kw_job *kw_merge_all_new(struct kw_worker *control, bool dry_run);

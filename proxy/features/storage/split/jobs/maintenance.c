@@ -49,7 +49,7 @@ static void offer_move(struct kw_control_call *call, struct kw_worker *control)
     const struct maintenance_notice *notice = (struct maintenance_notice *)call;
     kw_move_offer(
         control, notice->db, call->strings[0],
-        (struct kw_move_order){KW_GOAL_BY_RULE, call->strings[1], .unlisted = notice->unlisted});
+        (struct kw_move_options){KW_GOAL_BY_RULE, call->strings[1], .unlisted = notice->unlisted});
 }
 
 void kw_maintain_key(struct kw_pool *pool, struct kw_str key, bool unlisted)
@@ -94,13 +94,13 @@ struct agenda_poller {
 
 static void poll_agenda(struct kw_job *job, struct kw_str reply);
 
-static void start_entry(struct kw_job *job, struct kw_chore chore)
+static void start_entry(struct kw_job *job, struct kw_agenda_entry entry)
 {
-    kw_agenda_post(job, chore, (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
-    if (chore.layout.prefix.len)
-        kw_reclaim_offer(job->worker, job->db, chore.key, chore.layout, KW_EVIDENCE_DUE);
+    kw_agenda_post(job, entry, (int64_t)kw_unix_ms() + KW_AGENDA_RETRY_MS);
+    if (entry.layout.prefix.len)
+        kw_reclaim_offer(job->worker, job->db, entry.key, entry.layout, KW_EVIDENCE_DUE);
     else
-        kw_move_resume(job->worker, job->db, chore.key, false);
+        kw_move_resume(job->worker, job->db, entry.key, false);
 }
 
 static void take_due_entries(struct kw_job *job, struct kw_str reply)
@@ -108,9 +108,9 @@ static void take_due_entries(struct kw_job *job, struct kw_str reply)
     struct kw_value members = kw_value_of(reply);
     bool more = members.number == AGENDA_PAGE;
     while (members.number--) {
-        struct kw_chore chore;
-        if (kw_agenda_parse(kw_value_next(&members.items).text, &chore))
-            start_entry(job, chore);
+        struct kw_agenda_entry entry;
+        if (kw_agenda_parse(kw_value_next(&members.items).text, &entry))
+            start_entry(job, entry);
     }
     kw_job_sleep(job, more ? AGENDA_POLL_MS / 10 : AGENDA_POLL_MS, poll_agenda);
 }

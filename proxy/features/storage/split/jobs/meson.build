@@ -1,5 +1,4 @@
 proxy_sources += files(
-  'backout.c',
   'inspection.c',
   'maintenance.c',
   'move.c',

@@ -1,3 +1,4 @@
+/* Decides whether to split, regrow or merge a key, checks that it is safe, and begins the move. */
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
@@ -59,7 +60,7 @@ static void take_begin(struct kw_job *job, struct kw_str reply)
     struct kw_str items = kw_value_of(reply).items, status = kw_value_next(&items).text;
     move->begun = kw_str_is(status, "begun");
     if (!move->begun)
-        kw_agenda_post(job, (struct kw_chore){.key = job->key}, -1);
+        kw_agenda_set_move(job, false);
     if (kw_str_is(status, "evicted"))
         return kw_move_end_evicted(move);
     if (kw_str_is(status, "damaged"))
@@ -67,7 +68,7 @@ static void take_begin(struct kw_job *job, struct kw_str reply)
     if (kw_str_is(status, "no-room"))
         return fail_for_room(move, kw_value_of(items).number);
     /* In case the registry was flushed meanwhile. */
-    move->order.unlisted |= move->begun && move->from_plain;
+    move->options.unlisted |= move->begun && move->from_plain;
     kw_move_inspect(job, reply);
 }
 
@@ -75,21 +76,20 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     kw_job_set_idle(job, false);
-    job->pace = move->order.pace;
+    job->pace = move->options.pace;
     kw_job_list(job, !move->size.buckets ? "merge" : move->from_plain ? "split" : "regrow");
     kw_maintain_db(job->worker, job->db);
-    kw_agenda_post(job, (struct kw_chore){.key = job->key},
-                   (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
+    kw_agenda_set_move(job, true);
     struct kw_buf *out = kw_job_request(job);
     kw_script_on_key(out, &kw_script_begin, job->key, 9);
     kw_write_bulk_int(out, move->size.buckets);
     kw_write_bulk_int(out, (int64_t)move->size.sizing);
     kw_write_word(out, move->generation);
     kw_write_random(job->worker, out);
-    kw_write_word(out, move->rescues       ? "rescue"
-                       : !move->from_plain ? "split"
-                       : move->order.force ? "force"
-                                           : "plain");
+    kw_write_word(out, move->rescues         ? "rescue"
+                       : !move->from_plain   ? "split"
+                       : move->options.force ? "force"
+                                             : "plain");
     kw_write_bulk_int(out, (int64_t)job->id);
     kw_write_word(out, job->pace == KW_PACE_GENTLE ? "gentle" : "adaptive");
     kw_write_bulk_int(out, (int64_t)kw_size_growth(move->footprint, move->size.buckets));
@@ -100,7 +100,8 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor);
 
-/* Field TTLs are looked for last, when any proxy that is asked for one puts up a fence. */
+/* Field TTLs are looked for only once every proxy knows the key from the registry, since from then
+ * on a proxy that is asked to set one marks the key as having to stay plain. */
 static void take_registration(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
@@ -169,8 +170,8 @@ static void conclude(struct kw_move *move, const struct kw_inspection *key)
 {
     struct kw_job *job = &move->job;
     const struct kw_rule *rule = rule_of(move);
-    if (move->followed || move->begun || move->order.goal == KW_GOAL_RESUME)
-        kw_agenda_post(job, (struct kw_chore){.key = job->key}, -1);
+    if (move->followed || move->begun || move->options.goal == KW_GOAL_RESUME)
+        kw_agenda_set_move(job, false);
     if (move->met_field_ttl)
         return refuse(move, FIELD_TTLS_RESPECTED_MS, HAS_FIELD_TTLS);
     if (key->split && key->marker.lost)
@@ -190,7 +191,7 @@ static void conclude(struct kw_move *move, const struct kw_inspection *key)
         return kw_job_end(job, KW_JOB_FAILED, "Redis came near maxmemory, so it moved back: %s",
                           kw_text_of(&text));
     }
-    if (move->order.goal == KW_GOAL_MERGE && rule->buckets) {
+    if (move->options.goal == KW_GOAL_MERGE && rule->buckets) {
         leave_alone(job, REFUSAL_RESPECTED_MS);
         kw_buf_printf(&text, "; rule %s would split it again", rule->name);
     }
@@ -203,9 +204,9 @@ static bool named_size(const struct kw_move *move, const struct kw_inspection *k
                        struct kw_bucket_count *size)
 {
     uint32_t by_rule = kw_rule_fixed_buckets(rule_of(move));
-    if (move->order.buckets)
-        *size = (struct kw_bucket_count){move->order.buckets, KW_SIZED_BY_OPERATOR};
-    else if (key->split && move->order.goal != KW_GOAL_SPLIT &&
+    if (move->options.buckets)
+        *size = (struct kw_bucket_count){move->options.buckets, KW_SIZED_BY_OPERATOR};
+    else if (key->split && move->options.goal != KW_GOAL_SPLIT &&
              !kw_size_is_outgrown(&key->marker, rule_of(move)->buckets))
         *size = (struct kw_bucket_count){key->marker.layout.buckets, key->marker.sizing};
     else if (by_rule)
@@ -232,7 +233,7 @@ static void check_exposure(struct kw_job *job, struct kw_str replies)
     struct kw_backend_request outbound = kw_job_key_outbound(job);
     if ((outbound.replies = kw_exposure_step(&move->exposure, replies, kw_job_request(job))))
         kw_job_send_outbound(job, outbound, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, check_exposure);
-    else if (kw_exposure_forbids(&move->exposure, move->order.force))
+    else if (kw_exposure_forbids(&move->exposure, move->options.force))
         refuse(move, REFUSAL_RESPECTED_MS, kw_text_of(&move->exposure.why));
     else if (move->from_plain)
         kw_register(job, job->key, true, take_registration);
@@ -244,7 +245,7 @@ static void plan_split(struct kw_move *move, const struct kw_inspection *key)
 {
     struct kw_job *job = &move->job;
     KW_SCOPED_BUF(why);
-    if (kw_inspection_obstacle(key, job->worker, job->db, job->key, move->order.force, &why))
+    if (kw_inspection_obstacle(key, job->worker, job->db, job->key, move->options.force, &why))
         return refuse(move, REFUSAL_RESPECTED_MS, kw_text_of(&why));
     if (!named_size(move, key, &move->size)) {
         if (!move->server_asked)
@@ -284,25 +285,25 @@ static bool rule_wants_split(const struct kw_move *move, const struct kw_inspect
     if (key->split)
         return !key->marker.lost && (kw_size_is_outgrown(&key->marker, rule->buckets) ||
                                      kw_marker_is_astray(&key->marker, job->key));
-    return key->can_split && move->order.goal == KW_GOAL_BY_RULE && !move->followed &&
+    return key->can_split && move->options.goal == KW_GOAL_BY_RULE && !move->followed &&
            kw_inspection_is_big(key, rule);
 }
 
 static void plan(struct kw_move *move, const struct kw_inspection *key)
 {
-    enum kw_goal goal = move->order.goal;
-    bool own_idea = goal == KW_GOAL_BY_RULE || goal == KW_GOAL_RESUME;
-    bool endangered = key->split && key->eviction.len && !kw_str_is(key->eviction, "unknown");
-    move->rescues = own_idea && endangered;
-    if (move->cancelled || move->met_field_ttl || move->ran_short || (move->begun && !own_idea))
+    enum kw_goal goal = move->options.goal;
+    bool automatic = goal == KW_GOAL_BY_RULE || goal == KW_GOAL_RESUME;
+    bool evictable = key->split && key->eviction.len && !kw_str_is(key->eviction, "unknown");
+    move->rescues = automatic && evictable;
+    if (move->cancelled || move->met_field_ttl || move->ran_short || (move->begun && !automatic))
         conclude(move, key);
     else if (++move->attempts > MOST_ATTEMPTS)
         refuse(move, REFUSAL_RESPECTED_MS, "commands that need it in one piece keep coming");
-    else if (own_idea ? endangered : goal == KW_GOAL_MERGE && key->split)
+    else if (automatic ? evictable : goal == KW_GOAL_MERGE && key->split)
         plan_merge(move, key);
-    else if (own_idea ? rule_wants_split(move, key) : goal == KW_GOAL_SPLIT)
+    else if (automatic ? rule_wants_split(move, key) : goal == KW_GOAL_SPLIT)
         plan_split(move, key);
-    else if (!own_idea && !key->can_split && !move->followed && !move->job.parent)
+    else if (!automatic && !key->can_split && !move->followed && !move->job.parent)
         kw_job_end(&move->job, KW_JOB_FAILED, "there is no hash or set of that name");
     else
         conclude(move, key);
@@ -317,7 +318,7 @@ static void take_buckets(struct kw_job *job, struct kw_str reply)
         kw_move_inspect(job, reply);
 }
 
-/* Reclaiming them there sends them after their marker. */
+/* The marker came from another db. A reclaim job there moves the buckets after it. */
 static void fetch_buckets(struct kw_move *move, const struct kw_inspection *key)
 {
     struct kw_job *job = &move->job;
@@ -337,8 +338,8 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
     job->element_size = key.element_size;
     if (key.stranded && !move->buckets_fetched)
         return fetch_buckets(move, &key);
-    bool unlisted = move->order.unlisted;
-    move->order.unlisted = false;
+    bool unlisted = move->options.unlisted;
+    move->options.unlisted = false;
     if (key.split)
         kw_move_keep_layouts(move, &key.marker);
     if (key.split && !move->followed &&
@@ -375,33 +376,33 @@ static void release(struct kw_job *job)
 }
 
 struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str key,
-                           const struct kw_move_order *order)
+                           const struct kw_move_options *options)
 {
     static const struct kw_job_kind kind = {
         "move", sizeof(struct kw_move), 8, true, kw_move_inspect, release, .steer = kw_move_steer};
     struct kw_move *move = kw_job_new(control, &kind, db, key);
     if (!move)
         return NULL;
-    move->job.name = order->goal == KW_GOAL_MERGE ? "merge" : "split";
-    move->job.pace = order->pace;
-    move->order = *order;
-    move->order.user = KW_STR("");
+    move->job.name = options->goal == KW_GOAL_MERGE ? "merge" : "split";
+    move->job.pace = options->pace;
+    move->options = *options;
+    move->options.user = KW_STR("");
     move->name = (int64_t)(kw_random(control) >> 1);
-    kw_buf_add(&move->user, order->user);
+    kw_buf_add(&move->user, options->user);
     return &move->job;
 }
 
 void kw_move_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
-                   struct kw_move_order order)
+                   struct kw_move_options options)
 {
-    order.pace = kw_policy_match(control->config->policy, key, db, order.user)->pace;
-    struct kw_job *job = kw_job_offer(kw_move_new(control, db, key, &order), key);
+    options.pace = kw_policy_match(control->config->policy, key, db, options.user)->pace;
+    struct kw_job *job = kw_job_offer(kw_move_new(control, db, key, &options), key);
     if (job)
-        ((struct kw_move *)job)->order.unlisted |= order.unlisted;
+        ((struct kw_move *)job)->options.unlisted |= options.unlisted;
 }
 
 void kw_move_resume(struct kw_worker *control, uint32_t db, struct kw_str key, bool unlisted)
 {
     kw_move_offer(control, db, key,
-                  (struct kw_move_order){KW_GOAL_RESUME, KW_STR(""), .unlisted = unlisted});
+                  (struct kw_move_options){KW_GOAL_RESUME, KW_STR(""), .unlisted = unlisted});
 }

@@ -84,7 +84,7 @@ void kw_move_end_evicted(struct kw_move *move)
     kw_job_end(job, KW_JOB_FAILED, "it was evicted whole, as Redis may evict any of its buckets");
 }
 
-/* The deadline of a layout that is no more needs no keeping. */
+/* Takes the layouts that the move has emptied off the agenda. */
 static void end_move(struct kw_move *move)
 {
     struct kw_job *job = &move->job;
@@ -92,9 +92,9 @@ static void end_move(struct kw_move *move)
     job->done = job->total;
     for (int at = move->buckets ? 1 : 0; at < 2; at++) {
         struct kw_layout layout = {move->layout_buckets[at], kw_buf_str(&move->layouts[at])};
-        kw_agenda_post(job, (struct kw_chore){job->key, layout}, -1);
+        kw_agenda_post(job, (struct kw_agenda_entry){job->key, layout}, -1);
     }
-    move->order.unlisted |= !move->buckets;
+    move->options.unlisted |= !move->buckets;
     if (move->buckets)
         kw_move_inspect(job, KW_STR(""));
     else
@@ -163,7 +163,7 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
         kw_job_list(job, name_of(marker));
     }
     /* Whoever does the steps keeps to the move's pace, or its own job would be left waiting. */
-    if (key->job != job->id && move->order.goal != KW_GOAL_MERGE)
+    if (key->job != job->id && move->options.goal != KW_GOAL_MERGE)
         job->pace = key->pace;
     if (move->ran_short)
         job->pace = KW_PACE_ADAPTIVE;
@@ -177,11 +177,10 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
     move->buckets = marker->layout.buckets;
     job->total = key->count;
     job->done = key->moved;
-    kw_agenda_post(job, (struct kw_chore){.key = job->key},
-                   (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS);
+    kw_agenda_set_move(job, true);
     if (key->expires)
         kw_maintain_buckets(job->worker, job->db, job->key, marker, KW_EVIDENCE_NONE);
-    if (move->order.goal != KW_GOAL_MERGE || key->job == job->id)
+    if (move->options.goal != KW_GOAL_MERGE || key->job == job->id)
         return first_step(job, KW_STR(""));
     /* Backing out does not wait for another job, which may be paused or slow. */
     write_steer(kw_job_request(job), move, "take");
@@ -193,7 +192,8 @@ static void steered(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
     KW_CONTAINER(waiter, struct kw_move, steered)->job.steering = false;
 }
 
-/* This goes behind whatever the job has sent, so it also catches a move that is just beginning. */
+/* The verb is sent behind whatever the job has sent, so it also reaches a move that is just
+ * beginning. */
 bool kw_move_steer(struct kw_job *job, enum kw_job_verb verb)
 {
     static const char *const verbs[] = {"pause", "resume", "cancel"};

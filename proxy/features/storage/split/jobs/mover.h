@@ -9,7 +9,7 @@
 
 struct kw_move {
     struct kw_job job;
-    struct kw_move_order order;
+    struct kw_move_options options;
     struct kw_buf user;
 
     /* What is settled on the way to a move. */

@@ -6,7 +6,7 @@
 #include "proxy/features/storage/split/jobs/jobs.h"
 
 /* A layout that a marker or a bucket has named. */
-struct kw_sighting {
+struct kw_seen_layout {
     bool in_use, has_record;
     uint32_t buckets; /* at least */
     uint64_t seen;    /* of those */
@@ -15,9 +15,9 @@ struct kw_sighting {
     char bytes[];
 };
 
-static struct kw_sighting *sight(struct kw_orphan_scan *scan, struct kw_str prefix)
+static struct kw_seen_layout *note_layout(struct kw_orphan_scan *scan, struct kw_str prefix)
 {
-    struct kw_sighting *layout;
+    struct kw_seen_layout *layout;
     HASH_FIND(hh, scan->layouts, prefix.ptr, prefix.len, layout);
     if (!layout && (layout = calloc(1, sizeof *layout + prefix.len))) {
         layout->prefix = (struct kw_str){memcpy(layout->bytes, prefix.ptr, prefix.len), prefix.len};
@@ -33,9 +33,9 @@ static struct kw_sighting *sight(struct kw_orphan_scan *scan, struct kw_str pref
 
 static void forget_layouts(struct kw_orphan_scan *scan)
 {
-    struct kw_sighting *layout = scan->layouts;
+    struct kw_seen_layout *layout = scan->layouts;
     HASH_CLEAR(hh, scan->layouts);
-    for (struct kw_sighting *next; layout; layout = next) {
+    for (struct kw_seen_layout *next; layout; layout = next) {
         next = layout->hh.next;
         free(layout);
     }
@@ -43,10 +43,10 @@ static void forget_layouts(struct kw_orphan_scan *scan)
 
 static void note_in_use(struct kw_orphan_scan *scan, struct kw_layout layout)
 {
-    struct kw_sighting *sighting = layout.prefix.len ? sight(scan, layout.prefix) : NULL;
-    if (sighting) {
-        sighting->in_use = scan->any_in_use = true;
-        sighting->buckets = layout.buckets;
+    struct kw_seen_layout *seen = layout.prefix.len ? note_layout(scan, layout.prefix) : NULL;
+    if (seen) {
+        seen->in_use = scan->any_in_use = true;
+        seen->buckets = layout.buckets;
     }
 }
 
@@ -63,10 +63,10 @@ static void visit_marker(struct kw_orphan_scan *scan, struct kw_str key,
 }
 
 /* What cannot be inspected may be a marker, so it keeps every orphan from being freed. */
-static void take_astray(struct kw_job *job, struct kw_str replies)
+static void take_inspections(struct kw_job *job, struct kw_str replies)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
-    for (struct kw_str keys = kw_buf_str(&scan->astray); keys.len;) {
+    for (struct kw_str keys = kw_buf_str(&scan->renamed); keys.len;) {
         struct kw_str key = kw_value_next(&keys).text, reply = kw_value_next(&replies).raw;
         struct kw_inspection inspection = kw_inspection_of(reply);
         if (inspection.split || kw_value_of(reply).type != '*')
@@ -75,17 +75,18 @@ static void take_astray(struct kw_job *job, struct kw_str replies)
     kw_job_await(job, kw_walk_go_on);
 }
 
-static void ask_about_astray(struct kw_job *job, KW_UNUSED struct kw_str reply)
+static void inspect_renamed(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
     struct kw_buf *out = kw_job_request(job);
     size_t count = 0;
-    for (struct kw_str keys = kw_buf_str(&scan->astray); keys.len && !scan->astray.failed; count++)
+    for (struct kw_str keys = kw_buf_str(&scan->renamed); keys.len && !scan->renamed.failed;
+         count++)
         kw_inspection_write(out, job->db, kw_value_next(&keys).text);
-    if (scan->astray.failed)
+    if (scan->renamed.failed)
         kw_job_out_of_memory(job);
     else
-        kw_walk_ask(&scan->survey, count, 0, take_astray);
+        kw_walk_ask(&scan->walk, count, 0, take_inspections);
 }
 
 static void take_markers(struct kw_job *job, struct kw_str replies)
@@ -93,34 +94,34 @@ static void take_markers(struct kw_job *job, struct kw_str replies)
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
     for (struct kw_str rest = replies; rest.len;) {
         struct kw_value reply = kw_value_next(&rest);
-        if (kw_reply_has_code(reply.raw, "MOVED") || kw_reply_has_code(reply.raw, "ASK"))
-            return kw_job_end(job, KW_JOB_FAILED, KW_WALK_UNSETTLED "; run it again");
+        if (kw_walk_key_has_moved(reply.raw))
+            return kw_job_end(job, KW_JOB_FAILED, KW_WALK_INCOMPLETE "; run it again");
         if (kw_reply_is_error(reply.raw) && !kw_reply_has_code(reply.raw, "WRONGTYPE"))
             return kw_job_end(job, KW_JOB_FAILED, "a stream could not be read: %.*s",
                               (int)reply.text.len, reply.text.ptr);
     }
-    kw_buf_clear(&scan->astray);
-    for (size_t at = 0; at < scan->survey.count; at++) {
-        struct kw_str key = scan->survey.names[at];
+    kw_buf_clear(&scan->renamed);
+    for (size_t at = 0; at < scan->walk.count; at++) {
+        struct kw_str key = scan->walk.names[at];
         struct kw_marker marker;
         enum kw_marker_status status = kw_marker_of_reply(kw_value_next(&replies).raw, &marker);
         if (status == KW_NO_MARKER || !kw_key_can_split(key, job->worker->backend->clustered))
             continue;
         if (status == KW_MARKER_OK && kw_marker_is_astray(&marker, key)) {
-            kw_write_bulk(&scan->astray, key);
+            kw_write_bulk(&scan->renamed, key);
         } else {
             visit_marker(scan, key, status == KW_MARKER_OK ? &marker : NULL);
         }
     }
-    kw_job_await(job, ask_about_astray);
+    kw_job_await(job, inspect_renamed);
 }
 
-static void read_streams(struct kw_walk *survey)
+static void read_streams(struct kw_walk *walk)
 {
-    struct kw_buf *out = kw_job_request(&survey->job);
-    for (size_t at = 0; at < survey->count; at++)
-        kw_marker_ask(out, survey->names[at]);
-    kw_walk_ask(survey, survey->count, 0, take_markers);
+    struct kw_buf *out = kw_job_request(&walk->job);
+    for (size_t at = 0; at < walk->count; at++)
+        kw_marker_ask(out, walk->names[at]);
+    kw_walk_ask(walk, walk->count, 0, take_markers);
 }
 
 static void take_memory(struct kw_job *job, struct kw_str reply)
@@ -143,7 +144,7 @@ static void visit_hidden(struct kw_orphan_scan *scan, struct kw_str name)
     int64_t index;
     bool is_piece = kw_piece_parse(name, &prefix, &index);
     if (is_piece) {
-        struct kw_sighting *layout = sight(scan, prefix);
+        struct kw_seen_layout *layout = note_layout(scan, prefix);
         if (!layout)
             return;
         layout->has_record |= index == KW_OWNER_RECORD;
@@ -151,7 +152,7 @@ static void visit_hidden(struct kw_orphan_scan *scan, struct kw_str name)
         if (layout->in_use)
             return;
         layout->buckets = (uint32_t)KW_MAX(layout->buckets, index + 1);
-        scan->has_suspects = true;
+        scan->has_unused_pieces = true;
     }
     if (scan->on_hidden) {
         scan->found.others += !is_piece;
@@ -159,23 +160,23 @@ static void visit_hidden(struct kw_orphan_scan *scan, struct kw_str name)
     }
 }
 
-static void read_hidden(struct kw_walk *survey)
+static void read_hidden(struct kw_walk *walk)
 {
-    for (size_t at = 0; at < survey->count; at++)
-        visit_hidden((struct kw_orphan_scan *)survey, survey->names[at]);
-    kw_job_await(&survey->job, kw_walk_go_on);
+    for (size_t at = 0; at < walk->count; at++)
+        visit_hidden((struct kw_orphan_scan *)walk, walk->names[at]);
+    kw_job_await(&walk->job, kw_walk_go_on);
 }
 
-static void walk(struct kw_orphan_scan *scan, bool hidden, kw_job_step *then)
+static void start_walk(struct kw_orphan_scan *scan, bool hidden, kw_job_step *then)
 {
-    struct kw_walk *survey = &scan->survey;
-    survey->one_db = true;
-    survey->hidden = hidden;
-    survey->type = hidden ? NULL : "stream";
-    survey->on_place = scan->first_pass ? ask_about_memory : NULL;
-    survey->on_page = hidden ? read_hidden : read_streams;
-    survey->then = then;
-    kw_walk_start(survey);
+    struct kw_walk *walk = &scan->walk;
+    walk->one_db = true;
+    walk->hidden = hidden;
+    walk->type = hidden ? NULL : "stream";
+    walk->on_db = scan->first_pass ? ask_about_memory : NULL;
+    walk->on_page = hidden ? read_hidden : read_streams;
+    walk->then = then;
+    kw_walk_start(walk);
 }
 
 static void end(struct kw_job *job, struct kw_str reply)
@@ -187,7 +188,7 @@ static void end(struct kw_job *job, struct kw_str reply)
         scan->then(job, reply);
 }
 
-static void count_orphan(struct kw_orphan_scan *scan, const struct kw_sighting *orphan)
+static void count_orphan(struct kw_orphan_scan *scan, const struct kw_seen_layout *orphan)
 {
     scan->found.orphans += orphan->seen;
     scan->found.others += !orphan->seen;
@@ -195,14 +196,14 @@ static void count_orphan(struct kw_orphan_scan *scan, const struct kw_sighting *
         scan->on_orphan(scan, (struct kw_layout){orphan->buckets, orphan->prefix}, orphan->seen);
 }
 
-/* A marker that could not be read, or noted, might use any bucket. A layout in use that an earlier
- * release made gets its owner record from the same job. */
-static void see_to_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
+/* Frees nothing if a marker could not be read or noted, as it might use any bucket. A layout in use
+ * that has no owner record, from an earlier release, gets one from its reclaim job. */
+static void reclaim_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
     job->phase = "seeing to orphans";
     bool safe = !scan->found.unknown && !scan->short_of_memory;
-    for (struct kw_sighting *each = scan->layouts; each; each = each->hh.next) {
+    for (struct kw_seen_layout *each = scan->layouts; each; each = each->hh.next) {
         if (!each->in_use)
             count_orphan(scan, each);
         if (scan->only_counts || (each->in_use ? each->has_record || !each->seen : !safe))
@@ -222,10 +223,10 @@ static void see_to_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void look_again(struct kw_job *job, struct kw_str reply)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
-    if (scan->has_suspects || (scan->found.others && !scan->only_counts))
-        walk(scan, false, see_to_layouts);
+    if (scan->has_unused_pieces || (scan->found.others && !scan->only_counts))
+        start_walk(scan, false, reclaim_layouts);
     else
-        see_to_layouts(job, reply);
+        reclaim_layouts(job, reply);
 }
 
 static void look_for_hidden(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -233,17 +234,17 @@ static void look_for_hidden(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
     job->phase = "looking for orphans";
     scan->first_pass = false;
-    walk(scan, true, look_again);
+    start_walk(scan, true, look_again);
 }
 
 void kw_orphan_scan_start(struct kw_orphan_scan *scan, kw_job_step *then)
 {
     forget_layouts(scan);
-    scan->found = (struct kw_tally){0};
-    scan->any_in_use = scan->has_suspects = false;
+    scan->found = (struct kw_orphan_counts){0};
+    scan->any_in_use = scan->has_unused_pieces = false;
     scan->first_pass = true;
     scan->then = then;
-    walk(scan, false, look_for_hidden);
+    start_walk(scan, false, look_for_hidden);
 }
 
 static void add_db(struct kw_buf *dbs, uint32_t db)
@@ -280,7 +281,7 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
 /* The first question is routed by slot, so its answer means that a Cluster's nodes are known. */
 void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then)
 {
-    struct kw_job *job = &scan->survey.job;
+    struct kw_job *job = &scan->walk.job;
     scan->then = then;
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
     kw_job_send(job, KW_REGISTRY, 0, take_keyspace);
@@ -288,7 +289,7 @@ void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then)
 
 bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan)
 {
-    uint32_t *db = &scan->survey.job.db;
+    uint32_t *db = &scan->walk.job.db;
     if (!kw_buf_len(&scan->dbs))
         return false;
     memcpy(db, kw_buf_str(&scan->dbs).ptr, sizeof *db);
@@ -299,7 +300,7 @@ bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan)
 void kw_orphan_scan_free(struct kw_orphan_scan *scan)
 {
     forget_layouts(scan);
-    kw_buf_free(&scan->astray);
+    kw_buf_free(&scan->renamed);
     kw_buf_free(&scan->dbs);
-    kw_walk_free(&scan->survey);
+    kw_walk_free(&scan->walk);
 }

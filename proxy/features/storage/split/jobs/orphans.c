@@ -1,4 +1,4 @@
-/* Lists what has come apart in every db: buckets with no marker, and markers that lack elements. */
+/* KEYWEIR ORPHANS: lists, in every db, buckets with no marker and split keys that lack elements. */
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
@@ -11,20 +11,20 @@ enum {
     LONGEST_NAME = 200
 };
 
-struct listing {
+struct orphan_listing {
     struct kw_orphan_scan scan;
     uint64_t orphans, buckets, damaged, freed, unknown;
     struct kw_buf names, *lines;
 };
 
-static void add_finding(struct listing *listing, struct kw_str key, uint64_t count,
+static void add_finding(struct orphan_listing *listing, struct kw_str key, uint64_t count,
                         const char *what)
 {
     if (listing->orphans + listing->damaged > MOST_NAMED)
         return;
     KW_SCOPED_BUF(line);
     kw_buf_add_escaped(&line, (struct kw_str){key.ptr, KW_MIN(key.len, (size_t)LONGEST_NAME)});
-    kw_buf_printf(&line, " in db %u has %" PRIu64 " %s", listing->scan.survey.job.db, count, what);
+    kw_buf_printf(&line, " in db %u has %" PRIu64 " %s", listing->scan.walk.job.db, count, what);
     kw_buf_printf(&listing->names, "; %s", kw_text_of(&line));
     if (listing->lines)
         kw_buf_printf(listing->lines, "%s\n", kw_text_of(&line));
@@ -33,7 +33,7 @@ static void add_finding(struct listing *listing, struct kw_str key, uint64_t cou
 static bool take_marker(struct kw_orphan_scan *scan, struct kw_str key,
                         const struct kw_marker *marker)
 {
-    struct listing *listing = (struct listing *)scan;
+    struct orphan_listing *listing = (struct orphan_listing *)scan;
     if (marker && marker->lost) {
         listing->damaged++;
         add_finding(listing, key, marker->lost, "lost elements");
@@ -43,15 +43,15 @@ static bool take_marker(struct kw_orphan_scan *scan, struct kw_str key,
 
 static void take_orphan(struct kw_orphan_scan *scan, struct kw_layout layout, uint64_t buckets)
 {
-    struct listing *listing = (struct listing *)scan;
+    struct orphan_listing *listing = (struct orphan_listing *)scan;
     listing->orphans++;
     listing->buckets += buckets;
     add_finding(listing, kw_hidden_owner(layout.prefix), buckets, "orphaned buckets");
 }
 
-static void report(struct listing *listing)
+static void report(struct orphan_listing *listing)
 {
-    struct kw_job *job = &listing->scan.survey.job;
+    struct kw_job *job = &listing->scan.walk.job;
     bool frees = listing->scan.frees, failed = job->failed_children || (frees && listing->unknown);
     kw_job_result_int(job, "orphaned_keys", listing->orphans);
     kw_job_result_int(job, "orphans", listing->buckets);
@@ -73,7 +73,7 @@ static void report(struct listing *listing)
 
 static void next_db(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct listing *listing = (struct listing *)job;
+    struct orphan_listing *listing = (struct orphan_listing *)job;
     listing->freed += listing->scan.found.freed;
     listing->unknown += listing->scan.found.unknown;
     job->phase = "looking for split keys";
@@ -90,29 +90,30 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void release(struct kw_job *job)
 {
-    struct listing *listing = (struct listing *)job;
+    struct orphan_listing *listing = (struct orphan_listing *)job;
     kw_orphan_scan_free(&listing->scan);
     kw_buf_free(&listing->names);
 }
 
 struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees)
 {
-    static const struct kw_job_kind kind = {"orphans", sizeof(struct listing), .patient = true,
-                                            .start = start, .release = release};
-    struct listing *listing = kw_job_new(control, &kind, 0, KW_STR(""));
+    static const struct kw_job_kind kind = {"orphans", sizeof(struct orphan_listing),
+                                            .waits_out_outages = true, .start = start,
+                                            .release = release};
+    struct orphan_listing *listing = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!listing)
         return NULL;
     listing->scan.only_counts = !frees;
     listing->scan.frees = frees;
     listing->scan.on_marker = take_marker;
     listing->scan.on_orphan = take_orphan;
-    listing->scan.survey.job.abandonable = !frees;
-    return &listing->scan.survey.job;
+    listing->scan.walk.job.abandonable = !frees;
+    return &listing->scan.walk.job;
 }
 
 void kw_orphans_list(struct kw_job *parent, struct kw_buf *lines)
 {
-    struct listing *listing = (struct listing *)kw_orphans_new(parent->worker, false);
+    struct orphan_listing *listing = (struct orphan_listing *)kw_orphans_new(parent->worker, false);
     if (listing)
         listing->lines = lines;
     kw_job_spawn((struct kw_job *)listing, parent);

@@ -1,3 +1,5 @@
+/* Deletes the buckets of a layout whose marker has gone, or puts on the agenda when to look at them
+ * again. lua/reclaim.lua decides which. */
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
@@ -8,8 +10,7 @@
 #include "proxy/runtime/random.h"
 
 enum {
-    /* A marker that has gone before its deadline did not expire, so it is looked for just before.
-     */
+    /* A marker is looked for just before its deadline: one that has gone did not expire. */
     WAKE_AHEAD_MS = 700,
     LAST_LOOK_MS = 100,
     EVICTION_LOOK_MS = 250,
@@ -22,13 +23,14 @@ struct reclaim {
     uint32_t buckets;
     struct kw_buf prefix;
     enum kw_evidence evidence;
-    bool is_news; /* that they are orphans */
+    bool newly_orphaned;
     uint64_t *deleted;
 };
 
-static struct kw_chore chore_of(const struct reclaim *reclaim)
+static struct kw_agenda_entry entry_of(const struct reclaim *reclaim)
 {
-    return (struct kw_chore){reclaim->job.key, {reclaim->buckets, kw_buf_str(&reclaim->prefix)}};
+    return (struct kw_agenda_entry){reclaim->job.key,
+                                    {reclaim->buckets, kw_buf_str(&reclaim->prefix)}};
 }
 
 static void take_step(struct kw_job *job, struct kw_str reply);
@@ -65,10 +67,10 @@ static void warn(const struct kw_job *job, const char *what, struct kw_str key, 
     kw_log(KW_LOG_WARNING, "the %s of %s in db %u %s", what, kw_text_of(&name), job->db, rest);
 }
 
-static void take_reprieve(struct kw_job *job, struct kw_str reply)
+static void take_orphan_noted(struct kw_job *job, struct kw_str reply)
 {
     const struct reclaim *reclaim = (struct reclaim *)job;
-    if (kw_value_of(reply).number || reclaim->is_news) {
+    if (kw_value_of(reply).number || reclaim->newly_orphaned) {
         KW_METRIC(job->worker, split_orphans_found)++;
         warn(job, "buckets", job->key,
              "have no marker, and are kept for a day; keyweir repair brings the key back, and "
@@ -89,11 +91,11 @@ static void take_live(struct reclaim *reclaim, struct kw_str items)
     if (evictable && !kw_memo_has(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key))
         kw_move_resume(job->worker, job->db, job->key, false);
     bool soon = deadline >= 0 && left_ms <= 2 * WAKE_AHEAD_MS && !job->parent;
-    int64_t due = (int64_t)kw_unix_ms() + left_ms + (soon ? KW_CHORE_RETRY_MS : -WAKE_AHEAD_MS);
+    int64_t due = (int64_t)kw_unix_ms() + left_ms + (soon ? KW_AGENDA_RETRY_MS : -WAKE_AHEAD_MS);
     /* Evicting a marker frees no memory, so the buckets must follow it soon. */
     if (evictable)
         due = KW_MIN(due, (int64_t)kw_unix_ms() + EVICTION_LOOK_MS);
-    kw_agenda_post(job, chore_of(reclaim), deadline < 0 ? -1 : due);
+    kw_agenda_post(job, entry_of(reclaim), deadline < 0 ? -1 : due);
     if (!soon)
         return kw_job_end(job, KW_JOB_DONE, "the buckets are in use");
     kw_job_set_idle(job, true);
@@ -112,8 +114,8 @@ static void take_dead(struct reclaim *reclaim, struct kw_str items)
     if (reclaim->deleted)
         *reclaim->deleted += deleted;
     if (!job->done || !next)
-        kw_agenda_post(job, chore_of(reclaim),
-                       next ? (int64_t)kw_unix_ms() + KW_CHORE_RETRY_MS : -1);
+        kw_agenda_post(job, entry_of(reclaim),
+                       next ? (int64_t)kw_unix_ms() + KW_AGENDA_RETRY_MS : -1);
     job->done = next ? (uint64_t)next : job->total;
     if (!next)
         return kw_job_end(job, KW_JOB_DONE, "the buckets are deleted");
@@ -128,16 +130,16 @@ static void take_orphan(struct reclaim *reclaim, struct kw_str items)
     struct kw_job *job = &reclaim->job;
     int64_t due = (int64_t)kw_unix_ms() + kw_value_next(&items).number;
     struct kw_str record = kw_value_next(&items).text;
-    reclaim->is_news = kw_str_is(record, "new");
+    reclaim->newly_orphaned = kw_str_is(record, "new");
     if (!kw_str_is(record, "none"))
-        kw_agenda_post(job, chore_of(reclaim), due);
-    kw_agenda_post_by(job, chore_of(reclaim), due, take_reprieve);
+        kw_agenda_post(job, entry_of(reclaim), due);
+    kw_agenda_post_by(job, entry_of(reclaim), due, take_orphan_noted);
 }
 
 static void ask_for_sweep(struct reclaim *reclaim)
 {
     struct kw_job *job = &reclaim->job;
-    kw_agenda_post(job, chore_of(reclaim), (int64_t)kw_unix_ms() + SWEEP_AGAIN_MS);
+    kw_agenda_post(job, entry_of(reclaim), (int64_t)kw_unix_ms() + SWEEP_AGAIN_MS);
     if (kw_memo_once(job->worker->split, KW_MEMO_SWEPT, job->db, KW_STR(""), SWEEP_AGAIN_MS / 2))
         kw_sweep_offer(job->worker, job->db);
     kw_job_end(job, KW_JOB_DONE, "the buckets wait for a sweep");
@@ -155,7 +157,7 @@ static void take_step(struct kw_job *job, struct kw_str reply)
         return take_orphan(reclaim, items);
     if (kw_str_is(status, "unsure"))
         return ask_for_sweep(reclaim);
-    kw_agenda_post(job, chore_of(reclaim), -1);
+    kw_agenda_post(job, entry_of(reclaim), -1);
     if (kw_str_is(status, "rebuilt")) {
         warn(job, "marker", job->key, "had been overwritten by a direct client, and is restored");
         kw_move_resume(job->worker, job->db, job->key, true);

@@ -44,17 +44,17 @@ void kw_unregister(struct kw_job *job, struct kw_str text, bool is_pattern, uint
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
 }
 
-static void write_member(struct kw_buf *out, struct kw_chore chore)
+static void write_member(struct kw_buf *out, struct kw_agenda_entry entry)
 {
     KW_SCOPED_BUF(member);
-    kw_buf_printf(&member, "1 %u %zu ", chore.layout.buckets, chore.key.len);
-    kw_buf_add(&member, chore.key);
-    kw_buf_add(&member, chore.layout.prefix);
+    kw_buf_printf(&member, "1 %u %zu ", entry.layout.buckets, entry.key.len);
+    kw_buf_add(&member, entry.key);
+    kw_buf_add(&member, entry.layout.prefix);
     kw_write_bulk(out, kw_buf_str(&member));
     out->failed |= member.failed;
 }
 
-void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms)
+void kw_agenda_post(struct kw_job *job, struct kw_agenda_entry entry, int64_t due_unix_ms)
 {
     KW_SCOPED_BUF(command);
     kw_write_array(&command, due_unix_ms < 0 ? 3 : 4);
@@ -62,11 +62,17 @@ void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_
     kw_write_bulk(&command, KW_AGENDA);
     if (due_unix_ms >= 0)
         kw_write_bulk_int(&command, due_unix_ms);
-    write_member(&command, chore);
+    write_member(&command, entry);
     kw_ask(kw_job_pool(job, KW_JOB_AS_PROXY), KW_AGENDA, &command, 1, &kw_ignore);
 }
 
-void kw_agenda_post_by(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms,
+void kw_agenda_set_move(struct kw_job *job, bool in_progress)
+{
+    kw_agenda_post(job, (struct kw_agenda_entry){.key = job->key},
+                   in_progress ? (int64_t)kw_unix_ms() + KW_AGENDA_RETRY_MS : -1);
+}
+
+void kw_agenda_post_by(struct kw_job *job, struct kw_agenda_entry entry, int64_t due_unix_ms,
                        kw_job_step *next)
 {
     struct kw_buf *out = kw_job_request(job);
@@ -75,11 +81,11 @@ void kw_agenda_post_by(struct kw_job *job, struct kw_chore chore, int64_t due_un
     kw_write_bulk(out, KW_AGENDA);
     kw_write_word(out, "LT");
     kw_write_bulk_int(out, due_unix_ms);
-    write_member(out, chore);
+    write_member(out, entry);
     kw_job_send(job, KW_AGENDA, KW_JOB_AS_PROXY, next);
 }
 
-bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
+bool kw_agenda_parse(struct kw_str member, struct kw_agenda_entry *entry)
 {
     int64_t buckets, len;
     if (!kw_str_is(kw_str_cut(&member, ' '), "1") ||
@@ -87,7 +93,7 @@ bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore)
         buckets > KW_MOST_BUCKETS || !kw_str_to_int(kw_str_cut(&member, ' '), &len) || len < 0 ||
         (size_t)len > member.len)
         return false;
-    *chore = (struct kw_chore){{member.ptr, (size_t)len},
-                               {(uint32_t)buckets, kw_str_skip(member, (size_t)len)}};
-    return !chore->layout.prefix.len || kw_prefix_is_sound(chore->layout.prefix);
+    *entry = (struct kw_agenda_entry){{member.ptr, (size_t)len},
+                                      {(uint32_t)buckets, kw_str_skip(member, (size_t)len)}};
+    return !entry->layout.prefix.len || kw_prefix_is_sound(entry->layout.prefix);
 }

@@ -1,4 +1,5 @@
-/* What jobs keep in Redis for each other: the agenda, and their part of the registry. */
+/* What the jobs of all proxies share in Redis: the agenda, which is a sorted set of work by the
+ * time it is due, and the registry's list of split keys. */
 #pragma once
 
 #include "policy/layout/marker.h"
@@ -17,20 +18,24 @@ void kw_unregister(struct kw_job *job, struct kw_str text, bool is_pattern, uint
 
 /* The agenda says when to look at a move, or at a layout's buckets. A layout with no prefix stands
  * for the key's move. */
-struct kw_chore {
+struct kw_agenda_entry {
     struct kw_str key;
     struct kw_layout layout;
 };
 
-KW_MUST_CHECK bool kw_agenda_parse(struct kw_str member, struct kw_chore *chore);
+KW_MUST_CHECK bool kw_agenda_parse(struct kw_str member, struct kw_agenda_entry *entry);
 
-/* Puts a chore on the agenda, or for a negative time takes it off, and does not wait for that. */
-void kw_agenda_post(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms);
+/* Puts an entry on the agenda, or for a negative time takes it off, and does not wait for that. */
+void kw_agenda_post(struct kw_job *job, struct kw_agenda_entry entry, int64_t due_unix_ms);
 
-/* The same as a step of the job, but an earlier time stands. The reply is 1 if the chore is new. */
-void kw_agenda_post_by(struct kw_job *job, struct kw_chore chore, int64_t due_unix_ms,
+/* For the job's own key's move: due after KW_AGENDA_RETRY_MS, or taken off. */
+void kw_agenda_set_move(struct kw_job *job, bool in_progress);
+
+/* As kw_agenda_post, but as a step of the job, and an earlier time stands. The reply is 1 if the
+ * entry is new. */
+void kw_agenda_post_by(struct kw_job *job, struct kw_agenda_entry entry, int64_t due_unix_ms,
                        kw_job_step *next);
 
 enum {
-    KW_CHORE_RETRY_MS = 1000 /* after which another proxy looks at what one has begun */
+    KW_AGENDA_RETRY_MS = 1000 /* after which another proxy looks at what one has begun */
 };

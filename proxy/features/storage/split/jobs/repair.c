@@ -1,5 +1,4 @@
-/* Runs lua/repair.lua for an operator. If the key has no marker, its buckets are looked for first.
- */
+/* KEYWEIR REPAIR: runs lua/repair.lua, after looking for the buckets of a key with no marker. */
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
@@ -69,7 +68,7 @@ static void take_orphan(struct kw_orphan_scan *scan, struct kw_layout layout,
                         KW_UNUSED uint64_t seen)
 {
     struct repair *repair = (struct repair *)scan;
-    if (!kw_str_equal(kw_hidden_owner(layout.prefix), scan->survey.job.key))
+    if (!kw_str_equal(kw_hidden_owner(layout.prefix), scan->walk.job.key))
         return;
     kw_write_bulk_int(&repair->layouts, layout.buckets);
     kw_write_bulk(&repair->layouts, layout.prefix);
@@ -102,13 +101,14 @@ static void release(struct kw_job *job)
 struct kw_job *kw_repair_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                              bool accepts_loss)
 {
-    static const struct kw_job_kind kind = {"repair", sizeof(struct repair), .patient = true,
-                                            .start = start, .release = release};
+    static const struct kw_job_kind kind = {"repair", sizeof(struct repair),
+                                            .waits_out_outages = true, .start = start,
+                                            .release = release};
     struct repair *repair = kw_job_new(control, &kind, db, key);
     if (!repair)
         return NULL;
     repair->scan.only_counts = true;
     repair->scan.on_orphan = take_orphan;
     repair->accepts_loss = accepts_loss;
-    return &repair->scan.survey.job;
+    return &repair->scan.walk.job;
 }

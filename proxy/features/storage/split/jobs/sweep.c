@@ -1,5 +1,5 @@
-/* Goes through a db for what nothing else would find: orphaned buckets, markers that need seeing
- * to, and entries of the registry that have no marker. */
+/* The periodic check of a db, for what nothing else would find: orphaned buckets, moves that were
+ * left unfinished, markers that the registry lacks, and its entries that have no marker. */
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "proxy/features/storage/split/damage.h"
@@ -39,15 +39,15 @@ static void take_orphan(struct kw_orphan_scan *scan, struct kw_layout layout,
     keep_entry(scan, kw_hidden_owner(layout.prefix));
 }
 
-static bool see_to(struct kw_orphan_scan *scan, struct kw_str key, const struct kw_marker *marker)
+static bool check_marker(struct kw_orphan_scan *scan, struct kw_str key,
+                         const struct kw_marker *marker)
 {
     struct sweep *sweep = (struct sweep *)scan;
-    struct kw_job *job = &scan->survey.job;
+    struct kw_job *job = &scan->walk.job;
     const struct kw_entry *entry = keep_entry(scan, key);
     if (marker && marker->lost) /* its buckets may be back */
         kw_damage_audit(job->worker, job->db, key, KW_AUDIT_CHEAPLY, &kw_ignore);
-    /* Small keys pay for a pattern that an earlier release listed, so its keys are listed by name.
-     */
+    /* An earlier release's pattern slows every key under it, so list its keys by name. */
     bool unlisted = !entry || (entry->is_pattern &&
                                HASH_COUNT(sweep->registry.keys) + sweep->named++ < MOST_NAMED);
     if (marker && (unlisted || scan->node_evicts || kw_marker_is_moving(marker) ||
@@ -112,7 +112,7 @@ void kw_sweep_offer(struct kw_worker *control, uint32_t db)
     struct kw_orphan_scan *scan = kw_job_new(control, &kind, db, KW_STR(""));
     if (!scan)
         return;
-    scan->on_marker = see_to;
+    scan->on_marker = check_marker;
     scan->on_orphan = take_orphan;
-    kw_job_offer(&scan->survey.job, KW_STR(""));
+    kw_job_offer(&scan->walk.job, KW_STR(""));
 }

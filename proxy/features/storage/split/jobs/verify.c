@@ -1,3 +1,4 @@
+/* KEYWEIR VERIFY: reads a hash or set to check its count and that each element is in its bucket. */
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/damage.h"
@@ -88,7 +89,7 @@ static void report(struct kw_job *job, struct kw_str audit)
         kw_job_end(job, KW_JOB_DONE, "ok, %" PRIu64 " elements, crc32 %s", job->done, digest);
 }
 
-/* Has the marker say what was found. A key that kept changing can be counted only in one step. */
+/* Audits the key, so that its marker records what was found. */
 static void conclude(struct verify *verify)
 {
     struct kw_job *job = &verify->job;
@@ -152,8 +153,8 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                              enum kw_pace pace)
 {
-    static const struct kw_job_kind kind = {"verify", sizeof(struct verify), .patient = true,
-                                            .start = start};
+    static const struct kw_job_kind kind = {"verify", sizeof(struct verify),
+                                            .waits_out_outages = true, .start = start};
     struct kw_job *job = kw_job_new(control, &kind, db, key);
     if (job)
         job->pace = pace;

@@ -4,4 +4,4 @@
 #include "proxy/features/bigkeys/jobs.h"
 
 /* For a kind's `ended`. It waits for the job's last command, and for Redis if that is away. */
-void kw_aside_clear(struct kw_job *builder, struct kw_str name);
+void kw_temp_key_delete(struct kw_job *builder, struct kw_str name);

@@ -1,4 +1,4 @@
-#include "policy/bigkeys/ledger.h"
+#include "policy/bigkeys/size_history.h"
 
 #include "protocol/hash.h"
 
@@ -18,12 +18,12 @@ struct series {
     struct kw_reading readings[MOST_READINGS + 1]; /* oldest first */
 };
 
-bool kw_ledger_open(struct kw_ledger *ledger, struct kw_str stored)
+bool kw_size_history_open(struct kw_size_history *sizes, struct kw_str stored)
 {
     json_t *whole = stored.len ? json_loadb(stored.ptr, stored.len, 0, NULL) : NULL;
     bool known = json_integer_value(json_object_get(whole, "version")) <= 1;
-    ledger->past = known ? json_incref(json_object_get(whole, "keys")) : NULL;
-    ledger->next = json_object();
+    sizes->past = known ? json_incref(json_object_get(whole, "keys")) : NULL;
+    sizes->next = json_object();
     json_decref(whole);
     return known;
 }
@@ -99,34 +99,34 @@ static struct kw_trend trend_of(const struct series *series)
     return (struct kw_trend){series->first_seen, true, elements / spread, bytes / spread};
 }
 
-struct kw_trend kw_ledger_note(struct kw_ledger *ledger, uint32_t db, struct kw_str key,
-                               struct kw_reading reading, bool offends)
+struct kw_trend kw_size_history_note(struct kw_size_history *sizes, uint32_t db, struct kw_str key,
+                                     struct kw_reading reading, bool offends)
 {
     char name[32];
     (void)snprintf(name, sizeof name, "%u:%016" PRIx64, db, XXH3_64bits(key.ptr, key.len));
-    struct series series = series_of(json_object_get(ledger->past, name));
+    struct series series = series_of(json_object_get(sizes->past, name));
     if (!offends || !series.first_seen)
         series.first_seen = offends ? reading.at : 0;
     add(&series, reading);
-    if (json_object_size(ledger->next) < KW_LEDGER_KEYS)
-        json_object_set_new(ledger->next, name, json_of(&series));
+    if (json_object_size(sizes->next) < KW_SIZE_HISTORY_KEYS)
+        json_object_set_new(sizes->next, name, json_of(&series));
     return trend_of(&series);
 }
 
-void kw_ledger_write(const struct kw_ledger *ledger, struct kw_buf *out)
+void kw_size_history_write(const struct kw_size_history *sizes, struct kw_buf *out)
 {
-    char *keys = json_dumps(ledger->next, JSON_COMPACT);
+    char *keys = json_dumps(sizes->next, JSON_COMPACT);
     if (keys)
         kw_buf_printf(out, "{\"version\":1,\"keys\":%s}", keys);
     out->failed |= !keys;
     free(keys);
 }
 
-void kw_ledger_close(struct kw_ledger *ledger)
+void kw_size_history_close(struct kw_size_history *sizes)
 {
-    json_decref(ledger->past);
-    json_decref(ledger->next);
-    *ledger = (struct kw_ledger){0};
+    json_decref(sizes->past);
+    json_decref(sizes->next);
+    *sizes = (struct kw_size_history){0};
 }
 
 int64_t kw_size_after(int64_t size, double a_day, double days)

@@ -1,4 +1,4 @@
-#include "proxy/features/bigkeys/aside.h"
+#include "proxy/features/bigkeys/temp_key.h"
 
 #include "proxy/jobs/walk.h"
 
@@ -7,7 +7,7 @@ enum {
     GIVE_UP_MS = 3600 * 1000 /* by when KW_TEMP_KEY_TTL has done it */
 };
 
-struct clearing {
+struct cleanup {
     struct kw_job job; /* whose key is the hidden name */
     uint64_t builder;
     bool searched;          /* the other dbs, to which a SWAPDB may have taken it */
@@ -18,7 +18,7 @@ static void attempt(struct kw_job *job, struct kw_str reply);
 
 static void try_next_db(struct kw_job *job)
 {
-    struct kw_buf *keyspace = &((struct clearing *)job)->keyspace;
+    struct kw_buf *keyspace = &((struct cleanup *)job)->keyspace;
     struct kw_str rest = kw_buf_str(keyspace);
     uint64_t keys;
     if (!kw_keyspace_take(&rest, &job->db, &keys))
@@ -29,24 +29,23 @@ static void try_next_db(struct kw_job *job)
 
 static void take_keyspace(struct kw_job *job, struct kw_str reply)
 {
-    kw_buf_add(&((struct clearing *)job)->keyspace, kw_value_of(reply).text);
+    kw_buf_add(&((struct cleanup *)job)->keyspace, kw_value_of(reply).text);
     try_next_db(job);
 }
 
 static void look_elsewhere(struct kw_job *job)
 {
-    struct clearing *clearing = (struct clearing *)job;
-    if (clearing->searched)
+    struct cleanup *cleanup = (struct cleanup *)job;
+    if (cleanup->searched)
         return try_next_db(job);
-    clearing->searched = true;
+    cleanup->searched = true;
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
     kw_job_send(job, job->key, KW_JOB_SEES_ERRORS, take_keyspace);
 }
 
 static void take_outcome(struct kw_job *job, struct kw_str reply)
 {
-    if ((kw_reply_is_outage(reply) || kw_reply_has_code(reply, "READONLY")) &&
-        kw_now_ms(job->worker) - job->started_ms < GIVE_UP_MS)
+    if (kw_job_error_will_pass(reply) && kw_now_ms(job->worker) - job->started_ms < GIVE_UP_MS)
         kw_job_sleep(job, AGAIN_MS, attempt);
     else if (!kw_reply_is_error(reply)) /* a batch may have made it anew after a SWAPDB */
         look_elsewhere(job);
@@ -54,10 +53,10 @@ static void take_outcome(struct kw_job *job, struct kw_str reply)
         kw_job_end(job, KW_JOB_DONE, "cleared");
 }
 
-/* On another link, this could overtake the builder's last batch. */
+/* Waits for the builder's last batch, which the UNLINK could overtake on another link. */
 static void attempt(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    const struct kw_job *builder = kw_job_find(job->worker, ((struct clearing *)job)->builder);
+    const struct kw_job *builder = kw_job_find(job->worker, ((struct cleanup *)job)->builder);
     if (builder && builder->in_flight)
         return kw_job_sleep(job, AGAIN_MS, attempt);
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("UNLINK"), job->key);
@@ -66,20 +65,20 @@ static void attempt(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void release(struct kw_job *job)
 {
-    kw_buf_free(&((struct clearing *)job)->keyspace);
+    kw_buf_free(&((struct cleanup *)job)->keyspace);
 }
 
-void kw_aside_clear(struct kw_job *builder, struct kw_str name)
+void kw_temp_key_delete(struct kw_job *builder, struct kw_str name)
 {
-    static const struct kw_job_kind kind = {.name = "clear-aside",
-                                            .size = sizeof(struct clearing),
+    static const struct kw_job_kind kind = {.name = "delete-temp-key",
+                                            .size = sizeof(struct cleanup),
                                             .start = attempt,
                                             .release = release};
-    struct clearing *clearing = kw_job_new(builder->worker, &kind, builder->db, name);
-    if (!clearing)
+    struct cleanup *cleanup = kw_job_new(builder->worker, &kind, builder->db, name);
+    if (!cleanup)
         return;
-    clearing->builder = builder->id;
-    if ((clearing->job.login = builder->login))
+    cleanup->builder = builder->id;
+    if ((cleanup->job.login = builder->login))
         builder->login->refs++;
-    kw_job_offer(&clearing->job, name);
+    kw_job_offer(&cleanup->job, name);
 }

@@ -7,7 +7,7 @@
 #include <jansson.h>
 
 enum {
-    KW_LEDGER_KEYS = 10000,
+    KW_SIZE_HISTORY_KEYS = 10000,
     KW_DAY_MS = 86400000
 };
 
@@ -21,22 +21,21 @@ struct kw_trend {
     double elements_a_day, bytes_a_day;
 };
 
-/* One scan's step from the stored history to the next, which forgets the keys that it did not see.
- */
-struct kw_ledger {
+/* The stored history and the next, which forgets the keys that this scan did not see. */
+struct kw_size_history {
     json_t *past, *next;
 };
 
 /* `stored` may be empty. Returns false for a later version's history, which must be left alone; a
  * damaged one starts afresh. Close it either way. */
-bool kw_ledger_open(struct kw_ledger *ledger, struct kw_str stored);
+bool kw_size_history_open(struct kw_size_history *sizes, struct kw_str stored);
 
-/* Only the first KW_LEDGER_KEYS keys are kept for the next scan. */
-struct kw_trend kw_ledger_note(struct kw_ledger *ledger, uint32_t db, struct kw_str key,
-                               struct kw_reading reading, bool offends);
+/* Only the first KW_SIZE_HISTORY_KEYS keys are kept for the next scan. */
+struct kw_trend kw_size_history_note(struct kw_size_history *sizes, uint32_t db, struct kw_str key,
+                                     struct kw_reading reading, bool offends);
 
-void kw_ledger_write(const struct kw_ledger *ledger, struct kw_buf *out);
-void kw_ledger_close(struct kw_ledger *ledger);
+void kw_size_history_write(const struct kw_size_history *sizes, struct kw_buf *out);
+void kw_size_history_close(struct kw_size_history *sizes);
 
 /* Never below 0. */
 int64_t kw_size_after(int64_t size, double a_day, double days);

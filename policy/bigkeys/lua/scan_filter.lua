@@ -6,7 +6,7 @@ local try, samples, small = redis.pcall, ARGV[4], ARGV[5] + 0
 local most_value, most_bytes, most_length = ARGV[6] + 0, ARGV[7] + 0, ARGV[8] + 0
 local lengths = {hash = 'HLEN', set = 'SCARD', zset = 'ZCARD', list = 'LLEN'}
 
-local function is_suspect(key, usage)
+local function may_be_big(key, usage)
   local kind = try('TYPE', key).ok
   if kind == 'string' then
     return usage > most_value
@@ -21,7 +21,7 @@ for i = 1, #names do
   local hidden = names[i]:find(':~keyweir~:', 1, true)
   local usage = not hidden and try('MEMORY', 'USAGE', names[i], 'SAMPLES', samples)
   if hidden or type(usage) == 'table' or
-      usage and usage > small and is_suspect(names[i], usage) then
+      usage and usage > small and may_be_big(names[i], usage) then
     left[#left + 1] = names[i]
   end
 end

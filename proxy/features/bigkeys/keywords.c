@@ -1,3 +1,4 @@
+/* Reads the options of the KEYWEIR commands that start big-key jobs. */
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "proxy/features/bigkeys/jobs.h"
@@ -65,9 +66,4 @@ void *kw_job_on_key(struct kw_worker *control, struct kw_admin_request *request,
     if (job)
         job->pace = pace;
     return job;
-}
-
-const char *kw_unit_of(enum kw_key_type type)
-{
-    return type == KW_TYPE_STRING ? "bytes" : "elements";
 }

@@ -17,12 +17,12 @@ enum {
     LONGEST_NAME = 100
 };
 
-struct backout {
+struct merge_all {
     struct kw_orphan_scan scan;
     unsigned round;
 
     /* For the report. */
-    struct kw_tally all;
+    struct kw_orphan_counts totals;
     uint64_t expanded; /* compressed values */
     struct kw_buf names;
     struct kw_buf failure; /* of the first db that could not be cleared */
@@ -54,42 +54,43 @@ static void write_rules(struct kw_buf *out, const struct kw_policy *policy)
     }
 }
 
-static void note_failure(struct backout *backout, const char *why)
+static void note_failure(struct merge_all *merge_all, const char *why)
 {
-    if (why && !kw_buf_len(&backout->failure))
-        kw_buf_printf(&backout->failure, "db %u is not clear: %s", backout->scan.survey.job.db,
+    if (why && !kw_buf_len(&merge_all->failure))
+        kw_buf_printf(&merge_all->failure, "db %u is not clear: %s", merge_all->scan.walk.job.db,
                       why);
 }
 
-static bool has_failed(const struct backout *backout)
+static bool has_failed(const struct merge_all *merge_all)
 {
-    return kw_buf_len(&backout->failure) || backout->failure.failed;
+    return kw_buf_len(&merge_all->failure) || merge_all->failure.failed;
 }
 
-static void report(struct backout *backout, const char *why)
+static void report(struct merge_all *merge_all, const char *why)
 {
-    note_failure(backout, why);
-    bool failure = has_failed(backout);
-    struct kw_job *job = &backout->scan.survey.job;
-    const struct kw_tally *all = &backout->all;
-    bool dry = backout->scan.only_counts;
+    note_failure(merge_all, why);
+    bool failure = has_failed(merge_all);
+    struct kw_job *job = &merge_all->scan.walk.job;
+    const struct kw_orphan_counts *all = &merge_all->totals;
+    bool dry = merge_all->scan.only_counts;
     KW_SCOPED_BUF(text);
     if (failure) {
-        kw_buf_add(&text, kw_buf_str(&backout->failure));
+        kw_buf_add(&text, kw_buf_str(&merge_all->failure));
     } else {
         kw_buf_printf(&text, "%s %" PRIu64 " split keys", dry ? "would merge" : "merged",
                       all->markers);
         if (all->markers)
-            kw_buf_printf(&text, " (%s%s)", kw_text_of(&backout->names) + !backout->names.failed,
+            kw_buf_printf(&text, " (%s%s)",
+                          kw_text_of(&merge_all->names) + !merge_all->names.failed,
                           all->markers > NAMED_KEYS ? " ..." : "");
         kw_buf_printf(&text, " and %s %" PRIu64 " orphaned buckets and %" PRIu64 " other keys",
                       dry ? "delete" : "deleted", all->orphans, all->others);
     }
-    if (backout->expanded)
+    if (merge_all->expanded)
         kw_buf_printf(&text, "; %s %" PRIu64 " compressed values",
-                      dry ? "would expand" : "expanded", backout->expanded);
+                      dry ? "would expand" : "expanded", merge_all->expanded);
     write_rules(&text, job->worker->config->policy);
-    kw_job_result_int(job, "compressed_values", backout->expanded);
+    kw_job_result_int(job, "compressed_values", merge_all->expanded);
     kw_job_result_int(job, "split_keys", all->markers);
     kw_job_result_int(job, "orphans", all->orphans);
     kw_job_result_int(job, "other_keys", all->others);
@@ -102,24 +103,24 @@ static void add_name(struct kw_buf *out, const char *lead, struct kw_str name)
     kw_buf_add_escaped(out, (struct kw_str){name.ptr, KW_MIN(name.len, (size_t)LONGEST_NAME)});
 }
 
-static void note_last(struct backout *backout, struct kw_str name)
+static void note_last(struct merge_all *merge_all, struct kw_str name)
 {
-    kw_buf_clear(&backout->last);
-    add_name(&backout->last, "a proxy keeps making keys, such as ", name);
+    kw_buf_clear(&merge_all->last);
+    add_name(&merge_all->last, "a proxy keeps making keys, such as ", name);
 }
 
 static bool merge(struct kw_orphan_scan *scan, struct kw_str key, const struct kw_marker *marker)
 {
-    struct backout *backout = (struct backout *)scan;
-    struct kw_job *job = &scan->survey.job;
-    note_last(backout, key);
-    if (backout->all.markers + scan->found.markers < NAMED_KEYS)
-        add_name(&backout->names, " ", key);
+    struct merge_all *merge_all = (struct merge_all *)scan;
+    struct kw_job *job = &scan->walk.job;
+    note_last(merge_all, key);
+    if (merge_all->totals.markers + scan->found.markers < NAMED_KEYS)
+        add_name(&merge_all->names, " ", key);
     if (scan->only_counts || !marker)
         return true;
-    struct kw_move_order order = {.goal = KW_GOAL_MERGE, .user = KW_STR("")};
-    order.pace = kw_policy_match(job->worker->config->policy, key, job->db, order.user)->pace;
-    kw_job_spawn(kw_move_new(job->worker, job->db, key, &order), job);
+    struct kw_move_options options = {.goal = KW_GOAL_MERGE, .user = KW_STR("")};
+    options.pace = kw_policy_match(job->worker->config->policy, key, job->db, options.user)->pace;
+    kw_job_spawn(kw_move_new(job->worker, job->db, key, &options), job);
     return false;
 }
 
@@ -133,29 +134,29 @@ static void unlink_name(struct kw_job *job, struct kw_str name)
 /* The registry and the agenda stay until no key needs them. */
 static void drop_hidden(struct kw_orphan_scan *scan, struct kw_str name, bool is_piece)
 {
-    note_last((struct backout *)scan, name);
+    note_last((struct merge_all *)scan, name);
     if (!is_piece && !scan->only_counts && !scan->found.unknown &&
         !kw_str_equal(name, KW_REGISTRY) && !kw_str_equal(name, KW_AGENDA))
-        unlink_name(&scan->survey.job, name);
+        unlink_name(&scan->walk.job, name);
 }
 
 static void start_round(struct kw_job *job, struct kw_str reply);
 
 static void conclude(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    report((struct backout *)job, job->failed_children ? kw_text_of(&job->message) : NULL);
+    report((struct merge_all *)job, job->failed_children ? kw_text_of(&job->message) : NULL);
 }
 
-static void next_db(struct backout *backout)
+static void next_db(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_job *job = &backout->scan.survey.job;
-    if (!kw_orphan_scan_next_db(&backout->scan)) {
-        if (!backout->scan.only_counts && !has_failed(backout))
+    struct merge_all *merge_all = (struct merge_all *)job;
+    if (!kw_orphan_scan_next_db(&merge_all->scan)) {
+        if (!merge_all->scan.only_counts && !has_failed(merge_all))
             KW_FORMS_CALL(finish_back_out, job);
         return kw_job_await(job, conclude);
     }
-    backout->round = 0;
-    start_round(job, KW_STR(""));
+    merge_all->round = 0;
+    start_round(job, reply);
 }
 
 static void wait_out_leases(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -166,24 +167,24 @@ static void wait_out_leases(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void end_round(struct kw_job *job, struct kw_str reply)
 {
-    struct backout *backout = (struct backout *)job;
-    const struct kw_tally *found = &backout->scan.found;
-    backout->all.markers += found->markers;
-    backout->all.orphans += backout->scan.only_counts ? found->orphans : found->freed;
-    backout->all.others += found->others;
+    struct merge_all *merge_all = (struct merge_all *)job;
+    const struct kw_orphan_counts *found = &merge_all->scan.found;
+    merge_all->totals.markers += found->markers;
+    merge_all->totals.orphans += merge_all->scan.only_counts ? found->orphans : found->freed;
+    merge_all->totals.others += found->others;
     if (found->unknown)
-        return report(backout, "it has data in a format that this keyweir does not know");
+        return report(merge_all, "it has data in a format that this keyweir does not know");
     if (job->failed_children) { /* which says nothing of the other dbs */
-        note_failure(backout, kw_text_of(&job->message));
+        note_failure(merge_all, kw_text_of(&job->message));
         kw_buf_clear(&job->message);
         job->failed_children = 0;
-        return next_db(backout);
+        return next_db(job, reply);
     }
-    if (backout->scan.only_counts || !(found->markers + found->orphans + found->others))
-        return next_db(backout);
-    if (++backout->round == MOST_ROUNDS)
-        return report(backout, kw_text_of(&backout->last));
-    if (backout->scan.any_in_use)
+    if (merge_all->scan.only_counts || !(found->markers + found->orphans + found->others))
+        return next_db(job, reply);
+    if (++merge_all->round == MOST_ROUNDS)
+        return report(merge_all, kw_text_of(&merge_all->last));
+    if (merge_all->scan.any_in_use)
         return start_round(job, reply);
     unlink_name(job, KW_AGENDA);
     kw_expand_write_step(job, "unlink");
@@ -207,14 +208,14 @@ static bool lists_form(struct kw_str registry, const struct kw_stored_form *form
 
 static void take_registry(struct kw_job *job, struct kw_str reply)
 {
-    struct backout *backout = (struct backout *)job;
+    struct merge_all *merge_all = (struct merge_all *)job;
     struct kw_value version = kw_value_field(kw_value_of(reply), "version");
     if (version.text.len && !kw_str_is(version.text, "1"))
-        return report(backout, "its registry is in a format that this keyweir does not know");
+        return report(merge_all, "its registry is in a format that this keyweir does not know");
     job->phase = "undoing compression";
     for (const struct kw_stored_form *const *form = kw_stored_forms; *form; form++)
-        if ((*form)->back_out && (!backout->round || lists_form(reply, *form)))
-            (*form)->back_out(job, backout->scan.only_counts, &backout->expanded);
+        if ((*form)->back_out && (!merge_all->round || lists_form(reply, *form)))
+            (*form)->back_out(job, merge_all->scan.only_counts, &merge_all->expanded);
     kw_job_await(job, start_scan);
 }
 
@@ -224,29 +225,25 @@ static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, KW_REGISTRY, 0, take_registry);
 }
 
-static void start_db(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    next_db((struct backout *)job);
-}
-
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    kw_orphan_scan_find_dbs((struct kw_orphan_scan *)job, start_db);
+    kw_orphan_scan_find_dbs((struct kw_orphan_scan *)job, next_db);
 }
 
 static void release(struct kw_job *job)
 {
-    struct backout *backout = (struct backout *)job;
-    kw_orphan_scan_free(&backout->scan);
-    kw_buf_free(&backout->names);
-    kw_buf_free(&backout->last);
-    kw_buf_free(&backout->failure);
+    struct merge_all *merge_all = (struct merge_all *)job;
+    kw_orphan_scan_free(&merge_all->scan);
+    kw_buf_free(&merge_all->names);
+    kw_buf_free(&merge_all->last);
+    kw_buf_free(&merge_all->failure);
 }
 
-struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run)
+struct kw_job *kw_merge_all_new(struct kw_worker *control, bool dry_run)
 {
-    static const struct kw_job_kind kind = {"merge-all", sizeof(struct backout), .patient = true,
-                                            .start = start, .release = release};
+    static const struct kw_job_kind kind = {"merge-all", sizeof(struct merge_all),
+                                            .waits_out_outages = true, .start = start,
+                                            .release = release};
     struct kw_orphan_scan *scan = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!scan)
         return NULL;
@@ -254,5 +251,5 @@ struct kw_job *kw_backout_new(struct kw_worker *control, bool dry_run)
     scan->frees = true;
     scan->on_marker = merge;
     scan->on_hidden = drop_hidden;
-    return &scan->survey.job;
+    return &scan->walk.job;
 }
