@@ -6,19 +6,19 @@
 
 #include <stdio.h>
 
-struct node_loads {
+struct load_listing {
     struct kw_admin_request *request;
     uint32_t awaited;
     struct kw_report report;
     char command_line[80]; /* its name in INFO commandstats */
     struct node_question {
         struct kw_waiter waiter;
-        struct node_loads *loads;
+        struct load_listing *loads;
         const struct kw_node *node;
     } questions[];
 };
 
-static void finish_one(struct node_loads *loads)
+static void finish_one(struct load_listing *loads)
 {
     if (--loads->awaited)
         return;
@@ -38,7 +38,7 @@ static int64_t microseconds(struct kw_str info, const char *name)
 static void on_info(struct kw_waiter *waiter, struct kw_str reply)
 {
     const struct node_question *question = KW_CONTAINER(waiter, struct node_question, waiter);
-    struct node_loads *loads = question->loads;
+    struct load_listing *loads = question->loads;
     if (!kw_reply_is_error(reply)) {
         struct kw_str info = kw_value_of(reply).text;
         struct kw_report *report = &loads->report;
@@ -57,7 +57,7 @@ void kw_nodeload_run(struct kw_admin_request *request)
 {
     const struct kw_backend *backend = request->worker->backend;
     uint32_t count = backend->node_count;
-    struct node_loads *loads = calloc(1, sizeof *loads + count * sizeof *loads->questions);
+    struct load_listing *loads = calloc(1, sizeof *loads + count * sizeof *loads->questions);
     if (!loads)
         return kw_admin_reply(request, KW_REPLY_NO_MEMORY);
     loads->request = request;
