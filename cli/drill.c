@@ -119,12 +119,12 @@ static bool choose_read(struct drill *drill, struct kw_str key)
 }
 
 /* What the nodes had done, and how many reads had been made, at one moment. */
-struct node_loads {
+struct load_snapshot {
     redisReply *nodes;
     uint64_t at_ms, reads;
 };
 
-static bool read_node_loads(struct drill *drill, struct node_loads *loads)
+static bool take_snapshot(struct drill *drill, struct load_snapshot *loads)
 {
     freeReplyObject(loads->nodes);
     loads->nodes =
@@ -147,7 +147,8 @@ static json_int_t rate_of(const redisReply *before, const redisReply *after, con
     return KW_MAX(change, 0) * 1000 / (long long)span_ms;
 }
 
-static void add_rates(json_t *result, const struct node_loads *first, const struct node_loads *last)
+static void add_rates(json_t *result, const struct load_snapshot *first,
+                      const struct load_snapshot *last)
 {
     uint64_t span_ms = KW_MAX(last->at_ms - first->at_ms, 1);
     json_t *nodes = json_array();
@@ -191,17 +192,17 @@ static int poll_relief(struct drill *drill, json_t *result)
 /* The rates are those since the relief last changed, or of the second half if that was later. */
 static bool measure(struct drill *drill, json_t *result)
 {
-    struct node_loads first = {0}, last = {0};
+    struct load_snapshot first = {0}, last = {0};
     bool going = true;
     for (uint64_t elapsed_ms = 0; going && elapsed_ms < drill->duration_ms && !drill->failed;
          elapsed_ms = now_ms() - drill->started_ms) {
         int changed = poll_relief(drill, result);
         bool anew = !first.nodes || (changed && elapsed_ms < drill->duration_ms / 2);
-        going = changed >= 0 && (!anew || read_node_loads(drill, &first));
+        going = changed >= 0 && (!anew || take_snapshot(drill, &first));
         kw_cli_progress("drill", elapsed_ms, drill->duration_ms);
         uv_sleep(POLL_MS);
     }
-    going = going && first.nodes && !drill->failed && read_node_loads(drill, &last);
+    going = going && first.nodes && !drill->failed && take_snapshot(drill, &last);
     if (going)
         add_rates(result, &first, &last);
     freeReplyObject(first.nodes);

@@ -342,6 +342,18 @@ def test_auto_copies_for_many_different_reads_on_a_cluster(cluster, new_proxy):
     wait_until(is_copied)
 
 
+def test_a_read_of_another_key_does_not_pass_one_that_waits_for_a_fence(redis, new_relay,
+                                                                        new_proxy):
+    relay = new_relay(redis)
+    client = new_proxy(hot_policy("cache"), relay).client()
+    client.call("MSET", "k", "v", "other", "w")
+    relieve(client, "cache", "GET", "k")
+    relay.link_with(b"TRACKING").hold_replies()  # so the fence times out, and the key is read
+    assert client.pipeline([("GET", "k"), ("GET", "other")]) == [b"v", b"w"]
+    sent = relay.link_with(encode("GET", "other")).requests
+    assert sent.rindex(encode("GET", "k")) < sent.index(encode("GET", "other"))
+
+
 def test_clients_may_leave_while_they_wait_for_a_fence(redis, new_relay, new_proxy):
     relay = new_relay(redis)
     proxy = new_proxy(hot_policy("cache"), relay)

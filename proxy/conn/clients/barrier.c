@@ -34,8 +34,10 @@ static bool conflicts(const struct kw_barrier *barrier, const struct kw_call *ca
 {
     if (barrier->access == KW_ACCESS_READS && call->command->flags & KW_READS)
         return false;
+    if (barrier->keys == KW_EVERY_KEY)
+        return true;
     struct kw_keys keys = kw_call_keys(call);
-    if (barrier->keys == KW_EVERY_KEY || !kw_keys_count(keys))
+    if (!kw_keys_count(keys))
         return true;
     for (uint32_t at = 0; at < kw_keys_count(keys); at++)
         if (barrier->keys & kw_key_bit(call->argv[kw_keys_at(keys, at)]))

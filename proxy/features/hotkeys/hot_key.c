@@ -39,7 +39,7 @@ enum kw_verdict kw_read_shared(struct kw_hot_key *hot_key, struct kw_request *re
 {
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
-    if (!kw_passes_below(KW_STAGE_HOTKEYS, client, call) || follows_other_command(client))
+    if (follows_other_command(client))
         return KW_NEXT;
     bool waits = hot_key && hot_key->usage.readers >= KW_MANY_READERS;
     if (waits && !client->order.in_flight)
@@ -79,7 +79,8 @@ enum kw_verdict kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_request *r
     const struct kw_call *call = request->call;
     const struct kw_rule *rule = rule_of_reader(hot_key, client);
     kw_usage_read(&hot_key->usage, client->id, call->raw);
-    hot_key->usage.rewritten += !kw_passes_below(KW_STAGE_HOTKEYS, client, call);
+    bool rewritten = !kw_passes_below(KW_STAGE_HOTKEYS, client, call);
+    hot_key->usage.rewritten += rewritten;
     struct kw_offload *offload = needs_the_keys_own_order(call) ? NULL : hot_key->offload;
     if (offload && rule->hot_action == hot_key->rule->hot_action &&
         kw_read_batch_offer(offload, request, rule->max_staleness))
@@ -91,7 +92,7 @@ enum kw_verdict kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_request *r
         return KW_NEXT;
     if (offload && hot_key->offload) /* the offer may have ended it */
         return kw_offload_miss(offload, request);
-    return kw_read_shared(hot_key, request);
+    return rewritten ? KW_NEXT : kw_read_shared(hot_key, request);
 }
 
 static void find_rule(struct kw_hot_key *hot_key, const char *login)

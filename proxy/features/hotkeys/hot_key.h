@@ -31,8 +31,8 @@ struct kw_hot_key {
  * ready for the request. */
 enum kw_verdict kw_hot_key_read(struct kw_hot_key *hot_key, struct kw_request *request);
 
-/* Sends such a read to the key itself, once for all identical reads in a link's batch, or returns
- * KW_NEXT. With a `hot_key`, that batch may wait for more of the key's readers. */
+/* Sends such a read, which no later stage would change, once for all identical ones in a link's
+ * batch, or returns KW_NEXT. With a `hot_key`, that batch may wait for more of its readers. */
 enum kw_verdict kw_read_shared(struct kw_hot_key *hot_key, struct kw_request *request);
 
 /* After a merge, under the lock: takes up newly hot keys, and publishes each one's status. */

@@ -177,6 +177,8 @@ enum kw_verdict kw_offload_miss(struct kw_offload *offload, struct kw_request *r
 {
     if (offload->hot_key && offload->watched_us && offload->relief == KW_RELIEF_CACHE)
         kw_cache_miss(offload, request);
+    if (!kw_passes_below(KW_STAGE_HOTKEYS, request->client, request->call))
+        return KW_NEXT;
     return kw_read_shared(offload->source_count ? NULL : offload->hot_key, request);
 }
 

@@ -108,7 +108,7 @@ void kw_offload_start(struct kw_hot_key *hot_key, enum kw_relief relief);
 void kw_offload_tick(struct kw_offload *offload);
 bool kw_offload_serves(const struct kw_offload *offload);
 
-/* For a read that must go to the key itself, as kw_read_shared. The offload may have ended. */
+/* Shares a read that must go to the key itself, or returns KW_NEXT. The offload may have ended. */
 enum kw_verdict kw_offload_miss(struct kw_offload *offload, struct kw_request *request);
 
 /* These end it, if it has not ended. Hold a reference to use it afterwards. */

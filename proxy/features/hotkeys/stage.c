@@ -6,6 +6,8 @@
 #include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/pipeline/feature.h"
 
+#include <assert.h>
+
 struct reply_sample {
     struct kw_observer observer;
     uint64_t key_id;
@@ -59,7 +61,7 @@ static void on_write(struct kw_client *client, const struct kw_tracked *key)
         key->hot_key->offload->expires_us = 0;
 }
 
-void kw_hot_count(struct kw_client *client, const struct kw_call *call)
+__attribute__((noinline)) bool kw_hot_count(struct kw_client *client, const struct kw_call *call)
 {
     uint32_t flags = call->command->flags;
     if (client->hot && flags & (KW_WRITES | KW_SESSION))
@@ -77,6 +79,7 @@ void kw_hot_count(struct kw_client *client, const struct kw_call *call)
         if (kw_meter_count(&hot->meter, id, flags & KW_WRITES))
             sample(client, call, key, count);
     }
+    return false;
 }
 
 static bool has_one_key(const struct kw_call *call)
@@ -92,20 +95,6 @@ static bool is_plain_read(const struct kw_client *client, const struct kw_call *
            kw_client_is_plain(client) && client->reply_mode == KW_REPLY_ON;
 }
 
-/* For a call of one key that has just been counted. */
-__attribute__((noinline)) static bool look_up(struct kw_client *client, const struct kw_call *call,
-                                              uint64_t id)
-{
-    struct kw_meter *meter = &client->worker->hot->meter;
-    struct kw_tracked *hot = kw_meter_find_hot(meter, id);
-    struct kw_tracked *sampled = meter->countdown ? NULL : sample(client, call, call->argv[1], 1);
-    struct kw_tracked *key = hot ? hot : sampled;
-    if (hot && call->command->flags & KW_WRITES)
-        on_write(client, hot);
-    return (key && (key->hot_key || key->reply_wanted) && is_plain_read(client, call)) ||
-           kw_client_in_batch(client);
-}
-
 /* Whether a key is hot is a branch that the CPU cannot predict, so it is asked only where something
  * may follow. Among other commands in a pipeline, a read can be neither shared nor offloaded. */
 static bool is_worth_a_lookup(const struct kw_client *client, uint64_t id, bool writes)
@@ -115,20 +104,35 @@ static bool is_worth_a_lookup(const struct kw_client *client, uint64_t id, bool 
            KW_METRIC(client->worker, commands) == hot->last_read + 1 || (hot->offloads && writes);
 }
 
-static bool wants(struct kw_client *client, const struct kw_call *call)
+/* Counts a call of one key, and says whether `run` needs it. Not in line, so that `wants` saves no
+ * registers while no key is tracked. */
+__attribute__((noinline)) static bool count_one_key(struct kw_client *client,
+                                                    const struct kw_call *call)
 {
     struct kw_hot *hot = client->worker->hot;
-    if (KW_UNLIKELY(!has_one_key(call))) {
-        kw_hot_count(client, call);
-        return false;
-    }
-    if (!client->hot && kw_meter_skips(&hot->meter, 1))
-        return false;
     bool writes = call->command->flags & KW_WRITES;
     uint64_t id = kw_key_id(client->db, call->argv[1]);
-    bool worth_it = is_worth_a_lookup(client, id, writes);
+    bool looks_up = is_worth_a_lookup(client, id, writes);
     hot->last_id = id;
-    return (kw_meter_count(&hot->meter, id, writes) || worth_it) && look_up(client, call, id);
+    bool is_sample = kw_meter_count(&hot->meter, id, writes);
+    if (!is_sample && !looks_up)
+        return false;
+    struct kw_tracked *key = kw_meter_find_hot(&hot->meter, id);
+    if (key && writes)
+        on_write(client, key);
+    struct kw_tracked *sampled = is_sample ? sample(client, call, call->argv[1], 1) : NULL;
+    key = key ? key : sampled;
+    return kw_client_in_batch(client) ||
+           (key && (key->hot_key || key->reply_wanted) && is_plain_read(client, call));
+}
+
+static bool wants(struct kw_client *client, const struct kw_call *call)
+{
+    if (KW_UNLIKELY(!has_one_key(call)))
+        return kw_hot_count(client, call);
+    if (!client->hot && kw_meter_skips(&client->worker->hot->meter, 1))
+        return false;
+    return count_one_key(client, call);
 }
 
 static struct kw_str measure_reply(struct kw_observer *observer, struct kw_str reply,
@@ -151,10 +155,11 @@ static enum kw_verdict run(struct kw_request *request)
 {
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
-    struct kw_tracked *key =
-        is_plain_read(client, call)
-            ? kw_meter_find(&client->worker->hot->meter, kw_key_id(client->db, call->argv[1]))
-            : NULL;
+    struct kw_hot *hot = client->worker->hot;
+    /* Unless the request has had to wait, its key is the last that was counted. */
+    uint64_t id = client->request ? kw_key_id(client->db, call->argv[1]) : hot->last_id;
+    struct kw_tracked *key = is_plain_read(client, call) ? kw_meter_find(&hot->meter, id) : NULL;
+    assert(id == kw_key_id(client->db, call->argv[1]));
     bool relieves = key && key->hot_key && kw_call_reads_key(call, key->hot_key->info.name);
     if ((relieves || kw_client_in_batch(client)) && !kw_request_ready_below(request))
         return KW_WAIT;

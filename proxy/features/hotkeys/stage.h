@@ -4,4 +4,4 @@
 #include "proxy/conn/clients/client.h"
 
 /* Counts a call's keys, and notes what it writes. */
-void kw_hot_count(struct kw_client *client, const struct kw_call *call);
+bool kw_hot_count(struct kw_client *client, const struct kw_call *call);
