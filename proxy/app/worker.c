@@ -40,7 +40,7 @@ static void on_end_of_turn(uv_prepare_t *handle)
 {
     struct kw_worker *worker = KW_CONTAINER(handle, struct kw_worker, end_of_turn);
     finish_turn(worker);
-    kw_batch_doze(worker);
+    kw_batch_sleep(worker);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -67,9 +67,9 @@ static void on_tick(uv_timer_t *timer)
             (*feature)->tick(worker);
 }
 
-static void on_bell(uv_async_t *bell)
+static void on_wakeup(uv_async_t *wakeup)
 {
-    struct kw_worker *worker = KW_CONTAINER(bell, struct kw_worker, bell);
+    struct kw_worker *worker = KW_CONTAINER(wakeup, struct kw_worker, wakeup);
     uv_mutex_lock(&worker->mailbox_lock);
     struct kw_message *messages = worker->mailbox, *message, *next;
     worker->mailbox = NULL;
@@ -82,7 +82,7 @@ static int open_loop(struct kw_worker *worker)
 {
     int status = uv_loop_init(&worker->loop);
     if (status || (status = uv_mutex_init(&worker->mailbox_lock)) ||
-        (status = uv_async_init(&worker->loop, &worker->bell, on_bell)) ||
+        (status = uv_async_init(&worker->loop, &worker->wakeup, on_wakeup)) ||
         (status = uv_random(NULL, NULL, &worker->random, sizeof worker->random, 0, NULL)))
         return status;
     uv_prepare_init(&worker->loop, &worker->end_of_turn);
@@ -161,14 +161,14 @@ void kw_worker_stop(struct kw_worker *worker)
     kw_timers_stop(worker);
     uv_close((uv_handle_t *)&worker->tick, NULL);
     uv_close((uv_handle_t *)&worker->end_of_turn, NULL);
-    uv_close((uv_handle_t *)&worker->bell, NULL);
+    uv_close((uv_handle_t *)&worker->wakeup, NULL);
 }
 
 void kw_worker_free(struct kw_worker *worker)
 {
     uv_loop_close(&worker->loop);
     uv_mutex_destroy(&worker->mailbox_lock);
-    kw_free_list_empty(&worker->places);
+    kw_free_list_empty(&worker->reply_slots);
     kw_free_list_empty(&worker->inflight_entries);
     kw_arguments_free(&worker->arguments);
     SSL_CTX_free(worker->client_tls);

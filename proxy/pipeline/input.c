@@ -4,24 +4,24 @@
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/order.h"
-#include "proxy/conn/session/guest.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
+#include "proxy/conn/session/preauth.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/pipeline/driver.h"
 #include "proxy/runtime/socket.h"
 
 enum {
-    GUEST_OUTPUT = 1024 * 1024,
-    JUDGED_FROM = 16 * 1024 /* a smaller command is judged once it is whole */
+    PREAUTH_OUTPUT = 1024 * 1024,
+    INSPECTED_FROM = 16 * 1024 /* a smaller command is inspected only once it is whole */
 };
 
 static bool round_is_full(struct kw_client *client, size_t waiting)
 {
-    if (KW_LIKELY(!kw_flight_is_full(&client->flight)))
+    if (KW_LIKELY(!kw_send_window_is_full(&client->window)))
         return false;
     if (!kw_client_idle(client))
         return !client->transaction;
-    kw_flight_renew(client, waiting, true);
+    kw_send_window_renew(client, waiting, true);
     return kw_client_is_congested(client);
 }
 
@@ -34,7 +34,7 @@ static inline bool may_dispatch(struct kw_client *client, size_t waiting)
 /* Returns false if the command must be offered again. */
 static inline bool offer(struct kw_client *client, struct kw_call *call)
 {
-    return KW_UNLIKELY(client->auth != KW_AUTH_OK) ? kw_guest_run(client, call)
+    return KW_UNLIKELY(client->auth != KW_AUTH_OK) ? kw_preauth_run(client, call)
                                                    : kw_drive(client, call);
 }
 
@@ -55,7 +55,7 @@ static void replace_input(struct kw_client *client, const struct kw_partial *par
     client->in = partial->shorter;
     client->input.dropping = partial->dropped;
     client->input.framer = (struct kw_framer){0};
-    client->input.judged = 0;
+    client->input.inspected = 0;
     *input = client->in.failed ? KW_STR("") : kw_buf_str(&client->in);
 }
 
@@ -72,13 +72,13 @@ static struct kw_str without_dropped(struct kw_client *client, size_t fresh)
 
 /* Looks again each time the command has grown by a quarter, which keeps the cost linear. Returns
  * whether there is more to do with the input. */
-static bool judge_unfinished(struct kw_client *client, struct kw_str *input)
+static bool inspect_unfinished(struct kw_client *client, struct kw_str *input)
 {
     size_t size = client->input.framer.next;
-    if (size < JUDGED_FROM || size < client->input.judged + client->input.judged / 4 ||
+    if (size < INSPECTED_FROM || size < client->input.inspected + client->input.inspected / 4 ||
         client->input.dropping || client->auth != KW_AUTH_OK)
         return false;
-    client->input.judged = size;
+    client->input.inspected = size;
     struct kw_frame frame;
     kw_frame_peek(&client->worker->arguments, *input, &frame);
     if (frame.known &&
@@ -108,17 +108,18 @@ static bool handle_other(struct kw_client *client, enum kw_frame_status status,
                          struct kw_str *input)
 {
     if (status == KW_FRAME_ERROR && client->auth == KW_AUTH_UNCHECKED) {
-        client->input.framer = (struct kw_framer){0}; /* it may have passed only a guest's limits */
-        kw_guest_check(client);
+        client->input.framer =
+            (struct kw_framer){0}; /* it may be over only the limits before AUTH */
+        kw_preauth_check(client);
         return true;
     }
     if (status == KW_FRAME_ERROR) {
         refuse_protocol(client, client->worker->arguments.error);
     } else if (status == KW_FRAME_EMPTY) {
         client->input.discarding = false;
-        client->input.judged = 0;
+        client->input.inspected = 0;
     } else if (!client->input.discarding) {
-        return judge_unfinished(client, input);
+        return inspect_unfinished(client, input);
     }
     return status == KW_FRAME_EMPTY;
 }
@@ -129,7 +130,7 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
     struct kw_worker *worker = client->worker;
     struct kw_frame frame = {0};
     if (kw_client_idle(client))
-        kw_flight_renew(client, input.len, client->input.stalled);
+        kw_send_window_renew(client, input.len, client->input.stalled);
     client->input.stalled = kw_client_is_congested(client);
     while (input.len && !client->input.stalled) {
         enum kw_frame_status status;
@@ -157,9 +158,9 @@ static struct kw_str dispatch(struct kw_client *client, struct kw_str input)
             break;
         }
         client->last_command = frame.call.command;
-        client->input.judged = 0;
-        client->flight.commands++;
-        client->flight.bytes += frame.size;
+        client->input.inspected = 0;
+        client->window.commands++;
+        client->window.bytes += frame.size;
         KW_METRIC(worker, commands)++;
         input = kw_str_skip(input, frame.size);
     }
@@ -181,7 +182,7 @@ static void work_off(struct kw_client *client, struct kw_str input)
         kw_client_close(client);
     else if (KW_UNLIKELY(rest.len > client->worker->config->proxy.client_input_limit))
         kw_client_over_limit(client, "client-input-limit");
-    else if (KW_UNLIKELY(client->auth != KW_AUTH_OK && kw_buf_len(&client->out) > GUEST_OUTPUT))
+    else if (KW_UNLIKELY(client->auth != KW_AUTH_OK && kw_buf_len(&client->out) > PREAUTH_OUTPUT))
         kw_client_over_limit(client, "the output limit for clients that have not logged in");
     kw_client_settle(client);
 }
@@ -199,7 +200,7 @@ void kw_client_read(struct kw_client *client)
         return;
     if (KW_UNLIKELY(!got)) {
         client->input.at_eof = true;
-        kw_own_hang_up(client);
+        kw_dedicated_hang_up(client);
     } else if (KW_UNLIKELY(client->auth == KW_AUTH_DENIED) && !client->input.stalled) {
         client->auth = KW_AUTH_UNCHECKED; /* Redis may need no password by now */
     }

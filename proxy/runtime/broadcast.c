@@ -7,11 +7,11 @@ void kw_worker_post(struct kw_worker *worker, struct kw_message *message)
 {
     uv_mutex_lock(&worker->mailbox_lock);
     DL_APPEND(worker->mailbox, message);
-    uv_async_send(&worker->bell);
+    uv_async_send(&worker->wakeup);
     uv_mutex_unlock(&worker->mailbox_lock);
 }
 
-static void come_home(struct kw_message *message, struct kw_worker *worker)
+static void on_return(struct kw_message *message, struct kw_worker *worker)
 {
     struct kw_broadcast *broadcast = KW_CONTAINER(message, struct kw_broadcast, message);
     broadcast->done(broadcast);
@@ -23,7 +23,7 @@ static void arrive(struct kw_message *message, struct kw_worker *worker)
     struct kw_broadcast *broadcast = KW_CONTAINER(message, struct kw_broadcast, message);
     broadcast->visit(broadcast, worker);
     if (broadcast->next == broadcast->last) {
-        message->deliver = come_home;
+        message->deliver = on_return;
         kw_worker_post(broadcast->origin, message);
     } else {
         kw_worker_post(worker->server->workers[++broadcast->next], message);

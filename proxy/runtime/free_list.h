@@ -17,29 +17,29 @@ struct kw_free_list {
 #endif
 
 /* The bytes are not cleared. Returns NULL if memory has run out. */
-static inline void *kw_free_list_take(struct kw_free_list *pool, size_t size)
+static inline void *kw_free_list_take(struct kw_free_list *list, size_t size)
 {
-    void *object = pool->first;
+    void *object = list->first;
     if (KW_UNLIKELY(!object))
         return malloc(size);
-    memcpy(&pool->first, object, sizeof pool->first);
-    pool->count--;
+    memcpy(&list->first, object, sizeof list->first);
+    list->count--;
     return object;
 }
 
-static inline void kw_free_list_give(struct kw_free_list *pool, void *object)
+static inline void kw_free_list_give(struct kw_free_list *list, void *object)
 {
-    if (KW_UNLIKELY(pool->count == KW_FREE_LIST_KEEPS)) {
+    if (KW_UNLIKELY(list->count == KW_FREE_LIST_KEEPS)) {
         free(object);
         return;
     }
-    memcpy(object, &pool->first, sizeof pool->first);
-    pool->first = object;
-    pool->count++;
+    memcpy(object, &list->first, sizeof list->first);
+    list->first = object;
+    list->count++;
 }
 
-static inline void kw_free_list_empty(struct kw_free_list *pool)
+static inline void kw_free_list_empty(struct kw_free_list *list)
 {
-    while (pool->first)
-        free(kw_free_list_take(pool, 1));
+    while (list->first)
+        free(kw_free_list_take(list, 1));
 }

@@ -6,8 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* The ids of a Cluster's nodes. The lock is taken for a new link or a new map, never for a command.
- */
+/* The ids of a Cluster's nodes. The lock is taken for a new link or map, never for a command. */
 struct kw_members {
     pthread_mutex_t lock;
     struct kw_buf ids;

@@ -30,7 +30,7 @@ static void fail(struct kw_socket *socket, const char *reason)
     kw_task_defer(socket->worker, &socket->again);
 }
 
-static void shake(struct kw_socket *socket)
+static void handshake(struct kw_socket *socket)
 {
     int result = SSL_do_handshake(socket->tls), error = SSL_get_error(socket->tls, result);
     if (!socket->unpollable && (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE)) {
@@ -41,7 +41,7 @@ static void shake(struct kw_socket *socket)
         fail(socket, kw_tls_reason(socket->tls));
         return;
     }
-    socket->shaking = false;
+    socket->handshaking = false;
     kw_socket_want(socket, socket->wants_read, socket->wants_write);
     kw_task_defer(socket->worker, &socket->again);
 }
@@ -57,8 +57,8 @@ static void on_poll(uv_poll_t *poll, int status, int events)
     struct kw_socket *socket = KW_CONTAINER(poll, struct kw_socket, poll);
     if (KW_UNLIKELY(status < 0))
         fail(socket, NULL);
-    if (KW_UNLIKELY(socket->shaking))
-        shake(socket);
+    if (KW_UNLIKELY(socket->handshaking))
+        handshake(socket);
     else if (KW_LIKELY(status >= 0))
         socket->ready(socket->context, events & UV_READABLE, events & UV_WRITABLE);
 }
@@ -84,9 +84,9 @@ struct kw_socket *kw_socket_new(struct kw_worker *worker, int fd, kw_socket_fn *
 void kw_socket_start_tls(struct kw_socket *socket, SSL *session)
 {
     socket->tls = session;
-    socket->shaking = true;
+    socket->handshaking = true;
     if (session && SSL_set_fd(session, socket->fd) == 1)
-        shake(socket);
+        handshake(socket);
     else
         fail(socket, "out of memory");
 }
@@ -96,7 +96,7 @@ void kw_socket_want(struct kw_socket *socket, bool read, bool write)
     bool resumed = (read && !socket->wants_read) || (write && !socket->wants_write);
     socket->wants_read = read;
     socket->wants_write = write;
-    if (KW_LIKELY(!socket->shaking))
+    if (KW_LIKELY(!socket->handshaking))
         poll_for(socket, (read ? UV_READABLE : 0) | (write ? UV_WRITABLE : 0));
     if (resumed && (socket->unpollable || (socket->tls && SSL_has_pending(socket->tls))))
         kw_task_defer(socket->worker, &socket->again);
@@ -125,7 +125,7 @@ static ssize_t receive_tls(struct kw_socket *socket, char *space, size_t room)
 
 static ssize_t receive(struct kw_socket *socket, char *space, size_t room)
 {
-    if (KW_UNLIKELY(socket->shaking))
+    if (KW_UNLIKELY(socket->handshaking))
         return -EAGAIN;
     if (socket->tls)
         return receive_tls(socket, space, room);
@@ -179,7 +179,7 @@ static ssize_t send_tls(struct kw_socket *socket, struct kw_str bytes)
 
 ssize_t kw_socket_write(struct kw_socket *socket, struct kw_str bytes)
 {
-    if (KW_UNLIKELY(socket->unpollable || socket->shaking))
+    if (KW_UNLIKELY(socket->unpollable || socket->handshaking))
         return socket->unpollable ? -1 : 0;
     if (socket->tls)
         return send_tls(socket, bytes);
@@ -198,16 +198,16 @@ bool kw_socket_has_unsent(const struct kw_socket *socket)
     return !socket->unpollable && !ioctl(socket->fd, TIOCOUTQ, &unsent) && unsent > 0;
 }
 
-static void say_goodbye(struct kw_socket *socket)
+static void close_tls(struct kw_socket *socket)
 {
-    if (socket->tls && !socket->unpollable && !socket->shaking &&
+    if (socket->tls && !socket->unpollable && !socket->handshaking &&
         !(SSL_get_shutdown(socket->tls) & SSL_SENT_SHUTDOWN) && SSL_shutdown(socket->tls) < 0)
         kw_tls_reason(NULL);
 }
 
 void kw_socket_shut(struct kw_socket *socket)
 {
-    say_goodbye(socket);
+    close_tls(socket);
     shutdown(socket->fd, SHUT_WR);
 }
 
@@ -221,7 +221,7 @@ void kw_socket_close(struct kw_socket *socket)
     if (!socket)
         return;
     kw_task_cancel(&socket->again);
-    say_goodbye(socket);
+    close_tls(socket);
     SSL_free(socket->tls);
     uv_close((uv_handle_t *)&socket->poll, on_closed);
     close(socket->fd);

@@ -12,7 +12,7 @@ struct kw_socket {
     int events; /* being polled for */
     struct ssl_st *tls;
     bool wants_read, wants_write;
-    bool shaking;       /* the TLS handshake is under way */
+    bool handshaking;   /* the TLS handshake is under way */
     bool unpollable;    /* it failed, so only reading can tell what is left */
     const char *reason; /* why it failed, as static text; NULL for an orderly end */
     kw_socket_fn *ready;

@@ -42,8 +42,7 @@ void kw_task_defer(struct kw_worker *worker, struct kw_task *task)
     kw_tasks_add(&worker->deferred, task);
 }
 
-/* libuv's timers count whole milliseconds, and the gap between shared reads is a fraction of one.
- */
+/* libuv's timers count whole milliseconds, and the gap between shared reads is less. */
 static void arm(struct kw_worker *worker)
 {
     uint64_t due = worker->timed.first->due_us;

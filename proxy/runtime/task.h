@@ -1,4 +1,4 @@
-/* Work put off until the end of a loop turn, or for a time. */
+/* Work deferred until the end of a loop turn, or for a time. */
 #pragma once
 
 #include "protocol/str.h"

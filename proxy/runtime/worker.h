@@ -43,14 +43,14 @@ struct kw_worker {
 
     struct kw_backend *backend;
     struct kw_client *clients; /* by id */
-    struct kw_auth_check *gate;
+    struct kw_auth_check *auth_check;
     struct kw_learned *learned;
 
     /* Run in this order at the end of each turn. */
     struct kw_tasks deferred, link_writes, client_writes, frees;
     struct kw_tasks timed; /* soonest first */
 
-    struct kw_free_list places, inflight_entries;
+    struct kw_free_list reply_slots, inflight_entries;
     struct kw_arguments arguments; /* of the command being dispatched */
     struct kw_command_memo command_memo;
     char *scratch; /* KW_READ_SIZE bytes for one read */
@@ -66,7 +66,7 @@ struct kw_worker {
     struct ssl_ctx_st *client_tls, *backend_tls;
 
     uv_thread_t thread;
-    uv_async_t bell;
+    uv_async_t wakeup;
     uv_mutex_t mailbox_lock;
     struct kw_message *mailbox;
 };

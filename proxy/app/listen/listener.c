@@ -66,7 +66,7 @@ static void arrive(struct kw_message *message, struct kw_worker *worker)
     free(arrival);
 }
 
-static void deal_out(struct listener *listener, int fd, const struct sockaddr_storage *peer)
+static void assign_worker(struct listener *listener, int fd, const struct sockaddr_storage *peer)
 {
     struct kw_worker *here = listener->all->worker;
     struct kw_server *server = here->server;
@@ -107,7 +107,7 @@ static bool accept_one(struct listener *listener)
     } else if (fd >= 0 && listener->all->take) {
         listener->all->take(listener->all->worker, fd);
     } else if (fd >= 0) {
-        deal_out(listener, fd, &peer);
+        assign_worker(listener, fd, &peer);
     } else if (errno == EMFILE || errno == ENFILE) {
         close(listener->all->spare_fd);
         if ((fd = accept_from(listener, &peer)) >= 0)

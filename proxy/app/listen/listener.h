@@ -1,4 +1,4 @@
-/* Accepts clients on the first worker, and deals them out to all in turn. A second process with
+/* Accepts clients on the first worker, and hands them to all in turn. A second process with
  * the same backend may bind the same addresses, which is how an upgrade refuses no connection. */
 #pragma once
 

@@ -27,7 +27,7 @@ enum kw_access {
 struct kw_barrier {
     uint64_t keys; /* kw_key_bit of each, or KW_EVERY_KEY */
     enum kw_access access;
-    /* Lets a conflicting call pass because it will keep its place by itself, as by joining the same
+    /* Lets a conflicting call pass because it will stay in order by itself, as by joining the same
      * batch. May be NULL. */
     bool (*admits)(struct kw_barrier *barrier, const struct kw_call *call);
 

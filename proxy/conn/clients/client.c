@@ -8,8 +8,8 @@
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/links/spares.h"
 #include "proxy/conn/session/blocking.h"
-#include "proxy/conn/session/guest.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
+#include "proxy/conn/session/preauth.h"
 #include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/runtime/address.h"
@@ -35,7 +35,7 @@ static void set_state(struct kw_client *client, enum kw_client_state state)
     assert(state > client->state);
     assert(state != KW_CLIENT_LINGERING || client->state != KW_CLIENT_OPEN);
     client->state = state;
-    client->deaf |= state >= KW_CLIENT_LINGERING;
+    client->drops_replies |= state >= KW_CLIENT_LINGERING;
 }
 
 static void release(struct kw_task *task)
@@ -43,12 +43,12 @@ static void release(struct kw_task *task)
     struct kw_client *client = KW_CONTAINER(task, struct kw_client, write);
     if (!kw_client_idle(client) || client->holds || client->refs)
         return; /* whatever ends the wait resumes it */
-    assert(client->state == KW_CLIENT_CLOSED && !client->own && !client->run_link);
-    assert(!client->direct && !client->gaps && !client->places && !client->transaction);
+    assert(client->state == KW_CLIENT_CLOSED && !client->dedicated && !client->run_link);
+    assert(!client->direct && !client->gaps && !client->reply_slots && !client->transaction);
     kw_task_cancel(&client->resume);
-    kw_task_cancel(&client->order.replay);
+    kw_task_cancel(&client->order.send_backlog);
     kw_client_leave(client);
-    kw_flight_reset(client);
+    kw_send_window_reset(client);
     kw_session_free(client);
     kw_pool_unref(client->pool);
     kw_buf_free(&client->in);
@@ -67,19 +67,19 @@ void kw_client_close(struct kw_client *client)
     HASH_DELETE(hh, worker->clients, client);
     KW_METRIC(worker, connected_clients)--;
     atomic_fetch_sub(&worker->server->client_count, 1);
-    kw_own_hang_up(client);
+    kw_dedicated_hang_up(client);
     kw_task_defer(worker, &client->resume);
 }
 
-/* Apart from kw_client_close, which may be called deep inside what this takes down. */
-static void wind_up(struct kw_client *client)
+/* Deferred, because kw_client_close may be called from inside what this takes down. */
+static void tear_down(struct kw_client *client)
 {
     kw_transaction_abandon(client);
     kw_buf_free(&client->out);
-    kw_own_drop(client);
+    kw_dedicated_drop(client);
     if (client->pauses_links)
         kw_links_unpause(client);
-    kw_order_replay(&client->order.replay);
+    kw_order_send_backlog(&client->order.send_backlog);
     kw_task_cancel(&client->resume);
     client->write.run = release;
     kw_tasks_add(&client->worker->frees, &client->write);
@@ -89,7 +89,7 @@ static void resume(struct kw_task *task)
 {
     struct kw_client *client = KW_CONTAINER(task, struct kw_client, resume);
     if (kw_client_is_closed(client))
-        wind_up(client);
+        tear_down(client);
     else
         kw_client_catch_up(client);
 }
@@ -110,7 +110,7 @@ void kw_client_lose(struct kw_client *client)
 
 void kw_client_cut(struct kw_client *client)
 {
-    client->deaf = true;
+    client->drops_replies = true;
     kw_client_lose(client);
 }
 
@@ -124,12 +124,12 @@ void kw_client_over_limit(struct kw_client *client, const char *option)
 /* Closing with input unread would reset the connection, and could destroy replies on their way. */
 static void close_gently(struct kw_client *client)
 {
-    if (client->input.at_eof || client->socket->shaking) {
+    if (client->input.at_eof || client->socket->handshaking) {
         kw_client_close(client);
     } else if (client->state != KW_CLIENT_LINGERING) {
         set_state(client, KW_CLIENT_LINGERING);
         client->connected_ms = kw_now_ms(client->worker); /* now the start of lingering */
-        kw_own_drop(client);
+        kw_dedicated_drop(client);
         kw_socket_shut(client->socket);
     }
 }
@@ -138,17 +138,17 @@ static void close_gently(struct kw_client *client)
 static bool is_between_commands(const struct kw_client *client)
 {
     bool quiet = kw_now_ms(client->worker) - client->active_ms >= IDLE_MS;
-    return !client->input.at_eof && (quiet || (!client->transaction && !client->pins.watching));
+    return !client->input.at_eof && (quiet || (!client->transaction && !client->modes.watching));
 }
 
-static void wind_down(struct kw_client *client)
+static void close_if_done(struct kw_client *client)
 {
     if (client->state == KW_CLIENT_OPEN && client->worker->draining && is_between_commands(client))
         set_state(client, KW_CLIENT_FINISHING);
     if (client->state == KW_CLIENT_OPEN && (!client->input.at_eof || client->input.stalled))
         return;
     bool lost = client->state >= KW_CLIENT_LOST;
-    bool answered = (kw_client_idle(client) && !client->holds) || (lost && client->deaf);
+    bool answered = (kw_client_idle(client) && !client->holds) || (lost && client->drops_replies);
     if (lost || (client->state == KW_CLIENT_FINISHING && !client->holds))
         kw_transaction_abandon(client);
     if (answered && !kw_client_is_closed(client) && !kw_buf_len(&client->out))
@@ -161,7 +161,7 @@ static bool should_read(const struct kw_client *client)
 {
     return !client->input.at_eof &&
            (!client->input.stalled || kw_buf_len(&client->in) < READ_AHEAD ||
-            kw_client_is_congested(client) || client->pins.blocked);
+            kw_client_is_congested(client) || client->modes.blocked);
 }
 
 void kw_client_settle(struct kw_client *client)
@@ -170,11 +170,11 @@ void kw_client_settle(struct kw_client *client)
         return;
     if (KW_UNLIKELY(client->pauses_links) && !kw_client_is_congested(client))
         kw_links_unpause(client);
-    if (KW_UNLIKELY(client->own))
-        kw_own_settle(client);
+    if (KW_UNLIKELY(client->dedicated))
+        kw_dedicated_settle(client);
     if (KW_UNLIKELY(client->state != KW_CLIENT_OPEN || client->input.at_eof ||
                     client->worker->draining))
-        wind_down(client);
+        close_if_done(client);
     if (KW_LIKELY(!kw_client_is_closed(client)) &&
         should_read(client) != client->socket->wants_read)
         kw_socket_want(client->socket, should_read(client), client->socket->wants_write);
@@ -217,14 +217,14 @@ void kw_client_local_address(const struct kw_client *client, char text[KW_ADDRES
 
 static struct kw_client *new_client(struct kw_worker *worker, int fd)
 {
-    struct kw_pool *pool = worker->stopping ? NULL : kw_guest_pool(worker);
+    struct kw_pool *pool = worker->stopping ? NULL : kw_preauth_pool(worker);
     struct kw_client *client = pool ? malloc(sizeof *client) : NULL;
     if (!client) {
         close(fd);
         return NULL;
     }
     *client = (struct kw_client){.worker = worker,
-                                 .flight = KW_FIRST_FLIGHT,
+                                 .window = KW_NEW_WINDOW,
                                  .id = atomic_fetch_add(&worker->server->last_client_id, 1) + 1,
                                  .connected_ms = kw_now_ms(worker),
                                  .active_ms = kw_now_ms(worker),
@@ -232,7 +232,7 @@ static struct kw_client *new_client(struct kw_worker *worker, int fd)
                                  .order.barrier.access = KW_ACCESS_EXCLUSIVE,
                                  .resume.run = resume,
                                  .write.run = kw_client_write,
-                                 .order.replay.run = kw_order_replay};
+                                 .order.send_backlog.run = kw_order_send_backlog};
     if ((client->socket = kw_socket_new(worker, fd, on_socket, client)))
         HASH_ADD(hh, worker->clients, id, sizeof client->id, client);
     if (!client->hh.tbl) {
@@ -263,7 +263,7 @@ void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_sto
     if (tls)
         kw_socket_start_tls(client->socket, kw_tls_accept(worker->client_tls));
     kw_socket_want(client->socket, true, false);
-    kw_guest_welcome(client);
+    kw_preauth_start(client);
 }
 
 static bool has_lingered(const struct kw_client *client, uint64_t ms)
@@ -273,7 +273,7 @@ static bool has_lingered(const struct kw_client *client, uint64_t ms)
     return ms >= (client->worker->draining ? DRAINING_LINGER_MS : LINGER_MS);
 }
 
-static void look_after(struct kw_client *client)
+static void tick_client(struct kw_client *client)
 {
     struct kw_worker *worker = client->worker;
     uint64_t now = kw_now_ms(worker), age = now - client->connected_ms;
@@ -281,9 +281,9 @@ static void look_after(struct kw_client *client)
     kw_buf_trim(&client->in, idle ? 0 : KEPT_BUFFER);
     kw_buf_trim(&client->out, idle ? 0 : KEPT_BUFFER);
     if (idle && kw_client_idle(client))
-        kw_flight_reset(client);
+        kw_send_window_reset(client);
     if (client->state == KW_CLIENT_LINGERING ? has_lingered(client, age)
-                                             : client->socket->shaking && age >= HANDSHAKE_MS) {
+                                             : client->socket->handshaking && age >= HANDSHAKE_MS) {
         kw_client_close(client);
     } else if (worker->draining) {
         kw_blocking_interrupt(client);
@@ -295,11 +295,11 @@ void kw_clients_tick(struct kw_worker *worker)
 {
     struct kw_client *client, *next;
     HASH_ITER (hh, worker->clients, client, next)
-        look_after(client);
+        tick_client(client);
 }
 
-void kw_clients_doubt(struct kw_worker *worker, const struct kw_node *node)
+void kw_clients_doubt_writes(struct kw_worker *worker, const struct kw_node *node)
 {
     for (struct kw_client *client = worker->clients; client; client = client->hh.next)
-        client->doubted |= (client->wrote & kw_node_bit(node)) != 0;
+        client->writes_in_doubt |= (client->wrote & kw_node_bit(node)) != 0;
 }

@@ -33,19 +33,19 @@ enum {
 };
 
 /* How much it may have in flight; see window.h. */
-struct kw_flight {
+struct kw_send_window {
     uint32_t size;  /* commands whose replies fit a round */
     uint32_t limit; /* commands in this round */
     uint32_t commands;
     size_t bytes, reply_bytes;
-    uint8_t track; /* the link group that it has borrowed, or 0 */
-    bool derailed; /* Redis would not take a link for that group */
+    uint8_t group;      /* the link group that it has borrowed, or 0 */
+    bool group_refused; /* Redis would not take a link for that group */
 };
 
 /* Its commands on their way to Redis; see links/order.h. */
 struct kw_order {
     uint32_t in_flight; /* entries on links */
-    uint8_t track;      /* of those links */
+    uint8_t group;      /* of those links */
     bool has_slots;     /* a Cluster could redirect one of them */
     bool wants_input;   /* see kw_order_take_input */
     uint64_t epoch;     /* the backend's, when they were sent */
@@ -54,23 +54,23 @@ struct kw_order {
     uint64_t guard_reads, guard_writes; /* bits for the slots of those that may get TRYAGAIN */
     struct kw_backlog backlog;          /* what must wait for those in flight */
     struct kw_barrier barrier;          /* up while there is a backlog */
-    struct kw_task replay;
+    struct kw_task send_backlog;
 };
 
 /* What its commands have left on its dedicated links, which it must therefore keep. */
-struct kw_pins {
+struct kw_modes {
     bool watching, tracking, monitoring, redirect_target, blocked;
-    bool sticky;      /* something that only RESET or closing undoes */
-    bool transacting; /* Redis has had its MULTI, and has not answered its EXEC */
+    bool irreversible; /* something that only RESET or closing undoes */
+    bool in_multi;     /* Redis has had its MULTI, and has not answered its EXEC */
 };
 
 /* How far its input has been worked off; see pipeline/input.c. */
 struct kw_input {
-    bool stalled;    /* commands wait in `in` */
-    bool at_eof;     /* the peer will send no more */
-    bool discarding; /* the rest of a refused command is arriving */
-    size_t judged;   /* size of the unfinished command when the stages last saw it */
-    size_t dropping; /* bytes still to arrive of a value that is thrown away */
+    bool stalled;     /* commands wait in `in` */
+    bool at_eof;      /* the peer will send no more */
+    bool discarding;  /* the rest of a refused command is arriving */
+    size_t inspected; /* size of the unfinished command when the stages last saw it */
+    size_t dropping;  /* bytes still to arrive of a value that is thrown away */
     struct kw_framer framer;
 };
 
@@ -86,27 +86,27 @@ struct kw_client {
     struct kw_input input;
     struct kw_str upcoming;     /* during a stage's hooks: `in` from the call in hand on */
     struct kw_request *request; /* the command at the head of `in`, while a stage waits */
-    struct kw_flight flight;
+    struct kw_send_window window;
 
     /* Order (barrier.h) and routing */
     struct kw_barrier *barriers, hold;
     uint32_t holds;
     struct kw_client *prev_parked, *next_parked;
     struct kw_order order;
-    struct kw_link *run_link; /* where its latest commands can be added to */
-    struct kw_link *own;      /* its dedicated links: at most one for each node, by next_peer */
+    struct kw_link *run_link;  /* where its latest commands can be added to */
+    struct kw_link *dedicated; /* its dedicated links: at most one for each node, by next_peer */
 
     /* Replies (replies.h) */
     struct kw_buf out;
     uint32_t pending;    /* all that it is owed: direct replies, gaps and slots */
     uint32_t direct;     /* replies that go from one link straight to `out` */
     struct kw_gap *gaps; /* direct replies that a stage has taken; all output waits behind them */
-    struct kw_place *places, *last_place; /* the replies after the direct ones */
-    struct kw_waiter no_place;            /* stands in for a slot when memory has run out */
-    size_t held_bytes;                    /* of replies that wait in gaps and slots */
+    struct kw_reply_slot *reply_slots, *last_slot; /* the replies after the direct ones */
+    struct kw_waiter no_slot; /* stands in for a slot when memory has run out */
+    size_t held_bytes;        /* of replies that wait in gaps and slots */
     enum kw_reply_mode reply_mode;
-    bool deaf;         /* its socket has failed, or it is not to get them */
-    bool pauses_links; /* a link, or its backlog, waits until it has read more of `out` */
+    bool drops_replies; /* its socket has failed, or it is not to get them */
+    bool pauses_links;  /* a link, or its backlog, waits until it has read more of `out` */
 
     /* Session */
     enum kw_auth_state auth;
@@ -115,9 +115,9 @@ struct kw_client {
     struct kw_transaction *transaction;
     struct kw_queued *queuing;  /* the command of that transaction which is passing the stages */
     struct kw_session *session; /* rarely needed state; may be NULL */
-    struct kw_pins pins;
-    bool doubted;   /* a node in `wrote` may have lost those writes */
-    uint64_t wrote; /* kw_node_bit of each node that it has written to since its last WAIT */
+    struct kw_modes modes;
+    bool writes_in_doubt; /* a node in `wrote` may have lost those writes */
+    uint64_t wrote;       /* kw_node_bit of each node that it has written to since its last WAIT */
 
     /* Each feature's own */
     struct kw_pending_check *limits; /* see kw_limits_leave */
@@ -143,12 +143,12 @@ static inline bool kw_client_is_closed(const struct kw_client *client)
 /* Whether it has sent WATCH, or CLIENT TRACKING ON. */
 static inline bool kw_client_is_watching(const struct kw_client *client)
 {
-    return client->pins.watching;
+    return client->modes.watching;
 }
 
 static inline bool kw_client_is_tracking(const struct kw_client *client)
 {
-    return client->pins.tracking;
+    return client->modes.tracking;
 }
 
 static inline struct kw_str kw_client_user(const struct kw_client *client)
@@ -179,10 +179,10 @@ static inline bool kw_client_idle(const struct kw_client *client)
  * tracking or the like. */
 static inline bool kw_client_is_plain(const struct kw_client *client)
 {
-    return !client->own && !client->transaction;
+    return !client->dedicated && !client->transaction;
 }
 
-/* Returns `to`, or for NULL the next place in the client's order of replies. If memory has run out
+/* Returns `to`, or for NULL a slot for the client's next reply. If memory has run out
  * the client is closed and gets a waiter that ignores the reply, but keeps it valid. */
 struct kw_waiter *kw_client_reply_slot(struct kw_client *client, struct kw_waiter *to);
 
@@ -197,7 +197,7 @@ void kw_client_close(struct kw_client *client);
 
 struct kw_client *kw_client_find(struct kw_worker *worker, uint64_t id);
 
-/* Speaks as another pool from now on. The client must be idle. */
+/* Uses another login, db or protocol from now on. The client must be idle. */
 void kw_client_switch(struct kw_client *client, struct kw_pool *pool);
 
 /* Takes over an accepted socket, already counted in the server's client_count. */

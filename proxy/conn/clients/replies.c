@@ -12,10 +12,10 @@ enum {
     SHORT_REPLY = 192
 };
 
-struct kw_place {
+struct kw_reply_slot {
     struct kw_waiter waiter;
     struct kw_client *client;
-    struct kw_place *next;
+    struct kw_reply_slot *next;
     char *reply; /* once it waits for earlier ones: `room`, or an allocation */
     size_t len;
     bool muted;
@@ -34,7 +34,7 @@ static size_t send_some(struct kw_client *client, struct kw_str bytes)
 {
     ssize_t put = kw_socket_write(client->socket, bytes);
     if (KW_UNLIKELY(put < 0)) { /* its commands still run, as they would on Redis */
-        client->deaf = true;
+        client->drops_replies = true;
         put = (ssize_t)bytes.len;
     }
     KW_METRIC(client->worker, bytes_sent) += (size_t)put;
@@ -62,8 +62,8 @@ static bool is_over_limit(struct kw_client *client)
 
 static void emit(struct kw_client *client, struct kw_str bytes)
 {
-    client->flight.reply_bytes += bytes.len;
-    if (KW_UNLIKELY(client->deaf))
+    client->window.reply_bytes += bytes.len;
+    if (KW_UNLIKELY(client->drops_replies))
         return;
     if (KW_UNLIKELY(client->gaps)) {
         kw_buf_add(&client->gaps->prev->after, bytes);
@@ -135,115 +135,116 @@ struct kw_waiter *kw_notice_take(struct kw_notice *notice)
     return waiter;
 }
 
-static void drop_first_place(struct kw_client *client)
+static void drop_first_slot(struct kw_client *client)
 {
-    struct kw_place *place = client->places;
+    struct kw_reply_slot *slot = client->reply_slots;
     assert(!client->direct && client->pending);
-    if (!(client->places = place->next))
-        client->last_place = NULL;
+    if (!(client->reply_slots = slot->next))
+        client->last_slot = NULL;
     client->pending--;
-    kw_free_list_give(&client->worker->places, place);
+    kw_free_list_give(&client->worker->reply_slots, slot);
 }
 
 static void emit_kept(struct kw_client *client)
 {
-    for (struct kw_place *place; !client->direct && (place = client->places) && place->reply;) {
-        client->held_bytes -= place->len;
-        emit_reply(client, (struct kw_str){place->reply, place->len}, place->muted);
-        if (place->reply != place->room)
-            free(place->reply);
-        drop_first_place(client);
+    for (struct kw_reply_slot *slot;
+         !client->direct && (slot = client->reply_slots) && slot->reply;) {
+        client->held_bytes -= slot->len;
+        emit_reply(client, (struct kw_str){slot->reply, slot->len}, slot->muted);
+        if (slot->reply != slot->room)
+            free(slot->reply);
+        drop_first_slot(client);
     }
 }
 
-static void keep(struct kw_place *place, struct kw_str reply)
+static void keep(struct kw_reply_slot *slot, struct kw_str reply)
 {
-    struct kw_client *client = place->client;
+    struct kw_client *client = slot->client;
     if (closes_client(client, reply))
         kw_client_lose(client);
-    place->len = client->deaf ? 0 : reply.len;
-    if (!(place->reply = place->len <= sizeof place->room ? place->room : malloc(place->len))) {
-        place->reply = place->room;
-        place->len = 0;
+    slot->len = client->drops_replies ? 0 : reply.len;
+    if (!(slot->reply = slot->len <= sizeof slot->room ? slot->room : malloc(slot->len))) {
+        slot->reply = slot->room;
+        slot->len = 0;
         kw_client_close(client);
     }
-    if (place->len)
-        memcpy(place->reply, reply.ptr, place->len);
-    client->held_bytes += place->len;
-    if (!client->deaf)
+    if (slot->len)
+        memcpy(slot->reply, reply.ptr, slot->len);
+    client->held_bytes += slot->len;
+    if (!client->drops_replies)
         is_over_limit(client);
 }
 
-static void on_place_answered(struct kw_waiter *waiter, struct kw_str reply)
+static void on_slot_answered(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct kw_place *place = KW_CONTAINER(waiter, struct kw_place, waiter);
-    struct kw_client *client = place->client;
-    assert(!place->reply);
-    if (client->direct || client->places != place) {
-        keep(place, reply);
+    struct kw_reply_slot *slot = KW_CONTAINER(waiter, struct kw_reply_slot, waiter);
+    struct kw_client *client = slot->client;
+    assert(!slot->reply);
+    if (client->direct || client->reply_slots != slot) {
+        keep(slot, reply);
         return;
     }
-    emit_reply(client, reply, place->muted);
-    drop_first_place(client);
+    emit_reply(client, reply, slot->muted);
+    drop_first_slot(client);
     emit_kept(client);
     kw_client_progress(client);
 }
 
-static void on_no_place_answered(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
+static void on_no_slot_answered(struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
 {
-    struct kw_client *client = KW_CONTAINER(waiter, struct kw_client, no_place);
+    struct kw_client *client = KW_CONTAINER(waiter, struct kw_client, no_slot);
     client->refs--;
     kw_client_progress(client);
 }
 
 /* Adds a slot behind `earlier`, or first for NULL. */
-static inline struct kw_waiter *insert_place(struct kw_client *client, struct kw_place *earlier,
-                                             bool muted)
+static inline struct kw_waiter *insert_slot(struct kw_client *client, struct kw_reply_slot *earlier,
+                                            bool muted)
 {
-    struct kw_place *place = kw_free_list_take(&client->worker->places, sizeof *place);
-    if (KW_UNLIKELY(!place)) {
+    struct kw_reply_slot *slot = kw_free_list_take(&client->worker->reply_slots, sizeof *slot);
+    if (KW_UNLIKELY(!slot)) {
         kw_client_close(client);
         client->refs++;
-        client->no_place.done = on_no_place_answered;
-        return &client->no_place;
+        client->no_slot.done = on_no_slot_answered;
+        return &client->no_slot;
     }
-    place->waiter.done = on_place_answered;
-    place->client = client;
-    place->reply = NULL;
-    place->muted = muted;
-    struct kw_place **link = earlier ? &earlier->next : &client->places;
-    if (!(place->next = *link))
-        client->last_place = place;
-    *link = place;
+    slot->waiter.done = on_slot_answered;
+    slot->client = client;
+    slot->reply = NULL;
+    slot->muted = muted;
+    struct kw_reply_slot **link = earlier ? &earlier->next : &client->reply_slots;
+    if (!(slot->next = *link))
+        client->last_slot = slot;
+    *link = slot;
     client->pending++;
-    return &place->waiter;
+    return &slot->waiter;
 }
 
 struct kw_waiter *kw_client_reply_slot(struct kw_client *client, struct kw_waiter *to)
 {
-    return to ? to : insert_place(client, client->last_place, client->reply_mode != KW_REPLY_ON);
+    return to ? to : insert_slot(client, client->last_slot, client->reply_mode != KW_REPLY_ON);
 }
 
 struct kw_waiter *kw_client_reply_slot_direct(struct kw_client *client, struct kw_waiter *earlier)
 {
-    bool follows = earlier && earlier != &client->no_place;
+    bool follows = earlier && earlier != &client->no_slot;
     assert(client->direct);
     client->direct--;
     client->pending--;
-    return insert_place(client, follows ? KW_CONTAINER(earlier, struct kw_place, waiter) : NULL,
-                        false);
+    return insert_slot(client, follows ? KW_CONTAINER(earlier, struct kw_reply_slot, waiter) : NULL,
+                       false);
 }
 
 bool kw_client_is_next(const struct kw_client *client, const struct kw_waiter *waiter)
 {
-    return !client->direct && client->places && &client->places->waiter == waiter &&
-           !client->places->muted;
+    return !client->direct && client->reply_slots && &client->reply_slots->waiter == waiter &&
+           !client->reply_slots->muted;
 }
 
 void kw_client_pass(struct kw_client *client, struct kw_str piece)
 {
     assert(!client->direct); /* or the piece would overtake those */
-    client->places->muted = true;
+    client->reply_slots->muted = true;
     emit(client, piece);
 }
 
@@ -260,7 +261,7 @@ static void count_direct(struct kw_client *client, uint32_t count)
     assert(count <= client->direct && client->direct <= client->pending);
     client->direct -= count;
     client->pending -= count;
-    if (KW_UNLIKELY(client->places))
+    if (KW_UNLIKELY(client->reply_slots))
         emit_kept(client);
 }
 
@@ -280,10 +281,10 @@ void kw_client_repeat(struct kw_client *client, struct kw_str reply, uint32_t co
 void kw_client_push(struct kw_client *client, struct kw_str frame, bool after_replies)
 {
     if (kw_buf_len(&client->out) > client->worker->config->proxy.subscriber_output_limit &&
-        !client->deaf && !after_replies)
+        !client->drops_replies && !after_replies)
         kw_client_over_limit(client, "subscriber-output-limit");
-    else if (after_replies && client->places)
-        kw_waiter_done(insert_place(client, client->last_place, false), frame);
+    else if (after_replies && client->reply_slots)
+        kw_waiter_done(insert_slot(client, client->last_slot, false), frame);
     else
         emit(client, frame);
 }

@@ -70,7 +70,7 @@ static bool is_member(const struct kw_node *node)
     return node->slots || node->replica_of;
 }
 
-struct kw_gather *kw_fanout_send(struct kw_client *client, const struct kw_call *call,
+struct kw_merger *kw_fanout_send(struct kw_client *client, const struct kw_call *call,
                                  uint32_t flags, kw_node_filter *chosen, kw_merge_fn *merge,
                                  struct kw_waiter *to)
 {
@@ -78,13 +78,13 @@ struct kw_gather *kw_fanout_send(struct kw_client *client, const struct kw_call 
     uint32_t count = 0, node_count = backend->node_count;
     for (uint32_t i = 0; i < node_count; i++)
         count += chosen(backend->nodes[i]);
-    struct kw_gather *gather = kw_gather_new(client, to, count, 0, merge);
+    struct kw_merger *merger = kw_merger_new(client, to, count, 0, merge);
     struct kw_backend_request outbound = {call->raw, 1, KW_NO_SLOT, NULL, flags};
     outbound.flags |= kw_send_flags(call->command->flags) | KW_SEND_EVERY_SLOT;
-    for (uint32_t i = 0, part = 0; gather && i < node_count; i++)
+    for (uint32_t i = 0, part = 0; merger && i < node_count; i++)
         if (chosen(outbound.node = backend->nodes[i]))
-            kw_route_outbound(client, &outbound, &gather->parts[part++].waiter);
-    return gather;
+            kw_route_outbound(client, &outbound, &merger->parts[part++].waiter);
+    return merger;
 }
 
 void kw_fanout_to_all(struct kw_client *client, const struct kw_call *call, uint32_t flags,
@@ -94,32 +94,32 @@ void kw_fanout_to_all(struct kw_client *client, const struct kw_call *call, uint
     if (kw_transaction_is_queuing(client) || !kw_fanout_has_map(client->worker))
         kw_client_answer(client, to, client->transaction ? KW_REPLY_SPANS_NODES : KW_REPLY_NO_MAP);
     else
-        kw_gather_sent(kw_fanout_send(client, call, flags,
+        kw_merger_sent(kw_fanout_send(client, call, flags,
                                       fanout->spread == TO_ALL_NODES ? is_member : is_primary,
                                       fanout->merge ? fanout->merge : kw_merge_first, to));
 }
 
-struct placed_key {
+struct key_slot {
     uint32_t slot, index;
 };
 
 static int by_slot_then_index(const void *a, const void *b)
 {
-    const struct placed_key *first = a, *second = b;
+    const struct key_slot *first = a, *second = b;
     if (first->slot != second->slot)
         return first->slot < second->slot ? -1 : 1;
     return first->index < second->index ? -1 : 1;
 }
 
-static void send_slot(struct kw_gather *gather, uint32_t part, const struct kw_call *call,
-                      const struct placed_key *keys, uint32_t count, struct kw_buf *out)
+static void send_slot(struct kw_merger *merger, uint32_t part, const struct kw_call *call,
+                      const struct key_slot *keys, uint32_t count, struct kw_buf *out)
 {
     uint32_t step = (uint32_t)call->command->key_step;
     kw_buf_clear(out);
     kw_write_array(out, 1 + (size_t)count * step);
     kw_write_bulk(out, call->argv[0]);
     for (uint32_t i = 0; i < count; i++) {
-        gather->extra[keys[i].index] = part;
+        merger->extra[keys[i].index] = part;
         for (uint32_t j = 0; j < step; j++)
             kw_write_bulk(out, call->argv[1 + keys[i].index * step + j]);
     }
@@ -127,9 +127,9 @@ static void send_slot(struct kw_gather *gather, uint32_t part, const struct kw_c
                                           (call->command->flags & KW_WRITES ? KW_SEND_WRITES : 0) |
                                               (count > 1 ? KW_SEND_MANY_KEYS : 0)};
     if (out->failed)
-        kw_waiter_done(&gather->parts[part].waiter, KW_REPLY_UNREACHABLE);
+        kw_waiter_done(&merger->parts[part].waiter, KW_REPLY_UNREACHABLE);
     else
-        kw_route_outbound(gather->client, &outbound, &gather->parts[part].waiter);
+        kw_route_outbound(merger->client, &outbound, &merger->parts[part].waiter);
 }
 
 static bool send_by_slot(struct kw_client *client, const struct kw_call *call, kw_merge_fn *merge,
@@ -143,25 +143,25 @@ static bool send_by_slot(struct kw_client *client, const struct kw_call *call, k
     }
     if (count < 2 || kw_transaction_is_queuing(client))
         return false;
-    struct placed_key *keys = malloc(count * sizeof *keys);
+    struct key_slot *keys = malloc(count * sizeof *keys);
     if (!keys) {
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
         return true;
     }
     for (uint32_t i = 0; i < count; i++)
-        keys[i] = (struct placed_key){kw_key_slot(call->argv[1 + i * step]), i};
+        keys[i] = (struct key_slot){kw_key_slot(call->argv[1 + i * step]), i};
     qsort(keys, count, sizeof *keys, by_slot_then_index);
     for (uint32_t i = 0; i < count; i++)
         slots += !i || keys[i].slot != keys[i - 1].slot;
 
-    struct kw_gather *gather = slots > 1 ? kw_gather_new(client, to, slots, count, merge) : NULL;
+    struct kw_merger *merger = slots > 1 ? kw_merger_new(client, to, slots, count, merge) : NULL;
     KW_SCOPED_BUF(out);
-    for (uint32_t part = 0, first = 0, end = 0; gather && part < slots; part++, first = end) {
+    for (uint32_t part = 0, first = 0, end = 0; merger && part < slots; part++, first = end) {
         while (end < count && keys[end].slot == keys[first].slot)
             end++;
-        send_slot(gather, part, call, keys + first, end - first, &out);
+        send_slot(merger, part, call, keys + first, end - first, &out);
     }
-    kw_gather_sent(gather);
+    kw_merger_sent(merger);
     free(keys);
     return slots > 1;
 }

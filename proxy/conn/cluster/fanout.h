@@ -1,7 +1,7 @@
 /* Makes a Cluster look like one server, for the commands that concern more than one node. */
 #pragma once
 
-#include "proxy/conn/cluster/gather.h"
+#include "proxy/conn/cluster/merger.h"
 
 /* Returns false for a call that one node can answer. */
 bool kw_fanout_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
@@ -10,9 +10,9 @@ bool kw_fanout_run(struct kw_client *client, const struct kw_call *call, struct 
 void kw_fanout_to_all(struct kw_client *client, const struct kw_call *call, uint32_t flags,
                       struct kw_waiter *to);
 
-/* Sends it to the chosen nodes. Returns what kw_gather_new does, for kw_gather_sent. */
+/* Sends it to the chosen nodes. Returns what kw_merger_new does, for kw_merger_sent. */
 typedef bool kw_node_filter(const struct kw_node *node);
-struct kw_gather *kw_fanout_send(struct kw_client *client, const struct kw_call *call,
+struct kw_merger *kw_fanout_send(struct kw_client *client, const struct kw_call *call,
                                  uint32_t flags, kw_node_filter *chosen, kw_merge_fn *merge,
                                  struct kw_waiter *to);
 

@@ -1,3 +1,4 @@
+/* Merges the INFO of a Cluster's primaries into that of one standalone server. */
 #include "protocol/write.h"
 #include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/cluster/topology.h"
@@ -10,7 +11,7 @@ enum {
 
 static const struct {
     const char *name, *value;
-} disguises[] = {
+} overrides[] = {
     {"redis_mode", "standalone"},
     {"server_mode", "standalone"},
     {"cluster_enabled", "0"},
@@ -31,9 +32,9 @@ static const char *const summed[] = {
     "instantaneous_ops_per_sec",
 };
 
-static struct kw_str text_of(const struct kw_gather *gather, uint32_t part)
+static struct kw_str text_of(const struct kw_merger *merger, uint32_t part)
 {
-    return kw_value_of(gather->parts[part].reply).text;
+    return kw_value_of(merger->parts[part].reply).text;
 }
 
 static struct kw_str next_line(struct kw_str *text)
@@ -54,11 +55,11 @@ static struct kw_str value_in(struct kw_str list, char separator, struct kw_str 
 }
 
 /* Of a field, or of one `item=` in it. */
-static long long total(const struct kw_gather *gather, struct kw_str name, const char *item)
+static long long total(const struct kw_merger *merger, struct kw_str name, const char *item)
 {
     long long sum = 0;
-    for (uint32_t i = 0; i < gather->count; i++) {
-        struct kw_str value = value_in(text_of(gather, i), '\n', name, ':');
+    for (uint32_t i = 0; i < merger->count; i++) {
+        struct kw_str value = value_in(text_of(merger, i), '\n', name, ':');
         int64_t number;
         if (kw_str_to_int(item ? value_in(value, ',', kw_str_of(item), '=') : value, &number))
             sum += number;
@@ -66,24 +67,24 @@ static long long total(const struct kw_gather *gather, struct kw_str name, const
     return sum;
 }
 
-static void write_keyspace(const struct kw_gather *gather, struct kw_buf *out)
+static void write_keyspace(const struct kw_merger *merger, struct kw_buf *out)
 {
     for (int db = 0; db < MOST_DBS; db++) {
         char name[16];
         snprintf(name, sizeof name, "db%d", db);
-        long long keys = total(gather, kw_str_of(name), "keys");
+        long long keys = total(merger, kw_str_of(name), "keys");
         if (keys)
             kw_buf_printf(out, "%s:keys=%lld,expires=%lld,avg_ttl=%lld\r\n", name, keys,
-                          total(gather, kw_str_of(name), "expires"),
-                          total(gather, kw_str_of(name), "avg_ttl") / gather->count);
+                          total(merger, kw_str_of(name), "expires"),
+                          total(merger, kw_str_of(name), "avg_ttl") / merger->count);
     }
 }
 
-static bool write_changed(const struct kw_gather *gather, struct kw_str name, struct kw_buf *out)
+static bool write_changed(const struct kw_merger *merger, struct kw_str name, struct kw_buf *out)
 {
-    for (size_t i = 0; i < KW_COUNT(disguises); i++) {
-        if (kw_str_is(name, disguises[i].name)) {
-            kw_buf_printf(out, "%s:%s\r\n", disguises[i].name, disguises[i].value);
+    for (size_t i = 0; i < KW_COUNT(overrides); i++) {
+        if (kw_str_is(name, overrides[i].name)) {
+            kw_buf_printf(out, "%s:%s\r\n", overrides[i].name, overrides[i].value);
             return true;
         }
     }
@@ -91,10 +92,10 @@ static bool write_changed(const struct kw_gather *gather, struct kw_str name, st
         char human[32];
         snprintf(human, sizeof human, "%s_human", summed[i]);
         if (kw_str_is(name, summed[i]))
-            kw_buf_printf(out, "%s:%lld\r\n", summed[i], total(gather, name, NULL));
+            kw_buf_printf(out, "%s:%lld\r\n", summed[i], total(merger, name, NULL));
         else if (kw_str_is(name, human))
             kw_buf_printf(out, "%s:%.2fM\r\n", human,
-                          (double)total(gather, kw_str_of(summed[i]), NULL) / (1024 * 1024));
+                          (double)total(merger, kw_str_of(summed[i]), NULL) / (1024 * 1024));
         else
             continue;
         return true;
@@ -102,20 +103,20 @@ static bool write_changed(const struct kw_gather *gather, struct kw_str name, st
     return false;
 }
 
-static void merge_info(struct kw_gather *gather, struct kw_buf *out)
+static void merge_info(struct kw_merger *merger, struct kw_buf *out)
 {
     KW_SCOPED_BUF(merged);
     bool in_keyspace = false;
-    for (struct kw_str text = text_of(gather, 0); text.len;) {
+    for (struct kw_str text = text_of(merger, 0); text.len;) {
         struct kw_str line = next_line(&text), rest = line;
-        if ((in_keyspace && line.len) || write_changed(gather, kw_str_cut(&rest, ':'), &merged))
+        if ((in_keyspace && line.len) || write_changed(merger, kw_str_cut(&rest, ':'), &merged))
             continue;
         kw_buf_add(&merged, line);
         kw_buf_add(&merged, KW_STR("\r\n"));
         if ((in_keyspace = kw_str_is(line, "# Keyspace")))
-            write_keyspace(gather, &merged);
+            write_keyspace(merger, &merged);
     }
-    kw_write_text(out, kw_client_resp(gather->client), kw_buf_str(&merged));
+    kw_write_text(out, kw_client_resp(merger->client), kw_buf_str(&merged));
     out->failed |= merged.failed;
 }
 
@@ -128,8 +129,8 @@ static bool is_asked(const struct kw_node *node)
 
 void kw_fanout_info(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct kw_gather *gather = kw_fanout_send(client, call, 0, is_asked, merge_info, to);
-    if (gather)
-        gather->spares_losses = true;
-    kw_gather_sent(gather);
+    struct kw_merger *merger = kw_fanout_send(client, call, 0, is_asked, merge_info, to);
+    if (merger)
+        merger->skips_losses = true;
+    kw_merger_sent(merger);
 }

@@ -1,8 +1,8 @@
 proxy_sources += files(
   'fanout.c',
-  'gather.c',
   'info.c',
   'members.c',
+  'merger.c',
   'redirect.c',
   'scan.c',
   'topology.c',

@@ -45,10 +45,10 @@ static void probe(struct kw_link *link, int slot)
                     &(struct kw_backend_request){kw_buf_str(&out), .slot = slot}, &kw_ignore);
 }
 
-/* A script can return any error, so one from a script is never let name a new host, to which the
- * proxy would then send passwords, nor change the map. Returns false if it is no redirect of this
- * in-flight entry's at all. */
-static bool aim(struct kw_link *link, struct kw_inflight *inflight, struct kw_str error)
+/* A script can return any error, so a script's redirect may neither change the map nor name a new
+ * host, to which the proxy would then send passwords. Returns false if it is not about this entry.
+ */
+static bool follow_redirect(struct kw_link *link, struct kw_inflight *inflight, struct kw_str error)
 {
     struct kw_worker *worker = link->worker;
     struct kw_str words = kw_value_of(error).text;
@@ -77,7 +77,7 @@ static bool aim(struct kw_link *link, struct kw_inflight *inflight, struct kw_st
 /* A client that knows of no Cluster must not be told to go elsewhere. */
 static bool give_up(struct kw_worker *worker, struct kw_inflight *inflight)
 {
-    kw_inflight_land(inflight);
+    kw_inflight_uncount(inflight);
     kw_inflight_finish(
         worker, inflight,
         KW_STR("-TRYAGAIN The key's slot has been moving for 30 s; nothing was written\r\n"));
@@ -103,17 +103,17 @@ bool kw_redirect(struct kw_link *link, struct kw_inflight *inflight, struct kw_s
 
     bool was_blocked =
         inflight->flags & KW_SEND_BLOCKS && kw_now_ms(worker) - inflight->began_ms >= BLOCKED_MS;
-    bool first_time = !(inflight->flags & KW_INFLIGHT_BOUNCED) || was_blocked;
+    bool first_time = !(inflight->flags & KW_INFLIGHT_REDIRECTED) || was_blocked;
     if (first_time)
-        inflight->bounced_ms = kw_now_ms(worker);
-    uint64_t waited_ms = kw_now_ms(worker) - inflight->bounced_ms;
+        inflight->redirected_ms = kw_now_ms(worker);
+    uint64_t waited_ms = kw_now_ms(worker) - inflight->redirected_ms;
     if (waited_ms >= (down ? worker->config->backend.connect_timeout : SETTLE_MS))
         return !down && give_up(worker, inflight);
     inflight->node = NULL;
     inflight->flags &= ~(uint32_t)(KW_SEND_ASKING | KW_INFLIGHT_ASKED);
-    if (!down && !again && !aim(link, inflight, error))
+    if (!down && !again && !follow_redirect(link, inflight, error))
         return false;
-    inflight->flags |= KW_INFLIGHT_BOUNCED;
+    inflight->flags |= KW_INFLIGHT_REDIRECTED;
     KW_METRIC(worker, redirects)++;
     uint64_t delay_us = KW_MIN(AGAIN_US + waited_ms * 1000 / 4, (uint64_t)SLOWEST_AGAIN_US);
     kw_order_take_back(link, inflight, kw_buf_str(&link->out).ptr,

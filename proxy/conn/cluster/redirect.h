@@ -7,5 +7,5 @@
 struct kw_str kw_redirect_find(struct kw_str replies);
 
 /* Sees the replies to the link's first in-flight entry, which has just left it. Returns true if it
- * has taken the in-flight entry over. */
+ * has taken the entry over. */
 bool kw_redirect(struct kw_link *link, struct kw_inflight *inflight, struct kw_str replies);

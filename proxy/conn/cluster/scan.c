@@ -1,14 +1,16 @@
+/* SCAN over a Cluster: one primary after another, with the position kept in the cursor. */
 #include "protocol/write.h"
 #include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/session/transaction.h"
 
 #include <zlib.h>
 
-/* A cursor, from its low bits up: a primary's rank, a print of the ranking, the node's cursor. */
+/* A cursor, from its low bits up: a primary's rank, a checksum of the ranking, the node's cursor.
+ */
 enum {
     RANKS = 1 << 10,
-    PRINTS = 1 << 8,
-    PREFIXES = RANKS * PRINTS
+    CHECKSUMS = 1 << 8,
+    PREFIXES = RANKS * CHECKSUMS
 };
 
 /* Primaries are ranked by name, which moving slots leaves as it is. */
@@ -29,18 +31,18 @@ static struct kw_node *primary_ranked(const struct kw_worker *worker, uint32_t r
 
 /* The same in every proxy. When it changes, ranks and cursors mean something else, so the scan
  * starts again: SCAN may repeat keys, but not skip them. */
-static uint32_t ranking_print(const struct kw_worker *worker)
+static uint32_t ranking_checksum(const struct kw_worker *worker)
 {
     uLong sum = 0;
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));)
         sum += crc32_z(0, (const Bytef *)node->name, strlen(node->name));
-    return (uint32_t)(sum % PRINTS);
+    return (uint32_t)(sum % CHECKSUMS);
 }
 
-static void merge_page(struct kw_gather *gather, struct kw_buf *out)
+static void merge_page(struct kw_merger *merger, struct kw_buf *out)
 {
-    struct kw_str page = kw_value_of(gather->parts[0].reply).items;
-    uint32_t prefix = gather->extra[0], rank = prefix % RANKS;
+    struct kw_str page = kw_value_of(merger->parts[0].reply).items;
+    uint32_t prefix = merger->extra[0], rank = prefix % RANKS;
     int64_t cursor;
     if (!kw_str_to_int(kw_value_next(&page).text, &cursor) || cursor < 0 ||
         cursor > INT64_MAX / PREFIXES - 1) {
@@ -50,18 +52,18 @@ static void merge_page(struct kw_gather *gather, struct kw_buf *out)
     }
     if (cursor)
         cursor = cursor * PREFIXES + prefix;
-    else if (rank + 1 < RANKS && primary_ranked(gather->client->worker, rank + 1))
+    else if (rank + 1 < RANKS && primary_ranked(merger->client->worker, rank + 1))
         cursor = prefix + 1;
     kw_write_array(out, 2);
     kw_write_bulk_int(out, cursor);
     kw_buf_add(out, page);
 }
 
-static struct kw_node *place_cursor(const struct kw_worker *worker, int64_t *cursor)
+static struct kw_node *node_of_cursor(const struct kw_worker *worker, int64_t *cursor)
 {
-    int64_t print = ranking_print(worker);
-    if (*cursor / RANKS % PRINTS != print)
-        *cursor = print * RANKS;
+    int64_t checksum = ranking_checksum(worker);
+    if (*cursor / RANKS % CHECKSUMS != checksum)
+        *cursor = checksum * RANKS;
     return primary_ranked(worker, (uint32_t)(*cursor % RANKS));
 }
 
@@ -77,15 +79,15 @@ void kw_fanout_scan(struct kw_client *client, const struct kw_call *call, struct
     else if (!kw_fanout_has_map(client->worker))
         early = KW_REPLY_NO_MAP;
     else
-        node = place_cursor(client->worker, &cursor);
+        node = node_of_cursor(client->worker, &cursor);
     if (!node) {
         kw_client_answer(client, to, early);
         return;
     }
-    struct kw_gather *gather = kw_gather_new(client, to, 1, 1, merge_page);
-    if (!gather)
+    struct kw_merger *merger = kw_merger_new(client, to, 1, 1, merge_page);
+    if (!merger)
         return;
-    gather->extra[0] = (uint32_t)(cursor % PREFIXES);
+    merger->extra[0] = (uint32_t)(cursor % PREFIXES);
     KW_SCOPED_BUF(out);
     kw_write_array(&out, call->argc);
     kw_write_bulk(&out, call->argv[0]);
@@ -95,8 +97,8 @@ void kw_fanout_scan(struct kw_client *client, const struct kw_call *call, struct
     struct kw_backend_request outbound = {kw_buf_str(&out), 1, KW_NO_SLOT, node,
                                           KW_SEND_EVERY_SLOT};
     if (out.failed)
-        kw_waiter_done(&gather->parts[0].waiter, KW_REPLY_NO_MEMORY);
+        kw_waiter_done(&merger->parts[0].waiter, KW_REPLY_NO_MEMORY);
     else
-        kw_route_outbound(client, &outbound, &gather->parts[0].waiter);
-    kw_gather_sent(gather);
+        kw_route_outbound(client, &outbound, &merger->parts[0].waiter);
+    kw_merger_sent(merger);
 }

@@ -124,7 +124,7 @@ static void take_map(struct kw_topology *topology, const struct kw_node *source,
             node->serving = false;
             if (worker->control)
                 kw_log(KW_LOG_INFO, "%s serves no slots any more", node->name);
-            kw_links_depose(worker, node);
+            kw_links_leave_primary(worker, node);
         }
     }
 }

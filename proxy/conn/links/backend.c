@@ -3,9 +3,9 @@
 #include "protocol/slot.h"
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/link_life.h"
+#include "proxy/conn/links/member_check.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/links/sentinel.h"
-#include "proxy/conn/links/vetting.h"
 #include "proxy/runtime/address.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/server.h"
@@ -124,7 +124,7 @@ void kw_backend_greeted(struct kw_worker *worker, struct kw_login *login, struct
 
 void kw_backend_reached(struct kw_worker *worker, struct kw_node *node)
 {
-    if (node->stranger)
+    if (node->foreign)
         return;
     if (node->down && node->logged_ms)
         kw_log(worker->index ? KW_LOG_DEBUG : KW_LOG_INFO, "%s answers again", node->name);
@@ -142,7 +142,7 @@ static void try_next_seed(struct kw_worker *worker, struct kw_node *node)
         struct kw_node *seed = backend->nodes[(node->index + i) % url->addresses.count];
         if (!seed->down) {
             kw_backend_set_primary(worker, seed);
-            kw_links_depose(worker, node);
+            kw_links_leave_primary(worker, node);
             return;
         }
     }
@@ -206,7 +206,7 @@ int kw_backend_start(struct kw_worker *worker)
     }
     backend->primary =
         url->sentinel_name ? add_node(backend, (struct kw_address){0}) : backend->nodes[0];
-    backend->resend.run = kw_order_resend_strays;
+    backend->resend.run = kw_order_resend;
     kw_backend_reconfigure(worker);
     if (!backend->primary || !backend->own_login)
         return -ENOMEM;
@@ -220,7 +220,7 @@ void kw_backend_tick(struct kw_worker *worker)
     kw_links_tick(worker);
     kw_sentinels_tick(worker);
     kw_topology_tick(worker);
-    kw_vetting_tick(worker);
+    kw_member_check_tick(worker);
     if (backend->renewing && worker->ticks % KW_TICKS_A_SECOND == 0) {
         backend->renewing = false;
         kw_links_renew(worker, backend->primary);

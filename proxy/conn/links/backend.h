@@ -14,8 +14,8 @@ struct kw_node {
     uint16_t first_slot;
     struct kw_node *replica_of; /* known on a Cluster only */
     bool down;                  /* the last attempt to connect failed */
-    bool stranger;              /* the server at its address is not in the Cluster */
-    struct kw_link *witness;    /* see vetting.h */
+    bool foreign;               /* the server at its address is not in the Cluster */
+    struct kw_link *check_link; /* see member_check.h */
     struct kw_waiter recheck;   /* for the answer on that link to who it is now */
     bool rechecking, asked_map;
     bool serving; /* it had slots when the map was last read, or has been given some since */
@@ -54,10 +54,10 @@ struct kw_backend {
     struct kw_topology *topology;
     struct kw_sentinels *sentinels;
     struct kw_leader *leaders;
-    struct kw_backlog strays; /* in-flight entries of no client, waiting to be sent again */
+    struct kw_backlog backlog; /* in-flight entries of no client, waiting to be sent again */
     struct kw_task resend;
     bool renewing;         /* the primary's links, at the next second */
-    uint32_t lent_tracks;  /* as bits */
+    uint32_t lent_groups;  /* as bits */
     uint32_t retired;      /* links */
     struct kw_buf noticed; /* a command whose reply the stages are being told of */
 };

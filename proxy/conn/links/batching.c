@@ -16,8 +16,8 @@ enum {
     MOMENT_US = 200,
     ROUND_TRIPS_TO_DOUBT = 3,
     MOST_COMMANDS_A_US = 4, /* no Redis is faster */
-    SHORTEST_NAP_US = 100,
-    LONGEST_NAP_US = 750
+    SHORTEST_SLEEP_US = 100,
+    LONGEST_SLEEP_US = 750
 };
 
 static bool is_crowded(struct kw_link *link, uint64_t now_us)
@@ -86,34 +86,34 @@ void kw_batch_heard(struct kw_link *link, size_t bytes)
 }
 
 /* How long Redis will be busy at least with what has left on the link. */
-static uint64_t backlog_us(const struct kw_link *link)
+static uint64_t busy_us(const struct kw_link *link)
 {
     uint64_t owed = 0, far = link->pace.quickest_us;
     for (const struct kw_inflight *each = link->first; each != link->unsent; each = each->next)
-        if ((owed += each->replies) >= (LONGEST_NAP_US + far) * MOST_COMMANDS_A_US)
-            return LONGEST_NAP_US;
+        if ((owed += each->replies) >= (LONGEST_SLEEP_US + far) * MOST_COMMANDS_A_US)
+            return LONGEST_SLEEP_US;
     return KW_MAX(owed / MOST_COMMANDS_A_US, far) - far;
 }
 
 /* Redis answers a long queue in many small pieces. Waking for each gets none of it done sooner,
  * unless this thread is the one that is behind, or has other nodes to serve. */
-static bool nap(struct kw_worker *worker, const struct kw_link *link)
+static bool sleep_while_busy(struct kw_worker *worker, const struct kw_link *link)
 {
     bool all_left = link && link->written == link->sealed;
-    uint64_t span_us = all_left && !worker->backend->clustered ? backlog_us(link) : 0;
-    if (span_us < SHORTEST_NAP_US ||
+    uint64_t span_us = all_left && !worker->backend->clustered ? busy_us(link) : 0;
+    if (span_us < SHORTEST_SLEEP_US ||
         poll(&(struct pollfd){uv_backend_fd(&worker->loop), POLLIN, 0}, 1, 0))
         return false;
     usleep((useconds_t)span_us);
     return true;
 }
 
-void kw_batch_doze(struct kw_worker *worker)
+void kw_batch_sleep(struct kw_worker *worker)
 {
     struct kw_link *link = worker->backend->holding, *latest = worker->backend->latest;
     worker->backend->holding = worker->backend->latest = NULL;
-    if (nap(worker, latest ? latest : link) || !link || !link->unsent || !kw_link_awaits(link) ||
-        link->written < link->sealed)
+    if (sleep_while_busy(worker, latest ? latest : link) || !link || !link->unsent ||
+        !kw_link_awaits(link) || link->written < link->sealed)
         return;
     struct pollfd replies = {link->socket->fd, POLLIN, 0};
     ppoll(&replies, 1, &(struct timespec){.tv_nsec = MOMENT_US * 1000L}, NULL);

@@ -11,7 +11,7 @@ bool kw_batch_may_go(struct kw_link *link);
 void kw_batch_left(struct kw_link *link);
 void kw_batch_heard(struct kw_link *link, size_t bytes);
 
-/* Call just before the loop sleeps. While a link holds commands back, more of them could only wait
- * too, so waking for each is wasted: sleep on that link alone, for a moment at most. While
- * Redis has hundreds of commands to work off, sleep through a part of that. */
-void kw_batch_doze(struct kw_worker *worker);
+/* Call just before the loop sleeps. While a link holds commands back, new ones could only wait too,
+ * so this sleeps on that link alone, for 200 us at most. While Redis has hundreds of commands to
+ * work off, sleep through a part of that. */
+void kw_batch_sleep(struct kw_worker *worker);

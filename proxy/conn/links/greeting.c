@@ -6,8 +6,8 @@
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/conn/links/link_life.h"
+#include "proxy/conn/links/member_check.h"
 #include "proxy/conn/links/spares.h"
-#include "proxy/conn/links/vetting.h"
 #include "proxy/runtime/log.h"
 
 #include <utlist.h>
@@ -34,7 +34,7 @@ void kw_link_write_greeting(struct kw_link *link, const struct kw_pool *from)
         link->greeting_replies++;
     }
     if (!from)
-        link->greeting_replies += kw_vetting_ask(link);
+        link->greeting_replies += kw_member_check_ask(link);
 }
 
 static bool has_established_link(const struct kw_login *login)
@@ -90,23 +90,23 @@ static void on_login_refused(struct kw_link *link, struct kw_str reply)
     close_clients_of_deleted(login);
 }
 
-/* A borrowed track is only a luxury, so its client goes back to the links that there are. */
-static void derail(struct kw_link *link)
+/* Redis refused a link of a borrowed group, so its client goes back to the common links. */
+static void leave_lent_group(struct kw_link *link)
 {
     struct kw_client *client = NULL;
     for (const struct kw_inflight *each = link->first; each && !client; each = each->next)
         client = kw_inflight_client(each);
     if (client) {
-        client->flight.derailed = true;
-        client->order.track = KW_TRACK_COMMON;
+        client->window.group_refused = true;
+        client->order.group = KW_GROUP_COMMON;
     }
     kw_link_lose(link, NULL);
 }
 
 static void on_refused(struct kw_link *link, struct kw_str error)
 {
-    if (link->use == KW_LINK_SHARED && link->track >= KW_TRACK_LENT)
-        derail(link);
+    if (link->use == KW_LINK_SHARED && link->group >= KW_GROUP_LENT)
+        leave_lent_group(link);
     else if (kw_reply_has_code(error, "WRONGPASS") || kw_reply_has_code(error, "NOAUTH"))
         on_login_refused(link, error);
     else
@@ -153,5 +153,5 @@ void kw_link_greeted(struct kw_link *link, struct kw_str reply)
     if (link->established)
         become_ready(link);
     else
-        kw_vetting_begin(link, kw_buf_str(&link->hello), is_id ? reply : KW_STR(""));
+        kw_member_check_begin(link, kw_buf_str(&link->hello), is_id ? reply : KW_STR(""));
 }

@@ -18,7 +18,7 @@ struct kw_inflight *kw_inflight_new(struct kw_worker *worker, struct kw_client *
     return inflight;
 }
 
-void kw_inflight_depart(struct kw_inflight *inflight)
+void kw_inflight_count(struct kw_inflight *inflight)
 {
     struct kw_client *client = inflight->client;
     if (!client)
@@ -30,7 +30,7 @@ void kw_inflight_depart(struct kw_inflight *inflight)
     client->order.stamp = client->worker->backend->stamp;
 }
 
-void kw_inflight_land(struct kw_inflight *inflight)
+void kw_inflight_uncount(struct kw_inflight *inflight)
 {
     struct kw_client *client = inflight->client;
     assert(!client || (inflight->counted && client->order.in_flight));
@@ -40,7 +40,7 @@ void kw_inflight_land(struct kw_inflight *inflight)
     client->order.guard_reads = client->order.guard_writes = 0;
     client->order.has_slots = false;
     if (KW_UNLIKELY(client->order.backlog.first))
-        kw_task_defer(client->worker, &client->order.replay);
+        kw_task_defer(client->worker, &client->order.send_backlog);
 }
 
 static void finish_one(struct kw_worker *worker, struct kw_inflight *inflight, struct kw_str reply)
@@ -66,7 +66,7 @@ void kw_inflight_finish(struct kw_worker *worker, struct kw_inflight *inflight, 
 {
     for (struct kw_inflight *follower = inflight->followers, *next; follower; follower = next) {
         next = follower->next;
-        kw_inflight_land(follower);
+        kw_inflight_uncount(follower);
         finish_one(worker, follower, reply);
     }
     finish_one(worker, inflight, reply);

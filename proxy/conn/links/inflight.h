@@ -1,19 +1,18 @@
-/* Commands on their way to Redis, with whoever waits for their replies. An in-flight entry is on a
- * link, with its bytes in the link's `out`, or it is waiting to be put on one, with a copy of them.
- */
+/* Commands on their way to Redis, with whoever waits for their replies. An in-flight entry is
+ * either on a link, with its bytes in the link's `out`, or in a backlog, with a copy of them. */
 #pragma once
 
 #include "proxy/conn/clients/client.h"
 
 /* Beside the KW_SEND_ flags. */
 enum kw_inflight_flag {
-    KW_INFLIGHT_PINNED = 1 << 16,    /* to its link */
-    KW_INFLIGHT_FIXED = 1 << 17,     /* to its node */
-    KW_INFLIGHT_BOUNCED = 1 << 18,   /* a Cluster has sent it back */
-    KW_INFLIGHT_ASKED = 1 << 19,     /* with ASK, which concerns its keys and not its whole slot */
-    KW_INFLIGHT_OVERTAKEN = 1 << 20, /* a later command has run since, so it may not */
+    KW_INFLIGHT_PINNED = 1 << 16,     /* to its link */
+    KW_INFLIGHT_FIXED = 1 << 17,      /* to its node */
+    KW_INFLIGHT_REDIRECTED = 1 << 18, /* a Cluster has sent it back */
+    KW_INFLIGHT_ASKED = 1 << 19,      /* with ASK, which concerns its keys and not its whole slot */
+    KW_INFLIGHT_OVERTAKEN = 1 << 20,  /* a later command has run since, so it may not */
     KW_INFLIGHT_UNCONNECTED = 1 << 21, /* its last link never connected, so its wait goes on */
-    KW_INFLIGHT_PUT_OFF = 1 << 22,     /* until its client reads; see read_replay.c */
+    KW_INFLIGHT_REPLAYED = 1 << 22,    /* until its client reads; see read_replay.c */
 };
 
 /* What follows an in-flight entry that has been sent; see proof.h. */
@@ -40,8 +39,8 @@ struct kw_inflight {
     bool several;        /* it left with more than one command */
     bool counted;        /* in its client's order.in_flight, so it is on a link */
     uint64_t stamp;
-    uint64_t began_ms;   /* of its wait for a link */
-    uint64_t bounced_ms; /* when a Cluster first sent it back */
+    uint64_t began_ms;      /* of its wait for a link */
+    uint64_t redirected_ms; /* when a Cluster first sent it back */
 
     /* A shared read has no client of its own: these get its reply, in order. */
     struct kw_inflight *followers, *last_follower;
@@ -51,7 +50,7 @@ struct kw_inflight {
     char *copy;
     union {
         uint64_t due_us; /* in a backlog */
-        size_t offset;   /* in its batch, while it is being rescued */
+        size_t offset;   /* in its batch, during kw_order_move_unsent */
         uint64_t token;  /* of its proof */
     };
 };
@@ -66,11 +65,11 @@ static inline size_t kw_inflight_span(const struct kw_inflight *inflight)
 struct kw_inflight *kw_inflight_new(struct kw_worker *worker, struct kw_client *client,
                                     struct kw_waiter *waiter, size_t bytes, uint32_t replies);
 
-/* Counts it among its client's in-flight entries in flight, or stops doing so. */
-void kw_inflight_depart(struct kw_inflight *inflight);
-void kw_inflight_land(struct kw_inflight *inflight);
+/* Counts it in its client's order.in_flight as it is put on a link, and out as it leaves. */
+void kw_inflight_count(struct kw_inflight *inflight);
+void kw_inflight_uncount(struct kw_inflight *inflight);
 
-/* Hands over the reply, or one error for all of its commands, and frees it. It has landed. */
+/* Hands over the reply, or one error for all of its commands, and frees it.  Uncount it first. */
 void kw_inflight_finish(struct kw_worker *worker, struct kw_inflight *inflight,
                         struct kw_str reply);
 

@@ -3,9 +3,9 @@
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/conn/links/link_life.h"
+#include "proxy/conn/links/member_check.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/links/spares.h"
-#include "proxy/conn/links/vetting.h"
 #include "proxy/runtime/dial.h"
 
 #include <utlist.h>
@@ -28,7 +28,7 @@ static void on_dialled(void *context, struct kw_socket *socket, const char *reas
     struct kw_link *link = context;
     link->dial = NULL;
     if (!socket) {
-        link->node->stranger = false;
+        link->node->foreign = false;
         kw_link_lose(link, reason);
         return;
     }
@@ -89,7 +89,7 @@ struct kw_link *kw_link_open(struct kw_pool *pool, struct kw_node *node,
     return link;
 }
 
-void kw_link_retune(struct kw_link *link, struct kw_pool *pool)
+void kw_link_switch_pool(struct kw_link *link, struct kw_pool *pool)
 {
     const struct kw_pool *from = link->pool;
     link->pool = pool;
@@ -101,20 +101,20 @@ void kw_link_retune(struct kw_link *link, struct kw_pool *pool)
     kw_tasks_add(&link->worker->link_writes, &link->write);
 }
 
-void kw_link_relabel(struct kw_link *link, struct kw_pool *pool)
+void kw_link_note_pool(struct kw_link *link, struct kw_pool *pool)
 {
     kw_pool_ref(pool);
     kw_pool_unref(link->pool);
     link->pool = pool;
 }
 
-void kw_link_disuse(struct kw_link *link)
+void kw_link_detach(struct kw_link *link)
 {
     struct kw_pool *pool = link->pool;
     assert(link->use != KW_LINK_SHARED ||
-           pool->links[kw_pool_place(link->node, link->track)] == link);
+           pool->links[kw_pool_index(link->node, link->group)] == link);
     if (link->use == KW_LINK_SHARED)
-        pool->links[kw_pool_place(link->node, link->track)] = NULL;
+        pool->links[kw_pool_index(link->node, link->group)] = NULL;
     else if (link->use == KW_LINK_RETIRED)
         link->worker->backend->retired--;
     else if (link->use == KW_LINK_SPARE)
@@ -126,7 +126,7 @@ void kw_link_disuse(struct kw_link *link)
 
 static void hang_up(struct kw_link *link)
 {
-    kw_vetting_cancel(link);
+    kw_member_check_cancel(link);
     kw_dial_cancel(link->dial);
     kw_socket_close(link->socket);
     link->dial = NULL;
@@ -154,7 +154,7 @@ static void shut_down(struct kw_link *link)
     assert(link->state != KW_LINK_CLOSED);
     kw_tasks_run(&link->before_send);
     hang_up(link);
-    kw_link_disuse(link);
+    kw_link_detach(link);
     link->state = KW_LINK_CLOSED;
     kw_link_end_run(link);
     worker->backend->holding = worker->backend->latest = NULL;
@@ -169,7 +169,7 @@ static void shut_down(struct kw_link *link)
 static void fail_inflight_entries(struct kw_link *link, struct kw_str unsent_error)
 {
     struct kw_worker *worker = link->worker;
-    if (link->relaying || link->fate == KW_REPLY_PASSED) /* no error can follow half a reply */
+    if (link->relaying || link->handling == KW_REPLY_PASSED) /* no error can follow half a reply */
         kw_client_cut(link->first->client);
     for (bool sent = true; link->first;) {
         struct kw_inflight *inflight = link->first;
@@ -179,7 +179,7 @@ static void fail_inflight_entries(struct kw_link *link, struct kw_str unsent_err
             KW_METRIC(worker, uncertain) += inflight->replies;
         else
             KW_METRIC(worker, unreachable) += inflight->replies;
-        kw_inflight_land(inflight);
+        kw_inflight_uncount(inflight);
         kw_inflight_finish(worker, inflight, sent ? KW_REPLY_UNCERTAIN : unsent_error);
     }
     link->unsent = NULL;
@@ -201,7 +201,7 @@ void kw_link_refuse(struct kw_link *link, struct kw_str error)
 static bool worth_redialling(const struct kw_link *link)
 {
     const struct kw_worker *worker = link->worker;
-    return link->first && !link->established && !link->deposed && !worker->stopping &&
+    return link->first && !link->established && !link->ex_primary && !worker->stopping &&
            kw_now_ms(worker) - link->first->began_ms < worker->config->backend.connect_timeout;
 }
 
@@ -247,12 +247,12 @@ void kw_link_lose(struct kw_link *link, const char *reason)
     bool broke = !expected && link->established && pool;
     KW_METRIC(worker, links_lost) += broke;
     if (!expected && link->established && !was_closed_as_idle(link)) {
-        kw_clients_doubt(worker, link->node);
+        kw_clients_doubt_writes(worker, link->node);
         kw_topology_doubt(worker, link->node); /* another server may take its address */
     }
     shut_down(link);
-    kw_order_rescue(link);
-    fail_inflight_entries(link, link->node->stranger ? KW_REPLY_STRANGER : KW_REPLY_UNREACHABLE);
+    kw_order_move_unsent(link);
+    fail_inflight_entries(link, link->node->foreign ? KW_REPLY_NOT_A_MEMBER : KW_REPLY_UNREACHABLE);
     if (broke && pool->refs && !pool->login->own)
         kw_spares_warm(pool); /* finds out whether the user still exists */
 }
@@ -261,11 +261,11 @@ void kw_link_retire(struct kw_link *link)
 {
     struct kw_backend *backend = link->worker->backend;
     kw_tasks_run(&link->before_send);
-    kw_link_disuse(link);
+    kw_link_detach(link);
     link->use = KW_LINK_RETIRED;
     backend->retired++;
     backend->epoch++;
-    kw_order_rescue(link);
+    kw_order_move_unsent(link);
     if (!link->first)
         kw_link_close(link);
 }

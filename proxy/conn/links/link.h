@@ -12,7 +12,7 @@
 #include "proxy/conn/links/pool.h"
 #include "proxy/runtime/waiter.h"
 
-/* Whoever has a link to itself. */
+/* Whoever has a link to itself: a client, or a part of the proxy. */
 struct kw_link_owner {
     /* Sees each whole frame first, and returns true to take it: a push, a message. */
     bool (*frame)(struct kw_link *link, struct kw_str frame);
@@ -34,13 +34,13 @@ enum kw_link_use {
     KW_LINK_OWNED
 };
 
-/* What Redis has confirmed on a client's own link. */
+/* What Redis has confirmed on a dedicated link. */
 struct kw_link_subscriptions {
     int64_t channels, patterns, shards;
 };
 
 /* What becomes of a reply that has a waiter, as it arrives. */
-enum kw_reply_fate {
+enum kw_reply_handling {
     KW_REPLY_KEPT,
     KW_REPLY_PASSED, /* to the client: it is large, and the waiter would not have changed it */
     KW_REPLY_DROPPED
@@ -74,7 +74,7 @@ struct kw_link {
     struct kw_node *node;
     enum kw_link_state state;
     enum kw_link_use use;
-    uint8_t track;
+    uint8_t group;
 
     uint64_t batch;              /* names the unsent batch; unique on this worker */
     struct kw_tasks before_send; /* run once, just before that batch goes or is given up */
@@ -89,8 +89,8 @@ struct kw_link {
     struct kw_buf in, gathered;
     struct kw_scanner scanner;
     size_t scanned; /* bytes of the reply in hand */
-    enum kw_reply_fate fate;
-    size_t passed; /* bytes of it that have met that fate */
+    enum kw_reply_handling handling;
+    size_t passed; /* bytes of it that have been passed on or dropped */
     bool relaying; /* it is a run's, whose client has been given `scanned` bytes */
     bool marked;   /* it has a string with KW_STRING_MARK, so the rest of it is kept whole */
     struct kw_scanner rest; /* where that rest starts; zeroed if nothing has been passed on */
@@ -101,17 +101,17 @@ struct kw_link {
     struct kw_dial *dial;
     struct kw_buf greeting;
     uint32_t greeting_replies;
-    struct kw_buf hello;        /* the reply to that, until the link is established */
-    struct kw_vetting *vetting; /* while another link finds out who has answered */
-    bool asked_id;              /* the greeting ends with CLUSTER MYID */
-    bool urgent;                /* its command is one that a busy Redis takes */
+    struct kw_buf hello;           /* the reply to that, until the link is established */
+    struct kw_member_check *check; /* while another link finds out who has answered */
+    bool asked_id;                 /* the greeting ends with CLUSTER MYID */
+    bool out_of_band;              /* its command is one that a busy Redis takes */
     uint64_t opened_ms;
     int64_t redis_id;             /* its CLIENT ID on the node */
     bool established;             /* Redis has accepted its login */
-    bool soiled;                  /* it holds state that its next user must not meet */
+    bool dirty;                   /* it holds state that its next user must not meet */
     bool half_closing;            /* shut the sending side once all is written */
-    bool patient;                 /* it waits in a blocking command, so no timeout applies */
-    bool deposed;                 /* its node has stopped being a primary */
+    bool blocking;                /* it waits in a blocking command, so no timeout applies */
+    bool ex_primary;              /* its node has stopped being a primary */
     struct kw_client *paused_for; /* it is not read, as all that it awaits is for this client */
     uint64_t visited;             /* by a walk over all links */
     struct kw_task timer;
@@ -119,8 +119,9 @@ struct kw_link {
     const struct kw_link_owner *owner;
     void *context; /* the owner's */
     struct kw_link_subscriptions subscriptions;
-    struct kw_link *prev, *next;           /* among the worker's */
-    struct kw_link *prev_peer, *next_peer; /* among a login's spares, or a client's own */
+    struct kw_link *prev, *next; /* among the worker's */
+    struct kw_link *prev_peer,
+        *next_peer; /* among a login's spares, or a client's dedicated links */
 };
 
 /* Opens a private link. Commands can be sent at once; they wait for the connection, for at most

@@ -8,14 +8,14 @@ struct kw_link *kw_link_new(struct kw_worker *worker, struct kw_pool *pool, stru
 
 void kw_link_own(struct kw_link *link, const struct kw_link_owner *owner, void *context);
 
-/* Takes it away from whoever has it now. Set its use next. */
-void kw_link_disuse(struct kw_link *link);
+/* Takes it from its pool, its owner or the spares. Set its use next. */
+void kw_link_detach(struct kw_link *link);
 
 /* Moves a link to another pool of its login, telling Redis of the db and protocol first. */
-void kw_link_retune(struct kw_link *link, struct kw_pool *pool);
+void kw_link_switch_pool(struct kw_link *link, struct kw_pool *pool);
 
 /* Records that its owner's commands have moved it to another pool. */
-void kw_link_relabel(struct kw_link *link, struct kw_pool *pool);
+void kw_link_note_pool(struct kw_link *link, struct kw_pool *pool);
 
 /* Ends a link that has failed. What it never sent goes another way, where order allows. A NULL
  * reason means that this is no news about the node. */
@@ -65,16 +65,16 @@ void kw_link_pause(struct kw_link *link, struct kw_client *client);
 void kw_links_unpause(struct kw_client *client);
 
 /* Moves the reads of the link's first client, but for the one being answered, to its backlog. */
-void kw_link_put_off_reads(struct kw_link *link);
+void kw_link_replay_reads(struct kw_link *link);
 
 /* Has new links opened to a node, so that its name is resolved again. */
 void kw_links_renew(struct kw_worker *worker, struct kw_node *node);
 
-/* Winds up the links to a node that is a primary no longer. */
-void kw_links_depose(struct kw_worker *worker, struct kw_node *node);
+/* Closes, once they have their replies, the links to a node that is a primary no longer. */
+void kw_links_leave_primary(struct kw_worker *worker, struct kw_node *node);
 
-/* Ends at once the links that have been admitted to a node, but for its witness. */
-void kw_links_sever(struct kw_worker *worker, struct kw_node *node);
+/* Ends at once the links that have been admitted to a node, but for its check link. */
+void kw_links_drop(struct kw_worker *worker, struct kw_node *node);
 
 /* Applies the timeouts. */
 void kw_links_tick(struct kw_worker *worker);

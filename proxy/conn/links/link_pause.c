@@ -6,14 +6,14 @@
 
 enum {
     /* Redis does those reads twice, so a client that is only a little behind is spared it. */
-    PUT_OFF_FROM = 2 * KW_OUTPUT_PAUSE
+    REPLAY_FROM = 2 * KW_OUTPUT_PAUSE
 };
 
-/* What the proxy sends on a borrowed track, it sends for the borrower. */
+/* All that a borrowed link carries is for the borrower, even the proxy's own commands. */
 static bool serves_only(const struct kw_link *link, const struct kw_client *client,
                         const struct kw_inflight *end)
 {
-    if (link->track >= KW_TRACK_LENT)
+    if (link->group >= KW_GROUP_LENT)
         return true;
     for (const struct kw_inflight *each = link->first; each != end; each = each->next) {
         if (kw_inflight_client(each) != client)
@@ -36,8 +36,8 @@ void kw_link_pause(struct kw_link *link, struct kw_client *client)
     if (!kw_link_awaits(link))
         return;
     if (link->use == KW_LINK_SHARED || !serves_only(link, client, NULL)) {
-        if (kw_buf_len(&client->out) >= PUT_OFF_FROM)
-            kw_link_put_off_reads(link);
+        if (kw_buf_len(&client->out) >= REPLAY_FROM)
+            kw_link_replay_reads(link);
         return;
     }
     link->paused_for = client;
@@ -49,7 +49,7 @@ void kw_links_unpause(struct kw_client *client)
 {
     client->pauses_links = false;
     if (client->order.backlog.first)
-        kw_task_defer(client->worker, &client->order.replay);
+        kw_task_defer(client->worker, &client->order.send_backlog);
     for (struct kw_link *link = client->worker->backend->links; link; link = link->next) {
         if (link->paused_for == client) {
             link->paused_for = NULL;

@@ -7,7 +7,7 @@
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/proof.h"
 #include "proxy/conn/links/spares.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
 #include "proxy/runtime/socket.h"
 
 enum {
@@ -90,7 +90,7 @@ static void complete(struct kw_link *link, struct kw_str reply)
     inflight->proof = KW_PROOF_NONE;
     inflight->proof_bytes = 0;
     link->first = inflight->next;
-    link->patient = link->patient && !(inflight->flags & KW_SEND_BLOCKS);
+    link->blocking = link->blocking && !(inflight->flags & KW_SEND_BLOCKS);
     if (KW_UNLIKELY(worker->backend->clustered) && !early && kw_redirect(link, inflight, reply)) {
         drop_bytes(link, bytes);
         return;
@@ -100,7 +100,7 @@ static void complete(struct kw_link *link, struct kw_str reply)
         offer_notice(link, client, inflight->bytes, reply, reply.len,
                      inflight->flags & KW_SEND_CALL && inflight->client ? &inflight->waiter : NULL);
     drop_bytes(link, bytes);
-    kw_inflight_land(inflight);
+    kw_inflight_uncount(inflight);
     worker->backend->replying = link;
     kw_inflight_finish(worker, inflight, reply);
     worker->backend->replying = NULL;
@@ -113,7 +113,7 @@ static void keep_rest(struct kw_link *link)
 {
     link->marked = link->relaying = true;
     link->rest = link->scanner;
-    link->fate = KW_REPLY_KEPT;
+    link->handling = KW_REPLY_KEPT;
     link->scanned = link->passed = 0;
 }
 
@@ -233,11 +233,11 @@ static bool can_pass(const struct kw_inflight *inflight, struct kw_str start)
     bool next =
         inflight->flags & KW_SEND_VERBATIM || kw_client_is_next(inflight->client, inflight->waiter);
     return next && inflight->replies == 1 && start.len >= PASSED_FROM && start.ptr[0] != '>' &&
-           !kw_reply_is_error(start) && kw_own_is_quiet(inflight->client);
+           !kw_reply_is_error(start) && kw_dedicated_is_quiet(inflight->client);
 }
 
 /* A reply is kept whole for its waiter, unless it need not be or the client could not take it. */
-static void choose_fate(struct kw_link *link, struct kw_str start)
+static void choose_handling(struct kw_link *link, struct kw_str start)
 {
     if (!kw_link_awaits(link) || link->state == KW_LINK_GREETING)
         return;
@@ -245,22 +245,22 @@ static void choose_fate(struct kw_link *link, struct kw_str start)
     if (!client) {
         if (link->first->waiter == &kw_ignore && link->first->flags & KW_INFLIGHT_PINNED &&
             start.ptr[0] != '>' && !link->owner)
-            link->fate = KW_REPLY_DROPPED;
+            link->handling = KW_REPLY_DROPPED;
     } else if (!link->marked && can_pass(link->first, start)) {
-        link->fate = KW_REPLY_PASSED;
+        link->handling = KW_REPLY_PASSED;
         memcpy(link->head, start.ptr, sizeof link->head);
     } else if (start.len + kw_buf_len(&link->gathered) >
                link->worker->config->proxy.client_output_limit) {
-        link->fate = KW_REPLY_DROPPED;
+        link->handling = KW_REPLY_DROPPED;
         if (!kw_client_is_closed(client))
             kw_client_over_limit(client, "client-output-limit");
     }
 }
 
-static void meet_fate(struct kw_link *link, struct kw_str piece, bool last)
+static void pass_or_drop(struct kw_link *link, struct kw_str piece, bool last)
 {
     struct kw_inflight *inflight = link->first;
-    bool passes = link->fate == KW_REPLY_PASSED;
+    bool passes = link->handling == KW_REPLY_PASSED;
     link->passed += piece.len;
     if (passes)
         kw_client_pass(inflight->client, piece);
@@ -269,7 +269,7 @@ static void meet_fate(struct kw_link *link, struct kw_str piece, bool last)
     if (passes && inflight->commands == 1)
         offer_notice(link, inflight->client, inflight->bytes,
                      (struct kw_str){link->head, sizeof link->head}, link->passed, NULL);
-    link->fate = KW_REPLY_KEPT;
+    link->handling = KW_REPLY_KEPT;
     link->passed = 0;
     link->relaying = false;
     take_reply(link, passes ? KW_REPLY_GONE_AHEAD : KW_REPLY_UNCERTAIN);
@@ -281,7 +281,7 @@ static enum kw_scan_status scan_frame(struct kw_link *link, struct kw_str *input
     enum kw_scan_status status = kw_scan_until(&link->scanner, at, end, !link->marked);
     if (KW_LIKELY(status != KW_SCAN_MARKED))
         return status;
-    if (link->fate == KW_REPLY_PASSED) {
+    if (link->handling == KW_REPLY_PASSED) {
         struct kw_str before = {input->ptr, (size_t)(*at - input->ptr)};
         kw_client_pass(link->first->client, before);
         *input = kw_str_skip(*input, before.len);
@@ -296,12 +296,12 @@ static enum kw_scan_status take_frame(struct kw_link *link, struct kw_str *input
     const char *at = input->ptr + link->scanned;
     enum kw_scan_status status = scan_frame(link, input, &at);
     struct kw_str frame = {input->ptr, (size_t)(at - input->ptr)};
-    if (KW_UNLIKELY(status == KW_SCAN_MORE || kw_buf_len(&link->gathered)) && !link->fate)
-        choose_fate(link, frame);
-    link->scanned = status == KW_SCAN_MORE && !link->fate ? frame.len : 0;
+    if (KW_UNLIKELY(status == KW_SCAN_MORE || kw_buf_len(&link->gathered)) && !link->handling)
+        choose_handling(link, frame);
+    link->scanned = status == KW_SCAN_MORE && !link->handling ? frame.len : 0;
     *input = kw_str_skip(*input, frame.len - link->scanned);
-    if (KW_UNLIKELY(link->fate)) {
-        meet_fate(link, frame, status == KW_SCAN_DONE);
+    if (KW_UNLIKELY(link->handling)) {
+        pass_or_drop(link, frame, status == KW_SCAN_DONE);
         return status;
     }
     if (status != KW_SCAN_DONE)
@@ -332,7 +332,7 @@ static bool can_relay(const struct kw_link *link, struct kw_str input)
            (kw_link_awaits(link) && !next->waiter && next->client && next->replies &&
             !starts_rare_reply(input.ptr, input.ptr + input.len) &&
             (KW_LIKELY(!link->owner) ||
-             (!link->scanned && !link->fate && kw_own_is_quiet(next->client))));
+             (!link->scanned && !link->handling && kw_dedicated_is_quiet(next->client))));
 }
 
 static enum kw_scan_status take_some(struct kw_link *link, struct kw_str *input)
@@ -352,7 +352,7 @@ static enum kw_scan_status take_some(struct kw_link *link, struct kw_str *input)
 static void complete_proven(struct kw_link *link)
 {
     struct kw_inflight *inflight = link->first;
-    bool surplus = link->proofs.surplus || link->proofs.garbled || link->scanned || link->fate;
+    bool surplus = link->proofs.surplus || link->proofs.garbled || link->scanned || link->handling;
     bool several = inflight->several || kw_str_starts(kw_buf_str(&link->gathered), KW_STR("*"));
     bool wrong = inflight->replies || (surplus && several);
     KW_METRIC(link->worker, miscounted) += wrong || surplus;
@@ -360,13 +360,13 @@ static void complete_proven(struct kw_link *link)
         kw_link_lose(link, NULL);
         return;
     }
-    if (link->relaying || link->fate == KW_REPLY_PASSED) /* no error can follow half a reply */
+    if (link->relaying || link->handling == KW_REPLY_PASSED) /* no error can follow half a reply */
         kw_client_cut(inflight->client);
     else if (wrong && !inflight->waiter)
         kw_client_lose(inflight->client);
     link->scanner = link->rest = (struct kw_scanner){0};
     link->scanned = link->passed = 0;
-    link->fate = KW_REPLY_KEPT;
+    link->handling = KW_REPLY_KEPT;
     link->relaying = link->marked = link->proofs.surplus = link->proofs.garbled = false;
     link->gathered.failed |= wrong;
     complete_gathered(link);

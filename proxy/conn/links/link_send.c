@@ -34,7 +34,7 @@ void kw_link_append(struct kw_link *link, struct kw_inflight *inflight, const ch
     kw_link_end_run(link);
     link->gap_us = 0;
     link->batch_flags |= inflight->flags;
-    kw_inflight_depart(inflight);
+    kw_inflight_count(inflight);
     kw_link_schedule(link);
 }
 
@@ -89,7 +89,7 @@ void kw_link_write(struct kw_task *task)
     if (KW_UNLIKELY(link->state != KW_LINK_READY))
         return;
     /* Off a Cluster, a primary that has been replaced would accept writes and then lose them. */
-    bool replaced = KW_UNLIKELY(link->deposed) && !link->worker->backend->clustered;
+    bool replaced = KW_UNLIKELY(link->ex_primary) && !link->worker->backend->clustered;
     if (replaced && !kw_link_awaits(link))
         kw_link_lose(link, NULL);
     else if (!replaced && (kw_batch_may_go(link) || (link->proofs.doubted && link->unsent)))

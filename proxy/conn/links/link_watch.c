@@ -5,10 +5,10 @@
 #include "proxy/conn/links/link_life.h"
 
 enum {
-    DEPOSED_SILENCE_MS = 500,
+    EX_PRIMARY_SILENCE_MS = 500,
     SUSPECT_SILENCE_MS = 200,
     IDLE_MS = 1000,
-    IDLE_TRACK_MS = 10 * 1000,
+    IDLE_LENT_MS = 10 * 1000,
     KEPT_SHARED = 256 * 1024,
     KEPT_OTHER = 1024
 };
@@ -64,13 +64,13 @@ static void check(struct kw_link *link, KW_UNUSED void *context)
     trim(link);
     if (link->paused_for)
         return;
-    if (link->use == KW_LINK_SHARED && link->track >= KW_TRACK_LENT && !link->first &&
-        now - link->progress_ms >= IDLE_TRACK_MS) {
+    if (link->use == KW_LINK_SHARED && link->group >= KW_GROUP_LENT && !link->first &&
+        now - link->progress_ms >= IDLE_LENT_MS) {
         kw_link_close(link);
         return;
     }
-    bool waiting = link->state == KW_LINK_GREETING || (kw_link_awaits(link) && !link->patient);
-    if (link->deposed && silent_for(link, DEPOSED_SILENCE_MS))
+    bool waiting = link->state == KW_LINK_GREETING || (kw_link_awaits(link) && !link->blocking);
+    if (link->ex_primary && silent_for(link, EX_PRIMARY_SILENCE_MS))
         kw_link_lose(link, NULL);
     else if (!waiting || link->state == KW_LINK_CLOSED || link->state == KW_LINK_CONNECTING)
         return;
@@ -87,11 +87,11 @@ void kw_links_tick(struct kw_worker *worker)
     for_each_link(worker, check, NULL);
 }
 
-static void depose(struct kw_link *link, void *node)
+static void close_ex_primary(struct kw_link *link, void *node)
 {
-    if (link->node != node || link->deposed)
+    if (link->node != node || link->ex_primary)
         return;
-    link->deposed = link->soiled = true;
+    link->ex_primary = link->dirty = true;
     link->progress_ms = kw_now_ms(link->worker);
     if (link->state != KW_LINK_READY || !kw_link_awaits(link))
         kw_link_lose(link, NULL);
@@ -99,29 +99,29 @@ static void depose(struct kw_link *link, void *node)
         kw_link_retire(link);
 }
 
-void kw_links_depose(struct kw_worker *worker, struct kw_node *node)
+void kw_links_leave_primary(struct kw_worker *worker, struct kw_node *node)
 {
-    kw_clients_doubt(worker, node);
-    for_each_link(worker, depose, node);
+    kw_clients_doubt_writes(worker, node);
+    for_each_link(worker, close_ex_primary, node);
 }
 
-static void sever(struct kw_link *link, void *node)
+static void drop(struct kw_link *link, void *node)
 {
-    if (link->node == node && link->established && link != link->node->witness)
+    if (link->node == node && link->established && link != link->node->check_link)
         kw_link_lose(link, NULL);
 }
 
-void kw_links_sever(struct kw_worker *worker, struct kw_node *node)
+void kw_links_drop(struct kw_worker *worker, struct kw_node *node)
 {
-    kw_clients_doubt(worker, node);
-    for_each_link(worker, sever, node);
+    kw_clients_doubt_writes(worker, node);
+    for_each_link(worker, drop, node);
 }
 
 static void renew(struct kw_link *link, void *node)
 {
     if (link->node != node || link->state != KW_LINK_READY)
         return;
-    link->soiled = true;
+    link->dirty = true;
     if (link->use == KW_LINK_SHARED)
         kw_link_retire(link);
     else if (link->use == KW_LINK_SPARE)

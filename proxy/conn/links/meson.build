@@ -8,6 +8,7 @@ proxy_sources += files(
   'link_receive.c',
   'link_send.c',
   'link_watch.c',
+  'member_check.c',
   'order.c',
   'pool.c',
   'proof.c',
@@ -16,5 +17,4 @@ proxy_sources += files(
   'sentinel.c',
   'sharing.c',
   'spares.c',
-  'vetting.c',
 )

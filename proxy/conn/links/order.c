@@ -3,7 +3,7 @@
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/link_life.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
 
 #define REPLY_OVERTAKEN \
     KW_STR("-TRYAGAIN The Cluster turned this command away and ran a later one; nothing was " \
@@ -21,22 +21,22 @@ static bool is_guarded(const struct kw_order *order, int slot, uint32_t flags)
     return guards & slot_bit(slot);
 }
 
-static uint8_t track_for(const struct kw_client *client, uint32_t flags)
+static uint8_t group_for(const struct kw_client *client, uint32_t flags)
 {
-    if (KW_UNLIKELY(client->flight.track) && !client->flight.derailed)
-        return client->flight.track;
-    return flags & KW_SEND_SCRIPT ? KW_TRACK_SCRIPTS : KW_TRACK_COMMON;
+    if (KW_UNLIKELY(client->window.group) && !client->window.group_refused)
+        return client->window.group;
+    return flags & KW_SEND_SCRIPT ? KW_GROUP_SCRIPTS : KW_GROUP_COMMON;
 }
 
 static struct kw_link *shared_link(struct kw_client *client, struct kw_node *node, uint32_t flags)
 {
     struct kw_order *order = &client->order;
     if (!order->in_flight)
-        order->track = track_for(client, flags);
-    struct kw_link *link = kw_pool_link_on(client->pool, node, order->track);
+        order->group = group_for(client, flags);
+    struct kw_link *link = kw_pool_link_on(client->pool, node, order->group);
     if (KW_UNLIKELY(link && kw_link_is_stalled(link)) && !order->in_flight) {
         kw_link_retire(link);
-        link = kw_pool_link_on(client->pool, node, order->track);
+        link = kw_pool_link_on(client->pool, node, order->group);
     }
     return link;
 }
@@ -46,21 +46,22 @@ static bool must_wait(struct kw_client *client, const struct kw_node *node, int 
 {
     const struct kw_order *order = &client->order;
     bool changes_link =
-        flags & KW_SEND_OWN_LINK || (flags & KW_SEND_SCRIPT && order->track == KW_TRACK_COMMON);
+        flags & KW_SEND_DEDICATED || (flags & KW_SEND_SCRIPT && order->group == KW_GROUP_COMMON);
     if (flags & KW_SEND_EVERY_SLOT && order->in_flight && order->has_slots)
         return true;
     return order->in_flight &&
            (order->epoch != client->worker->backend->epoch || is_guarded(order, slot, flags) ||
-            (changes_link && !kw_own_link(client, node)));
+            (changes_link && !kw_dedicated_link(client, node)));
 }
 
 static struct kw_link *link_for(struct kw_client *client, struct kw_node *node, uint32_t flags)
 {
     if (KW_UNLIKELY(client->state >= KW_CLIENT_LOST))
         return NULL;
-    if (KW_UNLIKELY(client->own || flags & KW_SEND_OWN_LINK)) {
+    if (KW_UNLIKELY(client->dedicated || flags & KW_SEND_DEDICATED)) {
         bool shares;
-        struct kw_link *link = kw_own_choose(client, node, flags & KW_SEND_OWN_LINK, &shares);
+        struct kw_link *link =
+            kw_dedicated_choose(client, node, flags & KW_SEND_DEDICATED, &shares);
         if (!shares)
             return link;
     }
@@ -80,18 +81,18 @@ static struct kw_node *node_for(const struct kw_worker *worker, const struct kw_
     return inflight->node ? inflight->node : kw_backend_node(worker, inflight->slot);
 }
 
-static void note_departure(struct kw_link *link, const struct kw_inflight *inflight)
+static void note_sent(struct kw_link *link, const struct kw_inflight *inflight)
 {
     struct kw_client *client = inflight->client;
     uint32_t flags = inflight->flags;
     client->order.has_slots |= inflight->slot >= 0;
     if (flags & KW_SEND_WRITES)
         client->wrote |= kw_node_bit(link->node);
-    if (flags & (KW_SEND_MANY_KEYS | KW_INFLIGHT_BOUNCED))
+    if (flags & (KW_SEND_MANY_KEYS | KW_INFLIGHT_REDIRECTED))
         *(flags & KW_SEND_WRITES ? &client->order.guard_writes : &client->order.guard_reads) |=
             slot_bit(inflight->slot);
     if (KW_UNLIKELY(flags & KW_SEND_BLOCKS) && link->use == KW_LINK_OWNED) {
-        link->patient = true;
+        link->blocking = true;
         link->half_closing = client->input.at_eof;
     }
 }
@@ -111,11 +112,11 @@ static void put(struct kw_worker *worker, struct kw_link *link, struct kw_inflig
         kw_link_send(link, NULL, KW_STR("*1\r\n$6\r\nASKING\r\n"), 1, &kw_ignore);
     assert(link->use != KW_LINK_SPARE);
     if (inflight->client)
-        note_departure(link, inflight);
+        note_sent(link, inflight);
     kw_link_append(link, inflight, bytes);
 }
 
-/* Returns false, having finished the in-flight entry, if memory has run out. */
+/* Returns false, having finished the entry, if memory has run out. */
 static bool keep_copy(struct kw_worker *worker, struct kw_inflight *inflight, const char *bytes)
 {
     if (bytes && !inflight->copy && (inflight->copy = malloc(inflight->bytes)))
@@ -129,13 +130,13 @@ static bool keep_copy(struct kw_worker *worker, struct kw_inflight *inflight, co
 static void add_to_backlog(struct kw_backlog *backlog, struct kw_inflight *inflight)
 {
     assert(!inflight->counted);
-    struct kw_inflight **place = &backlog->first;
+    struct kw_inflight **at = &backlog->first;
     if (backlog->first && backlog->last->stamp <= inflight->stamp)
-        place = &backlog->last->next;
-    while (*place && (*place)->stamp <= inflight->stamp)
-        place = &(*place)->next;
-    inflight->next = *place;
-    *place = inflight;
+        at = &backlog->last->next;
+    while (*at && (*at)->stamp <= inflight->stamp)
+        at = &(*at)->next;
+    inflight->next = *at;
+    *at = inflight;
     if (!inflight->next)
         backlog->last = inflight;
 }
@@ -188,24 +189,24 @@ void kw_order_take_input(struct kw_client *client)
         kw_buf_clear(&link->out);
     }
     put(worker, link, inflight, input.data);
-    kw_task_defer(worker, &client->order.replay);
+    kw_task_defer(worker, &client->order.send_backlog);
 }
 
-static bool is_still_put_off(struct kw_client *client)
+static bool replay_must_wait(struct kw_client *client)
 {
     client->pauses_links |= kw_client_is_congested(client);
     return kw_client_is_congested(client) || client->order.in_flight >= KW_LEAST_WINDOW;
 }
 
-void kw_order_replay(struct kw_task *task)
+void kw_order_send_backlog(struct kw_task *task)
 {
-    struct kw_client *client = KW_CONTAINER(task, struct kw_client, order.replay);
+    struct kw_client *client = KW_CONTAINER(task, struct kw_client, order.send_backlog);
     struct kw_worker *worker = client->worker;
     for (struct kw_inflight *inflight; (inflight = client->order.backlog.first);) {
         struct kw_node *node = node_for(worker, inflight);
         uint64_t now = kw_clock_us();
         if (must_wait(client, node, inflight->slot, inflight->flags) ||
-            (inflight->flags & KW_INFLIGHT_PUT_OFF && is_still_put_off(client)))
+            (inflight->flags & KW_INFLIGHT_REPLAYED && replay_must_wait(client)))
             return;
         if (now < inflight->due_us && !kw_client_is_closed(client)) {
             kw_task_after(worker, task, inflight->due_us - now);
@@ -220,12 +221,12 @@ void kw_order_replay(struct kw_task *task)
     kw_client_progress(client);
 }
 
-void kw_order_resend_strays(struct kw_task *task)
+void kw_order_resend(struct kw_task *task)
 {
     struct kw_worker *worker = KW_CONTAINER(task, struct kw_backend, resend)->worker;
-    struct kw_backlog *strays = &worker->backend->strays;
-    for (struct kw_inflight *inflight; (inflight = strays->first);) {
-        strays->first = inflight->next;
+    struct kw_backlog *backlog = &worker->backend->backlog;
+    for (struct kw_inflight *inflight; (inflight = backlog->first);) {
+        backlog->first = inflight->next;
         kw_order_send(inflight->pool, inflight, inflight->copy);
     }
 }
@@ -236,20 +237,20 @@ static void take_back_one(struct kw_link *link, struct kw_inflight *inflight, co
     struct kw_worker *worker = link->worker;
     struct kw_client *client = inflight->client;
     struct kw_task *resend = &worker->backend->resend;
-    kw_inflight_land(inflight);
+    kw_inflight_uncount(inflight);
     if (!keep_copy(worker, inflight, bytes))
         return;
     inflight->replies = inflight->commands;
     if (client) {
         inflight->due_us = delay_us ? kw_clock_us() + delay_us : 0;
         push_backlog(client, inflight);
-        client->order.epoch = UINT64_MAX; /* nothing more leaves until all in flight have landed */
-        kw_task_defer(worker, &client->order.replay);
+        client->order.epoch = UINT64_MAX; /* nothing more is sent until none is in flight */
+        kw_task_defer(worker, &client->order.send_backlog);
         return;
     }
     if (!inflight->pool)
         inflight->pool = kw_pool_ref(link->pool);
-    add_to_backlog(&worker->backend->strays, inflight);
+    add_to_backlog(&worker->backend->backlog, inflight);
     if (!resend->queue)
         kw_task_after(worker, resend, delay_us);
 }
@@ -265,7 +266,7 @@ void kw_order_take_back(struct kw_link *link, struct kw_inflight *inflight, cons
         next = follower->next;
         follower->flags = inflight->flags;
         follower->node = inflight->node;
-        follower->bounced_ms = inflight->bounced_ms;
+        follower->redirected_ms = inflight->redirected_ms;
         take_back_one(link, follower, bytes, delay_us);
     }
     kw_free_list_give(&link->worker->inflight_entries, inflight);
@@ -278,7 +279,8 @@ void kw_order_ran(const struct kw_inflight *inflight)
     const struct kw_client *client = inflight->client;
     for (struct kw_inflight *earlier = client ? client->order.backlog.first : NULL;
          earlier && earlier->stamp < inflight->stamp; earlier = earlier->next)
-        if ((earlier->flags & (KW_INFLIGHT_BOUNCED | KW_INFLIGHT_ASKED)) == KW_INFLIGHT_BOUNCED &&
+        if ((earlier->flags & (KW_INFLIGHT_REDIRECTED | KW_INFLIGHT_ASKED)) ==
+                KW_INFLIGHT_REDIRECTED &&
             earlier->slot == inflight->slot && (earlier->flags | inflight->flags) & KW_SEND_WRITES)
             earlier->flags |= KW_INFLIGHT_OVERTAKEN;
 }
@@ -290,7 +292,7 @@ static bool can_leave(const struct kw_link *link, const struct kw_inflight *infl
     if (inflight->followers || inflight->flags & KW_INFLIGHT_PINNED || worker->stopping ||
         (client && client->order.stuck_on == link->batch))
         return false;
-    if (link->deposed && inflight->flags & KW_INFLIGHT_FIXED)
+    if (link->ex_primary && inflight->flags & KW_INFLIGHT_FIXED)
         return false;
     return link->established ||
            kw_now_ms(worker) - inflight->began_ms < worker->config->backend.connect_timeout;
@@ -319,27 +321,27 @@ static void move_elsewhere(struct kw_link *link, struct kw_inflight *inflight, c
     }
     /* A run cannot wait in a backlog, and need not: it comes before all else of its client's. */
     struct kw_client *client = inflight->client;
-    kw_inflight_land(inflight);
+    kw_inflight_uncount(inflight);
     put(worker,
         client->state >= KW_CLIENT_LOST
             ? NULL
-            : kw_pool_link_on(link->pool, worker->backend->primary, client->order.track),
+            : kw_pool_link_on(link->pool, worker->backend->primary, client->order.group),
         inflight, bytes);
 }
 
-void kw_order_rescue(struct kw_link *link)
+void kw_order_move_unsent(struct kw_link *link)
 {
-    struct kw_inflight **place = &link->first, *last = NULL;
+    struct kw_inflight **at = &link->first, *last = NULL;
     bool sent = true;
     for (struct kw_inflight *each = link->first; each; each = each->next) {
         sent = sent && each != link->unsent;
         if (sent || !can_leave(link, each))
             mark_stuck(link, each);
         if (sent)
-            place = &(last = each)->next;
+            at = &(last = each)->next;
     }
     /* Detached first, because a waiter may be called while they move. */
-    struct kw_inflight *unsent = *place;
+    struct kw_inflight *unsent = *at;
     KW_SCOPED_BUF(batch);
     kw_buf_add(&batch, kw_str_skip(kw_buf_str(&link->out), link->sealed));
     if (!unsent || batch.failed)
@@ -355,12 +357,12 @@ void kw_order_rescue(struct kw_link *link)
             leaving_end = &(*leaving_end = each)->next;
         } else {
             kw_buf_add(&link->out, (struct kw_str){batch.data + offset, each->bytes});
-            place = &(*place = last = each)->next;
+            at = &(*at = last = each)->next;
             link->unsent = link->unsent ? link->unsent : each;
         }
         offset += each->bytes;
     }
-    *place = *leaving_end = NULL;
+    *at = *leaving_end = NULL;
     link->last = last;
     link->batch = ++link->worker->backend->stamp;
     for (struct kw_inflight *each = leaving, *next; each; each = next) {

@@ -10,8 +10,7 @@ enum {
     KW_LARGEST_SHARED_REQUEST = 1024 * 1024
 };
 
-/* Puts an in-flight entry on its link, or in its client's backlog. `lane` is for one of no client.
- */
+/* Puts an entry on its link, or in its client's backlog. `pool` is for one of no client. */
 void kw_order_send(struct kw_pool *pool, struct kw_inflight *inflight, const char *bytes);
 
 /* A huge command is not copied: its link gets the client's buffer, once no stage points into that.
@@ -29,8 +28,8 @@ void kw_order_take_back(struct kw_link *link, struct kw_inflight *inflight, cons
 void kw_order_ran(const struct kw_inflight *inflight);
 
 /* Moves what is unsent on a link to others, where that overtakes nothing. */
-void kw_order_rescue(struct kw_link *link);
+void kw_order_move_unsent(struct kw_link *link);
 
-/* The tasks that work off a client's backlog, and the in-flight entries of no client. */
-void kw_order_replay(struct kw_task *task);
-void kw_order_resend_strays(struct kw_task *task);
+/* The tasks that work off a client's backlog, and the backend's, whose entries have no client. */
+void kw_order_send_backlog(struct kw_task *task);
+void kw_order_resend(struct kw_task *task);

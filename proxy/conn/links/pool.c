@@ -109,7 +109,7 @@ void kw_pool_unref(struct kw_pool *pool)
 
 static bool make_room(struct kw_pool *pool)
 {
-    uint32_t count = pool->worker->backend->node_count * KW_TRACKS;
+    uint32_t count = pool->worker->backend->node_count * KW_GROUPS;
     struct kw_link **links = reallocarray(pool->links, count, sizeof(struct kw_link *));
     if (!links)
         return false;
@@ -119,26 +119,26 @@ static bool make_room(struct kw_pool *pool)
     return true;
 }
 
-struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned track)
+struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned group)
 {
-    uint32_t place = kw_pool_place(node, track);
-    if (KW_UNLIKELY(place >= pool->link_count) && !make_room(pool))
+    uint32_t index = kw_pool_index(node, group);
+    if (KW_UNLIKELY(index >= pool->link_count) && !make_room(pool))
         return NULL;
-    struct kw_link *link = pool->links[place];
+    struct kw_link *link = pool->links[index];
     if (KW_LIKELY(link))
         return link;
     link =
         pool->login->refused ? kw_spares_take(pool, node) : kw_link_new(pool->worker, pool, node);
     if (link) {
         link->use = KW_LINK_SHARED;
-        link->track = (uint8_t)track;
+        link->group = (uint8_t)group;
     }
-    return pool->links[place] = link;
+    return pool->links[index] = link;
 }
 
 struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node)
 {
-    return kw_pool_link_on(pool, node, KW_TRACK_COMMON);
+    return kw_pool_link_on(pool, node, KW_GROUP_COMMON);
 }
 
 static bool is_busy(const struct kw_pool *pool)

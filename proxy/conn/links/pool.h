@@ -1,4 +1,4 @@
-/* Who a link speaks as. Commands share a link only within one pool: one login, db and protocol. */
+/* Logins and link pools. Commands share a link only within one pool: one login, db and protocol. */
 #pragma once
 
 #include "protocol/hash.h"
@@ -18,14 +18,14 @@ struct kw_login {
     char key[];
 };
 
-/* A pool has a link to each node on each track that is in use. */
-enum kw_track {
-    KW_TRACK_COMMON,
+/* A pool has a link to each node in each link group that is in use. */
+enum kw_link_group {
+    KW_GROUP_COMMON,
     /* Redis answers BUSY to whatever comes while a script runs too long, but nothing to what is
      * behind it on its link. */
-    KW_TRACK_SCRIPTS,
-    KW_TRACK_LENT, /* this and the rest are for one client at a time (flight.h) */
-    KW_TRACKS = 32
+    KW_GROUP_SCRIPTS,
+    KW_GROUP_LENT, /* this and the rest are for one client at a time (window.h) */
+    KW_GROUPS = 32
 };
 
 struct kw_pool_key {
@@ -34,7 +34,7 @@ struct kw_pool_key {
 };
 
 struct kw_pool {
-    struct kw_link **links; /* the shared ones, by kw_pool_place; may hold NULL */
+    struct kw_link **links; /* the shared ones, by kw_pool_index; may hold NULL */
     uint32_t link_count;
     struct kw_worker *worker;
     union {
@@ -62,7 +62,8 @@ void kw_login_unref(struct kw_login *login);
 struct kw_pool *kw_pool_get(struct kw_login *login, uint32_t db, uint32_t resp);
 struct kw_pool *kw_pool_of_proxy(struct kw_worker *worker, uint32_t db, uint32_t resp);
 
-/* For a chore done on behalf of a login: the proxy's own if it was given one, or else that one. */
+/* For what the proxy asks on behalf of a login: the proxy's own if it was given one, or else that
+ * one. */
 struct kw_pool *kw_pool_for_chores(struct kw_login *login);
 
 static inline struct kw_pool *kw_pool_ref(struct kw_pool *pool)
@@ -76,12 +77,12 @@ void kw_pool_unref(struct kw_pool *pool);
 /* The pool's shared link to a node, opened if need be. NULL if that fails at once. */
 struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node);
 
-/* The same on any track. */
-struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned track);
+/* The same in any link group. */
+struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned group);
 
-static inline uint32_t kw_pool_place(const struct kw_node *node, unsigned track)
+static inline uint32_t kw_pool_index(const struct kw_node *node, unsigned group)
 {
-    return node->index * KW_TRACKS + track;
+    return node->index * KW_GROUPS + group;
 }
 
 void kw_pools_sweep(struct kw_worker *worker, bool all);

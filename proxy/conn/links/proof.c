@@ -55,7 +55,7 @@ static void write_proof(struct kw_inflight *inflight, bool echo, char *to)
 
 bool kw_proofs_add(struct kw_link *link)
 {
-    /* A client's own link may be in a transaction or blocked, where a refusal cannot be settled. */
+    /* A dedicated link may be in a transaction or blocked, where a refusal cannot be settled. */
     bool shared = link->use != KW_LINK_OWNED, echo = shared && link->proofs.echoes;
     if (shared && !link->proofs.tried) {
         link->proofs.tried = true;
@@ -110,9 +110,7 @@ static struct kw_proof_search find_token(const struct kw_inflight *inflight, str
                                     (size_t)(newline - input.ptr) + 1};
 }
 
-/* Nothing behind a refused ECHO may pass for the in-flight entry's, even if its replies seem
- * unfinished.
- */
+/* Nothing behind a refused ECHO may pass for the entry's, even if its replies seem unfinished. */
 static bool may_be_refused(const struct kw_inflight *inflight, struct kw_str input, size_t from)
 {
     if (inflight->proof != KW_PROOF_BY_ECHO || !input.len)

@@ -2,8 +2,8 @@
  * line ends and all, that client can add replies or begin one that takes in those behind it.
  *
  * So an in-flight entry with KW_SEND_UNTRUSTED is followed, in the same batch, by a proof: a
- * command whose reply repeats a new random token. What comes before the token is that in-flight
- * entry's, whatever it looks like, and the next in-flight entry's replies start after it. */
+ * command whose reply repeats a new random token. What comes before the token is that entry's,
+ * whatever it looks like, and the next entry's replies start after it. */
 #pragma once
 
 #include "proxy/conn/links/inflight.h"

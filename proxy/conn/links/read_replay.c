@@ -48,7 +48,7 @@ static bool cut_first_run(struct kw_link *link)
         kw_inflight_new(link->worker, run->client, NULL, run->bytes - size, run->replies - 1);
     if (!rest)
         return false;
-    kw_inflight_depart(rest);
+    kw_inflight_count(rest);
     rest->stamp = run->stamp;
     rest->next = run->next;
     run->next = rest;
@@ -69,38 +69,38 @@ static void repeat(struct kw_link *link, const struct kw_inflight *inflight, str
     }
     again->stamp = inflight->stamp;
     again->slot = inflight->slot;
-    again->flags = inflight->flags | KW_INFLIGHT_PUT_OFF;
-    kw_inflight_depart(again);
+    again->flags = inflight->flags | KW_INFLIGHT_REPLAYED;
+    kw_inflight_count(again);
     kw_order_take_back(link, again, command.ptr, 0);
 }
 
-static void put_off(struct kw_link *link, struct kw_inflight *inflight, struct kw_str commands,
-                    struct kw_waiter **latest_place)
+static void replay_later(struct kw_link *link, struct kw_inflight *inflight, struct kw_str commands,
+                         struct kw_waiter **latest_slot)
 {
     while (commands.len) {
         if (!inflight->waiter)
-            *latest_place = kw_client_reply_slot_direct(inflight->client, *latest_place);
+            *latest_slot = kw_client_reply_slot_direct(inflight->client, *latest_slot);
         repeat(link, inflight, kw_value_next(&commands).raw,
-               inflight->waiter ? inflight->waiter : *latest_place);
+               inflight->waiter ? inflight->waiter : *latest_slot);
     }
-    kw_inflight_land(inflight);
+    kw_inflight_uncount(inflight);
     inflight->client = NULL;
     inflight->waiter = &kw_ignore;
     inflight->flags = KW_INFLIGHT_PINNED | (inflight->flags & KW_SEND_UNTRUSTED);
 }
 
-void kw_link_put_off_reads(struct kw_link *link)
+void kw_link_replay_reads(struct kw_link *link)
 {
     struct kw_client *client = link->first->client;
     if (!client || !kw_client_is_plain(client) || client->state != KW_CLIENT_OPEN ||
         !cut_first_run(link) || !can_repeat_all(link, client))
         return;
     kw_link_end_run(link);
-    struct kw_waiter *latest_place = NULL;
+    struct kw_waiter *latest_slot = NULL;
     struct kw_str rest = kw_str_skip(kw_buf_str(&link->out), kw_inflight_span(link->first));
     for (struct kw_inflight *each = link->first->next; each; each = each->next) {
         if (each->client == client)
-            put_off(link, each, (struct kw_str){rest.ptr, each->bytes}, &latest_place);
+            replay_later(link, each, (struct kw_str){rest.ptr, each->bytes}, &latest_slot);
         rest = kw_str_skip(rest, kw_inflight_span(each));
     }
 }

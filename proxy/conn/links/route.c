@@ -43,7 +43,7 @@ static void send_outbound(struct kw_pool *pool, struct kw_client *client,
     inflight->flags = outbound->flags | (outbound->node ? KW_INFLIGHT_FIXED : 0);
     if (KW_UNLIKELY(client && outbound->bytes.len > KW_LARGEST_SHARED_REQUEST) &&
         !client->transaction)
-        inflight->flags |= KW_SEND_OWN_LINK;
+        inflight->flags |= KW_SEND_DEDICATED;
     kw_order_send(pool, inflight, outbound->bytes.ptr);
 }
 
@@ -103,7 +103,7 @@ __attribute__((noinline)) static bool start_run(struct kw_client *client, struct
 static inline bool extend_run(struct kw_client *client, struct kw_str command, bool script)
 {
     struct kw_link *link = client->run_link;
-    if (!link || (script && link->track == KW_TRACK_COMMON) ||
+    if (!link || (script && link->group == KW_GROUP_COMMON) ||
         link->out.capacity - link->out.tail <= command.len)
         return false;
     struct kw_inflight *run = link->last;

@@ -8,13 +8,12 @@
 enum kw_send_flag {
     KW_SEND_WRITES = 1 << 0,
     KW_SEND_MANY_KEYS = 1 << 1, /* so a Cluster may answer TRYAGAIN */
-    KW_SEND_OWN_LINK = 1 << 2,  /* on a link that the client has to itself */
+    KW_SEND_DEDICATED = 1 << 2, /* on a link that the client has to itself */
     KW_SEND_ASKING = 1 << 3,
     KW_SEND_BLOCKS = 1 << 4,
     KW_SEND_SCRIPT = 1 << 5,     /* its reply could be anything, even a made-up redirect */
     KW_SEND_EVERY_SLOT = 1 << 6, /* it may overtake no redirected command, whatever the slot */
-    /* Its last reply is the client's next. If that is large, the waiter gets KW_REPLY_GONE_AHEAD.
-     */
+    /* Its last reply is the client's next; if large, the waiter gets KW_REPLY_GONE_AHEAD. */
     KW_SEND_VERBATIM = 1 << 7,
     KW_SEND_UNTRUSTED = 1 << 8, /* to get one reply for each command; see proof.h */
     KW_SEND_CALL = 1 << 9,      /* one command, whose waiter can be answered out of turn */

@@ -53,7 +53,7 @@ static void believe(struct kw_worker *worker, struct kw_node *named, int64_t epo
     if (worker->control)
         kw_log(KW_LOG_INFO, "Sentinel names %s as the primary", named->name);
     kw_backend_set_primary(worker, named);
-    kw_links_depose(worker, old);
+    kw_links_leave_primary(worker, old);
 }
 
 static void on_answer(struct kw_waiter *waiter, struct kw_str replies)

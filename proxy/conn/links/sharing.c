@@ -8,7 +8,7 @@ enum {
     LEADERS = 1024,
     LONGEST_SHARED_READ = 4096,
     /* A reply is copied for each follower at once, where no pause of the link can come between. */
-    MOST_SHARES_ON_A_TRACK = 32
+    MOST_SHARES_IF_LENT = 32
 };
 
 struct kw_leader {
@@ -22,7 +22,7 @@ static bool leads(const struct kw_leader *leader, const struct kw_link *link,
                   const struct kw_client *client, struct kw_str read)
 {
     return leader->batch == link->batch && leader->inflight->bytes == read.len &&
-           (link->track < KW_TRACK_LENT || leader->shares < MOST_SHARES_ON_A_TRACK) &&
+           (link->group < KW_GROUP_LENT || leader->shares < MOST_SHARES_IF_LENT) &&
            (!client->order.in_flight || leader->inflight->stamp >= client->order.stamp) &&
            !memcmp(kw_buf_str(&link->out).ptr + link->sealed + leader->offset, read.ptr, read.len);
 }
@@ -48,7 +48,7 @@ static void follow(struct kw_inflight *leader, struct kw_inflight *follower)
     follower->slot = leader->slot;
     *(leader->followers ? &leader->last_follower->next : &leader->followers) = follower;
     leader->last_follower = follower;
-    kw_inflight_depart(follower);
+    kw_inflight_count(follower);
     follower->client->order.stamp = leader->stamp;
 }
 

@@ -27,25 +27,25 @@ struct kw_link *kw_spares_take(struct kw_pool *pool, struct kw_node *node)
     struct kw_link *link = kw_spares_find(pool, node);
     if (!link)
         return kw_link_new(pool->worker, pool, node);
-    kw_link_disuse(link);
-    kw_link_retune(link, pool);
+    kw_link_detach(link);
+    kw_link_switch_pool(link, pool);
     return link;
 }
 
 static void add(struct kw_link *link)
 {
     link->use = KW_LINK_SPARE;
-    link->track = KW_TRACK_COMMON;
+    link->group = KW_GROUP_COMMON;
     DL_PREPEND2(link->pool->login->spares, link, prev_peer, next_peer);
 }
 
 void kw_spares_give(struct kw_link *link)
 {
-    if (link->soiled || link->half_closing || link->first || link->state != KW_LINK_READY) {
+    if (link->dirty || link->half_closing || link->first || link->state != KW_LINK_READY) {
         kw_link_close(link);
         return;
     }
-    kw_link_disuse(link);
+    kw_link_detach(link);
     add(link);
 }
 

@@ -15,7 +15,7 @@ struct question {
     struct kw_login *login;
     bool bare;
     uint64_t asked_ms;
-    struct kw_ticket *tickets;
+    struct kw_auth_waiter *askers;
     struct question *prev, *next;
 };
 
@@ -39,127 +39,127 @@ static const struct kw_link_owner owner = {.lost = on_lost};
 /* Leaves a node that has been passed over. A question that it has not answered is asked again. */
 void kw_auth_check_tick(struct kw_worker *worker)
 {
-    struct kw_auth_check *gate = worker->gate;
-    struct kw_link *link = gate->link;
+    struct kw_auth_check *checker = worker->auth_check;
+    struct kw_link *link = checker->link;
     if (!link || link->node == worker->backend->primary)
         return;
-    if (gate->current && link->established)
-        gate->current->asked_ms = kw_now_ms(worker);
-    gate->link = NULL;
+    if (checker->current && link->established)
+        checker->current->asked_ms = kw_now_ms(worker);
+    checker->link = NULL;
     kw_link_close(link);
 }
 
 /* One question at a time: Redis drops a connection that piles up replies before it has logged in.
  * RESET makes the link a new connection again, and HELLO then fails if a password is needed. */
-static void ask(struct kw_auth_check *gate)
+static void ask(struct kw_auth_check *checker)
 {
-    struct kw_worker *worker = gate->worker;
-    const struct kw_login *login = gate->current->login;
+    struct kw_worker *worker = checker->worker;
+    const struct kw_login *login = checker->current->login;
     kw_auth_check_tick(worker);
-    if (!gate->link && (gate->link = kw_link_new(worker, NULL, worker->backend->primary)))
-        kw_link_own(gate->link, &owner, gate);
+    if (!checker->link && (checker->link = kw_link_new(worker, NULL, worker->backend->primary)))
+        kw_link_own(checker->link, &owner, checker);
 
     KW_SCOPED_BUF(commands);
     bool hello = !login->password.ptr || kw_topology_is_wanted(worker);
     if (!login->password.ptr)
         KW_WRITE_COMMAND(&commands, KW_STR("reseT"));
-    else if (gate->current->bare)
+    else if (checker->current->bare)
         KW_WRITE_COMMAND(&commands, KW_STR("AUTH"), login->password);
     else
         KW_WRITE_COMMAND(&commands, KW_STR("AUTH"), login->user, login->password);
     if (hello)
         KW_WRITE_COMMAND(&commands, KW_STR("hellO"), KW_STR("2"));
-    if (gate->link && !commands.failed)
-        kw_link_send(gate->link, NULL, kw_buf_str(&commands), 1 + hello, &gate->waiter);
+    if (checker->link && !commands.failed)
+        kw_link_send(checker->link, NULL, kw_buf_str(&commands), 1 + hello, &checker->waiter);
     else
-        kw_waiter_done(&gate->waiter, KW_REPLY_UNREACHABLE);
+        kw_waiter_done(&checker->waiter, KW_REPLY_UNREACHABLE);
 }
 
-static void announce(struct kw_auth_check *gate)
+static void announce(struct kw_auth_check *checker)
 {
-    struct question *question = gate->current;
-    for (struct kw_ticket *ticket = question->tickets, *next; ticket; ticket = next) {
-        next = ticket->next;
-        kw_waiter_done(ticket->waiter, kw_written(&gate->verdict));
+    struct question *question = checker->current;
+    for (struct kw_auth_waiter *asker = question->askers, *next; asker; asker = next) {
+        next = asker->next;
+        kw_waiter_done(asker->waiter, kw_written(&checker->verdict));
     }
     kw_login_unref(question->login);
     free(question);
-    gate->current = NULL;
-    kw_buf_clear(&gate->verdict);
+    checker->current = NULL;
+    kw_buf_clear(&checker->verdict);
 }
 
 static void step(struct kw_task *task)
 {
-    struct kw_auth_check *gate = KW_CONTAINER(task, struct kw_auth_check, step);
-    if (kw_buf_len(&gate->verdict) || gate->verdict.failed) {
-        if (kw_topology_wait(gate->worker, task))
+    struct kw_auth_check *checker = KW_CONTAINER(task, struct kw_auth_check, step);
+    if (kw_buf_len(&checker->verdict) || checker->verdict.failed) {
+        if (kw_topology_wait(checker->worker, task))
             return;
-        announce(gate);
+        announce(checker);
     }
-    if (!gate->current && (gate->current = gate->queue))
-        DL_DELETE(gate->queue, gate->current);
-    if (gate->current)
-        ask(gate);
+    if (!checker->current && (checker->current = checker->queue))
+        DL_DELETE(checker->queue, checker->current);
+    if (checker->current)
+        ask(checker);
 }
 
-static struct kw_str judge(struct kw_auth_check *gate, struct kw_str replies)
+static struct kw_str judge(struct kw_auth_check *checker, struct kw_str replies)
 {
-    struct kw_login *login = gate->current->login;
+    struct kw_login *login = checker->current->login;
     struct kw_str first = kw_value_next(&replies).raw, hello = kw_value_next(&replies).raw;
     if (!login->password.ptr && kw_reply_is_unknown_command(first))
         return KW_STR("-UNSUPPORTED keyweir needs the RESET command, which Redis has from 6.2\r\n");
     if (kw_reply_is_error(first))
         return first;
     if (!login->password.ptr)
-        gate->wants_password = kw_reply_has_code(hello, "NOAUTH");
+        checker->wants_password = kw_reply_has_code(hello, "NOAUTH");
     if (kw_reply_is_error(hello))
         return hello;
     login->refused = false;
-    kw_backend_reached(gate->worker, gate->worker->backend->replying->node);
+    kw_backend_reached(checker->worker, checker->worker->backend->replying->node);
     if (hello.len)
-        kw_backend_greeted(gate->worker, login, hello);
+        kw_backend_greeted(checker->worker, login, hello);
     return KW_REPLY_OK;
 }
 
 static void on_replies(struct kw_waiter *waiter, struct kw_str replies)
 {
-    struct kw_auth_check *gate = KW_CONTAINER(waiter, struct kw_auth_check, waiter);
-    struct kw_worker *worker = gate->worker;
+    struct kw_auth_check *checker = KW_CONTAINER(waiter, struct kw_auth_check, waiter);
+    struct kw_worker *worker = checker->worker;
     if (!kw_reply_is_loss(replies)) {
-        kw_buf_add(&gate->verdict, judge(gate, replies));
-    } else if (!worker->stopping && kw_now_ms(worker) - gate->current->asked_ms <
+        kw_buf_add(&checker->verdict, judge(checker, replies));
+    } else if (!worker->stopping && kw_now_ms(worker) - checker->current->asked_ms <
                                         worker->config->backend.connect_timeout) {
-        kw_task_after(worker, &gate->step, RETRY_US);
+        kw_task_after(worker, &checker->step, RETRY_US);
         return;
     } else {
-        kw_buf_add(&gate->verdict, KW_REPLY_UNREACHABLE);
+        kw_buf_add(&checker->verdict, KW_REPLY_UNREACHABLE);
     }
-    kw_task_defer(worker, &gate->step);
+    kw_task_defer(worker, &checker->step);
 }
 
-void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_ticket *ticket)
+void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_auth_waiter *asker)
 {
-    struct kw_auth_check *gate = login->worker->gate;
-    struct question *question = gate->queue;
+    struct kw_auth_check *checker = login->worker->auth_check;
+    struct question *question = checker->queue;
     while (question && (question->login != login || question->bare != bare))
         question = question->next;
     if (!question) {
         if (!(question = malloc(sizeof *question))) {
-            kw_waiter_done(ticket->waiter, KW_REPLY_NO_MEMORY);
+            kw_waiter_done(asker->waiter, KW_REPLY_NO_MEMORY);
             return;
         }
-        *question = (struct question){login, bare, kw_now_ms(gate->worker), NULL, NULL, NULL};
+        *question = (struct question){login, bare, kw_now_ms(checker->worker), NULL, NULL, NULL};
         login->refs++;
-        DL_APPEND(gate->queue, question);
+        DL_APPEND(checker->queue, question);
     }
-    LL_PREPEND(question->tickets, ticket);
-    if (!gate->current)
-        kw_task_defer(gate->worker, &gate->step);
+    LL_PREPEND(question->askers, asker);
+    if (!checker->current)
+        kw_task_defer(checker->worker, &checker->step);
 }
 
 struct client_check {
     struct kw_waiter waiter;
-    struct kw_ticket ticket;
+    struct kw_auth_waiter asker;
     struct kw_client *client;
     kw_auth_fn *done;
 };
@@ -181,25 +181,25 @@ void kw_auth_check_client(struct kw_client *client, kw_auth_fn *done)
     }
     *check = (struct client_check){{on_client_checked}, {&check->waiter, NULL}, client, done};
     kw_client_hold(client);
-    kw_auth_check_ask(client->pool->login, false, &check->ticket);
+    kw_auth_check_ask(client->pool->login, false, &check->asker);
 }
 
 bool kw_auth_check_wants_password(const struct kw_worker *worker)
 {
-    return worker->gate->wants_password;
+    return worker->auth_check->wants_password;
 }
 
 int kw_auth_check_start(struct kw_worker *worker)
 {
-    if (!(worker->gate = malloc(sizeof *worker->gate)))
+    if (!(worker->auth_check = malloc(sizeof *worker->auth_check)))
         return -ENOMEM;
-    *worker->gate =
+    *worker->auth_check =
         (struct kw_auth_check){.worker = worker, .waiter = {on_replies}, .step.run = step};
     return 0;
 }
 
 void kw_auth_check_stop(struct kw_worker *worker)
 {
-    kw_buf_free(&worker->gate->verdict);
-    free(worker->gate);
+    kw_buf_free(&worker->auth_check->verdict);
+    free(worker->auth_check);
 }

@@ -4,14 +4,14 @@
 
 #include "proxy/conn/clients/client.h"
 
-struct kw_ticket {
+struct kw_auth_waiter {
     struct kw_waiter *waiter;
-    struct kw_ticket *next;
+    struct kw_auth_waiter *next;
 };
 
 /* The waiter gets +OK or Redis's error. A login without a password asks whether one is needed;
  * `bare` sends AUTH without the user, as Redis answers that differently. */
-void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_ticket *ticket);
+void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_auth_waiter *asker);
 
 /* Asks about the client's own login, and holds it until `done` has had the answer. If memory has
  * run out it closes the client instead. */

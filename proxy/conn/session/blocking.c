@@ -1,47 +1,47 @@
 #include "proxy/conn/session/blocking.h"
 
 #include "protocol/write.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
 
 void kw_blocking_begin(struct kw_client *client)
 {
-    client->pins.blocked = true;
+    client->modes.blocked = true;
     KW_METRIC(client->worker, blocked_clients)++;
 }
 
 void kw_blocking_end(struct kw_client *client)
 {
-    client->pins.blocked = false;
+    client->modes.blocked = false;
     KW_METRIC(client->worker, blocked_clients)--;
 }
 
-static void on_woken(struct kw_local_command *errand, struct kw_str reply)
+static void on_woken(struct kw_local_command *local, struct kw_str reply)
 {
-    kw_blocking_end(errand->client);
-    kw_local_command_finish(errand, reply);
+    kw_blocking_end(local->client);
+    kw_local_command_finish(local, reply);
 }
 
 void kw_run_blocking(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     if (client->transaction) { /* it would block after all if Redis refused the MULTI */
-        kw_route_call(client, call, KW_SEND_OWN_LINK, to);
+        kw_route_call(client, call, KW_SEND_DEDICATED, to);
         return;
     }
-    struct kw_local_command *errand =
-        kw_local_command_new(client, call, to, sizeof *errand, on_woken);
-    if (!errand)
+    struct kw_local_command *local =
+        kw_local_command_new(client, call, to, sizeof *local, on_woken);
+    if (!local)
         return;
-    kw_local_command_hold(errand);
+    kw_local_command_hold(local);
     kw_blocking_begin(client);
-    kw_route_call(client, call, KW_SEND_OWN_LINK | KW_SEND_BLOCKS, &errand->waiter);
+    kw_route_call(client, call, KW_SEND_DEDICATED | KW_SEND_BLOCKS, &local->waiter);
 }
 
 /* The link is never lent again, so that a late CLIENT UNBLOCK cannot hit its next user. */
 static struct kw_link *claim_blocked_link(const struct kw_client *client)
 {
-    for (struct kw_link *link = client ? client->own : NULL; link; link = link->next_peer) {
-        if (link->patient && link->established) {
-            link->soiled = true;
+    for (struct kw_link *link = client ? client->dedicated : NULL; link; link = link->next_peer) {
+        if (link->blocking && link->established) {
+            link->dirty = true;
             return link;
         }
     }
@@ -73,25 +73,25 @@ static void on_interrupted(struct kw_waiter *waiter, struct kw_str reply)
     struct interruption *interruption = KW_CONTAINER(waiter, struct interruption, waiter);
     struct kw_client *client = kw_client_find(interruption->worker, interruption->client_id);
     if (client && kw_reply_is_error(reply))
-        kw_own_hang_up(client);
+        kw_dedicated_hang_up(client);
     free(interruption);
 }
 
 void kw_blocking_interrupt(struct kw_client *client)
 {
     struct interruption *interruption = NULL;
-    for (struct kw_link *link = client->own; link; link = link->next_peer) {
-        if (!link->patient || !link->established || !(interruption = malloc(sizeof *interruption)))
+    for (struct kw_link *link = client->dedicated; link; link = link->next_peer) {
+        if (!link->blocking || !link->established || !(interruption = malloc(sizeof *interruption)))
             continue;
         *interruption = (struct interruption){{on_interrupted}, client->worker, client->id};
-        link->soiled = true;
+        link->dirty = true;
         send_unblock(kw_pool_for_chores(client->pool->login), link->node, link->redis_id,
                      KW_STR("TIMEOUT"), &interruption->waiter);
     }
 }
 
 struct unblocking {
-    struct kw_local_command errand;
+    struct kw_local_command local;
     struct kw_broadcast broadcast;
     int64_t client_id, redis_id;
     const struct kw_node *node; /* the other worker's; its address never changes */
@@ -111,28 +111,28 @@ static void find_blocked(struct kw_broadcast *broadcast, struct kw_worker *worke
 static void unblock_found(struct kw_broadcast *broadcast)
 {
     struct unblocking *unblocking = KW_CONTAINER(broadcast, struct unblocking, broadcast);
-    struct kw_local_command *errand = &unblocking->errand;
-    struct kw_worker *worker = errand->client->worker;
+    struct kw_local_command *local = &unblocking->local;
+    struct kw_worker *worker = local->client->worker;
     const struct kw_address *address = unblocking->node ? &unblocking->node->address : NULL;
     struct kw_node *node = worker->backend->primary;
     if (address && address->host)
         node = kw_backend_find(worker, kw_str_of(address->host), address->port);
-    errand->then = kw_local_command_finish;
+    local->then = kw_local_command_finish;
     if (address && node)
-        send_unblock(errand->client->pool, node, unblocking->redis_id,
-                     errand->call->argc > 3 ? errand->call->argv[3] : KW_STR("TIMEOUT"),
-                     &errand->waiter);
+        send_unblock(local->client->pool, node, unblocking->redis_id,
+                     local->call->argc > 3 ? local->call->argv[3] : KW_STR("TIMEOUT"),
+                     &local->waiter);
     else
-        kw_local_command_finish(errand, KW_STR(":0\r\n"));
+        kw_local_command_finish(local, KW_STR(":0\r\n"));
 }
 
-static void on_unblock_allowed(struct kw_local_command *errand, struct kw_str reply)
+static void on_unblock_allowed(struct kw_local_command *local, struct kw_str reply)
 {
-    struct unblocking *unblocking = (struct unblocking *)errand;
-    if (kw_local_command_failed(errand, reply))
+    struct unblocking *unblocking = (struct unblocking *)local;
+    if (kw_local_command_failed(local, reply))
         return;
     unblocking->broadcast = (struct kw_broadcast){.visit = find_blocked, .done = unblock_found};
-    kw_broadcast_start(&unblocking->broadcast, errand->client->worker);
+    kw_broadcast_start(&unblocking->broadcast, local->client->worker);
 }
 
 void kw_run_unblock(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -147,8 +147,8 @@ void kw_run_unblock(struct kw_client *client, const struct kw_call *call, struct
     if (!unblocking)
         return;
     unblocking->client_id = id;
-    kw_local_command_hold(&unblocking->errand);
+    kw_local_command_hold(&unblocking->local);
     const struct kw_str probe[] = {call->argv[0], call->argv[1], KW_NOBODY,
                                    call->argv[call->argc - 1]};
-    kw_local_command_send(&unblocking->errand, probe, call->argc);
+    kw_local_command_send(&unblocking->local, probe, call->argc);
 }

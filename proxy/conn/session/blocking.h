@@ -1,4 +1,4 @@
-/* Commands that wait in Redis, each on a link of the client's own. */
+/* Commands that wait in Redis, each on a dedicated link. */
 #pragma once
 
 #include "proxy/conn/session/local_command.h"

@@ -5,61 +5,60 @@
 
 static void on_reply(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct kw_local_command *errand = KW_CONTAINER(waiter, struct kw_local_command, waiter);
-    errand->then(errand, reply);
+    struct kw_local_command *local = KW_CONTAINER(waiter, struct kw_local_command, waiter);
+    local->then(local, reply);
 }
 
 void *kw_local_command_new(struct kw_client *client, const struct kw_call *call,
                            struct kw_waiter *to, size_t size, kw_local_command_fn *then)
 {
-    struct kw_local_command *errand = calloc(1, size);
-    if (!errand || !(errand->call = kw_call_copy(call))) {
-        free(errand);
+    struct kw_local_command *local = calloc(1, size);
+    if (!local || !(local->call = kw_call_copy(call))) {
+        free(local);
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
         return NULL;
     }
-    errand->waiter.done = on_reply;
-    errand->then = then;
-    errand->client = client;
-    errand->to = kw_client_reply_slot(client, to);
-    errand->queued = kw_transaction_is_queuing(client);
-    return errand;
+    local->waiter.done = on_reply;
+    local->then = then;
+    local->client = client;
+    local->to = kw_client_reply_slot(client, to);
+    local->queued = kw_transaction_is_queuing(client);
+    return local;
 }
 
-void kw_local_command_hold(struct kw_local_command *errand)
+void kw_local_command_hold(struct kw_local_command *local)
 {
-    if (errand->queued) {
-        kw_transaction_isolate(errand->client);
+    if (local->queued) {
+        kw_transaction_isolate(local->client);
     } else {
-        errand->holds = true;
-        kw_client_hold(errand->client);
+        local->holds = true;
+        kw_client_hold(local->client);
     }
 }
 
-void kw_local_command_send(struct kw_local_command *errand, const struct kw_str *argv,
-                           uint32_t argc)
+void kw_local_command_send(struct kw_local_command *local, const struct kw_str *argv, uint32_t argc)
 {
     struct kw_call *call = kw_call_new(argv, argc);
     if (call)
-        kw_route_call(errand->client, call, 0, &errand->waiter);
+        kw_route_call(local->client, call, 0, &local->waiter);
     else
-        kw_waiter_done(&errand->waiter, KW_REPLY_NO_MEMORY);
+        kw_waiter_done(&local->waiter, KW_REPLY_NO_MEMORY);
     free(call);
 }
 
-void kw_local_command_finish(struct kw_local_command *errand, struct kw_str reply)
+void kw_local_command_finish(struct kw_local_command *local, struct kw_str reply)
 {
-    kw_waiter_done(errand->to, reply);
-    if (errand->holds)
-        kw_client_release(errand->client);
-    free(errand->call);
-    free(errand);
+    kw_waiter_done(local->to, reply);
+    if (local->holds)
+        kw_client_release(local->client);
+    free(local->call);
+    free(local);
 }
 
-bool kw_local_command_failed(struct kw_local_command *errand, struct kw_str reply)
+bool kw_local_command_failed(struct kw_local_command *local, struct kw_str reply)
 {
     if (!kw_reply_is_error(reply))
         return false;
-    kw_local_command_finish(errand, reply);
+    kw_local_command_finish(local, reply);
     return true;
 }

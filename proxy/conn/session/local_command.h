@@ -4,7 +4,7 @@
 #include "proxy/conn/session/session.h"
 
 struct kw_local_command;
-typedef void kw_local_command_fn(struct kw_local_command *errand, struct kw_str reply);
+typedef void kw_local_command_fn(struct kw_local_command *local, struct kw_str reply);
 
 /* Put it first in a larger struct to keep more. */
 struct kw_local_command {
@@ -17,24 +17,24 @@ struct kw_local_command {
     bool queued; /* in a transaction */
 };
 
-/* Returns `size` zeroed bytes with the errand at their start, or NULL after answering `to`. */
+/* Returns `size` zeroed bytes with the command at their start, or NULL after answering `to`. */
 void *kw_local_command_new(struct kw_client *client, const struct kw_call *call,
                            struct kw_waiter *to, size_t size, kw_local_command_fn *then);
 
 /* Makes the client's later commands wait for it. In a transaction they wait for EXEC, which then
- * runs on a link of the client's own. */
-void kw_local_command_hold(struct kw_local_command *errand);
+ * runs on a dedicated link. */
+void kw_local_command_hold(struct kw_local_command *local);
 
 /* Sends a command as the client, or queues it in the transaction. */
-void kw_local_command_send(struct kw_local_command *errand, const struct kw_str *argv,
+void kw_local_command_send(struct kw_local_command *local, const struct kw_str *argv,
                            uint32_t argc);
-#define KW_LOCAL_COMMAND_SEND(errand, ...) kw_local_command_send(errand, KW_STRS(__VA_ARGS__))
+#define KW_LOCAL_COMMAND_SEND(local, ...) kw_local_command_send(local, KW_STRS(__VA_ARGS__))
 
 /* Sends `call` on the client's dedicated link, or on a Cluster on one to each primary. */
-void kw_sticky_send(struct kw_local_command *errand, const struct kw_call *call);
+void kw_stateful_send(struct kw_local_command *local, const struct kw_call *call);
 
-/* Answers the client, and frees the errand. */
-void kw_local_command_finish(struct kw_local_command *errand, struct kw_str reply);
+/* Answers the client, and frees the command. */
+void kw_local_command_finish(struct kw_local_command *local, struct kw_str reply);
 
 /* Finishes with the reply if it is an error, and returns whether it was. */
-bool kw_local_command_failed(struct kw_local_command *errand, struct kw_str reply);
+bool kw_local_command_failed(struct kw_local_command *local, struct kw_str reply);

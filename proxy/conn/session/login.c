@@ -1,14 +1,14 @@
 /* AUTH, HELLO, SELECT and RESET: the commands that move a client to another pool. Redis judges each
- * one. A client with links of its own, or in a transaction, runs it there; for any other, the gate
- * checks the login and the new pool's shared link answers the rest. */
+ * one. A client with dedicated links, or in a transaction, runs it there; for any other,
+ * auth_check.h checks the login and the new pool's shared link answers the rest. */
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/spares.h"
 #include "proxy/conn/session/auth_check.h"
-#include "proxy/conn/session/guest.h"
+#include "proxy/conn/session/dedicated.h"
 #include "proxy/conn/session/local_command.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/preauth.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/conn/session/watch.h"
 
@@ -24,17 +24,17 @@ struct change {
 };
 
 struct move {
-    struct kw_local_command errand;
+    struct kw_local_command local;
     struct change change;
-    struct kw_ticket ticket;
-    bool on_own_link;
-    bool sticks; /* that link stays the client's */
+    struct kw_auth_waiter asker;
+    bool on_dedicated;
+    bool keeps_link; /* that link stays the client's */
 };
 
 static struct kw_pool *new_pool(const struct move *move)
 {
     const struct change *change = &move->change;
-    const struct kw_pool *pool = move->errand.client->pool;
+    const struct kw_pool *pool = move->local.client->pool;
     struct kw_login *login =
         change->password.ptr ? kw_login_get(pool->worker, change->user, change->password) : NULL;
     struct kw_pool *next = kw_pool_get(change->password.ptr ? login : pool->login,
@@ -44,7 +44,7 @@ static struct kw_pool *new_pool(const struct move *move)
     return next;
 }
 
-static void finish_hello(struct kw_local_command *errand, struct kw_str reply)
+static void finish_hello(struct kw_local_command *local, struct kw_str reply)
 {
     struct kw_value map = kw_value_of(reply);
     KW_SCOPED_BUF(out);
@@ -53,23 +53,23 @@ static void finish_hello(struct kw_local_command *errand, struct kw_str reply)
         struct kw_value name = kw_value_next(&map.items), value = kw_value_next(&map.items);
         kw_buf_add(&out, name.raw);
         if (kw_str_is(name.text, "id"))
-            kw_write_int(&out, (int64_t)errand->client->id);
+            kw_write_int(&out, (int64_t)local->client->id);
         else if (kw_str_is(name.text, "mode") && kw_str_is(value.text, "cluster"))
             kw_write_word(&out, "standalone");
         else
             kw_buf_add(&out, value.raw);
     }
-    kw_local_command_finish(errand, kw_written(&out));
+    kw_local_command_finish(local, kw_written(&out));
 }
 
 /* On a Cluster it may have links to other nodes, and those must follow. */
-static void move_own_links(struct move *move, struct kw_pool *pool)
+static void move_dedicated_links(struct move *move, struct kw_pool *pool)
 {
-    struct kw_client *client = move->errand.client;
+    struct kw_client *client = move->local.client;
     const struct kw_link *moved = client->worker->backend->replying;
-    for (struct kw_link *link = client->own; link; link = link->next_peer) {
+    for (struct kw_link *link = client->dedicated; link; link = link->next_peer) {
         if (link == moved || !client->worker->backend->clustered)
-            kw_link_relabel(link, pool);
+            kw_link_note_pool(link, pool);
         else if (link->pool != pool)
             kw_client_finish(client);
     }
@@ -83,73 +83,73 @@ static void on_rechecked(struct kw_client *client, struct kw_str verdict)
         kw_client_lose(client);
 }
 
-static void on_accepted(struct kw_local_command *errand, struct kw_str reply)
+static void on_accepted(struct kw_local_command *local, struct kw_str reply)
 {
-    struct move *move = (struct move *)errand;
-    struct kw_client *client = errand->client;
-    if (kw_local_command_failed(errand, reply))
+    struct move *move = (struct move *)local;
+    struct kw_client *client = local->client;
+    if (kw_local_command_failed(local, reply))
         return;
     struct kw_pool *pool = new_pool(move);
     if (!pool) {
-        client->pins.sticky = true;
+        client->modes.irreversible = true;
         kw_client_close(client);
-        kw_local_command_finish(errand, reply);
+        kw_local_command_finish(local, reply);
         return;
     }
-    if (move->on_own_link)
-        move_own_links(move, pool);
-    client->pins.sticky |= move->sticks;
+    if (move->on_dedicated)
+        move_dedicated_links(move, pool);
+    client->modes.irreversible |= move->keeps_link;
     client->auth = KW_AUTH_OK;
     kw_client_switch(client, pool);
-    if (errand->queued && move->change.password.ptr)
+    if (local->queued && move->change.password.ptr)
         kw_auth_check_client(client, on_rechecked);
     if (move->change.name.ptr)
         kw_name_set(&client->name, move->change.name);
-    if (errand->call->command->id == KW_CMD_HELLO)
-        finish_hello(errand, reply);
+    if (local->call->command->id == KW_CMD_HELLO)
+        finish_hello(local, reply);
     else
-        kw_local_command_finish(errand, KW_REPLY_OK);
+        kw_local_command_finish(local, KW_REPLY_OK);
 }
 
 /* On the new pool's link the command changes nothing, and its reply is the client's. */
 static void ask_new_pool(struct move *move)
 {
-    struct kw_local_command *errand = &move->errand;
-    struct kw_backend_request outbound = {.bytes = errand->call->raw, .slot = KW_NO_SLOT};
-    if (errand->call->command->id != KW_CMD_SELECT)
+    struct kw_local_command *local = &move->local;
+    struct kw_backend_request outbound = {.bytes = local->call->raw, .slot = KW_NO_SLOT};
+    if (local->call->command->id != KW_CMD_SELECT)
         outbound.bytes = KW_STR("*1\r\n$5\r\nHELLO\r\n");
-    errand->then = on_accepted;
-    kw_route_as(new_pool(move), &outbound, &errand->waiter);
+    local->then = on_accepted;
+    kw_route_as(new_pool(move), &outbound, &local->waiter);
 }
 
 /* The first client of a login opens its links at once, while the password is known to be good. */
-static void on_checked(struct kw_local_command *errand, struct kw_str verdict)
+static void on_checked(struct kw_local_command *local, struct kw_str verdict)
 {
-    struct kw_pool *pool = kw_reply_is_error(verdict) ? NULL : new_pool((struct move *)errand);
+    struct kw_pool *pool = kw_reply_is_error(verdict) ? NULL : new_pool((struct move *)local);
     if (pool)
         kw_spares_warm(pool);
-    if (pool && (errand->call->command->id == KW_CMD_HELLO || !pool->link_count))
-        ask_new_pool((struct move *)errand);
+    if (pool && (local->call->command->id == KW_CMD_HELLO || !pool->link_count))
+        ask_new_pool((struct move *)local);
     else
-        on_accepted(errand, verdict);
+        on_accepted(local, verdict);
 }
 
 static void check_login(struct move *move)
 {
     const struct change *change = &move->change;
-    struct kw_local_command *errand = &move->errand;
-    /* Redis would drop the gate's link for these. */
+    struct kw_local_command *local = &move->local;
+    /* Redis would drop the link that checks logins for these. */
     if (change->user.len > KW_GUEST_BULK || change->password.len > KW_GUEST_BULK) {
-        kw_local_command_finish(errand, REPLY_WRONG_PASSWORD);
+        kw_local_command_finish(local, REPLY_WRONG_PASSWORD);
         return;
     }
-    struct kw_login *login = kw_login_get(errand->client->worker, change->user, change->password);
-    errand->then = on_checked;
-    move->ticket.waiter = &errand->waiter;
+    struct kw_login *login = kw_login_get(local->client->worker, change->user, change->password);
+    local->then = on_checked;
+    move->asker.waiter = &local->waiter;
     if (login)
-        kw_auth_check_ask(login, change->bare, &move->ticket);
+        kw_auth_check_ask(login, change->bare, &move->asker);
     else
-        kw_local_command_finish(errand, KW_REPLY_NO_MEMORY);
+        kw_local_command_finish(local, KW_REPLY_NO_MEMORY);
     kw_login_unref(login);
 }
 
@@ -160,19 +160,19 @@ static bool carries_db_over(const struct kw_client *client, const struct change 
            !kw_str_equal(change->user, kw_client_user(client));
 }
 
-static void send_on_own_link(struct move *move)
+static void send_on_dedicated(struct move *move)
 {
-    struct kw_local_command *errand = &move->errand;
-    struct kw_client *client = errand->client;
-    struct kw_backend_request outbound = {errand->call->raw, 1, KW_NO_SLOT, NULL, KW_SEND_OWN_LINK};
-    move->on_own_link = true;
-    move->sticks = move->change.name.ptr || carries_db_over(client, &move->change);
-    if (errand->queued) {
+    struct kw_local_command *local = &move->local;
+    struct kw_client *client = local->client;
+    struct kw_backend_request outbound = {local->call->raw, 1, KW_NO_SLOT, NULL, KW_SEND_DEDICATED};
+    move->on_dedicated = true;
+    move->keeps_link = move->change.name.ptr || carries_db_over(client, &move->change);
+    if (local->queued) {
         outbound.flags |= move->change.password.ptr ? KW_SEND_UNTRUSTED : 0;
-        kw_transaction_add(client, errand->call, &outbound, &errand->waiter);
+        kw_transaction_add(client, local->call, &outbound, &local->waiter);
     } else {
-        outbound.node = client->own ? client->own->node : NULL;
-        kw_route_outbound(client, &outbound, &errand->waiter);
+        outbound.node = client->dedicated ? client->dedicated->node : NULL;
+        kw_route_outbound(client, &outbound, &local->waiter);
     }
 }
 
@@ -220,24 +220,24 @@ void kw_run_login(struct kw_client *client, const struct kw_call *call, struct k
     struct move *move = kw_local_command_new(client, call, to, sizeof *move, on_accepted);
     if (!move)
         return;
-    struct kw_local_command *errand = &move->errand;
+    struct kw_local_command *local = &move->local;
     KW_SCOPED_BUF(error);
     move->change.db = -1;
-    if (!parse(errand->call, &move->change, &error)) {
-        kw_local_command_finish(errand, kw_written(&error));
+    if (!parse(local->call, &move->change, &error)) {
+        kw_local_command_finish(local, kw_written(&error));
         return;
     }
-    kw_local_command_hold(errand);
-    if (errand->queued && move->change.db >= 0)
+    kw_local_command_hold(local);
+    if (local->queued && move->change.db >= 0)
         client->db = (uint32_t)move->change.db;
-    if (errand->queued || client->own || carries_db_over(client, &move->change)) {
-        send_on_own_link(move);
+    if (local->queued || client->dedicated || carries_db_over(client, &move->change)) {
+        send_on_dedicated(move);
     } else if (move->change.password.ptr) {
         check_login(move);
     } else if (client->auth == KW_AUTH_OK) {
         ask_new_pool(move);
     } else {
-        kw_local_command_finish(errand, KW_STR("-NOAUTH Authentication required.\r\n"));
+        kw_local_command_finish(local, KW_STR("-NOAUTH Authentication required.\r\n"));
     }
 }
 
@@ -253,7 +253,7 @@ void kw_run_select(struct kw_client *client, const struct kw_call *call, struct 
 
 static void start_afresh(struct kw_client *client)
 {
-    struct kw_pool *pool = kw_guest_pool(client->worker);
+    struct kw_pool *pool = kw_preauth_pool(client->worker);
     kw_name_set(&client->name, KW_STR(""));
     kw_watch_ended(client);
     if (client->reply_mode != KW_REPLY_SKIP)
@@ -265,36 +265,36 @@ static void start_afresh(struct kw_client *client)
         kw_client_close(client);
 }
 
-static void on_link_reset(struct kw_local_command *errand, struct kw_str reply)
+static void on_link_reset(struct kw_local_command *local, struct kw_str reply)
 {
-    struct kw_client *client = errand->client;
-    if (kw_reply_is_error(reply) || !client->own) {
+    struct kw_client *client = local->client;
+    if (kw_reply_is_error(reply) || !client->dedicated) {
         kw_client_lose(client);
     } else {
         start_afresh(client);
-        client->pins = (struct kw_pins){.redirect_target = true};
-        client->own->subscriptions = (struct kw_link_subscriptions){0};
-        kw_link_relabel(client->own, client->pool);
+        client->modes = (struct kw_modes){.redirect_target = true};
+        client->dedicated->subscriptions = (struct kw_link_subscriptions){0};
+        kw_link_note_pool(client->dedicated, client->pool);
     }
-    kw_local_command_finish(errand, reply);
+    kw_local_command_finish(local, reply);
 }
 
 /* A client that gets another's invalidations keeps its link, since Redis sends them there. */
 void kw_run_reset(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     kw_transaction_abandon(client);
-    if (!client->pins.redirect_target || !client->own) {
-        kw_own_drop(client);
+    if (!client->modes.redirect_target || !client->dedicated) {
+        kw_dedicated_drop(client);
         start_afresh(client);
         kw_client_answer(client, to, KW_STR("+RESET\r\n"));
         return;
     }
     if (client->reply_mode == KW_REPLY_OFF)
         client->reply_mode = KW_REPLY_ON;
-    struct kw_local_command *errand =
-        kw_local_command_new(client, call, to, sizeof *errand, on_link_reset);
-    if (errand) {
-        kw_local_command_hold(errand);
-        kw_link_send(client->own, client, call->raw, 1, &errand->waiter);
+    struct kw_local_command *local =
+        kw_local_command_new(client, call, to, sizeof *local, on_link_reset);
+    if (local) {
+        kw_local_command_hold(local);
+        kw_link_send(client->dedicated, client, call->raw, 1, &local->waiter);
     }
 }

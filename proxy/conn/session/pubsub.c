@@ -3,14 +3,14 @@
 #include "protocol/hidden.h"
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
+#include "proxy/conn/session/dedicated.h"
 #include "proxy/conn/session/local_command.h"
-#include "proxy/conn/session/own.h"
 
 /* One command, in steps. A single Redis needs one step. A Cluster needs one for each shard channel,
  * and one for each primary where keyspace events are concerned, since a node tells only of its own.
  */
 struct kw_subscribing {
-    struct kw_local_command errand;
+    struct kw_local_command local;
     bool shards, subscribes;
     uint32_t next_argument;
     struct kw_node *last_node;
@@ -19,14 +19,14 @@ struct kw_subscribing {
     bool stepped;
 };
 
-struct kind {
+struct subscription_kind {
     const char *name;
     bool patterns, shards;
 };
 
-static const struct kind *kind_of(struct kw_str name)
+static const struct subscription_kind *kind_of(struct kw_str name)
 {
-    static const struct kind kinds[] = {
+    static const struct subscription_kind kinds[] = {
         {"subscribe", false, false},   {"unsubscribe", false, false}, {"psubscribe", true, false},
         {"punsubscribe", true, false}, {"ssubscribe", false, true},   {"sunsubscribe", false, true},
     };
@@ -37,7 +37,7 @@ static const struct kind *kind_of(struct kw_str name)
 }
 
 /* Returns how many of its kind the link has now. */
-static int64_t record(struct kw_link *link, const struct kind *kind, int64_t count)
+static int64_t record(struct kw_link *link, const struct subscription_kind *kind, int64_t count)
 {
     struct kw_link_subscriptions *now = &link->subscriptions;
     if (kind->shards)
@@ -50,7 +50,7 @@ static int64_t record(struct kw_link *link, const struct kind *kind, int64_t cou
 struct kw_link_subscriptions kw_pubsub_totals(const struct kw_client *client)
 {
     struct kw_link_subscriptions totals = {0};
-    for (const struct kw_link *link = client->own; link; link = link->next_peer) {
+    for (const struct kw_link *link = client->dedicated; link; link = link->next_peer) {
         totals.channels = KW_MAX(totals.channels, link->subscriptions.channels);
         totals.patterns = KW_MAX(totals.patterns, link->subscriptions.patterns);
         totals.shards += link->subscriptions.shards;
@@ -60,14 +60,14 @@ struct kw_link_subscriptions kw_pubsub_totals(const struct kw_client *client)
 
 struct kw_link *kw_pubsub_only_link(const struct kw_client *client)
 {
-    struct kw_link *link = kw_client_resp(client) == 2 ? client->own : NULL;
+    struct kw_link *link = kw_client_resp(client) == 2 ? client->dedicated : NULL;
     while (link && !kw_pubsub_count(link))
         link = link->next_peer;
     return link;
 }
 
-static void show(struct kw_client *client, const struct kind *kind, struct kw_str frame,
-                 struct kw_value count)
+static void show(struct kw_client *client, const struct subscription_kind *kind,
+                 struct kw_str frame, struct kw_value count)
 {
     KW_SCOPED_BUF(out);
     if (kind->shards && client->worker->backend->clustered) {
@@ -99,13 +99,13 @@ enum kw_pubsub_verdict kw_pubsub_frame(struct kw_client *client, struct kw_link 
             kw_client_push(client, frame, false);
         return KW_PUBSUB_TAKEN;
     }
-    const struct kind *kind = kind_of(name);
+    const struct subscription_kind *kind = kind_of(name);
     if (!kind)
         return KW_PUBSUB_OTHER;
     kw_value_next(&items);
     struct kw_value count = kw_value_next(&items);
     int64_t remaining = record(link, kind, count.number);
-    bool asked_for = command && link->first && kw_str_is(name, command->errand.call->command->name);
+    bool asked_for = command && link->first && kw_str_is(name, command->local.call->command->name);
     if (!asked_for && kind->shards && client->worker->backend->clustered) {
         kw_client_finish(client); /* the slot has moved; a client subscribes anew on reconnecting */
         return KW_PUBSUB_TAKEN;
@@ -121,33 +121,33 @@ enum kw_pubsub_verdict kw_pubsub_frame(struct kw_client *client, struct kw_link 
 static void send_step(struct kw_subscribing *command, const struct kw_str *channels, uint32_t count,
                       struct kw_backend_request outbound)
 {
-    struct kw_local_command *errand = &command->errand;
+    struct kw_local_command *local = &command->local;
     KW_SCOPED_BUF(out);
     kw_write_array(&out, count + 1);
-    kw_write_bulk(&out, errand->call->argv[0]);
+    kw_write_bulk(&out, local->call->argv[0]);
     for (uint32_t i = 0; i < count; i++)
         kw_write_bulk(&out, channels[i]);
     outbound.bytes = kw_buf_str(&out);
-    outbound.flags = KW_SEND_OWN_LINK;
+    outbound.flags = KW_SEND_DEDICATED;
     command->expected = count ? (int64_t)count : -1;
     command->stepped = true;
     if (out.failed)
-        kw_waiter_done(&errand->waiter, KW_REPLY_NO_MEMORY);
+        kw_waiter_done(&local->waiter, KW_REPLY_NO_MEMORY);
     else
-        kw_route_outbound(errand->client, &outbound, &errand->waiter);
+        kw_route_outbound(local->client, &outbound, &local->waiter);
 }
 
 static bool step_shards(struct kw_subscribing *command)
 {
-    struct kw_client *client = command->errand.client;
-    const struct kw_call *call = command->errand.call;
+    struct kw_client *client = command->local.client;
+    const struct kw_call *call = command->local.call;
     if (command->next_argument < call->argc) {
         const struct kw_str *channel = &call->argv[command->next_argument++];
         send_step(command, channel, 1,
                   (struct kw_backend_request){.slot = kw_backend_slot(client->worker, *channel)});
         return true;
     }
-    const struct kw_link *link = client->own;
+    const struct kw_link *link = client->dedicated;
     while (link && !link->subscriptions.shards)
         link = link->next_peer;
     if (call->argc > 1 || (!link && command->stepped))
@@ -164,8 +164,8 @@ static bool is_keyspace_channel(struct kw_str channel)
 
 static bool step_other_primaries(struct kw_subscribing *command)
 {
-    struct kw_client *client = command->errand.client;
-    const struct kw_call *call = command->errand.call;
+    struct kw_client *client = command->local.client;
+    const struct kw_call *call = command->local.call;
     command->quiet = true;
     for (;;) {
         struct kw_node *node = command->last_node;
@@ -176,7 +176,7 @@ static bool step_other_primaries(struct kw_subscribing *command)
             at = 1;
         }
         command->next_argument = at + 1;
-        const struct kw_link *link = kw_own_link(client, node);
+        const struct kw_link *link = kw_dedicated_link(client, node);
         bool concerned = at >= call->argc || is_keyspace_channel(call->argv[at]);
         if (concerned && node != client->session->channels_node &&
             (command->subscribes || (link && kw_pubsub_count(link)))) {
@@ -189,9 +189,9 @@ static bool step_other_primaries(struct kw_subscribing *command)
 
 static bool step(struct kw_subscribing *command)
 {
-    struct kw_client *client = command->errand.client;
+    struct kw_client *client = command->local.client;
     struct kw_session *session = client->session;
-    const struct kw_call *call = command->errand.call;
+    const struct kw_call *call = command->local.call;
     bool clustered = client->worker->backend->clustered;
     if (clustered && command->shards)
         return step_shards(command);
@@ -206,28 +206,28 @@ static bool step(struct kw_subscribing *command)
 }
 
 /* The confirmations have been written as pushes, which CLIENT REPLY does not silence. */
-static void on_step_done(struct kw_local_command *errand, struct kw_str reply)
+static void on_step_done(struct kw_local_command *local, struct kw_str reply)
 {
     bool failed = kw_reply_is_error(reply);
-    if (!failed && step((struct kw_subscribing *)errand))
+    if (!failed && step((struct kw_subscribing *)local))
         return;
-    if (failed && ((struct kw_subscribing *)errand)->quiet)
-        kw_client_finish(errand->client);
-    errand->client->session->subscribing = NULL;
-    kw_local_command_finish(errand, failed ? reply : KW_STR(""));
+    if (failed && ((struct kw_subscribing *)local)->quiet)
+        kw_client_finish(local->client);
+    local->client->session->subscribing = NULL;
+    kw_local_command_finish(local, failed ? reply : KW_STR(""));
 }
 
 /* Its first confirmation is an element of EXEC's reply, and any others follow that reply. */
-static void on_executed(struct kw_local_command *errand, struct kw_str reply)
+static void on_executed(struct kw_local_command *local, struct kw_str reply)
 {
     struct kw_str items = kw_value_of(reply).items;
-    const struct kind *kind = kind_of(kw_value_next(&items).text);
+    const struct subscription_kind *kind = kind_of(kw_value_next(&items).text);
     kw_value_next(&items);
-    if (kind && errand->client->own) {
-        record(errand->client->own, kind, kw_value_next(&items).number);
-        errand->client->pins.sticky = true;
+    if (kind && local->client->dedicated) {
+        record(local->client->dedicated, kind, kw_value_next(&items).number);
+        local->client->modes.irreversible = true;
     }
-    kw_local_command_finish(errand, reply);
+    kw_local_command_finish(local, reply);
 }
 
 void kw_run_subscription(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -242,13 +242,13 @@ void kw_run_subscription(struct kw_client *client, const struct kw_call *call, s
         kw_local_command_new(client, call, to, sizeof *command, on_step_done);
     if (!command)
         return;
-    struct kw_local_command *errand = &command->errand;
-    kw_local_command_hold(errand);
-    if (errand->queued) {
-        errand->then = on_executed;
-        kw_route_call(client, call, 0, &errand->waiter);
+    struct kw_local_command *local = &command->local;
+    kw_local_command_hold(local);
+    if (local->queued) {
+        local->then = on_executed;
+        kw_route_call(client, call, 0, &local->waiter);
     } else if (!kw_session_of(client)) {
-        kw_local_command_finish(errand, KW_REPLY_NO_MEMORY);
+        kw_local_command_finish(local, KW_REPLY_NO_MEMORY);
     } else {
         command->shards = kind_of(call->argv[0])->shards;
         command->subscribes = !strstr(call->command->name, "unsub");

@@ -40,7 +40,7 @@ void kw_queue_unref(struct kw_transaction *transaction)
     if (transaction->runs)
         assemble(transaction);
     for (struct kw_queued *each = transaction->first, *next; each; each = next) {
-        assert(each->answered && !each->place);
+        assert(each->answered && !each->reply_slot);
         next = each->next;
         kw_buf_free(&each->reply);
         free(each);
@@ -93,7 +93,7 @@ struct kw_queued *kw_queue_add_command(struct kw_transaction *transaction)
         return NULL;
     *queued = (struct kw_queued){.result = {on_result},
                                  .transaction = transaction,
-                                 .place = kw_client_reply_slot(transaction->client, NULL)};
+                                 .reply_slot = kw_client_reply_slot(transaction->client, NULL)};
     *(transaction->first ? &transaction->last->next : &transaction->first) = queued;
     transaction->last = queued;
     transaction->length++;
@@ -121,7 +121,7 @@ void kw_queue_confirm(struct kw_transaction *transaction, struct kw_str reply)
     for (struct kw_queued *each = part->of; each != part->last_of->next; each = each->next) {
         each->left_out |= refused;
         if (refused || !--each->unconfirmed_parts)
-            answer_once(&each->place, reply);
+            answer_once(&each->reply_slot, reply);
     }
     if (refused)
         answer_once(&part->waiter, KW_REPLY_ABORTED);

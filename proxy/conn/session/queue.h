@@ -7,7 +7,7 @@
 struct kw_queued {
     struct kw_waiter result;
     struct kw_transaction *transaction;
-    struct kw_waiter *place; /* for its QUEUED; NULL once that is given */
+    struct kw_waiter *reply_slot; /* for its QUEUED; NULL once that is given */
     struct kw_buf reply;
     uint32_t parts, unconfirmed_parts;
     bool answered; /* `reply` is its result */

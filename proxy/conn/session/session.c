@@ -3,8 +3,8 @@
 #include "protocol/write.h"
 #include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/cluster/fanout.h"
+#include "proxy/conn/session/dedicated.h"
 #include "proxy/conn/session/learn.h"
-#include "proxy/conn/session/own.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/runtime/log.h"
@@ -64,7 +64,7 @@ static void run_script_debug(struct kw_client *client, const struct kw_call *cal
 /* DEBUG PROTOCOL can send a push, which on a shared link would be for no one. */
 static void run_debug(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    kw_route_call(client, call, kw_str_is(call->argv[1], "protocol") ? KW_SEND_OWN_LINK : 0, to);
+    kw_route_call(client, call, kw_str_is(call->argv[1], "protocol") ? KW_SEND_DEDICATED : 0, to);
 }
 
 /* A capability would make Redis redirect the client past the proxy. Unknown ones are ignored. */
@@ -84,7 +84,7 @@ static void run_cluster_mode(struct kw_client *client, const struct kw_call *cal
     if (client->worker->backend->clustered)
         kw_client_answer(client, to, KW_REPLY_NO_CLUSTER);
     else
-        kw_run_sticky(client, call, to);
+        kw_run_stateful(client, call, to);
 }
 
 struct handler {
@@ -118,20 +118,20 @@ static const struct handler handlers[KW_CMD_COUNT] = {
     [KW_CMD_WAITAOF] = {kw_run_wait, true},
     [KW_CMD_CLIENT_UNBLOCK] = {kw_run_unblock, false},
 
-    [KW_CMD_SCRIPT_KILL] = {kw_run_urgent, true},
-    [KW_CMD_FUNCTION_KILL] = {kw_run_urgent, true},
-    [KW_CMD_FUNCTION_STATS] = {kw_run_urgent, true},
-    [KW_CMD_CLIENT_UNPAUSE] = {kw_run_urgent, true},
-    [KW_CMD_SHUTDOWN] = {kw_run_urgent, true},
+    [KW_CMD_SCRIPT_KILL] = {kw_run_out_of_band, true},
+    [KW_CMD_FUNCTION_KILL] = {kw_run_out_of_band, true},
+    [KW_CMD_FUNCTION_STATS] = {kw_run_out_of_band, true},
+    [KW_CMD_CLIENT_UNPAUSE] = {kw_run_out_of_band, true},
+    [KW_CMD_SHUTDOWN] = {kw_run_out_of_band, true},
 
     [KW_CMD_CLIENT_TRACKING] = {kw_run_tracking, true},
     [KW_CMD_CLIENT_TRACKINGINFO] = {kw_run_tracking_query, false},
     [KW_CMD_CLIENT_GETREDIR] = {kw_run_tracking_query, false},
     [KW_CMD_CLIENT_CACHING] = {kw_run_caching, false},
-    [KW_CMD_MONITOR] = {kw_run_sticky, true},
-    [KW_CMD_CLIENT_NO_EVICT] = {kw_run_sticky, true},
-    [KW_CMD_CLIENT_NO_TOUCH] = {kw_run_sticky, true},
-    [KW_CMD_CLIENT_IMPORT_SOURCE] = {kw_run_sticky, true},
+    [KW_CMD_MONITOR] = {kw_run_stateful, true},
+    [KW_CMD_CLIENT_NO_EVICT] = {kw_run_stateful, true},
+    [KW_CMD_CLIENT_NO_TOUCH] = {kw_run_stateful, true},
+    [KW_CMD_CLIENT_IMPORT_SOURCE] = {kw_run_stateful, true},
     [KW_CMD_READONLY] = {run_cluster_mode, true},
     [KW_CMD_READWRITE] = {run_cluster_mode, true},
     [KW_CMD_ASKING] = {run_cluster_mode, true},
@@ -140,9 +140,9 @@ static const struct handler handlers[KW_CMD_COUNT] = {
     [KW_CMD_CLIENT_GETNAME] = {kw_run_client_query, false},
     [KW_CMD_CLIENT_SETNAME] = {kw_run_client_set, false},
     [KW_CMD_CLIENT_SETINFO] = {kw_run_client_set, false},
-    [KW_CMD_CLIENT_INFO] = {kw_run_roster, false},
-    [KW_CMD_CLIENT_LIST] = {kw_run_roster, false},
-    [KW_CMD_CLIENT_KILL] = {kw_run_roster, false},
+    [KW_CMD_CLIENT_INFO] = {kw_run_client_list, false},
+    [KW_CMD_CLIENT_LIST] = {kw_run_client_list, false},
+    [KW_CMD_CLIENT_KILL] = {kw_run_client_list, false},
     [KW_CMD_CLIENT_REPLY] = {run_reply, false},
     [KW_CMD_CLIENT_CAPA] = {run_capa, false},
 
@@ -176,7 +176,7 @@ bool kw_session_ready(struct kw_client *client, struct kw_call *call)
         return kw_client_idle(client);
     if (!handler_of(call).needs_idle || (client->transaction && call->command->id != KW_CMD_RESET))
         return true;
-    kw_own_settle(client);
+    kw_dedicated_settle(client);
     return kw_client_idle(client);
 }
 

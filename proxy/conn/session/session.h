@@ -25,7 +25,7 @@ struct kw_session {
 struct kw_session *kw_session_of(struct kw_client *client);
 void kw_session_free(struct kw_client *client);
 
-/* The gate before the stages. It may classify an unknown command. */
+/* Whether the call may go to the stages now. It may classify an unknown command. */
 bool kw_session_ready(struct kw_client *client, struct kw_call *call);
 
 /* A subscriber's link, if the call is one that goes there without passing the stages. */
@@ -39,9 +39,10 @@ typedef void kw_handler_fn(struct kw_client *client, const struct kw_call *call,
 
 kw_handler_fn kw_run_login, kw_run_select, kw_run_reset;
 kw_handler_fn kw_run_multi, kw_run_transaction_end, kw_run_watch, kw_run_unwatch;
-kw_handler_fn kw_run_subscription, kw_run_blocking, kw_run_unblock, kw_run_wait, kw_run_urgent;
-kw_handler_fn kw_run_tracking, kw_run_tracking_query, kw_run_caching, kw_run_sticky, kw_run_unknown;
-kw_handler_fn kw_run_client_query, kw_run_client_set, kw_run_roster;
+kw_handler_fn kw_run_subscription, kw_run_blocking, kw_run_unblock, kw_run_wait, kw_run_out_of_band;
+kw_handler_fn kw_run_tracking, kw_run_tracking_query, kw_run_caching, kw_run_stateful,
+    kw_run_unknown;
+kw_handler_fn kw_run_client_query, kw_run_client_set, kw_run_client_list;
 
 /* Passes on a RESP3 push that is no pub/sub frame, such as an invalidation. */
 void kw_tracking_push(struct kw_client *client, struct kw_str frame);
@@ -50,7 +51,7 @@ void kw_tracking_push(struct kw_client *client, struct kw_str frame);
 bool kw_name_is_valid(struct kw_str name);
 
 /* An empty one clears it. */
-void kw_name_set(char **place, struct kw_str name);
+void kw_name_set(char **field, struct kw_str name);
 
 #define KW_REPLY_BAD_NAME \
     KW_STR("-ERR Client names cannot contain spaces, newlines or special characters.\r\n")

@@ -13,7 +13,7 @@ enum {
 };
 
 struct tracking {
-    struct kw_local_command errand;
+    struct kw_local_command local;
     uint32_t id_at; /* among the arguments; 0 without REDIRECT */
     int64_t target, redis_id;
     bool found;
@@ -50,74 +50,74 @@ void kw_tracking_push(struct kw_client *client, struct kw_str frame)
     if (out.failed)
         kw_client_close(client);
     else
-        kw_client_push(client, kw_buf_str(&out), !client->pins.blocked);
+        kw_client_push(client, kw_buf_str(&out), !client->modes.blocked);
 }
 
-static void on_query_answered(struct kw_local_command *errand, struct kw_str reply)
+static void on_query_answered(struct kw_local_command *local, struct kw_str reply)
 {
     KW_SCOPED_BUF(out);
-    translate(errand->client, reply, &out);
-    kw_local_command_finish(errand, kw_written(&out));
+    translate(local->client, reply, &out);
+    kw_local_command_finish(local, kw_written(&out));
 }
 
 void kw_run_tracking_query(struct kw_client *client, const struct kw_call *call,
                            struct kw_waiter *to)
 {
-    struct kw_local_command *errand =
-        kw_local_command_new(client, call, to, sizeof *errand, on_query_answered);
-    if (errand)
-        kw_route_call(client, call, 0, &errand->waiter);
+    struct kw_local_command *local =
+        kw_local_command_new(client, call, to, sizeof *local, on_query_answered);
+    if (local)
+        kw_route_call(client, call, 0, &local->waiter);
 }
 
 /* On a Cluster every node hears it, and only one gets the next command. A stray YES costs a
  * needless invalidation; a stray NO would cost a needed one. */
 void kw_run_caching(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (!client->worker->backend->clustered || !client->pins.tracking || client->transaction) {
+    if (!client->worker->backend->clustered || !client->modes.tracking || client->transaction) {
         kw_route_call(client, call, 0, to);
     } else if (kw_str_is(call->argv[2], "no")) {
         kw_client_answer(client, to, KW_REPLY_OK);
     } else {
-        struct kw_local_command *errand =
-            kw_local_command_new(client, call, to, sizeof *errand, kw_local_command_finish);
-        if (errand)
-            kw_sticky_send(errand, call);
+        struct kw_local_command *local =
+            kw_local_command_new(client, call, to, sizeof *local, kw_local_command_finish);
+        if (local)
+            kw_stateful_send(local, call);
     }
 }
 
-static void on_set(struct kw_local_command *errand, struct kw_str reply)
+static void on_set(struct kw_local_command *local, struct kw_str reply)
 {
-    struct tracking *tracking = (struct tracking *)errand;
-    struct kw_client *client = errand->client;
+    struct tracking *tracking = (struct tracking *)local;
+    struct kw_client *client = local->client;
     /* Redis remembers what a connection has read, even after tracking is switched off. */
-    for (struct kw_link *link = client->own; link; link = link->next_peer)
-        link->soiled = true;
+    for (struct kw_link *link = client->dedicated; link; link = link->next_peer)
+        link->dirty = true;
     if (!kw_reply_is_error(reply)) {
-        client->pins.tracking = kw_str_is(errand->call->argv[2], "on");
+        client->modes.tracking = kw_str_is(local->call->argv[2], "on");
         client->session->redirect_id = tracking->found ? (uint64_t)tracking->target : 0;
         client->session->redirect_redis_id = tracking->redis_id;
     }
-    kw_local_command_finish(errand, reply);
+    kw_local_command_finish(local, reply);
 }
 
 static void send_translated(struct tracking *tracking)
 {
-    struct kw_local_command *errand = &tracking->errand;
-    struct kw_str *argv = (struct kw_str *)errand->call->argv;
+    struct kw_local_command *local = &tracking->local;
+    struct kw_str *argv = (struct kw_str *)local->call->argv;
     char id[24];
     snprintf(id, sizeof id, "%lld", (long long)tracking->redis_id);
     struct kw_str written = argv[tracking->id_at];
     argv[tracking->id_at] = tracking->redis_id ? kw_str_of(id) : KW_NOBODY;
-    struct kw_call *call = kw_call_copy(errand->call);
+    struct kw_call *call = kw_call_copy(local->call);
     argv[tracking->id_at] = written;
     if (call)
-        kw_sticky_send(errand, call);
+        kw_stateful_send(local, call);
     else
-        kw_local_command_finish(errand, KW_REPLY_NO_MEMORY);
+        kw_local_command_finish(local, KW_REPLY_NO_MEMORY);
     free(call);
 }
 
-/* Gives the target a link of its own for good. Its id is known once that has connected. */
+/* Gives the target a dedicated link for good. Its id is known once that has connected. */
 static void pin_target(struct kw_broadcast *broadcast, struct kw_worker *worker)
 {
     struct tracking *tracking = KW_CONTAINER(broadcast, struct tracking, broadcast);
@@ -125,14 +125,14 @@ static void pin_target(struct kw_broadcast *broadcast, struct kw_worker *worker)
     if (!target || target->auth != KW_AUTH_OK || target->state != KW_CLIENT_OPEN)
         return;
     tracking->found = true;
-    if (target->own)
-        tracking->redis_id = target->own->redis_id;
-    else if (!target->pins.redirect_target)
+    if (target->dedicated)
+        tracking->redis_id = target->dedicated->redis_id;
+    else if (!target->modes.redirect_target)
         kw_route_outbound(target,
                           &(struct kw_backend_request){KW_STR("*1\r\n$4\r\npinG\r\n"), 1,
-                                                       KW_NO_SLOT, NULL, KW_SEND_OWN_LINK},
+                                                       KW_NO_SLOT, NULL, KW_SEND_DEDICATED},
                           &kw_ignore);
-    target->pins.redirect_target = true;
+    target->modes.redirect_target = true;
 }
 
 static void after_broadcast(struct kw_broadcast *broadcast)
@@ -150,7 +150,7 @@ static void look_for_target(struct kw_task *task)
     struct tracking *tracking = KW_CONTAINER(task, struct tracking, retry);
     tracking->found = false;
     tracking->broadcast = (struct kw_broadcast){.visit = pin_target, .done = after_broadcast};
-    kw_broadcast_start(&tracking->broadcast, tracking->errand.client->worker);
+    kw_broadcast_start(&tracking->broadcast, tracking->local.client->worker);
 }
 
 static uint32_t find_redirect_id(const struct kw_call *call)
@@ -175,13 +175,13 @@ void kw_run_tracking(struct kw_client *client, const struct kw_call *call, struc
     struct tracking *tracking = kw_local_command_new(client, call, to, sizeof *tracking, on_set);
     if (!tracking)
         return;
-    kw_local_command_hold(&tracking->errand);
+    kw_local_command_hold(&tracking->local);
     tracking->id_at = id_at;
     tracking->retry.run = look_for_target;
     if (!kw_session_of(client))
-        kw_local_command_finish(&tracking->errand, KW_REPLY_NO_MEMORY);
+        kw_local_command_finish(&tracking->local, KW_REPLY_NO_MEMORY);
     else if (id_at && kw_str_to_int(call->argv[id_at], &tracking->target))
         look_for_target(&tracking->retry);
     else
-        kw_sticky_send(&tracking->errand, call);
+        kw_stateful_send(&tracking->local, call);
 }

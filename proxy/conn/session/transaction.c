@@ -59,8 +59,7 @@ struct kw_str kw_transaction_queued(const struct kw_client *client)
     return commands;
 }
 
-/* Takes the replies to the parts sent. Returns the one after them, or the error that came instead.
- */
+/* Takes the replies to the parts sent. Returns the next one, or the error that came instead. */
 static struct kw_str confirm_sent(struct kw_transaction *transaction, struct kw_str replies)
 {
     struct kw_str last = replies;
@@ -77,7 +76,7 @@ static bool check_refusal(struct kw_transaction *transaction, struct kw_str repl
     bool refused = kw_reply_is_error(replies) && !kw_reply_is_loss(replies) &&
                    (!transaction->streamed || !transaction->confirmed_parts);
     if (refused && transaction->isolated) {
-        transaction->client->pins.sticky = true;
+        transaction->client->modes.irreversible = true;
         kw_client_lose(transaction->client);
     }
     return refused;
@@ -91,7 +90,7 @@ static void on_confirmed(struct kw_waiter *waiter, struct kw_str replies)
     confirm_sent(transaction, replies);
     if (refused &&
         is_open(transaction)) { /* Redis is in no transaction, so neither is the client */
-        client->pins.transacting = false;
+        client->modes.in_multi = false;
         kw_transaction_abandon(client);
     } else if (kw_reply_is_loss(replies)) {
         kw_client_lose(client);
@@ -110,7 +109,7 @@ static void send_rest(struct kw_transaction *transaction, struct kw_str ending,
     transaction->sent_bytes += outbound.bytes.len;
     transaction->sent_parts = transaction->part_count;
     if (transaction->streamed || transaction->isolated)
-        outbound.flags |= KW_SEND_OWN_LINK;
+        outbound.flags |= KW_SEND_DEDICATED;
     if (!ending.len) /* nothing runs yet, and a proof would become a part of the transaction */
         outbound.flags &= ~(uint32_t)KW_SEND_UNTRUSTED;
     if (transaction->bytes.failed) {
@@ -139,7 +138,7 @@ void kw_transaction_flush(struct kw_client *client)
         kw_client_progress(client);
         return;
     }
-    transaction->streamed = client->pins.transacting = true;
+    transaction->streamed = client->modes.in_multi = true;
     transaction->refs++;
     kw_client_hold(client);
     send_rest(transaction, KW_STR(""), &transaction->confirmed);
@@ -180,7 +179,7 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
     struct kw_link *link = client->worker->backend->replying;
     check_refusal(transaction, replies);
     if (link && transaction->isolated && transaction->outbound.flags & KW_SEND_UNTRUSTED)
-        link->soiled = true; /* the replies may not tell what it did to the connection */
+        link->dirty = true; /* the replies may not tell what it did to the connection */
     bool began = transaction->streamed ||
                  (kw_str_starts(replies, KW_REPLY_OK) && !client->worker->backend->clustered);
     if (transaction->outbound.node && kw_redirect_find(replies).len) { /* the watched slot moved */
@@ -193,7 +192,7 @@ static void on_executed(struct kw_waiter *waiter, struct kw_str replies)
     if (transaction->streamed && !ended)
         kw_client_lose(client);
     else if (transaction->streamed)
-        client->pins.transacting = false;
+        client->modes.in_multi = false;
     if (began && !ended && link) /* it may still be in the transaction, as when EXEC is renamed */
         kw_link_lose(link, NULL);
     if (ended)
@@ -248,13 +247,13 @@ static void end(struct kw_client *client, const struct kw_call *call, struct kw_
         return;
     }
     if (discards)
-        transaction->streamed = client->pins.transacting = true;
+        transaction->streamed = client->modes.in_multi = true;
     kw_watch_direct(client, &transaction->outbound);
     if (kw_transaction_reads_much(client))
-        transaction->outbound.flags |= KW_SEND_OWN_LINK;
+        transaction->outbound.flags |= KW_SEND_DEDICATED;
     if (!discards && !transaction->rewritten && kw_client_is_next(client, transaction->to))
         transaction->outbound.flags |= KW_SEND_VERBATIM;
-    if ((transaction->holds = transaction->isolated || transaction->streamed || client->own))
+    if ((transaction->holds = transaction->isolated || transaction->streamed || client->dedicated))
         kw_client_hold(client);
     close_transaction(transaction);
     struct kw_str discard = call->command->id == KW_CMD_EXEC ? ABORT : DISCARD;
@@ -298,7 +297,7 @@ void kw_transaction_leave(struct kw_client *client)
     struct kw_queued *queued = client->queuing;
     struct kw_transaction *transaction = queued->transaction;
     struct kw_str reply = kw_written(&queued->reply);
-    struct kw_waiter *place = queued->place;
+    struct kw_waiter *reply_slot = queued->reply_slot;
     client->queuing = NULL;
     if (kw_buf_len(&transaction->bytes) > client->worker->config->proxy.client_input_limit)
         kw_client_over_limit(client, "client-input-limit");
@@ -311,8 +310,8 @@ void kw_transaction_leave(struct kw_client *client)
         reply = KW_REPLY_QUEUED;
         transaction->rewritten = true;
     }
-    queued->place = NULL;
-    kw_waiter_done(place, reply);
+    queued->reply_slot = NULL;
+    kw_waiter_done(reply_slot, reply);
 }
 
 void kw_transaction_isolate(struct kw_client *client)
@@ -371,7 +370,7 @@ bool kw_transaction_add(struct kw_client *client, const struct kw_call *call,
     transaction->outbound.flags |=
         outbound->flags & (KW_SEND_WRITES | KW_SEND_MANY_KEYS | KW_SEND_SCRIPT | KW_SEND_UNTRUSTED);
     transaction->reads += (call->command->flags & KW_READS) != 0;
-    transaction->isolated |= (outbound->flags & KW_SEND_OWN_LINK) != 0;
+    transaction->isolated |= (outbound->flags & KW_SEND_DEDICATED) != 0;
     if (outbound->slot >= 0)
         note_keys(transaction, call, outbound->slot);
     return true;

@@ -1,6 +1,6 @@
 /* MULTI to EXEC. The commands are collected, and if EXEC is already behind them they go as one
  * backend request on the shared link. A client that waits for each QUEUED gets Redis's own, on a
- * link of its own; on a Cluster, where the node is not known yet, it gets the proxy's. */
+ * dedicated link; on a Cluster, where the node is not known yet, it gets the proxy's. */
 #pragma once
 
 #include "proxy/conn/clients/client.h"
@@ -27,13 +27,13 @@ void kw_transaction_leave_open(struct kw_client *client, struct kw_task *finish)
 KW_MUST_CHECK bool kw_transaction_join(struct kw_client *client, const struct kw_call *call);
 void kw_transaction_finish(struct kw_client *client, const struct kw_buf *bytes, uint32_t flags);
 
-/* Has it run on a link of the client's own, with the client's later commands waiting for it. */
+/* Has it run on a dedicated link, with the client's later commands waiting for it. */
 void kw_transaction_isolate(struct kw_client *client);
 
 /* Gets the replies that the client may be waiting for before it sends more. */
 void kw_transaction_flush(struct kw_client *client);
 
-/* Ends an open transaction without running it. The client's own links must go next. */
+/* Ends an open transaction without running it. Drop the client's dedicated links next. */
 void kw_transaction_abandon(struct kw_client *client);
 
 /* Commands queued so far, or -1 outside a transaction. */

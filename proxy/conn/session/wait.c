@@ -6,14 +6,14 @@
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/cluster/redirect.h"
 #include "proxy/conn/session/blocking.h"
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
 
 enum {
     MOST_SLOTS_TRIED = 8
 };
 
 struct wait {
-    struct kw_local_command errand;
+    struct kw_local_command local;
     uint64_t written; /* kw_node_bit of each node */
     uint32_t pending;
     int64_t least[2]; /* WAITAOF has two counts */
@@ -21,7 +21,7 @@ struct wait {
     struct kw_buf error;
 };
 
-struct leg {
+struct node_wait {
     struct kw_waiter waiter;
     struct wait *wait;
     struct kw_node *node;
@@ -41,14 +41,14 @@ static void leave(struct wait *wait)
         for (uint32_t i = 0; i < wait->counts; i++)
             kw_write_int(&reply, wait->least[i]);
     }
-    kw_blocking_end(wait->errand.client);
-    kw_local_command_finish(&wait->errand, kw_written(&reply));
+    kw_blocking_end(wait->local.client);
+    kw_local_command_finish(&wait->local, kw_written(&reply));
 }
 
 static void on_counted(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct leg *leg = KW_CONTAINER(waiter, struct leg, waiter);
-    struct wait *wait = leg->wait;
+    struct node_wait *part = KW_CONTAINER(waiter, struct node_wait, waiter);
+    struct wait *wait = part->wait;
     struct kw_value value = kw_value_of(reply);
     if (!kw_reply_is_error(reply)) {
         wait->counts = value.type == '*' ? 2 : 1;
@@ -59,17 +59,17 @@ static void on_counted(struct kw_waiter *waiter, struct kw_str reply)
     } else if (!kw_buf_len(&wait->error)) {
         kw_buf_add(&wait->error, reply);
     }
-    free(leg);
+    free(part);
     leave(wait);
 }
 
-static void send_wait(struct leg *leg)
+static void send_wait(struct node_wait *part)
 {
-    const struct kw_local_command *errand = &leg->wait->errand;
-    struct kw_backend_request outbound = {errand->call->raw, 1, KW_NO_SLOT, leg->node,
-                                          KW_SEND_OWN_LINK | KW_SEND_BLOCKS};
-    leg->waiter.done = on_counted;
-    kw_route_outbound(errand->client, &outbound, &leg->waiter);
+    const struct kw_local_command *local = &part->wait->local;
+    struct kw_backend_request outbound = {local->call->raw, 1, KW_NO_SLOT, part->node,
+                                          KW_SEND_DEDICATED | KW_SEND_BLOCKS};
+    part->waiter.done = on_counted;
+    kw_route_outbound(local->client, &outbound, &part->waiter);
 }
 
 static void write_auth(struct kw_buf *out, const struct kw_login *login)
@@ -79,26 +79,26 @@ static void write_auth(struct kw_buf *out, const struct kw_login *login)
 }
 
 /* A new key cannot go in a slot that is moving, so after the first any of the node's is tried. */
-static uint16_t marker_slot(const struct leg *leg)
+static uint16_t dummy_slot(const struct node_wait *part)
 {
-    const struct kw_worker *worker = leg->wait->errand.client->worker;
-    uint32_t skip = leg->slots_tried ? arc4random_uniform(leg->node->slots) : 0;
-    for (int slot = leg->node->first_slot; slot < KW_SLOTS && leg->node->slots; slot++)
-        if (kw_backend_node(worker, slot) == leg->node && !skip--)
+    const struct kw_worker *worker = part->wait->local.client->worker;
+    uint32_t skip = part->slots_tried ? arc4random_uniform(part->node->slots) : 0;
+    for (int slot = part->node->first_slot; slot < KW_SLOTS && part->node->slots; slot++)
+        if (kw_backend_node(worker, slot) == part->node && !skip--)
             return (uint16_t)slot;
     return 0;
 }
 
-static void send_marker(struct leg *leg)
+static void send_dummy_write(struct node_wait *part)
 {
-    struct kw_client *client = leg->wait->errand.client;
+    struct kw_client *client = part->wait->local.client;
     KW_SCOPED_BUF(name);
     KW_SCOPED_BUF(out);
     kw_buf_add(&name, KW_STR(KW_HIDDEN_MARK "wait"));
-    bool named = kw_name_pin(&name, marker_slot(leg)) && !name.failed;
-    if (leg->borrowed_login)
+    bool named = kw_name_pin(&name, dummy_slot(part)) && !name.failed;
+    if (part->borrowed_login)
         write_auth(&out, client->worker->backend->own_login);
-    if (leg->by_script)
+    if (part->by_script)
         KW_WRITE_COMMAND(
             &out, KW_STR("EVAL"),
             KW_STR("redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '', 'PX', 1000)"),
@@ -107,16 +107,16 @@ static void send_marker(struct leg *leg)
         KW_WRITE_COMMAND(&out, KW_STR("SET"), kw_buf_str(&name), KW_STR(""), KW_STR("PX"),
                          KW_STR("1000"));
     KW_WRITE_COMMAND(&out, KW_STR("DEL"), kw_buf_str(&name));
-    if (leg->borrowed_login)
+    if (part->borrowed_login)
         write_auth(&out, client->pool->login);
-    struct kw_backend_request outbound = {kw_buf_str(&out), leg->borrowed_login ? 4 : 2, KW_NO_SLOT,
-                                          leg->node, KW_SEND_OWN_LINK};
-    if (leg->borrowed_login) /* newer servers do not answer an AUTH that fails behind others */
+    struct kw_backend_request outbound = {kw_buf_str(&out), part->borrowed_login ? 4 : 2,
+                                          KW_NO_SLOT, part->node, KW_SEND_DEDICATED};
+    if (part->borrowed_login) /* newer servers do not answer an AUTH that fails behind others */
         outbound.flags |= KW_SEND_UNTRUSTED;
     if (named && !out.failed)
-        kw_route_outbound(client, &outbound, &leg->waiter);
+        kw_route_outbound(client, &outbound, &part->waiter);
     else
-        on_counted(&leg->waiter, KW_REPLY_NO_MEMORY);
+        on_counted(&part->waiter, KW_REPLY_NO_MEMORY);
 }
 
 /* A link that is left with the proxy's login must serve no client again. */
@@ -127,32 +127,32 @@ static bool got_login_back(struct kw_client *client, struct kw_str replies)
         last = kw_value_next(&replies).raw;
     if (!kw_reply_is_error(last))
         return true;
-    client->pins.sticky = true;
+    client->modes.irreversible = true;
     kw_client_lose(client);
     return false;
 }
 
-static void on_marked(struct kw_waiter *waiter, struct kw_str replies)
+static void on_dummy_written(struct kw_waiter *waiter, struct kw_str replies)
 {
-    struct leg *leg = KW_CONTAINER(waiter, struct leg, waiter);
-    struct kw_client *client = leg->wait->errand.client;
-    if (kw_reply_is_loss(replies) || (leg->borrowed_login && !got_login_back(client, replies))) {
+    struct node_wait *part = KW_CONTAINER(waiter, struct node_wait, waiter);
+    struct kw_client *client = part->wait->local.client;
+    if (kw_reply_is_loss(replies) || (part->borrowed_login && !got_login_back(client, replies))) {
         on_counted(waiter, KW_REPLY_UNCERTAIN);
         return;
     }
-    if (leg->borrowed_login)
+    if (part->borrowed_login)
         kw_value_next(&replies);
     if (!kw_reply_is_error(replies) || kw_reply_has_code(replies, "READONLY")) {
-        send_wait(leg);
-    } else if (kw_reply_has_code(replies, "NOPERM") && !leg->borrowed_login) {
-        leg->borrowed_login = true;
-        send_marker(leg);
-    } else if (kw_reply_has_code(replies, "OOM") && !leg->by_script) {
-        leg->by_script = true;
-        send_marker(leg);
+        send_wait(part);
+    } else if (kw_reply_has_code(replies, "NOPERM") && !part->borrowed_login) {
+        part->borrowed_login = true;
+        send_dummy_write(part);
+    } else if (kw_reply_has_code(replies, "OOM") && !part->by_script) {
+        part->by_script = true;
+        send_dummy_write(part);
     } else if (kw_redirect_find(replies).len) {
-        if (++leg->slots_tried < MOST_SLOTS_TRIED)
-            send_marker(leg);
+        if (++part->slots_tried < MOST_SLOTS_TRIED)
+            send_dummy_write(part);
         else
             on_counted(waiter,
                        KW_STR("-TRYAGAIN The Cluster is changing, so keyweir cannot WAIT now\r\n"));
@@ -165,20 +165,20 @@ static void on_marked(struct kw_waiter *waiter, struct kw_str replies)
     }
 }
 
-static void start_leg(struct wait *wait, struct kw_node *node)
+static void start_part(struct wait *wait, struct kw_node *node)
 {
-    struct leg *leg = malloc(sizeof *leg);
-    if (!leg) {
+    struct node_wait *part = malloc(sizeof *part);
+    if (!part) {
         kw_buf_clear(&wait->error);
         kw_buf_add(&wait->error, KW_REPLY_NO_MEMORY);
         return;
     }
-    *leg = (struct leg){.waiter = {on_marked}, .wait = wait, .node = node};
+    *part = (struct node_wait){.waiter = {on_dummy_written}, .wait = wait, .node = node};
     wait->pending++;
     if (wait->written)
-        send_marker(leg);
+        send_dummy_write(part);
     else
-        send_wait(leg);
+        send_wait(part);
 }
 
 void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -189,8 +189,8 @@ void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw
         kw_route_call(client, call, 0, to);
         return;
     }
-    if (!session || client->doubted) {
-        client->doubted = false;
+    if (!session || client->writes_in_doubt) {
+        client->writes_in_doubt = false;
         client->wrote = 0;
         kw_client_answer(client, to, session ? KW_REPLY_UNCERTAIN : KW_REPLY_NO_MEMORY);
         return;
@@ -202,20 +202,20 @@ void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw
     wait->pending = 1;
     wait->least[0] = wait->least[1] = INT64_MAX;
     client->wrote = 0;
-    kw_local_command_hold(&wait->errand);
+    kw_local_command_hold(&wait->local);
     kw_blocking_begin(client);
 
     /* All links first: a client takes no new one while it has commands in flight. */
     uint64_t chosen = 0;
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {
         if (wait->written & kw_node_bit(node))
-            kw_own_choose(client, node, true, &(bool){false});
+            kw_dedicated_choose(client, node, true, &(bool){false});
         chosen |= wait->written & kw_node_bit(node);
     }
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));)
         if (chosen & kw_node_bit(node))
-            start_leg(wait, node);
+            start_part(wait, node);
     if (!chosen)
-        start_leg(wait, worker->backend->primary);
+        start_part(wait, worker->backend->primary);
     leave(wait);
 }

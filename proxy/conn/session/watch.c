@@ -22,14 +22,14 @@ void kw_watch_direct(const struct kw_client *client, struct kw_backend_request *
 {
     if (!(outbound->node = watch_node(client)))
         return;
-    outbound->flags |= KW_SEND_OWN_LINK;
+    outbound->flags |= KW_SEND_DEDICATED;
     if (outbound->node != kw_backend_node(client->worker, client->session->watch_slot))
         outbound->flags |= KW_SEND_ASKING;
 }
 
 void kw_watch_ended(struct kw_client *client)
 {
-    client->pins.watching = false;
+    client->modes.watching = false;
     if (client->session) {
         client->session->watch_node = NULL;
         client->session->watch_void = false;
@@ -41,12 +41,13 @@ static void on_cancelled(struct kw_waiter *waiter, struct kw_str reply)
     const struct kw_session *session = KW_CONTAINER(waiter, struct kw_session, unwatched);
     struct kw_link *link = session->client->worker->backend->replying;
     if (link && kw_reply_is_error(reply))
-        link->soiled = true;
+        link->dirty = true;
 }
 
 void kw_watch_cancel(struct kw_client *client)
 {
-    for (struct kw_link *link = client->own; link && watch_node(client); link = link->next_peer) {
+    for (struct kw_link *link = client->dedicated; link && watch_node(client);
+         link = link->next_peer) {
         client->session->unwatched.done = on_cancelled;
         kw_link_send(link, client, KW_STR("*1\r\n$7\r\nUNWATCH\r\n"), 1,
                      &client->session->unwatched);
@@ -54,28 +55,28 @@ void kw_watch_cancel(struct kw_client *client)
     kw_watch_ended(client);
 }
 
-static void on_watched(struct kw_local_command *errand, struct kw_str reply)
+static void on_watched(struct kw_local_command *local, struct kw_str reply)
 {
-    struct kw_client *client = errand->client;
+    struct kw_client *client = local->client;
     struct kw_worker *worker = client->worker;
     if (!kw_reply_is_error(reply)) {
-        client->pins.watching = true;
+        client->modes.watching = true;
         if (worker->backend->clustered) {
             struct kw_session *session = client->session;
             struct kw_node *node = worker->backend->replying->node;
             session->watch_void |= session->watch_node && session->watch_node != node;
             session->watch_node = node;
-            session->watch_slot = kw_backend_slot(worker, errand->call->argv[1]);
+            session->watch_slot = kw_backend_slot(worker, local->call->argv[1]);
         }
     }
-    kw_local_command_finish(errand, reply);
+    kw_local_command_finish(local, reply);
 }
 
 void kw_run_watch(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     bool clustered = client->worker->backend->clustered;
     if (client->transaction) {
-        kw_route_call(client, call, KW_SEND_OWN_LINK, to);
+        kw_route_call(client, call, KW_SEND_DEDICATED, to);
     } else if (clustered && !kw_session_of(client)) {
         kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
     } else if (watch_node(client) &&
@@ -83,23 +84,23 @@ void kw_run_watch(struct kw_client *client, const struct kw_call *call, struct k
         client->session->watch_void = true; /* it may carry on as if the key were watched */
         kw_client_answer(client, to, KW_REPLY_CROSSSLOT);
     } else {
-        struct kw_local_command *errand =
-            kw_local_command_new(client, call, to, sizeof *errand, on_watched);
-        if (!errand)
+        struct kw_local_command *local =
+            kw_local_command_new(client, call, to, sizeof *local, on_watched);
+        if (!local)
             return;
         if (clustered)
-            kw_local_command_hold(errand);
+            kw_local_command_hold(local);
         else
-            client->pins.watching = true;
-        kw_route_call(client, call, KW_SEND_OWN_LINK, &errand->waiter);
+            client->modes.watching = true;
+        kw_route_call(client, call, KW_SEND_DEDICATED, &local->waiter);
     }
 }
 
-static void on_unwatched(struct kw_local_command *errand, struct kw_str reply)
+static void on_unwatched(struct kw_local_command *local, struct kw_str reply)
 {
     if (!kw_reply_is_error(reply))
-        kw_watch_ended(errand->client);
-    kw_local_command_finish(errand, reply);
+        kw_watch_ended(local->client);
+    kw_local_command_finish(local, reply);
 }
 
 void kw_run_unwatch(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
@@ -110,9 +111,9 @@ void kw_run_unwatch(struct kw_client *client, const struct kw_call *call, struct
         kw_watch_cancel(client);
         kw_client_answer(client, to, KW_REPLY_OK);
     } else {
-        struct kw_local_command *errand =
-            kw_local_command_new(client, call, to, sizeof *errand, on_unwatched);
-        if (errand)
-            kw_route_call(client, call, 0, &errand->waiter);
+        struct kw_local_command *local =
+            kw_local_command_new(client, call, to, sizeof *local, on_unwatched);
+        if (local)
+            kw_route_call(client, call, 0, &local->waiter);
     }
 }

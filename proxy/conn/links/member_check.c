@@ -1,41 +1,41 @@
-#include "proxy/conn/links/vetting.h"
+#include "proxy/conn/links/member_check.h"
 
 #include "proxy/conn/cluster/members.h"
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/link_life.h"
 
 #define ASK_ID KW_STR("*2\r\n$7\r\nclusteR\r\n$4\r\nMYID\r\n")
-#define STRANGER \
+#define NOT_A_MEMBER \
     "the server there is not in this Cluster (if the Cluster was replaced on purpose, restart " \
     "keyweir)"
 
-struct kw_vetting {
+struct kw_member_check {
     struct kw_waiter waiter;
     struct kw_link *link; /* NULL once its connection has ended */
 };
 
-static void on_witness_lost(struct kw_link *link)
+static void on_check_link_lost(struct kw_link *link)
 {
-    link->node->witness = NULL;
+    link->node->check_link = NULL;
 }
 
-static const struct kw_link_owner witness_owner = {.lost = on_witness_lost};
+static const struct kw_link_owner check_owner = {.lost = on_check_link_lost};
 
 /* So that the next one may have another login. */
-static void drop_witness(struct kw_node *node)
+static void drop_check_link(struct kw_node *node)
 {
-    struct kw_link *witness = node->witness;
-    node->witness = NULL;
-    if (witness)
-        kw_link_close(witness);
+    struct kw_link *check_link = node->check_link;
+    node->check_link = NULL;
+    if (check_link)
+        kw_link_close(check_link);
 }
 
 static bool is_checked(const struct kw_link *link)
 {
-    return link->owner != &witness_owner && kw_members_known(link->worker->server);
+    return link->owner != &check_owner && kw_members_known(link->worker->server);
 }
 
-uint32_t kw_vetting_ask(struct kw_link *link)
+uint32_t kw_member_check_ask(struct kw_link *link)
 {
     if ((link->asked_id = is_checked(link) && !link->pool->login->may_not_ask_id))
         kw_buf_add(&link->greeting, ASK_ID);
@@ -44,15 +44,15 @@ uint32_t kw_vetting_ask(struct kw_link *link)
 
 static void admit(struct kw_link *link)
 {
-    link->node->stranger = false;
+    link->node->foreign = false;
     kw_link_admit(link);
 }
 
 /* It is dialled again while commands wait: the server may be a new node that has yet to join. */
 static void turn_away(struct kw_link *link)
 {
-    link->node->stranger = true;
-    kw_link_lose(link, STRANGER);
+    link->node->foreign = true;
+    kw_link_lose(link, NOT_A_MEMBER);
 }
 
 /* A server that is busy or loading says the same to the link's commands, whoever it is. */
@@ -61,7 +61,7 @@ static bool is_unavailable(struct kw_link *link, struct kw_str reply)
     bool busy = kw_reply_has_code(reply, "BUSY");
     if (!busy && !kw_reply_has_code(reply, "LOADING"))
         return false;
-    if (link->urgent && !link->node->stranger)
+    if (link->out_of_band && !link->node->foreign)
         kw_link_admit(link);
     else
         kw_link_refuse(link, reply);
@@ -70,17 +70,17 @@ static bool is_unavailable(struct kw_link *link, struct kw_str reply)
 
 static void on_map(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct kw_vetting *vetting = KW_CONTAINER(waiter, struct kw_vetting, waiter);
-    struct kw_link *link = vetting->link;
-    free(vetting);
+    struct kw_member_check *check = KW_CONTAINER(waiter, struct kw_member_check, waiter);
+    struct kw_link *link = check->link;
+    free(check);
     if (!link)
         return;
-    link->vetting = NULL;
+    link->check = NULL;
     struct kw_worker *worker = link->worker;
     struct kw_value map = kw_value_of(reply);
     bool unknowable = kw_reply_has_code(reply, "NOPERM") && kw_topology_is_denied(worker);
     if (kw_reply_is_error(reply) && !unknowable)
-        drop_witness(link->node);
+        drop_check_link(link->node);
     if (link->state == KW_LINK_CLOSED || is_unavailable(link, reply))
         return;
     if (kw_reply_is_loss(reply))
@@ -89,34 +89,34 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
         admit(link);
     else
         turn_away(link);
-    if (map.type == '*' && link->node->stranger)
-        kw_links_sever(worker, link->node);
+    if (map.type == '*' && link->node->foreign)
+        kw_links_drop(worker, link->node);
 }
 
-static struct kw_link *witness_of(struct kw_node *node, struct kw_login *login)
+static struct kw_link *check_link_of(struct kw_node *node, struct kw_login *login)
 {
-    if (!node->witness)
-        node->witness = kw_link_open(kw_topology_pool(login), node, &witness_owner, NULL);
-    return node->witness;
+    if (!node->check_link)
+        node->check_link = kw_link_open(kw_topology_pool(login), node, &check_owner, NULL);
+    return node->check_link;
 }
 
-static void ask_witness(struct kw_link *link)
+static void ask_for_map(struct kw_link *link)
 {
     struct kw_node *node = link->node;
-    if (!witness_of(node, link->pool->login) || !(link->vetting = malloc(sizeof *link->vetting))) {
+    if (!check_link_of(node, link->pool->login) || !(link->check = malloc(sizeof *link->check))) {
         kw_link_lose(link, "out of memory");
         return;
     }
-    *link->vetting = (struct kw_vetting){{on_map}, link};
-    kw_link_send(node->witness, NULL, KW_ASK_SLOT_MAP, 1, &link->vetting->waiter);
+    *link->check = (struct kw_member_check){{on_map}, link};
+    kw_link_send(node->check_link, NULL, KW_ASK_SLOT_MAP, 1, &link->check->waiter);
 }
 
-void kw_vetting_begin(struct kw_link *link, struct kw_str hello, struct kw_str id)
+void kw_member_check_begin(struct kw_link *link, struct kw_str hello, struct kw_str id)
 {
     struct kw_worker *worker = link->worker;
     bool clustered = kw_str_is(kw_value_field(kw_value_of(hello), "mode").text, "cluster");
     link->pool->login->may_not_ask_id |= clustered && kw_reply_has_code(id, "NOPERM");
-    if (link->owner == &witness_owner) {
+    if (link->owner == &check_owner) {
         link->established = true;
         link->state = KW_LINK_READY;
     } else if (!clustered && (worker->backend->clustered || is_checked(link))) {
@@ -124,7 +124,7 @@ void kw_vetting_begin(struct kw_link *link, struct kw_str hello, struct kw_str i
     } else if (!is_checked(link) || kw_members_include(worker->server, kw_value_of(id).text)) {
         admit(link);
     } else if (!is_unavailable(link, id)) {
-        ask_witness(link);
+        ask_for_map(link);
     }
 }
 
@@ -135,32 +135,32 @@ static void on_rechecked(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_worker *worker = node->worker;
     struct kw_value answer = kw_value_of(reply);
     bool denied = kw_reply_has_code(reply, "NOPERM");
-    if (!node->asked_map && node->witness &&
+    if (!node->asked_map && node->check_link &&
         (denied || (answer.type == '$' && !kw_members_include(worker->server, answer.text)))) {
-        node->witness->pool->login->may_not_ask_id |= denied;
+        node->check_link->pool->login->may_not_ask_id |= denied;
         node->asked_map = true;
-        kw_link_send(node->witness, NULL, KW_ASK_SLOT_MAP, 1, waiter);
+        kw_link_send(node->check_link, NULL, KW_ASK_SLOT_MAP, 1, waiter);
         return;
     }
     node->rechecking = false;
     if (denied) {
-        drop_witness(node);
+        drop_check_link(node);
     } else if (answer.type == '*' && !kw_members_update(worker, node, answer.items)) {
-        node->stranger = true;
-        kw_backend_trouble(worker, node, STRANGER);
-        kw_links_sever(worker, node);
+        node->foreign = true;
+        kw_backend_trouble(worker, node, NOT_A_MEMBER);
+        kw_links_drop(worker, node);
     }
 }
 
 static bool is_in_use(const struct kw_worker *worker, const struct kw_node *node)
 {
     for (const struct kw_link *link = worker->backend->links; link; link = link->next)
-        if (link->node == node && link->established && link != node->witness)
+        if (link->node == node && link->established && link != node->check_link)
             return true;
     return false;
 }
 
-void kw_vetting_tick(struct kw_worker *worker)
+void kw_member_check_tick(struct kw_worker *worker)
 {
     struct kw_backend *backend = worker->backend;
     if (worker->ticks % KW_TICKS_A_SECOND || kw_topology_is_denied(worker) ||
@@ -168,19 +168,20 @@ void kw_vetting_tick(struct kw_worker *worker)
         return;
     for (uint32_t i = 0; i < backend->node_count; i++) {
         struct kw_node *node = backend->nodes[i];
-        if (node->rechecking || !is_in_use(worker, node) || !witness_of(node, backend->own_login))
+        if (node->rechecking || !is_in_use(worker, node) ||
+            !check_link_of(node, backend->own_login))
             continue;
-        node->asked_map = node->witness->pool->login->may_not_ask_id;
+        node->asked_map = node->check_link->pool->login->may_not_ask_id;
         node->recheck.done = on_rechecked;
         node->rechecking = true;
-        kw_link_send(node->witness, NULL, node->asked_map ? KW_ASK_SLOT_MAP : ASK_ID, 1,
+        kw_link_send(node->check_link, NULL, node->asked_map ? KW_ASK_SLOT_MAP : ASK_ID, 1,
                      &node->recheck);
     }
 }
 
-void kw_vetting_cancel(struct kw_link *link)
+void kw_member_check_cancel(struct kw_link *link)
 {
-    if (link->vetting)
-        link->vetting->link = NULL;
-    link->vetting = NULL;
+    if (link->check)
+        link->check->link = NULL;
+    link->check = NULL;
 }

@@ -1,7 +1,7 @@
 /* CLIENT INFO, LIST and KILL, about the proxy's clients on every worker. A line has the fields that
  * the server's own lines have, so that it parses wherever those do. */
 #include "protocol/write.h"
-#include "proxy/conn/session/filter.h"
+#include "proxy/conn/session/client_filter.h"
 #include "proxy/conn/session/local_command.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/transaction.h"
@@ -12,8 +12,8 @@ struct line {
     size_t start, len;
 };
 
-struct roster {
-    struct kw_local_command errand;
+struct client_list {
+    struct kw_local_command local;
     struct kw_broadcast broadcast;
     struct kw_filter filter;
     struct kw_buf model; /* one of the server's lines */
@@ -28,11 +28,11 @@ static void write_flags(struct kw_buf *out, const struct kw_client *client,
         bool set;
         char letter;
     } flags[] = {
-        {client->pins.monitoring, 'O'},
+        {client->modes.monitoring, 'O'},
         {totals->channels + totals->patterns + totals->shards > 0, 'P'},
         {client->transaction, 'x'},
-        {client->pins.blocked, 'b'},
-        {client->pins.tracking, 't'},
+        {client->modes.blocked, 'b'},
+        {client->modes.tracking, 't'},
         {client->state != KW_CLIENT_OPEN, 'c'},
         {client->local_socket, 'U'},
     };
@@ -71,14 +71,14 @@ static void write_line(struct kw_buf *out, const struct kw_client *client, bool 
         {"psub", totals.patterns, NULL},
         {"ssub", totals.shards, NULL},
         {"multi", kw_transaction_length(client), NULL},
-        {"watch", client->pins.watching, NULL},
+        {"watch", client->modes.watching, NULL},
         {"qbuf", (int64_t)(calling ? client->upcoming.len : kw_buf_len(&client->in)), NULL},
         {"omem", (int64_t)unsent, NULL},
         {"tot-mem", (int64_t)(sizeof *client + client->in.capacity + client->out.capacity), NULL},
         {"events", 0, client->socket && client->socket->wants_write ? "rw" : "r"},
         {"cmd", 0, command},
         {"user", 0, kw_client_user(client).ptr},
-        {"redir", client->pins.tracking ? redirect : -1, NULL},
+        {"redir", client->modes.tracking ? redirect : -1, NULL},
         {"resp", kw_client_resp(client), NULL},
         {"lib-name", 0, client->library ? client->library : ""},
         {"lib-ver", 0, client->library_version ? client->library_version : ""},
@@ -101,29 +101,28 @@ static void write_line(struct kw_buf *out, const struct kw_client *client, bool 
     }
 }
 
-static void finish(struct roster *roster, struct kw_str reply)
+static void finish(struct client_list *list, struct kw_str reply)
 {
-    kw_buf_free(&roster->model);
-    kw_buf_free(&roster->text);
-    kw_buf_free(&roster->lines);
-    kw_local_command_finish(&roster->errand, reply);
+    kw_buf_free(&list->model);
+    kw_buf_free(&list->text);
+    kw_buf_free(&list->lines);
+    kw_local_command_finish(&list->local, reply);
 }
 
-static void list_client(struct roster *roster, const struct kw_client *client)
+static void list_client(struct client_list *list, const struct kw_client *client)
 {
-    struct line line = {client->id, kw_buf_len(&roster->text), 0};
-    write_line(&roster->text, client, client->id == roster->filter.caller,
-               kw_buf_str(&roster->model));
-    line.len = kw_buf_len(&roster->text) - line.start;
-    kw_buf_add(&roster->lines, (struct kw_str){(const char *)&line, sizeof line});
+    struct line line = {client->id, kw_buf_len(&list->text), 0};
+    write_line(&list->text, client, client->id == list->filter.caller, kw_buf_str(&list->model));
+    line.len = kw_buf_len(&list->text) - line.start;
+    kw_buf_add(&list->lines, (struct kw_str){(const char *)&line, sizeof line});
 }
 
 static void list_clients(struct kw_broadcast *broadcast, struct kw_worker *worker)
 {
-    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    struct client_list *list = KW_CONTAINER(broadcast, struct client_list, broadcast);
     for (const struct kw_client *client = worker->clients; client; client = client->hh.next)
-        if (kw_filter_matches(&roster->filter, client))
-            list_client(roster, client);
+        if (kw_filter_matches(&list->filter, client))
+            list_client(list, client);
 }
 
 static int by_id(const void *a, const void *b)
@@ -134,29 +133,29 @@ static int by_id(const void *a, const void *b)
 
 static void send_list(struct kw_broadcast *broadcast)
 {
-    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
-    struct line *lines = (struct line *)roster->lines.data;
-    size_t count = kw_buf_len(&roster->lines) / sizeof *lines;
+    struct client_list *list = KW_CONTAINER(broadcast, struct client_list, broadcast);
+    struct line *lines = (struct line *)list->lines.data;
+    size_t count = kw_buf_len(&list->lines) / sizeof *lines;
     KW_SCOPED_BUF(sorted);
     KW_SCOPED_BUF(reply);
     if (count)
         qsort(lines, count, sizeof *lines, by_id);
     for (size_t i = 0; i < count; i++)
-        kw_buf_add(&sorted, (struct kw_str){roster->text.data + lines[i].start, lines[i].len});
-    kw_write_text(&reply, kw_client_resp(roster->errand.client), kw_buf_str(&sorted));
-    reply.failed |= sorted.failed || roster->text.failed || roster->lines.failed;
-    finish(roster, kw_written(&reply));
+        kw_buf_add(&sorted, (struct kw_str){list->text.data + lines[i].start, lines[i].len});
+    kw_write_text(&reply, kw_client_resp(list->local.client), kw_buf_str(&sorted));
+    reply.failed |= sorted.failed || list->text.failed || list->lines.failed;
+    finish(list, kw_written(&reply));
 }
 
 static void kill_clients(struct kw_broadcast *broadcast, struct kw_worker *worker)
 {
-    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    struct client_list *list = KW_CONTAINER(broadcast, struct client_list, broadcast);
     struct kw_client *client, *next;
     HASH_ITER (hh, worker->clients, client, next) {
-        if (!kw_filter_matches(&roster->filter, client))
+        if (!kw_filter_matches(&list->filter, client))
             continue;
-        roster->killed++;
-        if (client->id == roster->filter.caller)
+        list->killed++;
+        if (client->id == list->filter.caller)
             kw_client_finish(client);
         else
             kw_client_close(client);
@@ -165,52 +164,52 @@ static void kill_clients(struct kw_broadcast *broadcast, struct kw_worker *worke
 
 static void send_count(struct kw_broadcast *broadcast)
 {
-    struct roster *roster = KW_CONTAINER(broadcast, struct roster, broadcast);
+    struct client_list *list = KW_CONTAINER(broadcast, struct client_list, broadcast);
     KW_SCOPED_BUF(reply);
-    if (!roster->filter.old_form)
-        kw_write_int(&reply, roster->killed);
+    if (!list->filter.old_form)
+        kw_write_int(&reply, list->killed);
     else
-        kw_buf_add(&reply, roster->killed ? KW_REPLY_OK : KW_STR("-ERR No such client\r\n"));
-    finish(roster, kw_written(&reply));
+        kw_buf_add(&reply, list->killed ? KW_REPLY_OK : KW_STR("-ERR No such client\r\n"));
+    finish(list, kw_written(&reply));
 }
 
-static void on_allowed(struct kw_local_command *errand, struct kw_str reply)
+static void on_allowed(struct kw_local_command *local, struct kw_str reply)
 {
-    struct roster *roster = (struct roster *)errand;
-    enum kw_command_id id = errand->call->command->id;
+    struct client_list *list = (struct client_list *)local;
+    enum kw_command_id id = local->call->command->id;
     KW_SCOPED_BUF(error);
-    if (kw_local_command_failed(errand, reply))
+    if (kw_local_command_failed(local, reply))
         return;
-    if (!kw_filter_parse(&roster->filter, errand->client, errand->call, &error)) {
-        finish(roster, kw_written(&error));
+    if (!kw_filter_parse(&list->filter, local->client, local->call, &error)) {
+        finish(list, kw_written(&error));
         return;
     }
     struct kw_str lines = kw_value_of(reply).text;
-    kw_buf_add(&roster->model, kw_str_cut(&lines, '\n'));
+    kw_buf_add(&list->model, kw_str_cut(&lines, '\n'));
     if (id == KW_CMD_CLIENT_INFO) {
-        list_client(roster, errand->client);
-        send_list(&roster->broadcast);
+        list_client(list, local->client);
+        send_list(&list->broadcast);
         return;
     }
-    roster->broadcast.visit = id == KW_CMD_CLIENT_KILL ? kill_clients : list_clients;
-    roster->broadcast.done = id == KW_CMD_CLIENT_KILL ? send_count : send_list;
-    kw_broadcast_start(&roster->broadcast, errand->client->worker);
+    list->broadcast.visit = id == KW_CMD_CLIENT_KILL ? kill_clients : list_clients;
+    list->broadcast.done = id == KW_CMD_CLIENT_KILL ? send_count : send_list;
+    kw_broadcast_start(&list->broadcast, local->client->worker);
 }
 
-void kw_run_roster(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+void kw_run_client_list(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct roster *roster = kw_local_command_new(client, call, to, sizeof *roster, on_allowed);
-    if (!roster)
+    struct client_list *list = kw_local_command_new(client, call, to, sizeof *list, on_allowed);
+    if (!list)
         return;
-    struct kw_local_command *errand = &roster->errand;
+    struct kw_local_command *local = &list->local;
     const struct kw_str *argv = call->argv;
     uint32_t user_at = kw_call_find(call, 2, "user");
-    kw_local_command_hold(errand);
+    kw_local_command_hold(local);
     if (call->command->id != KW_CMD_CLIENT_KILL)
-        KW_LOCAL_COMMAND_SEND(errand, argv[0], argv[1]);
+        KW_LOCAL_COMMAND_SEND(local, argv[0], argv[1]);
     else if (user_at && user_at % 2 == 0 && user_at + 1 < call->argc) /* it may not exist */
-        KW_LOCAL_COMMAND_SEND(errand, argv[0], argv[1], KW_STR("ID"), KW_NOBODY, argv[user_at],
+        KW_LOCAL_COMMAND_SEND(local, argv[0], argv[1], KW_STR("ID"), KW_NOBODY, argv[user_at],
                               argv[user_at + 1]);
     else
-        KW_LOCAL_COMMAND_SEND(errand, argv[0], argv[1], KW_STR("ID"), KW_NOBODY);
+        KW_LOCAL_COMMAND_SEND(local, argv[0], argv[1], KW_STR("ID"), KW_NOBODY);
 }

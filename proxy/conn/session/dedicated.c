@@ -1,4 +1,4 @@
-#include "proxy/conn/session/own.h"
+#include "proxy/conn/session/dedicated.h"
 
 #include "protocol/slot.h"
 #include "proxy/conn/clients/replies.h"
@@ -11,16 +11,16 @@
 #include <ctype.h>
 #include <utlist.h>
 
-static bool is_pinned(const struct kw_client *client, const struct kw_link *link)
+static bool holds_state(const struct kw_client *client, const struct kw_link *link)
 {
-    const struct kw_pins *pins = &client->pins;
-    return pins->watching || pins->tracking || pins->monitoring || pins->redirect_target ||
-           pins->sticky || pins->transacting || kw_pubsub_count(link);
+    const struct kw_modes *modes = &client->modes;
+    return modes->watching || modes->tracking || modes->monitoring || modes->redirect_target ||
+           modes->irreversible || modes->in_multi || kw_pubsub_count(link);
 }
 
 static void forget(struct kw_client *client, struct kw_link *link)
 {
-    DL_DELETE2(client->own, link, prev_peer, next_peer);
+    DL_DELETE2(client->dedicated, link, prev_peer, next_peer);
     KW_METRIC(client->worker, dedicated_links)--;
 }
 
@@ -39,7 +39,7 @@ static bool shows_own_command(struct kw_str line)
 
 static bool take_monitor_line(struct kw_client *client, struct kw_str frame)
 {
-    if (!client->pins.monitoring || frame.ptr[0] != '+' || !isdigit((unsigned char)frame.ptr[1]))
+    if (!client->modes.monitoring || frame.ptr[0] != '+' || !isdigit((unsigned char)frame.ptr[1]))
         return false;
     if (!shows_own_command(frame))
         kw_client_push(client, frame, false);
@@ -75,15 +75,15 @@ static void on_lost(struct kw_link *link)
     forget(client, link);
     if (link->half_closing && link->first)
         kw_client_cut(client);
-    else if (is_pinned(client, link))
+    else if (holds_state(client, link))
         kw_client_lose(client);
 }
 
 static const struct kw_link_owner owner = {on_frame, on_lost};
 
-struct kw_link *kw_own_link(const struct kw_client *client, const struct kw_node *node)
+struct kw_link *kw_dedicated_link(const struct kw_client *client, const struct kw_node *node)
 {
-    struct kw_link *link = client->own;
+    struct kw_link *link = client->dedicated;
     while (link && link->node != node)
         link = link->next_peer;
     return link;
@@ -92,20 +92,21 @@ struct kw_link *kw_own_link(const struct kw_client *client, const struct kw_node
 /* Whether state that should cover this node's commands lies on other links. */
 static bool is_bound_elsewhere(const struct kw_client *client)
 {
-    return client->own && (client->worker->backend->clustered ? client->pins.tracking
-                                                              : is_pinned(client, client->own));
+    return client->dedicated &&
+           (client->worker->backend->clustered ? client->modes.tracking
+                                               : holds_state(client, client->dedicated));
 }
 
-struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bool needs,
-                              bool *shares)
+struct kw_link *kw_dedicated_choose(struct kw_client *client, struct kw_node *node, bool needs,
+                                    bool *shares)
 {
-    struct kw_link *link = kw_own_link(client, node);
-    if (link && link->half_closing && !link->first && !is_pinned(client, link)) {
+    struct kw_link *link = kw_dedicated_link(client, node);
+    if (link && link->half_closing && !link->first && !holds_state(client, link)) {
         forget(client, link); /* it did not have to wait after all, and has more to run */
         kw_link_close(link);
         link = NULL;
     }
-    *shares = !needs && client->transaction && client->pins.transacting;
+    *shares = !needs && client->transaction && client->modes.in_multi;
     if (link || *shares)
         return link;
     if (is_bound_elsewhere(client)) {
@@ -115,7 +116,7 @@ struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bo
     *shares = !needs;
     if (needs && (link = kw_spares_take(client->pool, node))) {
         kw_link_own(link, &owner, client);
-        DL_APPEND2(client->own, link, prev_peer, next_peer);
+        DL_APPEND2(client->dedicated, link, prev_peer, next_peer);
         KW_METRIC(client->worker, dedicated_links)++;
         if (!client->pool->login->refused)
             kw_spares_warm(client->pool);
@@ -123,43 +124,43 @@ struct kw_link *kw_own_choose(struct kw_client *client, struct kw_node *node, bo
     return link;
 }
 
-bool kw_own_is_quiet(const struct kw_client *client)
+bool kw_dedicated_is_quiet(const struct kw_client *client)
 {
-    for (const struct kw_link *link = client->own; link; link = link->next_peer)
+    for (const struct kw_link *link = client->dedicated; link; link = link->next_peer)
         if (kw_pubsub_count(link))
             return false;
-    return !client->pins.monitoring && !client->pins.tracking && !client->pins.redirect_target &&
+    return !client->modes.monitoring && !client->modes.tracking && !client->modes.redirect_target &&
            !(client->session && client->session->subscribing);
 }
 
-void kw_own_settle(struct kw_client *client)
+void kw_dedicated_settle(struct kw_client *client)
 {
     struct kw_link *link, *next;
     if (!kw_client_idle(client) || client->holds)
         return;
-    DL_FOREACH_SAFE2 (client->own, link, next, next_peer) {
-        if (!is_pinned(client, link)) {
+    DL_FOREACH_SAFE2 (client->dedicated, link, next, next_peer) {
+        if (!holds_state(client, link)) {
             forget(client, link);
             kw_spares_give(link);
         }
     }
 }
 
-void kw_own_drop(struct kw_client *client)
+void kw_dedicated_drop(struct kw_client *client)
 {
-    while (client->own) {
-        struct kw_link *link = client->own;
-        link->soiled |= is_pinned(client, link);
+    while (client->dedicated) {
+        struct kw_link *link = client->dedicated;
+        link->dirty |= holds_state(client, link);
         forget(client, link);
         kw_spares_give(link);
     }
-    client->pins = (struct kw_pins){.blocked = client->pins.blocked};
+    client->modes = (struct kw_modes){.blocked = client->modes.blocked};
 }
 
-void kw_own_hang_up(struct kw_client *client)
+void kw_dedicated_hang_up(struct kw_client *client)
 {
-    for (struct kw_link *link = client->own; link; link = link->next_peer) {
-        link->half_closing |= link->patient;
+    for (struct kw_link *link = client->dedicated; link; link = link->next_peer) {
+        link->half_closing |= link->blocking;
         kw_link_schedule(link);
     }
 }

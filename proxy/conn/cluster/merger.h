@@ -3,19 +3,19 @@
 
 #include "proxy/conn/clients/client.h"
 
-struct kw_gather;
+struct kw_merger;
 
 /* Called when every part has a reply and none is an error. */
-typedef void kw_merge_fn(struct kw_gather *gather, struct kw_buf *out);
+typedef void kw_merge_fn(struct kw_merger *merger, struct kw_buf *out);
 
-struct kw_gather_part {
+struct kw_merger_part {
     struct kw_waiter waiter;
-    struct kw_gather *gather;
-    size_t start, len;   /* of its reply, in the gather's `replies` */
+    struct kw_merger *merger;
+    size_t start, len;   /* of its reply, in the merger's `replies` */
     struct kw_str reply; /* for the merge */
 };
 
-struct kw_gather {
+struct kw_merger {
     struct kw_client *client;
     struct kw_waiter *to;
     kw_merge_fn *merge;
@@ -23,14 +23,14 @@ struct kw_gather {
     uint32_t count, pending;
     uint32_t *extra; /* zeroed numbers for the merge */
     uint32_t extra_count;
-    bool spares_losses; /* parts that got no reply are left out, unless all did */
-    struct kw_gather_part parts[];
+    bool skips_losses; /* parts that got no reply are left out, unless all did */
+    struct kw_merger_part parts[];
 };
 
-/* Returns NULL after answering `to`. Send the parts, then call kw_gather_sent, which takes NULL. */
-struct kw_gather *kw_gather_new(struct kw_client *client, struct kw_waiter *to, uint32_t count,
+/* Returns NULL after answering `to`. Send the parts, then call kw_merger_sent, which takes NULL. */
+struct kw_merger *kw_merger_new(struct kw_client *client, struct kw_waiter *to, uint32_t count,
                                 uint32_t extra_count, kw_merge_fn *merge);
-void kw_gather_sent(struct kw_gather *gather);
+void kw_merger_sent(struct kw_merger *merger);
 
 kw_merge_fn kw_merge_first, kw_merge_sum, kw_merge_arrays, kw_merge_random;
 

@@ -1,4 +1,4 @@
-#include "proxy/conn/session/filter.h"
+#include "proxy/conn/session/client_filter.h"
 
 #include "protocol/write.h"
 #include "proxy/conn/session/pubsub.h"

@@ -1,4 +1,4 @@
-#include "proxy/conn/session/guest.h"
+#include "proxy/conn/session/preauth.h"
 
 #include "protocol/write.h"
 #include "proxy/conn/session/auth_check.h"
@@ -10,7 +10,7 @@
            "loopback or a unix socket are served. Set a password in Redis, or set " \
            "protected-mode = no under [proxy] in the policy file.\r\n")
 
-struct kw_pool *kw_guest_pool(struct kw_worker *worker)
+struct kw_pool *kw_preauth_pool(struct kw_worker *worker)
 {
     struct kw_login *login = kw_login_get(worker, KW_STR("default"), (struct kw_str){0});
     struct kw_pool *pool = kw_pool_get(login, 0, 2);
@@ -60,12 +60,12 @@ static void on_early_verdict(struct kw_client *client, struct kw_str verdict)
         on_verdict(client, verdict);
 }
 
-void kw_guest_check(struct kw_client *client)
+void kw_preauth_check(struct kw_client *client)
 {
     kw_auth_check_client(client, on_verdict);
 }
 
-void kw_guest_welcome(struct kw_client *client)
+void kw_preauth_start(struct kw_client *client)
 {
     client->auth = KW_AUTH_UNCHECKED;
     if (!kw_auth_check_wants_password(client->worker))
@@ -86,13 +86,13 @@ static bool is_open_to_all(const struct kw_call *call)
            (id == KW_CMD_QUIT || id == KW_CMD_RESET || id == KW_CMD_POST || id == KW_CMD_HOST);
 }
 
-bool kw_guest_run(struct kw_client *client, const struct kw_call *call)
+bool kw_preauth_run(struct kw_client *client, const struct kw_call *call)
 {
     bool unchecked = client->auth == KW_AUTH_UNCHECKED;
     if (!kw_client_idle(client))
         return false;
     if (unchecked && !is_open_to_all(call) && (!logs_in(call) || needs_password(client))) {
-        kw_guest_check(client);
+        kw_preauth_check(client);
         return false;
     }
     struct kw_str verdict = unchecked ? KW_STR("") : kw_written(&client->session->verdict);

@@ -3,38 +3,38 @@
 #include "protocol/write.h"
 #include "proxy/conn/session/local_command.h"
 
-struct urgent {
-    struct kw_local_command errand;
+struct out_of_band {
+    struct kw_local_command local;
     uint32_t pending;
     struct kw_buf reply;
 };
 
-static void leave(struct urgent *urgent)
+static void leave(struct out_of_band *command)
 {
-    if (--urgent->pending)
+    if (--command->pending)
         return;
-    __attribute__((cleanup(kw_buf_free))) struct kw_buf reply = urgent->reply;
-    kw_local_command_finish(&urgent->errand,
+    __attribute__((cleanup(kw_buf_free))) struct kw_buf reply = command->reply;
+    kw_local_command_finish(&command->local,
                             kw_buf_len(&reply) ? kw_written(&reply) : KW_REPLY_UNREACHABLE);
 }
 
 /* On a Cluster, the node that had something to kill gives the answer. */
-static void on_reply(struct kw_local_command *errand, struct kw_str reply)
+static void on_reply(struct kw_local_command *local, struct kw_str reply)
 {
-    struct urgent *urgent = (struct urgent *)errand;
-    struct kw_str best = kw_buf_str(&urgent->reply);
-    struct kw_link *link = errand->client->worker->backend->replying;
+    struct out_of_band *command = (struct out_of_band *)local;
+    struct kw_str best = kw_buf_str(&command->reply);
+    struct kw_link *link = local->client->worker->backend->replying;
     if (!best.len || kw_reply_has_code(best, "NOTBUSY") ||
         (kw_reply_is_error(best) && !kw_reply_is_error(reply))) {
-        kw_buf_clear(&urgent->reply);
-        kw_buf_add(&urgent->reply, reply);
+        kw_buf_clear(&command->reply);
+        kw_buf_add(&command->reply, reply);
     }
-    if (link && link->context == urgent)
+    if (link && link->context == command)
         kw_link_close(link);
-    leave(urgent);
+    leave(command);
 }
 
-void kw_run_urgent(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+void kw_run_out_of_band(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     static const struct kw_link_owner owner = {0};
     struct kw_worker *worker = client->worker;
@@ -44,23 +44,23 @@ void kw_run_urgent(struct kw_client *client, const struct kw_call *call, struct 
                                 "each node itself\r\n"));
         return;
     }
-    if (client->transaction || (client->own && !worker->backend->clustered)) {
+    if (client->transaction || (client->dedicated && !worker->backend->clustered)) {
         kw_route_call(client, call, 0, to);
         return;
     }
-    struct urgent *urgent = kw_local_command_new(client, call, to, sizeof *urgent, on_reply);
-    if (!urgent)
+    struct out_of_band *command = kw_local_command_new(client, call, to, sizeof *command, on_reply);
+    if (!command)
         return;
-    kw_local_command_hold(&urgent->errand);
-    urgent->pending = 1;
+    kw_local_command_hold(&command->local);
+    command->pending = 1;
     struct kw_pool *pool = kw_pool_get(client->pool->login, 0, client->pool->resp);
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {
-        struct kw_link *link = kw_link_open(pool, node, &owner, urgent);
-        urgent->pending += link != NULL;
+        struct kw_link *link = kw_link_open(pool, node, &owner, command);
+        command->pending += link != NULL;
         if (link) {
-            link->urgent = true;
-            kw_link_send(link, NULL, call->raw, 1, &urgent->errand.waiter);
+            link->out_of_band = true;
+            kw_link_send(link, NULL, call->raw, 1, &command->local.waiter);
         }
     }
-    leave(urgent);
+    leave(command);
 }
