@@ -154,6 +154,8 @@ void kw_send_below(enum kw_stage_id stage, struct kw_client *client, const struc
     if ((stage = first_to_want(stage + 1, client, call)) == KW_STAGE_COUNT)
         return kw_route(client, call, to);
     struct kw_request request = kw_request_retaken(stage, client, call, to);
+    if (client->request && client->request->taken)
+        request.parent = client->request;
     run_stages(&request);
     release(&request);
 }
@@ -186,7 +188,11 @@ __attribute__((noinline)) static bool start(struct kw_client *client, const stru
         request.original = call;
         request.call = request.rewritten ? request.rewritten : call;
     }
-    if (run_stages(&request)) {
+    struct kw_request *waiting = client->request;
+    client->request = &request;
+    bool ended = run_stages(&request);
+    client->request = waiting;
+    if (ended) {
         finish(&request);
         free(client->request);
         client->request = NULL;

@@ -29,6 +29,7 @@ struct kw_request {
     struct kw_client *client;
     const struct kw_call *original, *call; /* as sent; as rewritten so far. Valid during a hook */
     enum kw_stage_id stage;
+    struct kw_request *parent; /* the one that a stage has just taken in order to send this */
 
     /* The driver's. */
     bool taken;

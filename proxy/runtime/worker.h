@@ -33,6 +33,7 @@ struct kw_worker {
 
     struct kw_limits *limits;
     struct kw_hot *hot;
+    struct kw_leases *leases;
     struct kw_split *split;
     struct kw_jobs *jobs;
     struct kw_reload *reload;

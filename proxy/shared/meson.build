@@ -1,3 +1,5 @@
 proxy_sources += files(
+  'registry.c',
+  'registry_patterns.c',
   'webhook.c',
 )

@@ -50,7 +50,8 @@ __attribute__((noinline)) static bool all_admit(struct kw_client *client,
 {
     struct kw_barrier *barrier, *next;
     DL_FOREACH_SAFE (client->barriers, barrier, next)
-        if (conflicts(barrier, call) && !(barrier->admits && barrier->admits(barrier, call)))
+        if (barrier->client && /* an `admits` may have lowered it */
+            conflicts(barrier, call) && !(barrier->admits && barrier->admits(barrier, call)))
             return false;
     return true;
 }

@@ -4,7 +4,6 @@
 #include "protocol/commands/command.h"
 #include "proxy/conn/clients/barrier.h"
 #include "proxy/conn/links/route.h"
-#include "proxy/features/storage/split/order.h"
 
 /* A client only moves down this list, and only in client.c's set_state. */
 enum kw_client_state {
@@ -85,7 +84,7 @@ struct kw_client {
     struct kw_buf in;
     struct kw_input input;
     struct kw_str upcoming;     /* during a stage's hooks: `in` from the call in hand on */
-    struct kw_request *request; /* the command at the head of `in`, while a stage waits */
+    struct kw_request *request; /* the command at the head of `in`, once a stage wants it */
     struct kw_send_window window;
 
     /* Order (barrier.h) and routing */
@@ -121,7 +120,7 @@ struct kw_client {
 
     /* Each feature's own */
     struct kw_pending_check *limits; /* see kw_limits_leave */
-    struct kw_split_order split;
+    struct kw_split_client *split;
     struct kw_hot_client *hot; /* the hot stage's; given to free() with the client */
 
     /* For CLIENT LIST */

@@ -4,12 +4,11 @@
 #include "proxy/features/storage/commands.h"
 #include "proxy/features/storage/compress/state.h"
 #include "proxy/features/storage/split/batches.h"
+#include "proxy/features/storage/split/bucket_reads.h"
 #include "proxy/features/storage/split/candidates.h"
 #include "proxy/features/storage/split/explain.h"
+#include "proxy/features/storage/split/form.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
-#include "proxy/features/storage/split/lease.h"
-#include "proxy/features/storage/split/rounds.h"
-#include "proxy/features/storage/split/stage.h"
 
 static int start(struct kw_worker *worker)
 {
@@ -18,22 +17,21 @@ static int start(struct kw_worker *worker)
         return -ENOMEM;
     split->worker = worker;
     worker->compress = calloc(1, sizeof *worker->compress);
-    return worker->compress ? 0 : -ENOMEM;
+    worker->leases = calloc(1, sizeof *worker->leases);
+    return worker->compress && worker->leases ? 0 : -ENOMEM;
 }
 
 static void tick(struct kw_worker *worker)
 {
-    kw_leases_tick(worker->split);
+    kw_leases_tick(worker);
     kw_candidates_tick(worker->split);
-    if (worker->ticks % 50 == 0)
-        kw_rights_sweep(worker->split, false);
     if (worker->control)
         kw_maintenance_tick(worker);
 }
 
 static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
 {
-    kw_leases_review(worker->split);
+    kw_leases_reconfigure(worker);
 }
 
 static void stop(struct kw_worker *worker)
@@ -42,14 +40,13 @@ static void stop(struct kw_worker *worker)
     if (worker->compress)
         kw_codec_free(&worker->compress->codec);
     free(worker->compress);
+    kw_leases_free(worker);
     if (!split)
         return;
-    kw_leases_free(split);
-    kw_rights_sweep(split, true);
     kw_known_free(split);
     kw_candidates_free(split);
     kw_batches_free(split);
-    kw_rounds_free(split);
+    kw_bucket_reads_free(split);
     free(split->memos);
     free(split);
 }
@@ -65,11 +62,17 @@ static void on_event(const struct kw_event *event)
         kw_split_consider(pool, event->key);
 }
 
+static void leave(struct kw_client *client)
+{
+    free(client->split);
+}
+
 const struct kw_feature kw_storage_feature = {
     .start = start,
     .tick = tick,
     .reconfigure = reconfigure,
     .stop = stop,
+    .leave = leave,
     .on_event = on_event,
     .commands = kw_storage_commands,
     .sections = (const struct kw_section[]){{"splitkeys", "Splitkeys", .write = NULL}, {0}},

@@ -1,42 +1,27 @@
-/* What the split stage calls for keys that may hold compressed values. */
+/* Compressed values are stored in envelopes (policy/compress/envelope.h). They are deflated in a
+ * stage before the limits, which so judge what is stored, and inflated as they come off a link, so
+ * that every stage sees what clients read. The storage stage guards the commands that cannot see
+ * through an envelope. */
 #pragma once
 
 #include "policy/compress/envelope.h"
 #include "policy/compress/handling.h"
-#include "proxy/conn/links/route.h"
-#include "proxy/features/storage/compress/coverage.h"
+#include "proxy/features/storage/compress/scope.h"
 
-/* As a stage's `ready`, once the lease is. */
-bool kw_compress_ready(struct kw_client *client, const struct kw_call *call);
+/* Members of the form's row. */
+bool kw_guard_ready(struct kw_request *request);
+enum kw_verdict kw_guard_screen(struct kw_request *request);
+bool kw_guard_send(struct kw_client *client, const struct kw_call *call, struct kw_waiter **to);
 
-/* Returns true if it has dealt with the call. Otherwise it may have replaced *to. The client's db
- * has a coverage. */
-bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, struct kw_waiter **to);
-
-void kw_compress_send(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
-
-/* In place of kw_route, for a client's call that kw_compress_takes has left. */
-static inline void kw_compress_route(struct kw_client *client, const struct kw_call *call,
-                                     struct kw_waiter *to)
-{
-    if (kw_coverage_of(client))
-        kw_compress_send(client, call, to);
-    else
-        kw_route(client, call, to);
-}
-
-/* The rest is for the files of this folder. */
-
-/* For kw_compress_ready: waits until the call's values may be stored in envelopes. */
-bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call);
-
-/* A waiter that gives `to` the call's reply, made from that of lua/guard.lua or, for a STRLEN or
- * GETRANGE, from that of a GET in its place. NULL if memory has run out. */
-struct kw_waiter *kw_outcome_for(struct kw_client *client, const struct kw_call *call, bool by_get,
-                                 struct kw_waiter *to);
+/* Returns the reply as it would be without envelopes, which may be in `out`. */
+struct kw_str kw_inflate_reply(const struct kw_marked *marked, struct kw_buf *out);
 
 /* Adds an envelope's value as a bulk string, or adds nothing and returns an error. */
 struct kw_str kw_inflate_into(struct kw_worker *worker, struct kw_buf *out, struct kw_str stored);
+
+/* Makes the request's reply from that of lua/guard.lua or, for a STRLEN or GETRANGE, from that of a
+ * GET in its place. Returns false if memory has run out. */
+KW_MUST_CHECK bool kw_guard_observe(struct kw_request *request, bool by_get);
 
 /* A waiter that gives `to` a script's reply without envelopes; NULL if memory has run out. */
 struct kw_waiter *kw_script_filter_for(struct kw_client *client, const struct kw_call *call,
@@ -46,18 +31,17 @@ struct kw_waiter *kw_script_filter_for(struct kw_client *client, const struct kw
 void kw_watched_exec_send(struct kw_client *client, const struct kw_call *call,
                           struct kw_waiter *to);
 
-/* Writes the call of lua/guard.lua that stands in for this one. */
-void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call);
-
-/* Writes the ACL DRYRUN of the call, for the client's login. */
-void kw_dry_run_write(struct kw_buf *out, const struct kw_client *client,
-                      const struct kw_call *call);
+/* Writes the call of lua/guard.lua that stands in for this one. With `shows_seal` it has the seal
+ * of the second key, by which a transaction's later commands can tell that an envelope goes there.
+ */
+void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call,
+                    bool shows_seal);
 
 /* Whether it matters to the call if its key of this index holds an envelope. */
 bool kw_guard_looks_at(const struct kw_client *client, const struct kw_call *call,
                        struct kw_keys keys, uint32_t index);
 
-/* Sends kw_head_ask for the client, though not in its order. */
+/* Reads the start of a value under the client's login, though not in its order. */
 void kw_head_fetch(struct kw_client *client, uint32_t db, struct kw_str key,
                    struct kw_waiter *waiter);
 

@@ -1,10 +1,9 @@
 /* The first stage: puts the values of SET and its kin in envelopes. */
 #include "protocol/write.h"
 #include "proxy/features/storage/compress/compress.h"
-#include "proxy/features/storage/compress/stage.h"
 #include "proxy/features/storage/compress/state.h"
 #include "proxy/pipeline/feature.h"
-#include "proxy/pipeline/request.h"
+#include "proxy/shared/registry_patterns.h"
 
 enum {
     /* Up to this size a value is deflated in full, so that a refusal can give its stored size. */
@@ -38,7 +37,8 @@ static bool rule_deflates(const struct kw_client *client, struct kw_str key, siz
            len <= KW_MOST_DEFLATED && len > kw_client_rule(client, key)->compress;
 }
 
-bool kw_compress_awaits(const struct kw_client *client, const struct kw_call *call, uint32_t known)
+/* Whether a command that is still arriving has a value whose stored size is not known yet. */
+static bool awaits_value(const struct kw_client *client, const struct kw_call *call, uint32_t known)
 {
     struct values values = values_of(call, known - !call->argv[known - 1].ptr);
     bool awaits = false;
@@ -52,12 +52,18 @@ bool kw_compress_awaits(const struct kw_client *client, const struct kw_call *ca
     return awaits;
 }
 
-bool kw_deflate_ready(struct kw_client *client, const struct kw_call *call)
+/* Every proxy must know that a key may hold an envelope before one is stored there. */
+static bool ready(struct kw_request *request)
 {
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
+    if (!kw_lease_ready(client))
+        return false;
     struct values values = values_of(call, call->argc);
     for (uint32_t at = values.first; at < values.end; at += 2) {
         struct kw_str key = key_of(call, values, at);
-        if (rule_deflates(client, key, call->argv[at].len) && !kw_coverage_ready(client, key))
+        if (rule_deflates(client, key, call->argv[at].len) &&
+            !kw_pattern_ready(client, &kw_compressed_values, key, kw_scope_pattern(client, key)))
             return false;
     }
     return true;
@@ -68,7 +74,8 @@ static void add_envelope(struct kw_client *client, struct kw_buf *out, struct kw
 {
     struct kw_worker *worker = client->worker;
     size_t before = kw_buf_len(out);
-    if (rule_deflates(client, key, value.len) && kw_coverage_allows(client, key)) {
+    if (rule_deflates(client, key, value.len) &&
+        kw_pattern_use(client, &kw_compressed_values, key)) {
         struct kw_limit limit = kw_client_rule(client, key)->max_value;
         uint64_t most = limit.mode == KW_LIMIT_ENFORCE ? limit.value : KW_UNLIMITED;
         if (kw_envelope_deflate(&worker->compress->codec, out, key, value,
@@ -79,7 +86,7 @@ static void add_envelope(struct kw_client *client, struct kw_buf *out, struct kw
         }
     }
     if (kw_envelope_is_for(key, value)) {
-        kw_coverage_meet(client, key);
+        kw_scope_add(client, key);
         kw_envelope_start_plain(out, key);
         kw_buf_add(out, value);
     }
@@ -117,37 +124,34 @@ static struct kw_call *with_envelopes(struct kw_client *client, const struct kw_
     return changed;
 }
 
-void kw_compress_store(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    KW_SCOPED_BUF(envelopes);
-    struct kw_call *changed =
-        kw_command_sets_strings(call->command) ? with_envelopes(client, call, &envelopes) : NULL;
-    if (envelopes.failed)
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    else
-        kw_send_below(KW_STAGE_COMPRESS, client, changed ? changed : call, to);
-    client->split.envelopes = KW_ENVELOPES_UNKNOWN;
-    free(changed);
-}
-
+/* It also wants a value that a read could take for an envelope, to put it inside a real one. */
 static bool wants(struct kw_client *client, const struct kw_call *call)
 {
-    return !kw_split_is_quiet(client->worker, client->db) || kw_call_may_store_mark(call);
+    if (KW_LIKELY(!kw_command_sets_strings(call->command)))
+        return false;
+    for (uint32_t at = 2; at < call->argc; at++)
+        if (call->argv[at].len >= KW_SEAL_LEN && call->argv[at].ptr[0] == KW_ENVELOPE_MAGIC[0])
+            return true;
+    return client->worker->config->policy->summary.has_compress;
 }
 
 static enum kw_verdict run(struct kw_request *request)
 {
-    if (!kw_request_ready_below(request))
-        return KW_WAIT;
-    kw_compress_store(request->client, request->call, kw_request_take(request));
-    return KW_TAKEN;
+    KW_SCOPED_BUF(envelopes);
+    struct kw_call *changed = with_envelopes(request->client, request->call, &envelopes);
+    if (changed)
+        kw_request_rewrite(request, changed);
+    return envelopes.failed ? kw_request_answer(request, KW_REPLY_NO_MEMORY) : KW_NEXT;
 }
 
 static void on_partial(struct kw_partial *partial)
 {
     partial->size_unknown =
-        kw_compress_awaits(partial->client, &partial->frame->call, partial->frame->known);
+        awaits_value(partial->client, &partial->frame->call, partial->frame->known);
 }
 
-const struct kw_stage kw_compress_stage = {
-    .wants = wants, .run = run, .on_partial = on_partial, .on_marked = kw_compress_open};
+const struct kw_stage kw_compress_stage = {.wants = wants,
+                                           .ready = ready,
+                                           .run = run,
+                                           .on_partial = on_partial,
+                                           .on_marked = kw_inflate_reply};

@@ -3,8 +3,8 @@
 
 #include "policy/bigkeys/scripts.h"
 #include "proxy/conn/session/transaction.h"
-#include "proxy/features/storage/split/rights.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/features/storage/script_access.h"
+#include "proxy/pipeline/rights.h"
 
 #define REPLY_SORT_REACHES \
     KW_STR("-UNSUPPORTED A BY or GET pattern of this SORT could read a value that keyweir " \
@@ -16,23 +16,38 @@
     KW_STR("-NOPERM keyweir could not check that this command meets no compressed value; " \
            "its login needs the right to GETRANGE\r\n")
 
+/* What a look at a request's keys has shown. It is the form's state for the request. */
+enum envelopes {
+    ENVELOPES_UNKNOWN,
+    ENVELOPES_NONE,
+    ENVELOPES_FOUND,
+    ENVELOPES_HIDDEN,  /* the login may not look */
+    ENVELOPES_SWAPPED, /* a queued SWAPDB may bring one */
+    ENVELOPES_MOOT     /* Redis will refuse the command */
+};
+
+static bool is_in_use(const struct kw_client *client)
+{
+    const struct kw_lease *lease = kw_lease_of(client);
+    return lease && kw_compress_in_use(lease);
+}
+
 static enum kw_handling handling_for(const struct kw_client *client, const struct kw_call *call)
 {
-    const struct kw_coverage *coverage = kw_coverage_of(client);
-    enum kw_handling handling = coverage ? kw_handling_of(call) : KW_UNAFFECTED;
+    enum kw_handling handling = is_in_use(client) ? kw_handling_of(call) : KW_UNAFFECTED;
     struct kw_keys keys = handling ? kw_call_keys(call) : (struct kw_keys){0};
-    bool covered = false, may_be_split = false;
+    bool covered = false, other_form = false;
     for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        covered = covered || kw_coverage_has(coverage, key);
-        may_be_split = may_be_split || (handling == KW_GUARDED &&
-                                        (!call->command->type || call->command->id == KW_CMD_SET) &&
-                                        kw_split_covers(client, key));
+        covered = covered || kw_may_be_compressed(client, key);
+        other_form = other_form || (handling == KW_GUARDED &&
+                                    (!call->command->type || call->command->id == KW_CMD_SET) &&
+                                    kw_other_form_may_hold(&kw_compressed_values, client, key));
     }
     if (!covered)
         return KW_UNAFFECTED;
-    bool scripts = kw_rights_of(client) != KW_RIGHTS_NO_SCRIPTS;
-    return handling == KW_GUARDED && (may_be_split || !scripts) ? KW_PROBED : handling;
+    bool scripts = kw_script_access_of(client) != KW_SCRIPTS_DENIED;
+    return handling == KW_GUARDED && (other_form || !scripts) ? KW_PROBED : handling;
 }
 
 static bool reads_a_part(const struct kw_call *call)
@@ -51,8 +66,7 @@ static bool needs_look(const struct kw_client *client, enum kw_handling handling
 static bool carries(const struct kw_client *client, const struct kw_call *call)
 {
     return !call->command->type && call->command->last_key == 2 &&
-           handling_for(client, call) == KW_GUARDED &&
-           kw_coverage_has(kw_coverage_of(client), call->argv[2]);
+           handling_for(client, call) == KW_GUARDED && kw_may_be_compressed(client, call->argv[2]);
 }
 
 static bool follows_swap(const struct kw_client *client)
@@ -66,11 +80,7 @@ static bool follows_swap(const struct kw_client *client)
 struct probes {
     struct kw_client *client;
     uint32_t pending;
-    enum kw_envelopes found;
-    bool in_script;        /* so Redis would not check the command as it is queued */
-    struct kw_buf dry_run; /* the question whether the login may run it */
-    int slot;
-    struct kw_waiter permitted;
+    enum envelopes found, *result;
     struct probe {
         struct kw_waiter waiter;
         struct probes *all;
@@ -78,35 +88,23 @@ struct probes {
     } each[];
 };
 
-static void take_permission(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct probes *probes = KW_CONTAINER(waiter, struct probes, permitted);
-    bool refused = kw_value_of(reply).type == '$' || kw_str_starts(reply, KW_STR("-ERR Command '"));
-    probes->client->split.envelopes = refused ? KW_ENVELOPES_MOOT : probes->found;
-    kw_client_release(probes->client);
-    kw_buf_free(&probes->dry_run);
-    free(probes);
-}
-
-/* A command that Redis would refuse gets Redis's own error, and learns nothing of its keys. */
 static void settle(struct probes *probes)
 {
     if (--probes->pending)
         return;
-    if (probes->found == KW_ENVELOPES_NONE && !probes->in_script)
-        return take_permission(&probes->permitted, KW_REPLY_OK);
-    struct kw_pool *pool = kw_pool_of_proxy(probes->client->worker, probes->client->db, 2);
-    struct kw_backend_request outbound = {kw_buf_str(&probes->dry_run), .slot = probes->slot};
-    kw_route_as(probes->dry_run.failed ? NULL : pool, &outbound, &probes->permitted);
+    if (!kw_client_is_closed(probes->client))
+        *probes->result = probes->found;
+    kw_client_release(probes->client);
+    free(probes);
 }
 
 static void take_head(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct probe *probe = KW_CONTAINER(waiter, struct probe, waiter);
     if (kw_str_equal(kw_value_of(reply).text, (struct kw_str){probe->seal, KW_SEAL_LEN}))
-        probe->all->found = KW_ENVELOPES_FOUND;
+        probe->all->found = ENVELOPES_FOUND;
     else if (kw_reply_has_code(reply, "NOPERM") || kw_reply_has_code(reply, "NOAUTH"))
-        probe->all->found = KW_ENVELOPES_HIDDEN;
+        probe->all->found = ENVELOPES_HIDDEN;
     settle(probe->all);
 }
 
@@ -123,7 +121,7 @@ bool kw_guard_looks_at(const struct kw_client *client, const struct kw_call *cal
                        struct kw_keys keys, uint32_t index)
 {
     return kw_role_of(call, index) != 'o' &&
-           kw_coverage_has(kw_coverage_of(client), call->argv[kw_keys_at(keys, index)]);
+           kw_may_be_compressed(client, call->argv[kw_keys_at(keys, index)]);
 }
 
 static void probe_key(struct probes *probes, struct probe *probe, struct kw_str key)
@@ -132,33 +130,21 @@ static void probe_key(struct probes *probes, struct probe *probe, struct kw_str 
     *probe = (struct probe){.waiter.done = take_head, .all = probes};
     kw_seal_of(key, probe->seal);
     if (kw_str_contains(kw_transaction_queued(client), (struct kw_str){probe->seal, KW_SEAL_LEN}))
-        probes->found = KW_ENVELOPES_FOUND;
-    else if (probes->found == KW_ENVELOPES_NONE && follows_swap(client))
-        probes->found = KW_ENVELOPES_SWAPPED;
+        probes->found = ENVELOPES_FOUND;
+    else if (probes->found == ENVELOPES_NONE && follows_swap(client))
+        probes->found = ENVELOPES_SWAPPED;
     probes->pending++;
     kw_head_fetch(client, client->db, key, &probe->waiter);
 }
 
-void kw_dry_run_write(struct kw_buf *out, const struct kw_client *client,
-                      const struct kw_call *call)
-{
-    kw_write_array(out, 3 + call->argc);
-    kw_write_word(out, "ACL");
-    kw_write_word(out, "DRYRUN");
-    kw_write_bulk(out, kw_client_user(client));
-    kw_buf_add(out, kw_value_of(call->raw).items);
-}
-
-static void start_probes(struct kw_client *client, const struct kw_call *call, bool in_script)
+static void start_probes(struct kw_client *client, const struct kw_call *call, bool in_script,
+                         enum envelopes *result)
 {
     struct kw_keys keys = kw_call_keys(call);
     struct probes *probes = malloc(sizeof *probes + kw_keys_count(keys) * sizeof *probes->each);
     if (!probes)
         return kw_client_close(client);
-    *probes =
-        (struct probes){client, 1, KW_ENVELOPES_NONE, in_script, .permitted.done = take_permission};
-    probes->slot = kw_backend_slot(client->worker, call->argv[kw_keys_at(keys, 0)]);
-    kw_dry_run_write(&probes->dry_run, client, call);
+    *probes = (struct probes){client, 1, ENVELOPES_NONE, result};
     kw_client_hold(client);
     for (uint32_t i = 0; i < kw_keys_count(keys); i++)
         if (kw_guard_looks_at(client, call, keys, i) && !(in_script && reads_a_part(call)))
@@ -166,28 +152,37 @@ static void start_probes(struct kw_client *client, const struct kw_call *call, b
     settle(probes);
 }
 
-bool kw_compress_ready(struct kw_client *client, const struct kw_call *call)
+bool kw_guard_ready(struct kw_request *request)
 {
-    if (!kw_deflate_ready(client, call))
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
+    if (handling_for(client, call) == KW_GUARDED && !kw_script_access_ready(client, call))
         return false;
     enum kw_handling handling = handling_for(client, call);
-    if (handling == KW_GUARDED && kw_rights_of(client) == KW_RIGHTS_UNKNOWN) {
-        kw_rights_ask(client, call);
-        return false;
-    }
-    if (!needs_look(client, handling) || client->split.envelopes)
+    if (!needs_look(client, handling))
         return true;
-    if (kw_client_idle(client))
-        start_probes(client, call, handling == KW_GUARDED);
-    /* With no key to look at, or no link, the look is over and nothing would wake the client. */
-    return client->split.envelopes;
+    enum envelopes *seen = kw_storage_state(request, &kw_compressed_values, sizeof *seen);
+    if (!seen)
+        kw_client_close(client);
+    else if (!*seen && kw_client_idle(client))
+        start_probes(client, call, handling == KW_GUARDED, seen);
+    if (!seen || !*seen)
+        return false;
+    if (*seen == ENVELOPES_NONE && handling != KW_GUARDED)
+        return true;
+    /* A command that Redis would refuse gets Redis's own error, and learns nothing of its keys. Nor
+     * would Redis check one that is queued inside a script. */
+    enum kw_permission permission = kw_request_ask_permission(request);
+    if (permission == KW_PERMISSION_DENIED)
+        *seen = ENVELOPES_MOOT;
+    return permission != KW_PERMISSION_PENDING;
 }
 
 static bool sort_reaches(const struct kw_client *client, const struct kw_call *call)
 {
     for (uint32_t at = 2; at + 1 < call->argc; at++)
         if ((kw_str_is(call->argv[at], "by") || kw_str_is(call->argv[at], "get")) &&
-            kw_coverage_reached_by(kw_coverage_of(client), call->argv[at + 1]))
+            kw_scope_reached_by(client, call->argv[at + 1]))
             return true;
     return false;
 }
@@ -202,7 +197,8 @@ void kw_route_written(struct kw_client *client, const struct kw_buf *command, st
     free(call);
 }
 
-void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call)
+void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call,
+                    bool shows_seal)
 {
     struct kw_keys keys = kw_call_keys(call);
     bool writes = call->command->flags & KW_WRITES;
@@ -212,11 +208,9 @@ void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const st
     for (uint32_t i = 0; i < keys.count; i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
         kw_write_bulk(out, key);
-        kw_buf_printf(&roles, "%c",
-                      kw_coverage_has(kw_coverage_of(client), key) ? kw_role_of(call, i) : '-');
+        kw_buf_printf(&roles, "%c", kw_may_be_compressed(client, key) ? kw_role_of(call, i) : '-');
     }
-    if (client->transaction && client->split.envelopes != KW_ENVELOPES_NONE &&
-        carries(client, call)) { /* for the look at later commands' keys */
+    if (shows_seal) {
         char seal[KW_SEAL_LEN];
         kw_seal_of(call->argv[2], seal);
         kw_buf_add(&roles, (struct kw_str){seal, sizeof seal});
@@ -227,54 +221,56 @@ void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const st
     out->failed |= roles.failed;
 }
 
-static bool refuse(struct kw_client *client, struct kw_waiter *to, struct kw_str error)
+enum kw_verdict kw_guard_screen(struct kw_request *request)
 {
-    kw_client_answer(client, to, error);
-    return true;
-}
-
-bool kw_compress_takes(struct kw_client *client, const struct kw_call *call, struct kw_waiter **to)
-{
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     if (call->command->returns == KW_RETURNS_SORTED && sort_reaches(client, call))
-        return refuse(client, *to, REPLY_SORT_REACHES);
+        return kw_request_answer(request, REPLY_SORT_REACHES);
     enum kw_handling handling = handling_for(client, call);
-    enum kw_envelopes seen =
-        needs_look(client, handling) ? client->split.envelopes : KW_ENVELOPES_NONE;
-    if (seen == KW_ENVELOPES_MOOT) {
-        kw_route(client, call, *to);
-        return true;
+    if (!handling)
+        return KW_NEXT;
+    const enum envelopes *state = kw_storage_state_find(request, &kw_compressed_values);
+    enum envelopes seen = !needs_look(client, handling) ? ENVELOPES_NONE
+                          : state                       ? *state
+                                                        : ENVELOPES_UNKNOWN;
+    if (seen == ENVELOPES_MOOT) {
+        kw_route(client, call, kw_request_take(request));
+        return KW_TAKEN;
     }
-    bool by_get = seen > KW_ENVELOPES_NONE && !carries(client, call);
+    bool by_get = seen > ENVELOPES_NONE && !carries(client, call);
     if (by_get && !reads_a_part(call))
-        return refuse(client, *to,
-                      seen == KW_ENVELOPES_FOUND     ? KW_REPLY_COMPRESSED
-                      : seen == KW_ENVELOPES_SWAPPED ? REPLY_SWAPPED
-                                                     : REPLY_UNCHECKED);
-    if (!handling || (handling == KW_PROBED && !by_get && kw_handling_of(call) != KW_GUARDED))
-        return false;
-    struct kw_waiter *opener = kw_outcome_for(client, call, by_get, *to);
-    if (!opener)
-        return refuse(client, *to, KW_REPLY_NO_MEMORY);
-    *to = opener;
+        return kw_request_answer(request, seen == ENVELOPES_FOUND     ? KW_REPLY_COMPRESSED
+                                          : seen == ENVELOPES_SWAPPED ? REPLY_SWAPPED
+                                                                      : REPLY_UNCHECKED);
+    /* Even a probed command may yet run in the script, under the proxy's login. */
+    if ((by_get || kw_handling_of(call) == KW_GUARDED) && !kw_guard_observe(request, by_get))
+        return kw_request_answer(request, KW_REPLY_NO_MEMORY);
     if (!by_get && handling != KW_GUARDED)
-        return false;
+        return KW_NEXT;
+    struct kw_waiter *to = kw_request_take(request);
     KW_SCOPED_BUF(command);
     if (by_get)
         KW_WRITE_COMMAND(&command, KW_STR("GET"), call->argv[1]);
     else
-        kw_guard_write(&command, client, call);
-    kw_route_written(client, &command, opener);
-    return true;
+        kw_guard_write(&command, client, call, seen != ENVELOPES_NONE && carries(client, call));
+    kw_route_written(client, &command, to);
+    return KW_TAKEN;
 }
 
-/* A command that keyweir has no row for might block, or be refused, in a transaction. */
-void kw_compress_send(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+bool kw_guard_send(struct kw_client *client, const struct kw_call *call, struct kw_waiter **to)
 {
-    struct kw_waiter *then = to;
-    if (call->command->flags & KW_SCRIPT && !(then = kw_script_filter_for(client, call, to)))
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    else if (handling_for(client, call) == KW_PROBED && call->command->id != KW_CMD_LEARNED)
-        kw_watched_exec_send(client, call, then);
-    else
-        kw_route(client, call, then);
+    if (call->command->flags & KW_SCRIPT && is_in_use(client)) {
+        struct kw_waiter *filter = kw_script_filter_for(client, call, *to);
+        if (!filter) {
+            kw_client_answer(client, *to, KW_REPLY_NO_MEMORY);
+            return true;
+        }
+        *to = filter;
+    }
+    /* A command that keyweir has no row for might block, or be refused, in a transaction. */
+    if (handling_for(client, call) != KW_PROBED || call->command->id == KW_CMD_LEARNED)
+        return false;
+    kw_watched_exec_send(client, call, *to);
+    return true;
 }

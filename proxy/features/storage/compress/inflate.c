@@ -4,7 +4,6 @@
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/features/storage/compress/compress.h"
-#include "proxy/features/storage/compress/stage.h"
 #include "proxy/features/storage/compress/state.h"
 
 #define REPLY_TOO_LARGE KW_STR("-TOOBIG Reply too large: its values inflate to more than 256mb\r\n")
@@ -79,7 +78,7 @@ static struct kw_str add_opened(struct opening *opening, struct kw_str key, stru
     uint64_t len = (uint64_t)KW_MAX(kw_envelope_length(stored, stored.len), 0);
     bool fits = !opening->inflated || opening->inflated + len <= MOST_INFLATED_REPLY;
     opening->inflated += len;
-    kw_coverage_meet(opening->client, key);
+    kw_scope_add(opening->client, key);
     return fits ? kw_inflate_into(opening->client->worker, opening->out, stored) : REPLY_TOO_LARGE;
 }
 
@@ -150,7 +149,7 @@ static void open_transaction(struct opening *opening, struct kw_str commands,
         open_values(opening, take_queued(&commands), 1, true);
 }
 
-struct kw_str kw_compress_open(const struct kw_marked *marked, struct kw_buf *out)
+struct kw_str kw_inflate_reply(const struct kw_marked *marked, struct kw_buf *out)
 {
     struct opening opening = {marked->client, marked->reply, out, 0};
     struct kw_str transaction = kw_transaction_sent(marked->waiter);

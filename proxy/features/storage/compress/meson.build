@@ -1,11 +1,11 @@
 proxy_sources += files(
   'catalog.c',
-  'coverage.c',
   'deflate.c',
   'expand.c',
   'guard.c',
+  'guard_reply.c',
   'inflate.c',
-  'outcome.c',
+  'scope.c',
   'script_filter.c',
   'watched_exec.c',
 )

@@ -7,7 +7,8 @@
  * own transaction. A login that may not run the guard script borrows the proxy's for that. */
 #include "policy/bigkeys/scripts.h"
 #include "proxy/features/storage/compress/compress.h"
-#include "proxy/features/storage/split/rights.h"
+#include "proxy/features/storage/script_access.h"
+#include "proxy/pipeline/rights.h"
 
 #define REPLY_MET \
     KW_STR("-UNSUPPORTED Another client stored this value compressed just before the command " \
@@ -17,264 +18,256 @@ enum {
     MOST_WATCHES = 8
 };
 
-struct shield {
+struct watched_exec {
     struct kw_waiter waiter, *to;
     struct kw_client *client;
     struct kw_call *call;
     uint32_t watches_left;
-    bool met, put_off;
+    bool met;        /* an envelope */
+    bool redirected; /* the read of a head was */
 
     uint32_t count, heads_in;
     struct head {
         struct kw_waiter waiter;
-        struct shield *shield;
+        struct watched_exec *exec;
         struct kw_str key;
     } heads[];
 };
 
-static void end(struct shield *shield)
+static void end(struct watched_exec *exec)
 {
-    free(shield->call);
-    free(shield);
+    free(exec->call);
+    free(exec);
 }
 
-static void end_hold(struct shield *shield)
+static void end_hold(struct watched_exec *exec)
 {
-    kw_client_release(shield->client);
-    end(shield);
+    kw_client_release(exec->client);
+    end(exec);
 }
 
-static void answer(struct shield *shield, struct kw_str reply)
+static void answer(struct watched_exec *exec, struct kw_str reply)
 {
-    kw_waiter_done(shield->to, shield->met ? REPLY_MET : reply);
-    end_hold(shield);
+    kw_waiter_done(exec->to, exec->met ? REPLY_MET : reply);
+    end_hold(exec);
 }
 
 /* Nothing has run, and the command alone gets Redis's own error, or follows its redirect. */
-static void send_bare(struct shield *shield)
+static void send_bare(struct watched_exec *exec)
 {
-    kw_route(shield->client, shield->call, shield->to);
-    end_hold(shield);
+    kw_route(exec->client, exec->call, exec->to);
+    end_hold(exec);
 }
 
-static void note_head(struct shield *shield, struct kw_str key, struct kw_str reply)
+static void note_head(struct watched_exec *exec, struct kw_str key, struct kw_str reply)
 {
-    shield->met |= kw_envelope_is_for(key, kw_value_of(reply).text);
-    shield->put_off |= kw_script_was_put_off(reply);
+    exec->met |= kw_envelope_is_for(key, kw_value_of(reply).text);
+    exec->redirected |= kw_script_was_put_off(reply);
 }
 
 /* The results are the heads and the command's reply. */
-static void conclude(struct shield *shield, struct kw_str results)
+static void conclude(struct watched_exec *exec, struct kw_str results)
 {
-    for (uint32_t i = 0; i < shield->count; i++)
-        note_head(shield, shield->heads[i].key, kw_value_next(&results).raw);
+    for (uint32_t i = 0; i < exec->count; i++)
+        note_head(exec, exec->heads[i].key, kw_value_next(&results).raw);
     struct kw_str reply = kw_value_next(&results).raw;
-    if (shield->put_off && kw_script_was_put_off(reply))
-        send_bare(shield);
+    if (exec->redirected && kw_script_was_put_off(reply))
+        send_bare(exec);
     else
-        answer(shield, reply);
+        answer(exec, reply);
 }
 
-static void send_transaction(struct shield *shield);
+static void send_transaction(struct watched_exec *exec);
 
 static void take_transaction(struct kw_waiter *waiter, struct kw_str replies)
 {
-    struct shield *shield = KW_CONTAINER(waiter, struct shield, waiter);
+    struct watched_exec *exec = KW_CONTAINER(waiter, struct watched_exec, waiter);
     struct kw_value first = kw_value_next(&replies), begun = first, tripped = {0};
     if (!replies.len && kw_reply_has_code(first.raw, "UNREACHABLE"))
-        return send_bare(shield);
+        return send_bare(exec);
     if (!replies.len)
-        return answer(shield, first.raw);
-    if (shield->watches_left) {
+        return answer(exec, first.raw);
+    if (exec->watches_left) {
         tripped = kw_value_next(&replies);
         begun = kw_value_next(&replies);
     }
     if (kw_reply_is_error(begun.raw)) /* so they have run one by one */
-        return conclude(shield, replies);
-    for (uint32_t i = 0; i <= shield->count; i++)
+        return conclude(exec, replies);
+    for (uint32_t i = 0; i <= exec->count; i++)
         kw_value_next(&replies);
     struct kw_value executed = kw_value_next(&replies);
     if (executed.type == '*') {
-        conclude(shield, executed.items);
+        conclude(exec, executed.items);
     } else if (executed.type != '_') {
-        send_bare(shield);
+        send_bare(exec);
     } else if (tripped.number) {
-        answer(shield, KW_REPLY_COMPRESSED);
+        answer(exec, KW_REPLY_COMPRESSED);
     } else {
-        shield->watches_left -= shield->watches_left > 0;
-        send_transaction(shield);
+        exec->watches_left -= exec->watches_left > 0;
+        send_transaction(exec);
     }
 }
 
-static void write_keys(struct kw_buf *out, const struct shield *shield)
+static void write_keys(struct kw_buf *out, const struct watched_exec *exec)
 {
-    for (uint32_t i = 0; i < shield->count; i++)
-        kw_write_bulk(out, shield->heads[i].key);
+    for (uint32_t i = 0; i < exec->count; i++)
+        kw_write_bulk(out, exec->heads[i].key);
 }
 
-static void write_watch(struct kw_buf *out, const struct shield *shield)
+static void write_watch(struct kw_buf *out, const struct watched_exec *exec)
 {
-    kw_write_array(out, 1 + shield->count);
+    kw_write_array(out, 1 + exec->count);
     kw_write_word(out, "WATCH");
-    write_keys(out, shield);
-    kw_script_start(out, &kw_script_guard, shield->count, 0);
-    write_keys(out, shield);
+    write_keys(out, exec);
+    kw_script_start(out, &kw_script_guard, exec->count, 0);
+    write_keys(out, exec);
 }
 
 /* On a link that the client's own WATCH and tracking are not on. */
-static void send_apart(struct shield *shield, struct kw_pool *pool,
+static void send_apart(struct watched_exec *exec, struct kw_pool *pool,
                        const struct kw_backend_request *outbound)
 {
-    struct kw_client *client = shield->client;
+    struct kw_client *client = exec->client;
     if (outbound->flags & KW_SEND_WRITES)
         client->wrote |= kw_node_bit(kw_backend_node(client->worker, outbound->slot));
-    kw_route_as(pool, outbound, &shield->waiter);
+    kw_route_as(pool, outbound, &exec->waiter);
 }
 
 /* Returns false, having answered, if the bytes are not whole. */
-static bool fill_outbound(struct shield *shield, struct kw_backend_request *outbound,
+static bool fill_outbound(struct watched_exec *exec, struct kw_backend_request *outbound,
                           const struct kw_buf *bytes)
 {
-    kw_backend_request_of(shield->client->worker, shield->call, outbound);
+    kw_backend_request_of(exec->client->worker, exec->call, outbound);
     outbound->bytes = kw_buf_str(bytes);
     if (bytes->failed)
-        answer(shield, KW_REPLY_NO_MEMORY);
+        answer(exec, KW_REPLY_NO_MEMORY);
     return !bytes->failed;
 }
 
-static void send_transaction(struct shield *shield)
+static void send_transaction(struct watched_exec *exec)
 {
-    struct kw_client *client = shield->client;
+    struct kw_client *client = exec->client;
     KW_SCOPED_BUF(bytes);
-    if (shield->watches_left)
-        write_watch(&bytes, shield);
+    if (exec->watches_left)
+        write_watch(&bytes, exec);
     KW_WRITE_COMMAND(&bytes, KW_STR("MULTI"));
-    for (uint32_t i = 0; i < shield->count; i++)
-        kw_head_ask(&bytes, shield->heads[i].key);
-    kw_buf_add(&bytes, shield->call->raw);
+    for (uint32_t i = 0; i < exec->count; i++)
+        kw_head_ask(&bytes, exec->heads[i].key);
+    kw_buf_add(&bytes, exec->call->raw);
     KW_WRITE_COMMAND(&bytes, KW_STR("EXEC"));
-    if (shield->watches_left) /* in case MULTI is refused */
+    if (exec->watches_left) /* in case MULTI is refused */
         KW_WRITE_COMMAND(&bytes, KW_STR("UNWATCH"));
 
     struct kw_backend_request outbound;
-    if (!fill_outbound(shield, &outbound, &bytes))
+    if (!fill_outbound(exec, &outbound, &bytes))
         return;
-    outbound.replies = shield->count + (shield->watches_left ? 6 : 3);
+    outbound.replies = exec->count + (exec->watches_left ? 6 : 3);
     if (client->worker->backend->clustered)
         outbound.node = kw_backend_node(client->worker, outbound.slot);
-    shield->waiter.done = take_transaction;
+    exec->waiter.done = take_transaction;
     if (kw_client_is_watching(client))
-        send_apart(shield, client->pool, &outbound);
+        send_apart(exec, client->pool, &outbound);
     else
-        kw_route_outbound(client, &outbound, &shield->waiter);
+        kw_route_outbound(client, &outbound, &exec->waiter);
 }
 
-static void take_borrowed(struct kw_waiter *waiter, struct kw_str reply)
+static void take_script_reply(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct shield *shield = KW_CONTAINER(waiter, struct shield, waiter);
+    struct watched_exec *exec = KW_CONTAINER(waiter, struct watched_exec, waiter);
     if (kw_script_was_denied(reply))
-        send_transaction(shield);
+        send_transaction(exec);
     else
-        answer(shield, reply);
-}
-
-static struct kw_pool *borrowed_pool(const struct kw_client *client)
-{
-    return kw_pool_of_proxy(client->worker, client->db, client->pool->resp);
+        answer(exec, reply);
 }
 
 static void take_permission(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct shield *shield = KW_CONTAINER(waiter, struct shield, waiter);
-    if (!kw_str_equal(reply, KW_REPLY_OK) || kw_client_is_closed(shield->client))
-        return send_transaction(shield);
+    struct watched_exec *exec = KW_CONTAINER(waiter, struct watched_exec, waiter);
+    if (kw_permission_read(&reply, NULL) != KW_PERMISSION_GRANTED ||
+        kw_client_is_closed(exec->client))
+        return send_transaction(exec);
+    const struct kw_client *client = exec->client;
     KW_SCOPED_BUF(script);
-    kw_guard_write(&script, shield->client, shield->call);
+    kw_guard_write(&script, exec->client, exec->call, false);
     struct kw_backend_request outbound;
-    waiter->done = take_borrowed;
-    if (fill_outbound(shield, &outbound, &script))
-        send_apart(shield, borrowed_pool(shield->client), &outbound);
-}
-
-static void ask_for_permission(struct shield *shield)
-{
-    KW_SCOPED_BUF(command);
-    kw_dry_run_write(&command, shield->client, shield->call);
-    shield->waiter.done = take_permission;
-    kw_ask(borrowed_pool(shield->client), shield->heads->key, &command, 1, &shield->waiter);
+    waiter->done = take_script_reply;
+    if (fill_outbound(exec, &outbound, &script))
+        send_apart(exec, kw_pool_of_proxy(client->worker, client->db, client->pool->resp),
+                   &outbound);
 }
 
 /* Queued parts may be answered in any order when the transaction is refused. */
-static void settle_queued(struct shield *shield)
+static void settle_queued(struct watched_exec *exec)
 {
-    if (shield->heads_in++ == shield->count)
-        end(shield);
+    if (exec->heads_in++ == exec->count)
+        end(exec);
 }
 
 static void take_queued_head(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct head *head = KW_CONTAINER(waiter, struct head, waiter);
-    note_head(head->shield, head->key, reply);
-    settle_queued(head->shield);
+    note_head(head->exec, head->key, reply);
+    settle_queued(head->exec);
 }
 
 static void take_queued(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct shield *shield = KW_CONTAINER(waiter, struct shield, waiter);
-    kw_waiter_done(shield->to, shield->met ? REPLY_MET : reply);
-    settle_queued(shield);
+    struct watched_exec *exec = KW_CONTAINER(waiter, struct watched_exec, waiter);
+    kw_waiter_done(exec->to, exec->met ? REPLY_MET : reply);
+    settle_queued(exec);
 }
 
-static void queue(struct shield *shield, const struct kw_call *call)
+static void queue(struct watched_exec *exec, const struct kw_call *call)
 {
-    for (struct head *head = shield->heads; head < shield->heads + shield->count; head++) {
+    for (struct head *head = exec->heads; head < exec->heads + exec->count; head++) {
         KW_SCOPED_BUF(command);
         kw_head_ask(&command, head->key);
         head->waiter.done = take_queued_head;
-        kw_route_written(shield->client, &command, &head->waiter);
+        kw_route_written(exec->client, &command, &head->waiter);
     }
-    shield->waiter.done = take_queued;
-    kw_route(shield->client, call, &shield->waiter);
+    exec->waiter.done = take_queued;
+    kw_route(exec->client, call, &exec->waiter);
 }
 
-static struct shield *new_shield(struct kw_client *client, const struct kw_call *call)
+static struct watched_exec *new_watched_exec(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_keys keys = kw_call_keys(call);
-    struct shield *shield = malloc(sizeof *shield + kw_keys_count(keys) * sizeof *shield->heads);
-    struct kw_call *copy = shield ? kw_call_copy(call) : NULL;
+    struct watched_exec *exec = malloc(sizeof *exec + kw_keys_count(keys) * sizeof *exec->heads);
+    struct kw_call *copy = exec ? kw_call_copy(call) : NULL;
     if (!copy) {
-        free(shield);
+        free(exec);
         return NULL;
     }
-    *shield = (struct shield){.client = client, .call = copy};
+    *exec = (struct watched_exec){.client = client, .call = copy};
     for (uint32_t i = 0; i < kw_keys_count(keys); i++)
         if (kw_guard_looks_at(client, call, keys, i))
-            shield->heads[shield->count++] =
-                (struct head){.shield = shield, .key = copy->argv[kw_keys_at(keys, i)]};
-    return shield;
+            exec->heads[exec->count++] =
+                (struct head){.exec = exec, .key = copy->argv[kw_keys_at(keys, i)]};
+    return exec;
 }
 
 void kw_watched_exec_send(struct kw_client *client, const struct kw_call *call,
                           struct kw_waiter *to)
 {
-    struct shield *shield = new_shield(client, call);
-    if (!shield)
+    struct watched_exec *exec = new_watched_exec(client, call);
+    if (!exec)
         return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
     struct kw_backend_request outbound;
-    if (!shield->count || !kw_backend_request_of(client->worker, call, &outbound)) {
-        end(shield);
+    if (!exec->count || !kw_backend_request_of(client->worker, call, &outbound)) {
+        end(exec);
         return kw_route(client, call, to);
     }
-    shield->to = kw_client_reply_slot(client, to);
+    exec->to = kw_client_reply_slot(client, to);
     if (client->transaction)
-        return queue(shield, call);
+        return queue(exec, call);
     kw_client_hold(client);
     /* CLIENT CACHING holds for the next command or transaction only. */
     bool tracked = kw_client_is_tracking(client) && !(call->command->flags & KW_WRITES);
-    bool scripts = kw_rights_of(client) != KW_RIGHTS_NO_SCRIPTS;
-    shield->watches_left = scripts && !kw_client_is_tracking(client) ? MOST_WATCHES : 0;
+    bool scripts = kw_script_access_of(client) != KW_SCRIPTS_DENIED;
+    exec->watches_left = scripts && !kw_client_is_tracking(client) ? MOST_WATCHES : 0;
+    exec->waiter.done = take_permission;
     if (!scripts && !tracked && kw_handling_of(call) == KW_GUARDED)
-        ask_for_permission(shield);
+        kw_permission_ask(client, call, &exec->waiter);
     else
-        send_transaction(shield);
+        send_transaction(exec);
 }

@@ -2,7 +2,7 @@
 
 #include "policy/layout/sizing.h"
 #include "protocol/write.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/features/storage/split/form.h"
 
 enum {
     /* A command weighs one for each argument after its key, and for each of these many bytes. */
@@ -15,13 +15,16 @@ enum {
 };
 
 struct candidate {
-    struct kw_waiter waiter;
-    struct kw_pool *pool;
-    struct kw_waiter *to; /* of the command, until that has run */
+    struct kw_query query; /* under the proxy's login */
+    struct kw_pool *pool;  /* the client's login, which chooses the rule */
     struct candidate *next;
     bool is_hash;
-    struct kw_str key;
-    char bytes[];
+};
+
+/* A key is measured after the write that it was met in. */
+struct candidate_write {
+    struct kw_observer observer;
+    struct candidate *candidate;
 };
 
 struct kw_candidates {
@@ -31,22 +34,16 @@ struct kw_candidates {
     struct kw_task measure;
 };
 
-static void free_candidate(struct candidate *candidate)
+static void take_size(struct kw_query *query, struct kw_str replies)
 {
-    kw_pool_unref(candidate->pool);
-    free(candidate);
-}
-
-static void take_size(struct kw_waiter *waiter, struct kw_str replies)
-{
-    struct candidate *candidate = KW_CONTAINER(waiter, struct candidate, waiter);
+    struct candidate *candidate = (struct candidate *)query;
     int64_t count = kw_value_next(&replies).number, bytes = kw_value_next(&replies).number;
     struct kw_str encoding = kw_value_next(&replies).text;
     if (kw_size_is_worth_splitting((uint64_t)count, (uint64_t)bytes,
                                    kw_str_is(encoding, "listpack") ||
                                        kw_str_is(encoding, "intset")))
-        kw_split_consider(candidate->pool, candidate->key);
-    free_candidate(candidate);
+        kw_split_consider(candidate->pool, query->key);
+    kw_pool_unref(candidate->pool);
 }
 
 static void measure_all(struct kw_task *task)
@@ -56,16 +53,13 @@ static void measure_all(struct kw_task *task)
     for (struct candidate *each; !worker->stopping && (each = all->waiting);) {
         all->waiting = each->next;
         all->count--;
-        each->waiter.done = take_size;
-        kw_memo_set(all->split, KW_MEMO_MEASURED, each->pool->db, each->key, 0);
+        struct kw_str key = each->query.key;
+        kw_memo_set(all->split, KW_MEMO_MEASURED, each->pool->db, key, 0);
         KW_SCOPED_BUF(commands);
-        KW_WRITE_COMMAND(&commands, each->is_hash ? KW_STR("HLEN") : KW_STR("SCARD"), each->key);
-        KW_WRITE_COMMAND(&commands, KW_STR("MEMORY"), KW_STR("USAGE"), each->key);
-        KW_WRITE_COMMAND(&commands, KW_STR("OBJECT"), KW_STR("ENCODING"), each->key);
-        struct kw_backend_request outbound = {kw_buf_str(&commands), 3,
-                                              .slot = kw_backend_slot(worker, each->key)};
-        kw_route_as(commands.failed ? NULL : kw_pool_of_proxy(worker, each->pool->db, 2), &outbound,
-                    &each->waiter);
+        KW_WRITE_COMMAND(&commands, each->is_hash ? KW_STR("HLEN") : KW_STR("SCARD"), key);
+        KW_WRITE_COMMAND(&commands, KW_STR("MEMORY"), KW_STR("USAGE"), key);
+        KW_WRITE_COMMAND(&commands, KW_STR("OBJECT"), KW_STR("ENCODING"), key);
+        kw_query_send(&each->query, &commands, 3, take_size);
     }
 }
 
@@ -78,24 +72,30 @@ static struct kw_candidates *candidates_of(struct kw_split *split)
     return split->candidates;
 }
 
-static void command_ran(struct kw_waiter *waiter, struct kw_str reply)
+static void enqueue(struct candidate *candidate)
 {
-    struct candidate *candidate = KW_CONTAINER(waiter, struct candidate, waiter);
     struct kw_worker *worker = candidate->pool->worker;
     struct kw_candidates *all = worker->split->candidates;
-    kw_waiter_done(candidate->to, reply);
     candidate->next = all->waiting;
     all->waiting = candidate;
     if (!all->measure.queue && !worker->stopping)
         kw_task_after(worker, &all->measure, 1000UL * DELAY_MS);
 }
 
-struct kw_waiter *kw_candidate_meet(struct kw_client *client, const struct kw_call *call,
-                                    struct kw_waiter *to)
+static struct kw_str written(struct kw_observer *observer, struct kw_str reply,
+                             KW_UNUSED struct kw_buf *scratch)
 {
+    enqueue(((struct candidate_write *)observer)->candidate);
+    return reply;
+}
+
+void kw_candidate_meet(struct kw_request *request)
+{
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     struct kw_candidates *all = candidates_of(client->worker->split);
     if (!all)
-        return to;
+        return;
     struct kw_str key = call->argv[call->command->effect == KW_EFFECT_MOVES ? 2 : 1];
     bool writes = call->command->flags & KW_WRITES;
     size_t weight = writes ? call->argc + call->raw.len / BYTES_A_UNIT : 1;
@@ -104,23 +104,23 @@ struct kw_waiter *kw_candidate_meet(struct kw_client *client, const struct kw_ca
         (weight < HEAVY_WEIGHT &&
          (all->credit < WEIGHT_A_MEASUREMENT ||
           !kw_memo_once(all->split, KW_MEMO_MEASURED, client->db, key, 2UL * DELAY_MS))))
-        return to;
+        return;
     struct kw_pool *pool = kw_pool_get(client->pool->login, client->db, 2);
-    struct candidate *candidate = pool ? malloc(sizeof *candidate + key.len) : NULL;
+    struct candidate *candidate =
+        pool ? kw_query_new(kw_pool_of_proxy(client->worker, client->db, 2), key, sizeof *candidate)
+             : NULL;
     if (!candidate)
-        return to;
-    *candidate = (struct candidate){.waiter.done = command_ran,
-                                    .pool = kw_pool_ref(pool),
-                                    .to = writes ? kw_client_reply_slot(client, to) : &kw_ignore,
-                                    .is_hash = call->command->type == KW_TYPE_HASH,
-                                    .key = {candidate->bytes, key.len}};
-    memcpy(candidate->bytes, key.ptr, key.len);
+        return;
+    candidate->pool = kw_pool_ref(pool);
+    candidate->is_hash = call->command->type == KW_TYPE_HASH;
     all->count++;
     all->credit -= KW_MIN(all->credit, (size_t)WEIGHT_A_MEASUREMENT);
-    if (writes)
-        return &candidate->waiter;
-    command_ran(&candidate->waiter, KW_STR(""));
-    return to;
+    struct candidate_write *write =
+        writes ? kw_request_observe(request, sizeof *write, written) : NULL;
+    if (write)
+        write->candidate = candidate;
+    else
+        enqueue(candidate);
 }
 
 void kw_candidates_tick(struct kw_split *split)
@@ -137,7 +137,9 @@ void kw_candidates_free(struct kw_split *split)
     kw_task_cancel(&all->measure);
     for (struct candidate *each; (each = all->waiting);) {
         all->waiting = each->next;
-        free_candidate(each);
+        kw_pool_unref(each->pool);
+        kw_pool_unref(each->query.pool);
+        free(each);
     }
     free(all);
 }

@@ -4,10 +4,8 @@
 
 #include "proxy/features/storage/split/state.h"
 
-/* The call is a hash or set command on a key of such a rule. Returns the waiter to send it
- * with, in place of `to`. */
-struct kw_waiter *kw_candidate_meet(struct kw_client *client, const struct kw_call *call,
-                                    struct kw_waiter *to);
+/* The request is a hash or set command on a key of such a rule. */
+void kw_candidate_meet(struct kw_request *request);
 
 void kw_candidates_tick(struct kw_split *split);
 void kw_candidates_free(struct kw_split *split);

@@ -4,7 +4,7 @@
 #include "conf/text.h"
 #include "policy/layout/sizing.h"
 #include "proxy/features/storage/split/jobs/inspection.h"
-#include "proxy/features/storage/split/lease.h"
+#include "proxy/features/storage/split/state.h"
 
 #include <inttypes.h>
 
@@ -21,7 +21,7 @@ static void write_why_plain(struct kw_buf *out, struct explanation *explanation,
     const struct kw_report *report = explanation->report;
     const struct kw_client *client = report->client;
     const struct kw_rule *rule = kw_client_rule(client, report->key);
-    const struct kw_lease *lease = kw_lease_find(report->worker->split, client->db);
+    const struct kw_lease *lease = kw_lease_find(report->worker, client->db);
     bool denied = lease && lease->own_login_denied;
     if (kw_exposure_forbids(&explanation->exposure, denied || rule->buckets == KW_BUCKETS_OFF))
         kw_buf_add(out, kw_buf_str(&explanation->exposure.why));

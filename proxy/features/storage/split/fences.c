@@ -12,6 +12,13 @@ enum {
     LASTING_FENCE_MS = KW_PLAIN_USE_MS
 };
 
+struct kw_fencing {
+    struct kw_client *client;
+    struct kw_fence_result *result;
+    size_t waiting;
+    const char *refusal;
+};
+
 struct key_step {
     struct kw_waiter waiter;
     struct kw_fencing *all;
@@ -37,9 +44,9 @@ void kw_fencing_end(struct kw_fencing *all)
     if (--all->waiting)
         return;
     struct kw_client *client = all->client;
-    client->split.prepared_call = all->call;
-    client->split.prepared_until_ms = kw_now_ms(client->worker) + KW_FENCE_TRUSTED_MS;
-    client->split.refusal = all->refusal;
+    if (!kw_client_is_closed(client))
+        *all->result =
+            (struct kw_fence_result){kw_now_ms(client->worker) + KW_FENCE_TRUSTED_MS, all->refusal};
     kw_client_release(client);
     free(all);
 }
@@ -105,15 +112,15 @@ static void write_script(struct kw_buf *out, struct kw_str key, const struct kw_
     kw_write_bulk_int(out, need->lasting ? LASTING_FENCE_MS : FENCE_MS);
 }
 
-void kw_fence_if_used(struct kw_worker *worker, uint32_t db, struct kw_str key)
+void kw_fence_if_used(const struct kw_lease *lease, struct kw_str key)
 {
-    bool by_script = kw_plain_use_seen(KW_PLAIN_FOR_SCRIPT, db, key);
-    if (!by_script && !kw_plain_use_seen(KW_PLAIN_FOR_LOGIN, db, key))
+    bool by_script = kw_plain_use_seen(KW_PLAIN_FOR_SCRIPT, lease->db, key);
+    if (!by_script && !kw_plain_use_seen(KW_PLAIN_FOR_LOGIN, lease->db, key))
         return;
     KW_SCOPED_BUF(command);
     write_script(&command, key,
                  &(struct kw_need){.fence = by_script ? "script" : "login", .lasting = true});
-    kw_ask(kw_pool_of_proxy(worker, db, 2), key, &command, 1, &kw_ignore);
+    kw_ask(kw_pool_of_proxy(lease->worker, lease->db, 2), key, &command, 1, &kw_ignore);
 }
 
 /* With a node, it follows no redirect. */
@@ -159,9 +166,10 @@ static enum kw_key_type type_wanted(const struct kw_command *command)
     return command->type == KW_TYPE_STREAM ? KW_TYPE_ANY : command->type;
 }
 
-void kw_fencing_add(struct kw_fencing *all, struct kw_pool *pool, const struct kw_call *call,
-                    struct kw_str key, const struct kw_need *need)
+void kw_fencing_add(struct kw_fencing *all, const struct kw_call *call, struct kw_str key,
+                    const struct kw_need *need)
 {
+    struct kw_pool *pool = kw_lease_pool(kw_lease_of(all->client), all->client);
     struct key_step *step = pool ? malloc(sizeof *step + key.len) : NULL;
     if (!step) {
         all->refusal = KW_REPLY_NO_MEMORY.ptr;
@@ -178,14 +186,14 @@ void kw_fencing_add(struct kw_fencing *all, struct kw_pool *pool, const struct k
         send_script(step, NULL, prepared);
 }
 
-struct kw_fencing *kw_fencing_new(struct kw_client *client)
+struct kw_fencing *kw_fencing_new(struct kw_client *client, struct kw_fence_result *result)
 {
     struct kw_fencing *all = malloc(sizeof *all);
     if (!all) {
         kw_client_close(client);
         return NULL;
     }
-    *all = (struct kw_fencing){.client = client, .waiting = 1};
+    *all = (struct kw_fencing){.client = client, .result = result, .waiting = 1};
     kw_client_hold(client);
     return all;
 }

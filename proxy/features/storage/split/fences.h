@@ -17,19 +17,19 @@ struct kw_need {
     const char *refusal; /* the reply if it stays split */
 };
 
-/* The keys of one command or transaction. Its outcome is left in client->split. */
-struct kw_fencing {
-    struct kw_client *client;
-    uint64_t call; /* hashed */
-    size_t waiting;
-    const char *refusal;
+struct kw_fence_result {
+    uint64_t until_ms;   /* for how long it holds */
+    const char *refusal; /* the reply, if a key stays split */
 };
 
-/* Holds the client. If memory has run out, closes it and returns NULL. */
-struct kw_fencing *kw_fencing_new(struct kw_client *client);
+/* The keys of one command or transaction. */
+struct kw_fencing;
 
-void kw_fencing_add(struct kw_fencing *all, struct kw_pool *pool, const struct kw_call *call,
-                    struct kw_str key, const struct kw_need *need);
+/* Holds the client. If memory has run out, closes it and returns NULL. */
+struct kw_fencing *kw_fencing_new(struct kw_client *client, struct kw_fence_result *result);
+
+void kw_fencing_add(struct kw_fencing *all, const struct kw_call *call, struct kw_str key,
+                    const struct kw_need *need);
 
 /* No more keys will be added. The client is released when all have been seen to. */
 void kw_fencing_end(struct kw_fencing *all);
@@ -39,4 +39,4 @@ bool kw_fence_stands(const struct kw_client *client, struct kw_str key, const st
 
 /* A key has been listed for splitting: asks that it stay plain if this proxy has seen a use that a
  * split would break. */
-void kw_fence_if_used(struct kw_worker *worker, uint32_t db, struct kw_str key);
+void kw_fence_if_used(const struct kw_lease *lease, struct kw_str key);

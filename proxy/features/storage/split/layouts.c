@@ -1,7 +1,7 @@
 #include "proxy/features/storage/split/layouts.h"
 
 #include "policy/layout/sizing.h"
-#include "proxy/features/storage/split/stage.h"
+#include "proxy/features/storage/split/form.h"
 
 enum {
     KNOWN_KEYS = 32768,
@@ -73,7 +73,7 @@ static void remember(struct kw_split *split, uint32_t db, struct kw_str key,
              : state == KW_KNOWN_NOTHING)
         return;
     if (cell) {
-        split->changes++;
+        split->layout_changes++;
         free(*cell);
     } else {
         free(cells[WAYS - 1]);

@@ -1,4 +1,4 @@
-/* The layouts that a worker has lately seen. They are guesses, to be checked after use. */
+/* The layouts that a worker has lately seen. They may be outdated, so check after use. */
 #pragma once
 
 #include "policy/layout/marker.h"

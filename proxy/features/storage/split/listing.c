@@ -3,46 +3,35 @@
 #include "policy/layout/marker.h"
 #include "protocol/hidden.h"
 #include "protocol/write.h"
-#include "proxy/features/storage/split/lease.h"
 
-struct listing {
+/* A SCAN with TYPE. Redis takes a split key for a stream, so the proxy does the picking. */
+struct typed_scan {
     struct kw_waiter waiter;
     struct kw_client *client;
     struct kw_waiter *to;
 
-    enum kw_key_type type;  /* that SCAN is to pick, if the proxy does the picking */
-    struct kw_buf page;     /* its reply */
-    struct candidate *keys; /* the names in it */
+    enum kw_key_type type;    /* that SCAN is to pick */
+    struct kw_buf page;       /* its reply */
+    struct scanned_key *keys; /* the names in it */
     size_t count, waiting;
     struct kw_buf error;
 };
 
-struct candidate {
+struct scanned_key {
     struct kw_waiter waiter;
-    struct listing *listing;
+    struct typed_scan *scan;
     struct kw_value name;
     enum kw_key_type type;
 };
 
-static void finish(struct listing *listing, struct kw_str reply)
+static void finish(struct typed_scan *scan, struct kw_str reply)
 {
-    kw_waiter_done(listing->to, reply);
-    if (listing->type)
-        kw_client_release(listing->client);
-    kw_buf_free(&listing->page);
-    kw_buf_free(&listing->error);
-    free(listing->keys);
-    free(listing);
-}
-
-static void take_keys(struct kw_waiter *waiter, struct kw_str reply)
-{
-    KW_SCOPED_BUF(visible);
-    if (!kw_reply_is_error(reply) && kw_name_is_hidden(reply)) {
-        kw_write_visible(&visible, kw_value_of(reply));
-        reply = kw_written(&visible);
-    }
-    finish(KW_CONTAINER(waiter, struct listing, waiter), reply);
+    kw_waiter_done(scan->to, reply);
+    kw_client_release(scan->client);
+    kw_buf_free(&scan->page);
+    kw_buf_free(&scan->error);
+    free(scan->keys);
+    free(scan);
 }
 
 /* Writes a SCAN reply up to its names, and returns those. */
@@ -54,65 +43,71 @@ static struct kw_value write_page_head(struct kw_buf *out, struct kw_str page)
     return kw_value_of(items);
 }
 
-static void take_page(struct kw_waiter *waiter, struct kw_str reply)
+static struct kw_str hide_in_keys(KW_UNUSED struct kw_observer *observer, struct kw_str reply,
+                                  struct kw_buf *visible)
 {
-    KW_SCOPED_BUF(visible);
-    if (!kw_reply_is_error(reply) && kw_name_is_hidden(reply)) {
-        kw_write_visible(&visible, write_page_head(&visible, reply));
-        reply = kw_written(&visible);
-    }
-    finish(KW_CONTAINER(waiter, struct listing, waiter), reply);
+    if (kw_reply_is_error(reply) || !kw_name_is_hidden(reply))
+        return reply;
+    kw_write_visible(visible, kw_value_of(reply));
+    return kw_written(visible);
 }
 
-static void end_candidate(struct listing *listing)
+static struct kw_str hide_in_page(KW_UNUSED struct kw_observer *observer, struct kw_str reply,
+                                  struct kw_buf *visible)
 {
-    if (--listing->waiting)
+    if (kw_reply_is_error(reply) || !kw_name_is_hidden(reply))
+        return reply;
+    kw_write_visible(visible, write_page_head(visible, reply));
+    return kw_written(visible);
+}
+
+static void end_key(struct typed_scan *scan)
+{
+    if (--scan->waiting)
         return;
-    if (kw_buf_len(&listing->error))
-        return finish(listing, kw_written(&listing->error));
+    if (kw_buf_len(&scan->error))
+        return finish(scan, kw_written(&scan->error));
     size_t count = 0;
-    for (size_t at = 0; at < listing->count; at++)
-        count += listing->keys[at].type == listing->type;
+    for (size_t at = 0; at < scan->count; at++)
+        count += scan->keys[at].type == scan->type;
     KW_SCOPED_BUF(picked);
-    write_page_head(&picked, kw_buf_str(&listing->page));
+    write_page_head(&picked, kw_buf_str(&scan->page));
     kw_write_array(&picked, count);
-    for (size_t at = 0; at < listing->count; at++)
-        if (listing->keys[at].type == listing->type)
-            kw_buf_add(&picked, listing->keys[at].name.raw);
-    finish(listing, kw_written(&picked));
+    for (size_t at = 0; at < scan->count; at++)
+        if (scan->keys[at].type == scan->type)
+            kw_buf_add(&picked, scan->keys[at].name.raw);
+    finish(scan, kw_written(&picked));
 }
 
 /* SCAN shows every key whatever the login's patterns, so the proxy's login asks about them. */
-static void ask_about(struct candidate *key, const struct kw_buf *command,
+static void ask_about(struct scanned_key *key, const struct kw_buf *command,
                       void (*done)(struct kw_waiter *, struct kw_str))
 {
-    struct kw_client *client = key->listing->client;
-    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    struct kw_client *client = key->scan->client;
     key->waiter.done = done;
-    kw_ask(lease->own_login_denied ? client->pool : kw_pool_of_proxy(client->worker, client->db, 2),
-           key->name.text, command, 1, &key->waiter);
+    kw_ask(kw_lease_pool(kw_lease_of(client), client), key->name.text, command, 1, &key->waiter);
 }
 
-static void note_error(struct listing *listing, struct kw_str reply)
+static void note_error(struct typed_scan *scan, struct kw_str reply)
 {
     if (kw_reply_is_error(reply) && !kw_reply_has_code(reply, "WRONGTYPE") &&
-        !kw_buf_len(&listing->error))
-        kw_buf_add(&listing->error, reply);
+        !kw_buf_len(&scan->error))
+        kw_buf_add(&scan->error, reply);
 }
 
 static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct candidate *key = KW_CONTAINER(waiter, struct candidate, waiter);
+    struct scanned_key *key = KW_CONTAINER(waiter, struct scanned_key, waiter);
     struct kw_marker marker;
     if (kw_marker_of_reply(reply, &marker) == KW_MARKER_OK)
         key->type = marker.type;
-    note_error(key->listing, reply);
-    end_candidate(key->listing);
+    note_error(key->scan, reply);
+    end_key(key->scan);
 }
 
 static void take_type(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct candidate *key = KW_CONTAINER(waiter, struct candidate, waiter);
+    struct scanned_key *key = KW_CONTAINER(waiter, struct scanned_key, waiter);
     KW_SCOPED_BUF(command);
     if (key->type == KW_TYPE_STREAM && !kw_reply_has_code(reply, "WRONGTYPE"))
         return take_marker(waiter, reply);
@@ -123,39 +118,38 @@ static void take_type(struct kw_waiter *waiter, struct kw_str reply)
         return ask_about(key, &command, take_type);
     }
     key->type = kw_key_type_named(kw_value_of(reply).text);
-    note_error(key->listing, reply);
+    note_error(key->scan, reply);
     if (key->type != KW_TYPE_STREAM)
-        return end_candidate(key->listing);
+        return end_key(key->scan);
     kw_marker_ask(&command, key->name.text);
     ask_about(key, &command, take_type);
 }
 
 static void take_untyped_page(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct listing *listing = KW_CONTAINER(waiter, struct listing, waiter);
+    struct typed_scan *scan = KW_CONTAINER(waiter, struct typed_scan, waiter);
     if (kw_reply_is_error(reply))
-        return finish(listing, reply);
-    listing->count = kw_write_visible(&listing->page, write_page_head(&listing->page, reply));
-    if (listing->page.failed ||
-        !(listing->keys = calloc(listing->count + 1, sizeof *listing->keys)))
-        return finish(listing, KW_REPLY_NO_MEMORY);
+        return finish(scan, reply);
+    scan->count = kw_write_visible(&scan->page, write_page_head(&scan->page, reply));
+    if (scan->page.failed || !(scan->keys = calloc(scan->count + 1, sizeof *scan->keys)))
+        return finish(scan, KW_REPLY_NO_MEMORY);
     KW_SCOPED_BUF(command);
-    struct kw_str names = write_page_head(&command, kw_buf_str(&listing->page)).items;
-    listing->waiting = listing->count + 1;
-    for (size_t at = 0; at < listing->count; at++) {
-        struct candidate *key = &listing->keys[at];
-        *key = (struct candidate){.listing = listing, .name = kw_value_next(&names)};
+    struct kw_str names = write_page_head(&command, kw_buf_str(&scan->page)).items;
+    scan->waiting = scan->count + 1;
+    for (size_t at = 0; at < scan->count; at++) {
+        struct scanned_key *key = &scan->keys[at];
+        *key = (struct scanned_key){.scan = scan, .name = kw_value_next(&names)};
         kw_buf_clear(&command);
         KW_WRITE_COMMAND(&command, KW_STR("TYPE"), key->name.text);
         ask_about(key, &command, take_type);
     }
-    end_candidate(listing);
+    end_key(scan);
 }
 
 /* The type that a SCAN asks for, if Redis would get it wrong for a split key. */
 static enum kw_key_type type_to_pick(struct kw_client *client, const struct kw_call *call)
 {
-    const struct kw_lease *lease = kw_lease_find(client->worker->split, client->db);
+    const struct kw_lease *lease = kw_lease_of(client);
     if (!lease || kw_registry_is_empty(&lease->registry) || call->argc % 2)
         return KW_TYPE_ANY;
     enum kw_key_type type = KW_TYPE_ANY;
@@ -183,22 +177,26 @@ static struct kw_call *without_type(const struct kw_call *call)
     return untyped;
 }
 
-void kw_listing_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+enum kw_verdict kw_listing_run(struct kw_request *request)
 {
-    enum kw_command_id id = call->command->id;
-    enum kw_key_type type = id == KW_CMD_SCAN ? type_to_pick(client, call) : KW_TYPE_ANY;
-    if (type && client->transaction)
-        return kw_client_answer(client, to,
-                                KW_STR("-UNSUPPORTED SCAN cannot pick split keys by TYPE in a "
-                                       "transaction; send it outside MULTI\r\n"));
-    struct listing *listing = malloc(sizeof *listing);
-    if (!listing)
-        return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    *listing =
-        (struct listing){.client = client, .to = kw_client_reply_slot(client, to), .type = type};
-    listing->waiter.done = type ? take_untyped_page : id == KW_CMD_SCAN ? take_page : take_keys;
+    struct kw_client *client = request->client;
+    bool scans = request->call->command->id == KW_CMD_SCAN;
+    enum kw_key_type type = scans ? type_to_pick(client, request->call) : KW_TYPE_ANY;
     if (!type)
-        return kw_route(client, call, &listing->waiter);
+        return kw_request_observe(request, sizeof(struct kw_observer),
+                                  scans ? hide_in_page : hide_in_keys)
+                   ? KW_NEXT
+                   : kw_request_answer(request, KW_REPLY_NO_MEMORY);
+    if (client->transaction)
+        return kw_request_answer(request,
+                                 KW_STR("-UNSUPPORTED SCAN cannot pick split keys by TYPE in a "
+                                        "transaction; send it outside MULTI\r\n"));
+    struct typed_scan *scan = malloc(sizeof *scan);
+    if (!scan)
+        return kw_request_answer(request, KW_REPLY_NO_MEMORY);
+    struct kw_waiter *to = kw_client_reply_slot(client, kw_request_take(request));
+    *scan = (struct typed_scan){{take_untyped_page}, client, to, .type = type};
     kw_client_hold(client);
-    kw_route_made(client, without_type(call), &listing->waiter);
+    kw_route_made(client, without_type(request->call), &scan->waiter);
+    return KW_TAKEN;
 }

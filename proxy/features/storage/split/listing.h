@@ -3,4 +3,4 @@
 
 #include "proxy/features/storage/split/state.h"
 
-void kw_listing_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+enum kw_verdict kw_listing_run(struct kw_request *request);

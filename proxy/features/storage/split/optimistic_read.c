@@ -10,38 +10,32 @@ struct lone_read {
     struct kw_client *client;
     struct kw_waiter *to;
     struct kw_call *call;
-    enum kw_rights rights;
+    enum kw_script_access access;
     struct kw_buf identity, reply; /* for one that goes to a bucket */
 };
 
 void kw_optimistic_begin(struct kw_client *client)
 {
-    if (!client->split.guesses++)
-        client->split.changes = client->worker->split->changes;
-    client->split.owed++;
+    if (!kw_split_count(client, KW_READING_OPTIMISTICALLY))
+        client->split->layout_changes = client->worker->split->layout_changes;
+    kw_split_begin(client, KW_READING_OPTIMISTICALLY);
 }
 
-void kw_optimistic_end(struct kw_client *client)
-{
-    client->split.guesses--;
-    client->split.owed--;
-}
-
-/* The client still counts as guessing, so that its batch is its own and keeps its order. */
+/* The read has not ended yet, so the client gets a batch of its own, which keeps its order. */
 void kw_optimistic_ask_again(struct kw_client *client, const struct kw_call *call,
-                             enum kw_rights rights, struct kw_waiter *to)
+                             enum kw_script_access access, struct kw_waiter *to)
 {
-    client->worker->split->changes++;
+    client->worker->split->layout_changes++;
     KW_METRIC(client->worker, split_reads_repeated)++;
     if (call)
-        kw_batches_add(client, &(struct kw_split_call){call, kw_form_of(call), .rights = rights},
+        kw_batches_add(client, &(struct kw_split_call){call, kw_form_of(call), .access = access},
                        to);
     else
         kw_waiter_done(to, KW_REPLY_NO_MEMORY);
 }
 
 static struct lone_read *new_lone_read(struct kw_client *client, const struct kw_call *call,
-                                       enum kw_rights rights, struct kw_waiter *to)
+                                       enum kw_script_access access, struct kw_waiter *to)
 {
     struct lone_read *read = malloc(sizeof *read);
     struct kw_call *copy = read && call ? kw_call_copy(call) : NULL;
@@ -51,7 +45,7 @@ static struct lone_read *new_lone_read(struct kw_client *client, const struct kw
         return NULL;
     }
     *read = (struct lone_read){
-        .client = client, .to = kw_client_reply_slot(client, to), .call = copy, .rights = rights};
+        .client = client, .to = kw_client_reply_slot(client, to), .call = copy, .access = access};
     kw_optimistic_begin(client);
     return read;
 }
@@ -62,8 +56,8 @@ static void end_lone_read(struct lone_read *read, struct kw_str reply)
     if (reply.len)
         kw_waiter_done(read->to, reply);
     else
-        kw_optimistic_ask_again(read->client, read->call, read->rights, read->to);
-    kw_optimistic_end(read->client);
+        kw_optimistic_ask_again(read->client, read->call, read->access, read->to);
+    kw_split_end(read->client, KW_READING_OPTIMISTICALLY);
     kw_buf_free(&read->identity);
     kw_buf_free(&read->reply);
     free(read->call);
@@ -76,14 +70,14 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     end_lone_read(read, kw_form_met_marker(read->call, reply) ? KW_STR("") : reply);
 }
 
-void kw_optimistic_plain(struct kw_client *client, const struct kw_split_call *request,
+void kw_optimistic_plain(struct kw_client *client, const struct kw_split_call *command,
                          struct kw_waiter *to)
 {
-    struct lone_read *read = new_lone_read(client, request->call, request->rights, to);
+    struct lone_read *read = new_lone_read(client, command->call, command->access, to);
     if (!read)
         return;
     read->waiter.done = take_plain;
-    kw_route(client, request->call, &read->waiter);
+    kw_route(client, command->call, &read->waiter);
 }
 
 bool kw_optimistic_write_read(struct kw_buf *out, struct kw_buf *name, const struct kw_call *call,
@@ -149,7 +143,7 @@ static void take_lone_bucket(struct kw_waiter *waiter, struct kw_str reply)
 void kw_optimistic_bucket(struct kw_client *client, const struct kw_call *call,
                           struct kw_waiter *to)
 {
-    struct lone_read *read = new_lone_read(client, call, KW_RIGHTS_SOME_KEYS, to);
+    struct lone_read *read = new_lone_read(client, call, KW_SCRIPTS_SOME_KEYS, to);
     if (!read)
         return;
     const struct kw_known *known = kw_known_find(client->worker->split, client->db, call->argv[1]);

@@ -1,36 +1,43 @@
-/* What the split stage keeps for each client. Zeroed at first; it owns nothing while idle. */
+/* Keeps a client's commands in order while some on split keys are under way. */
 #pragma once
 
-#include <stdint.h>
+#include "proxy/conn/clients/client.h"
 
-/* What a look at a command's keys has shown: see proxy/features/storage/compress/guard.c. */
-enum kw_envelopes {
-    KW_ENVELOPES_UNKNOWN,
-    KW_ENVELOPES_NONE,
-    KW_ENVELOPES_FOUND,
-    KW_ENVELOPES_HIDDEN,
-    KW_ENVELOPES_SWAPPED, /* a queued SWAPDB may bring one */
-    KW_ENVELOPES_MOOT     /* Redis will refuse the command */
+/* What a command is doing. Each has a barrier, which is up while any command does that. */
+enum kw_split_step {
+    KW_IN_BATCH,         /* later commands follow once the batch is sent */
+    KW_IN_AWAITED_BATCH, /* or once it is back, as it is shared or may be sent again */
+    KW_MAY_FALL_BACK,    /* its batch may turn into plain commands, which holds back its slot */
+    KW_READING_WHOLE,    /* it may turn into a scan, which no write may overtake */
+    KW_READING_OPTIMISTICALLY,
+    KW_ON_SLOW_PATH,
+    KW_RETRYING, /* it went as a plain command, and met a marker or may have; see unlisted.c */
+    KW_SPLIT_STEPS
 };
 
-struct kw_split_order {
-    uint32_t owed;      /* commands that the stage has taken and not yet answered; among them: */
-    uint32_t retries;   /* plain commands that met a marker, or may have; see unlisted.c */
-    uint32_t exclusive; /* those in batches that the client's later commands wait for */
-    uint32_t wholes;    /* whole reads, which may turn into scans */
-    uint32_t guesses;   /* reads sent on a guess at the layout, which may have to be asked again */
-    uint32_t changes;   /* the worker's count of wrong guesses when the first of those left */
-    uint64_t slots;     /* of its impatient batches, folded, since it was last owed nothing */
+struct kw_split_client {
+    struct kw_barrier barriers[KW_SPLIT_STEPS];
+    uint32_t commands[KW_SPLIT_STEPS];
+    uint32_t layout_changes;         /* the worker's count when its first optimistic read left */
     struct kw_batch *batch;          /* the unsent one that has its latest command */
-    struct kw_slow_path *slow_paths; /* commands that go one at a time, oldest first */
+    struct kw_slow_path *slow_paths; /* oldest first */
     uint64_t multi_ms;               /* when its transaction began */
     uint64_t alone_until_ms;         /* it mixes commands, so its batches are its own until then */
-    uint64_t permitted_call;    /* hash of the command in hand, if Redis lets the login run it */
-    uint64_t prepared_call;     /* hash of the command whose keys were last prepared */
-    uint64_t prepared_until_ms; /* and how long that holds */
-    bool confirmed;             /* Redis did say so, rather than refuse to tell */
-    const char *refusal;        /* the reply for the command in hand, if it may not run */
-    enum kw_envelopes envelopes;
-    bool may_swap; /* see swap.h */
-    uint8_t sent;  /* bits for what its open transaction needs to send only once */
+    uint8_t sent; /* bits for what its open transaction needs to send only once */
 };
+
+/* Makes client->split on first use. NULL if memory has run out. */
+struct kw_split_client *kw_split_client_of(struct kw_client *client);
+
+/* These two need client->split-> */
+void kw_split_begin(struct kw_client *client, enum kw_split_step step);
+void kw_split_end(struct kw_client *client, enum kw_split_step step);
+
+static inline uint32_t kw_split_count(const struct kw_client *client, enum kw_split_step step)
+{
+    return client->split ? client->split->commands[step] : 0;
+}
+
+/* How many of the client's commands are in a batch, on the slow path or read optimistically. */
+uint32_t kw_split_owed(const struct kw_client *client);
+bool kw_split_is_busy(const struct kw_client *client);

@@ -1,6 +1,8 @@
 #include "proxy/features/storage/split/overwrites.h"
 
+#include "policy/layout/forms.h"
 #include "protocol/write.h"
+#include "proxy/features/storage/script_access.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
 
 /* A command that may end markers, and what they were just before it. */
@@ -100,7 +102,7 @@ static bool may_end(const struct kw_call *call, struct kw_keys keys, uint32_t in
 {
     uint32_t position = kw_keys_at(keys, index);
     return kw_key_use_of(call, keys, position) == KW_USE_REPLACES &&
-           kw_lease_match(lease, call->argv[position]);
+           kw_split_lists(lease, call->argv[position]);
 }
 
 static bool only_expires(enum kw_command_id id)
@@ -109,10 +111,10 @@ static bool only_expires(enum kw_command_id id)
            id == KW_CMD_PEXPIREAT || id == KW_CMD_PERSIST;
 }
 
-void kw_overwrite_run(struct kw_client *client, const struct kw_call *call,
-                      const struct kw_lease *lease, enum kw_rights rights, kw_send_fn *send,
+void kw_overwrite_run(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
                       struct kw_waiter *to)
 {
+    const struct kw_lease *lease = kw_lease_of(client);
     struct kw_keys keys = kw_call_keys(call);
     uint32_t at = 0;
     while (at < kw_keys_count(keys) && !may_end(call, keys, at, lease))
@@ -128,7 +130,7 @@ void kw_overwrite_run(struct kw_client *client, const struct kw_call *call,
                               .zero_ends = call->command->effect == KW_EFFECT_RESULT,
                               .only_expires = only_expires(call->command->id),
                               .waiting = 2,
-                              .holding = rights < KW_RIGHTS_SOME_KEYS,
+                              .holding = kw_script_access_of(client) < KW_SCRIPTS_SOME_KEYS,
                               .send = send};
     if (all->holding)
         kw_client_hold(client);

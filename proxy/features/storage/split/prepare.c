@@ -1,11 +1,14 @@
 #include "proxy/features/storage/split/prepare.h"
 
+#include "policy/layout/forms.h"
 #include "policy/layout/scripts.h"
 #include "proxy/conn/session/queue.h"
 #include "proxy/conn/session/transaction.h"
-#include "proxy/features/storage/compress/compress.h"
+#include "proxy/features/storage/script_access.h"
 #include "proxy/features/storage/split/fences.h"
+#include "proxy/features/storage/split/order.h"
 #include "proxy/features/storage/split/overwrites.h"
+#include "proxy/pipeline/rights.h"
 
 enum {
     GUARD_ARGUMENTS = 3 /* of lua/plain.lua, before the command */
@@ -32,144 +35,114 @@ static const struct kw_need for_limited_login = {
 
 /* NULL if there is nothing to do. */
 static const struct kw_need *need_of(const struct kw_client *client, const struct kw_call *call,
-                                     struct kw_keys keys, uint32_t position, enum kw_rights rights)
+                                     struct kw_keys keys, uint32_t position,
+                                     enum kw_script_access access)
 {
     enum kw_key_use use = kw_key_use_of(call, keys, position);
     if (use == KW_USE_REPLACES)
         return NULL;
     if (use == KW_USE_ANY)
-        return !kw_form_of(call)              ? NULL
-               : rights < KW_RIGHTS_SOME_KEYS ? &for_limited_login
-                                              : &needs[KW_USE_PLAIN];
+        return !kw_form_of(call)               ? NULL
+               : access < KW_SCRIPTS_SOME_KEYS ? &for_limited_login
+                                               : &needs[KW_USE_PLAIN];
     /* Earlier commands of a transaction may yet delete the key. */
     return &needs[use == KW_USE_STREAM && client->transaction ? KW_USE_PLAIN : use];
 }
 
 static const struct kw_need *unmet_need(struct kw_client *client, const struct kw_call *call,
                                         struct kw_keys keys, uint32_t index,
-                                        const struct kw_lease *lease, enum kw_rights rights)
+                                        enum kw_script_access access)
 {
     struct kw_str key = call->argv[kw_keys_at(keys, index)];
-    const struct kw_need *need = need_of(client, call, keys, kw_keys_at(keys, index), rights);
-    bool met = !need || !kw_lease_match(lease, key) || kw_fence_stands(client, key, need);
+    const struct kw_need *need = need_of(client, call, keys, kw_keys_at(keys, index), access);
+    bool met =
+        !need || !kw_split_lists(kw_lease_of(client), key) || kw_fence_stands(client, key, need);
     return met ? NULL : need;
 }
 
-/* Starts the steps that a call needs, in *all. Returns false if the client must first fall idle,
- * since its earlier commands may be about to create a key. */
-static bool start_steps(struct kw_client *client, const struct kw_call *call,
-                        const struct kw_lease *lease, enum kw_rights rights,
-                        struct kw_fencing **all)
+static bool has_unmet_need(struct kw_client *client, const struct kw_call *call,
+                           enum kw_script_access access)
 {
-    struct kw_worker *worker = client->worker;
+    struct kw_keys keys = kw_call_keys(call);
+    for (uint32_t at = 0; at < kw_keys_count(keys); at++)
+        if (unmet_need(client, call, keys, at, access))
+            return true;
+    return false;
+}
+
+/* The form's state for a request. */
+struct preparation {
+    enum kw_permission permission; /* KW_PERMISSION_PENDING if it was not asked for */
+    struct kw_fence_result fences;
+};
+
+/* Closes the client and returns NULL if memory has run out. */
+static struct preparation *preparation_of(struct kw_request *request)
+{
+    struct preparation *state = kw_storage_state(request, &kw_split_keys, sizeof *state);
+    if (!state)
+        kw_client_close(request->client);
+    return state;
+}
+
+static bool is_fresh(const struct kw_client *client, const struct preparation *state)
+{
+    return kw_now_ms(client->worker) < state->fences.until_ms;
+}
+
+/* Starts the fences that a call needs, in *all. Returns false if the client must first fall idle,
+ * since its earlier commands may be about to create a key. */
+static bool start_fences(struct kw_client *client, const struct kw_call *call,
+                         enum kw_script_access access, struct preparation *state,
+                         struct kw_fencing **all)
+{
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
-        struct kw_str key = call->argv[kw_keys_at(keys, at)];
-        const struct kw_need *need = unmet_need(client, call, keys, at, lease, rights);
+        const struct kw_need *need = unmet_need(client, call, keys, at, access);
         if (!need)
             continue;
-        if (!*all && !(kw_client_idle(client) && (*all = kw_fencing_new(client))))
+        if (!*all && !(kw_client_idle(client) && (*all = kw_fencing_new(client, &state->fences))))
             return false;
-        struct kw_login *login =
-            lease->own_login_denied ? client->pool->login : worker->backend->own_login;
-        kw_fencing_add(*all, kw_pool_get(login, client->db, 2), call, key, need);
+        kw_fencing_add(*all, call, call->argv[kw_keys_at(keys, at)], need);
     }
     return true;
 }
 
-/* Returns true if there was nothing to wait for. */
-static bool await_steps(struct kw_fencing *all, struct kw_str subject)
+/* Returns true if there is nothing to wait for. */
+static bool await_fences(struct kw_client *client, struct preparation *state,
+                         struct kw_fencing *all)
 {
-    if (!all)
+    if (all)
+        kw_fencing_end(all);
+    else
+        state->fences.refusal = NULL;
+    return !all || is_fresh(client, state);
+}
+
+bool kw_prepare_ready(struct kw_request *request)
+{
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
+    enum kw_script_access access = kw_script_access_of(client);
+    bool on_marker = kw_call_acts_on_marker(call);
+    if (!on_marker && !has_unmet_need(client, call, access) &&
+        !kw_storage_state_find(request, &kw_split_keys))
         return true;
-    all->call = kw_hash(subject);
-    kw_fencing_end(all);
-    return false;
-}
-
-static bool is_freshly_prepared(const struct kw_client *client, struct kw_str subject)
-{
-    return kw_now_ms(client->worker) < client->split.prepared_until_ms &&
-           client->split.prepared_call == kw_hash(subject);
-}
-
-struct dry_run {
-    struct kw_waiter waiter;
-    struct kw_fencing *all;
-};
-
-/* If Redis will not say, the keys are prepared, which at worst merges a small one. */
-static void take_dry_run(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct kw_fencing *all = KW_CONTAINER(waiter, struct dry_run, waiter)->all;
-    struct kw_client *client = all->client;
-    free(waiter);
-    if (kw_value_of(reply).type == '$')
-        return kw_fencing_end(all);
-    client->split.permitted_call = all->call;
-    client->split.confirmed = !kw_reply_is_error(reply);
-    kw_client_release(client);
-    free(all);
-}
-
-/* A command that Redis is going to refuse must change nothing, and learn nothing of the key. */
-static void ask_whether_permitted(struct kw_client *client, const struct kw_call *call)
-{
-    struct dry_run *dry_run = malloc(sizeof *dry_run);
-    struct kw_fencing *all = dry_run ? kw_fencing_new(client) : NULL;
-    if (!all) {
-        free(dry_run);
-        return kw_client_close(client);
-    }
-    *dry_run = (struct dry_run){{take_dry_run}, all};
-    all->call = kw_hash(call->raw);
-    KW_SCOPED_BUF(command);
-    kw_write_array(&command, 3 + call->argc);
-    kw_write_word(&command, "ACL");
-    kw_write_word(&command, "DRYRUN");
-    kw_write_bulk(&command, kw_client_user(client));
-    kw_buf_add(&command, kw_value_of(call->raw).items);
-    kw_ask(kw_pool_of_proxy(client->worker, client->db, 2),
-           call->argv[kw_keys_at(kw_call_keys(call), 0)], &command, 1, &dry_run->waiter);
-}
-
-static bool would_change_keys(struct kw_client *client, const struct kw_call *call,
-                              const struct kw_lease *lease, enum kw_rights rights)
-{
-    struct kw_keys keys = kw_call_keys(call);
-    for (uint32_t at = 0; at < kw_keys_count(keys); at++) {
-        const struct kw_need *need = unmet_need(client, call, keys, at, lease, rights);
-        if (need)
-            return true;
-    }
-    return false;
-}
-
-void kw_prepare_forget(struct kw_client *client)
-{
-    client->split.prepared_until_ms = client->split.permitted_call = 0;
-    client->split.refusal = NULL;
-}
-
-bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
-                      enum kw_rights rights)
-{
-    if (is_freshly_prepared(client, call->raw))
-        return true;
-    client->split.refusal = NULL;
-    if (rights < KW_RIGHTS_SOME_KEYS && !client->transaction && !kw_client_idle(client) &&
-        kw_call_acts_on_marker(call))
+    struct preparation *state = preparation_of(request);
+    if (!state || is_fresh(client, state))
+        return state;
+    if (on_marker && access < KW_SCRIPTS_SOME_KEYS && !client->transaction &&
+        !kw_client_idle(client))
         return false;
-    if (client->split.permitted_call != kw_hash(call->raw)) {
-        client->split.permitted_call = 0;
-        if (!lease->own_login_denied &&
-            (kw_call_acts_on_marker(call) || would_change_keys(client, call, lease, rights))) {
-            ask_whether_permitted(client, call);
-            return false;
-        }
+    /* A command that Redis is going to refuse must change nothing, and learn nothing of the key. If
+     * Redis will not say, the keys are prepared, which at worst merges a small one. */
+    if (!kw_lease_of(client)->own_login_denied) {
+        state->permission = kw_request_ask_permission(request);
+        if (state->permission == KW_PERMISSION_PENDING || state->permission == KW_PERMISSION_DENIED)
+            return state->permission == KW_PERMISSION_DENIED;
     }
     struct kw_fencing *all = NULL;
-    return start_steps(client, call, lease, rights, &all) && await_steps(all, call->raw);
+    return start_fences(client, call, access, state, &all) && await_fences(client, state, all);
 }
 
 /* A script needs every right to the keys that it declares, and only a Cluster needs them. */
@@ -197,18 +170,11 @@ static void send_guarded(struct kw_client *client, const struct kw_call *call, s
     kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
 }
 
-struct borrowed {
-    struct kw_waiter waiter;
-    struct kw_client *client;
-    struct kw_waiter *to;
-};
-
-static void take_borrowed(struct kw_waiter *waiter, struct kw_str reply)
+static struct kw_str release_client(struct kw_observer *observer, struct kw_str reply,
+                                    KW_UNUSED struct kw_buf *scratch)
 {
-    struct borrowed borrowed = *KW_CONTAINER(waiter, struct borrowed, waiter);
-    free(waiter);
-    kw_waiter_done(borrowed.to, reply);
-    kw_client_release(borrowed.client);
+    kw_client_release(observer->client);
+    return reply;
 }
 
 /* For an idle client whose login may run the command, and no script. */
@@ -216,10 +182,9 @@ static void send_guarded_as_proxy(struct kw_client *client, const struct kw_call
                                   struct kw_waiter *to)
 {
     struct kw_worker *worker = client->worker;
-    struct borrowed *borrowed = malloc(sizeof *borrowed);
-    if (!borrowed)
+    struct kw_observer *observer = kw_observer_new(client, to, sizeof *observer, release_client);
+    if (!observer)
         return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    *borrowed = (struct borrowed){{take_borrowed}, client, kw_client_reply_slot(client, to)};
     struct kw_str key = call->argv[kw_call_marker_keys(call).first];
     KW_SCOPED_BUF(raw);
     write_guarded(&raw, call, worker->backend->clustered);
@@ -227,20 +192,21 @@ static void send_guarded_as_proxy(struct kw_client *client, const struct kw_call
     if (call->command->flags & KW_WRITES)
         client->wrote |= kw_node_bit(kw_backend_node(worker, kw_backend_slot(worker, key)));
     kw_ask(kw_pool_of_proxy(worker, client->db, client->pool->resp), key, &raw, 1,
-           &borrowed->waiter);
+           &observer->waiter);
 }
 
+/* A key that may be in another form gets that form's guard instead. */
 static kw_send_fn *sender_of(const struct kw_client *client, const struct kw_call *call,
-                             enum kw_rights rights)
+                             enum kw_permission permission)
 {
     struct kw_keys keys = kw_call_marker_keys(call);
-    if (!client->split.permitted_call || !keys.count ||
-        kw_coverage_has(kw_coverage_of(client), call->argv[keys.first]))
-        return kw_compress_route;
-    if (rights >= KW_RIGHTS_SOME_KEYS)
+    if ((permission != KW_PERMISSION_GRANTED && permission != KW_PERMISSION_UNTOLD) ||
+        !keys.count || kw_other_form_may_hold(&kw_split_keys, client, call->argv[keys.first]))
+        return kw_storage_send;
+    if (kw_script_access_of(client) >= KW_SCRIPTS_SOME_KEYS)
         return send_guarded;
-    return client->split.confirmed && !client->transaction ? send_guarded_as_proxy
-                                                           : kw_compress_route;
+    return permission == KW_PERMISSION_GRANTED && !client->transaction ? send_guarded_as_proxy
+                                                                       : kw_storage_send;
 }
 
 /* The client's command behind a queued one; NULL for one of the proxy's own. */
@@ -259,57 +225,44 @@ static struct kw_call *as_the_client_sent(struct kw_call *call)
     return inner;
 }
 
-bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease)
+static bool fence_queued(struct kw_client *client, struct preparation *state)
 {
-    if (!client->transaction || !lease || kw_registry_is_empty(&lease->registry) ||
-        kw_now_ms(client->worker) < client->split.multi_ms + KW_FENCE_TRUSTED_MS)
-        return true;
-    struct kw_str queued = kw_transaction_queued(client);
-    if (is_freshly_prepared(client, queued)) {
-        client->transaction->doomed |= client->split.refusal != NULL;
-        kw_prepare_forget(client);
-        return true;
-    }
     struct kw_fencing *all = NULL;
     bool started = true;
-    for (struct kw_str rest = queued; rest.len && started;) {
+    for (struct kw_str rest = kw_transaction_queued(client); rest.len && started;) {
         struct kw_call *call = kw_call_of_raw(kw_value_next(&rest).raw);
         if (call && (call = as_the_client_sent(call)))
-            started = start_steps(client, call, lease, KW_RIGHTS_ALL_KEYS, &all);
+            started = start_fences(client, call, KW_SCRIPTS_ALL_KEYS, state, &all);
         free(call);
     }
-    return started && await_steps(all, queued);
+    return started && await_fences(client, state, all);
 }
 
-void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
-                    enum kw_rights rights, struct kw_waiter *to)
+bool kw_prepare_exec_ready(struct kw_request *request)
 {
-    /* An earlier stage may have rewritten the call since it was prepared. */
-    const char *refusal = client->split.refusal;
-    kw_send_fn *send = sender_of(client, call, rights);
-    kw_prepare_forget(client);
-    if (refusal) {
-        KW_METRIC(client->worker, split_commands_refused)++;
-        kw_client_answer(client, to, kw_str_of(refusal));
-    } else {
-        kw_overwrite_run(client, call, lease, rights, send, to);
-    }
-}
-
-bool kw_prepare_refuses_sort(struct kw_client *client, const struct kw_call *call,
-                             const struct kw_lease *lease, struct kw_waiter *to)
-{
-    if (call->command->returns != KW_RETURNS_SORTED || !lease)
+    struct kw_client *client = request->client;
+    const struct kw_lease *lease = kw_lease_of(client);
+    if (!client->transaction || !lease || kw_registry_is_empty(&lease->registry) ||
+        (client->split &&
+         kw_now_ms(client->worker) < client->split->multi_ms + KW_FENCE_TRUSTED_MS))
+        return true;
+    struct preparation *state = preparation_of(request);
+    if (!state || !(is_fresh(client, state) || fence_queued(client, state)))
         return false;
-    for (uint32_t at = 2; at + 1 < call->argc; at++) {
-        if ((kw_str_is(call->argv[at], "by") || kw_str_is(call->argv[at], "get")) &&
-            kw_registry_reached_by(&lease->registry, call->argv[at + 1])) {
-            KW_METRIC(client->worker, split_commands_refused)++;
-            kw_client_answer(client, to,
-                             KW_STR("-UNSUPPORTED This SORT's -> pattern could reach a split key; "
-                                    "use HMGET, or run keyweir merge --all\r\n"));
-            return true;
-        }
+    client->transaction->doomed |= state->fences.refusal != NULL;
+    return true;
+}
+
+enum kw_verdict kw_prepare_run(struct kw_request *request)
+{
+    struct kw_client *client = request->client;
+    const struct preparation *state = kw_storage_state_find(request, &kw_split_keys);
+    if (state && state->fences.refusal) {
+        KW_METRIC(client->worker, split_commands_refused)++;
+        return kw_request_answer(request, kw_str_of(state->fences.refusal));
     }
-    return false;
+    kw_send_fn *send =
+        state ? sender_of(client, request->call, state->permission) : kw_storage_send;
+    kw_overwrite_run(client, request->call, send, kw_request_take(request));
+    return KW_TAKEN;
 }

@@ -6,21 +6,11 @@
  */
 #pragma once
 
-#include "proxy/features/storage/split/lease.h"
-#include "proxy/features/storage/split/rights.h"
+#include "proxy/features/storage/split/state.h"
 
-bool kw_prepare_ready(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
-                      enum kw_rights rights);
-void kw_prepare_run(struct kw_client *client, const struct kw_call *call, struct kw_lease *lease,
-                    enum kw_rights rights, struct kw_waiter *to);
-
-/* The command in hand needs no preparing. */
-void kw_prepare_forget(struct kw_client *client);
+bool kw_prepare_ready(struct kw_request *request);
+enum kw_verdict kw_prepare_run(struct kw_request *request);
 
 /* For EXEC. A key may have been split, or a fence have lapsed, since a command was queued as it is.
  * The keys of such commands are prepared again, and the transaction aborted if that fails. */
-bool kw_prepare_exec_ready(struct kw_client *client, struct kw_lease *lease);
-
-/* Answers a SORT whose patterns could reach a split key, and returns true. `lease` may be NULL. */
-bool kw_prepare_refuses_sort(struct kw_client *client, const struct kw_call *call,
-                             const struct kw_lease *lease, struct kw_waiter *to);
+bool kw_prepare_exec_ready(struct kw_request *request);

@@ -2,7 +2,6 @@
 
 #include "policy/layout/names.h"
 #include "protocol/write.h"
-#include "proxy/features/storage/compress/compress.h"
 #include "proxy/features/storage/split/batches.h"
 
 #include <utlist.h>
@@ -28,7 +27,7 @@ struct kw_slow_path {
     void (*start)(struct kw_slow_path *slow_path); /* NULL once it has */
     struct kw_slow_path *prev, *next;
 
-    enum kw_rights rights;
+    enum kw_script_access access;
     struct seen seen;
     struct kw_buf items, layout; /* and the layout that they are of */
     unsigned restarts;
@@ -39,7 +38,7 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
     enum kw_command_id id = call->command->id;
     if ((id != KW_CMD_HSCAN && id != KW_CMD_SSCAN) || call->argc < 3 ||
         !kw_cursor_is_tagged(call->argv[2]))
-        return kw_compress_route(client, call, to);
+        return kw_storage_send(client, call, to);
     KW_SCOPED_BUF(raw);
     kw_write_array(&raw, call->argc);
     for (uint32_t at = 0; at < call->argc; at++)
@@ -49,13 +48,13 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
 
 bool kw_slow_path_owns(const struct kw_client *client, const struct kw_waiter *waiter)
 {
-    return client->split.slow_paths && &client->split.slow_paths->waiter == waiter;
+    return kw_split_count(client, KW_ON_SLOW_PATH) && &client->split->slow_paths->waiter == waiter;
 }
 
 void kw_slow_paths_advance(struct kw_client *client)
 {
-    struct kw_slow_path *slow_path = client->split.slow_paths;
-    if (!slow_path || !slow_path->start || client->split.exclusive)
+    struct kw_slow_path *slow_path = client->split->slow_paths;
+    if (!slow_path || !slow_path->start || kw_split_count(client, KW_IN_AWAITED_BATCH))
         return;
     void (*start)(struct kw_slow_path *) = slow_path->start;
     slow_path->start = NULL;
@@ -66,8 +65,8 @@ void kw_slow_paths_advance(struct kw_client *client)
 static void end(struct kw_slow_path *slow_path)
 {
     struct kw_client *client = slow_path->client;
-    DL_DELETE(client->split.slow_paths, slow_path);
-    client->split.owed--;
+    DL_DELETE(client->split->slow_paths, slow_path);
+    kw_split_end(client, KW_ON_SLOW_PATH);
     free(slow_path->call);
     free(slow_path->seen.hashes);
     kw_buf_free(&slow_path->items);
@@ -90,8 +89,8 @@ static void add(const struct kw_call *call, struct kw_slow_path model)
         return kw_waiter_done(model.to, KW_REPLY_NO_MEMORY);
     }
     *slow_path = model;
-    DL_APPEND(model.client->split.slow_paths, slow_path);
-    model.client->split.owed++;
+    DL_APPEND(model.client->split->slow_paths, slow_path);
+    kw_split_begin(model.client, KW_ON_SLOW_PATH);
     kw_slow_paths_advance(model.client);
 }
 
@@ -101,9 +100,9 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_client *client = slow_path->client;
     const struct kw_call *call = slow_path->call;
     if (kw_form_met_marker(call, reply)) {
-        kw_batches_add(
-            client, &(struct kw_split_call){call, kw_form_of(call), .rights = KW_RIGHTS_NO_SCRIPTS},
-            slow_path->to);
+        kw_batches_add(client,
+                       &(struct kw_split_call){call, kw_form_of(call), .access = KW_SCRIPTS_DENIED},
+                       slow_path->to);
         return end(slow_path);
     }
     end_with(slow_path, reply);
@@ -120,7 +119,7 @@ void kw_slow_path_as_plain(struct kw_client *client, const struct kw_call *call,
     add(call, (struct kw_slow_path){{take_plain}, client, to, .start = send_plain});
 }
 
-static XXH128_hash_t *place_of(const struct seen *seen, XXH128_hash_t hash)
+static XXH128_hash_t *cell_for(const struct seen *seen, XXH128_hash_t hash)
 {
     size_t at = hash.high64 & (seen->capacity - 1);
     while (seen->hashes[at].low64 && !XXH128_isEqual(seen->hashes[at], hash))
@@ -139,7 +138,7 @@ static bool make_room(struct seen *seen, size_t more)
         return false;
     for (size_t at = 0; at < seen->capacity; at++)
         if (seen->hashes[at].low64)
-            *place_of(&grown, seen->hashes[at]) = seen->hashes[at];
+            *cell_for(&grown, seen->hashes[at]) = seen->hashes[at];
     free(seen->hashes);
     *seen = grown;
     return true;
@@ -150,10 +149,10 @@ static bool is_new(struct seen *seen, struct kw_str element)
     XXH128_hash_t hash =
         XXH3_128bits_withSecret(element.ptr, element.len, kw_hash_secret, sizeof kw_hash_secret);
     hash.low64 |= 1;
-    XXH128_hash_t *place = place_of(seen, hash);
-    if (place->low64)
+    XXH128_hash_t *cell = cell_for(seen, hash);
+    if (cell->low64)
         return false;
-    *place = hash;
+    *cell = hash;
     seen->count++;
     return true;
 }
@@ -161,7 +160,7 @@ static bool is_new(struct seen *seen, struct kw_str element)
 static void ask(struct kw_slow_path *slow_path, const struct kw_call *call,
                 const struct kw_form *form, void (*done)(struct kw_waiter *, struct kw_str))
 {
-    struct kw_split_call request = {call, form, slow_path->rights, .at_once = true};
+    struct kw_split_call request = {call, form, slow_path->access, .at_once = true};
     slow_path->waiter.done = done;
     if (call)
         kw_batches_add(slow_path->client, &request, &slow_path->waiter);
@@ -265,13 +264,12 @@ static void start_pages(struct kw_slow_path *slow_path)
     ask_for_page(slow_path, KW_STR("0"));
 }
 
-void kw_slow_path_in_pages(struct kw_client *client, const struct kw_call *call, bool borrowed,
+void kw_slow_path_in_pages(struct kw_client *client, const struct kw_call *call, bool as_proxy,
                            struct kw_waiter *to)
 {
-    add(call,
-        (struct kw_slow_path){{take_page},
-                              client,
-                              to,
-                              .start = start_pages,
-                              .rights = borrowed ? KW_RIGHTS_NO_SCRIPTS : KW_RIGHTS_SOME_KEYS});
+    add(call, (struct kw_slow_path){{take_page},
+                                    client,
+                                    to,
+                                    .start = start_pages,
+                                    .access = as_proxy ? KW_SCRIPTS_DENIED : KW_SCRIPTS_SOME_KEYS});
 }

@@ -9,8 +9,8 @@
 void kw_slow_path_as_plain(struct kw_client *client, const struct kw_call *call,
                            struct kw_waiter *to);
 
-/* Reads a whole key by scanning it. `borrowed` says that this is under the proxy's login. */
-void kw_slow_path_in_pages(struct kw_client *client, const struct kw_call *call, bool borrowed,
+/* Reads a whole key by scanning it. `as_proxy` says that this is under the proxy's login. */
+void kw_slow_path_in_pages(struct kw_client *client, const struct kw_call *call, bool as_proxy,
                            struct kw_waiter *to);
 
 /* Whether the waiter is that of the client's slow path. */

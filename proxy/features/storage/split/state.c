@@ -39,9 +39,9 @@ bool kw_memo_once(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, s
     return true;
 }
 
-void kw_memos_forget(struct kw_split *split)
+void kw_memos_forget(struct kw_worker *worker)
 {
-    memset(split->memos, 0, KW_MEMO_SIZE * sizeof *split->memos);
+    memset(worker->split->memos, 0, KW_MEMO_SIZE * sizeof(struct kw_memo));
 }
 
 bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key)
@@ -57,26 +57,4 @@ void kw_plain_use_note(enum kw_plain_use use, uint32_t db, struct kw_str key)
     atomic_uint_least32_t *cell = &plain_uses[hash % PLAIN_USES];
     if (atomic_load_explicit(cell, memory_order_relaxed) != (hash >> 32 | 1))
         atomic_store_explicit(cell, hash >> 32 | 1, memory_order_relaxed);
-}
-
-struct kw_call *kw_call_of_raw(struct kw_str raw)
-{
-    struct kw_value array = kw_value_of(raw);
-    struct kw_str *argv = array.type == '*' ? malloc((size_t)array.number * sizeof *argv) : NULL;
-    if (!argv)
-        return NULL;
-    for (int64_t at = 0; at < array.number; at++)
-        argv[at] = kw_value_next(&array.items).text;
-    struct kw_call *call = kw_call_new(argv, (uint32_t)array.number);
-    free(argv);
-    return call;
-}
-
-void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to)
-{
-    if (call)
-        kw_route(client, call, to);
-    else
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    free(call);
 }

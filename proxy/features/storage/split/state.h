@@ -1,29 +1,24 @@
 /* One worker's state for split keys. */
 #pragma once
 
-#include "protocol/commands/command.h"
-#include "proxy/conn/clients/client.h"
+#include "proxy/features/storage/stage.h"
 #include "proxy/pipeline/query.h"
 
+extern const struct kw_stored_form kw_split_keys;
+
 enum {
-    KW_QUIET_DBS = 16,
-    KW_PLAIN_USE_MS =
-        3600 * 1000, /* for which a script's use of a key keeps other proxies from splitting it */
+    /* For this long, a script's use of a key keeps other proxies from splitting it. */
+    KW_PLAIN_USE_MS = 3600 * 1000,
     KW_MEMO_SIZE = 4096
 };
 
 struct kw_split {
-    /* Until then the db's registry is known to be empty, and no rule asks for buckets. */
-    uint64_t quiet_until_ms[KW_QUIET_DBS];
     struct kw_worker *worker;
-
-    struct kw_lease *leases, *last_lease;
-    struct kw_rights_check *rights, *last_rights;
     struct kw_known **layouts;
-    uint32_t changes; /* counts guesses at a layout that proved wrong */
-    struct kw_line *lines;
+    uint32_t layout_changes; /* counts remembered layouts that proved wrong */
+    struct kw_batch_queue *batch_queues;
     struct kw_batch *spare_batches;
-    struct kw_round *open_rounds, *spare_rounds;
+    struct kw_read_group *open_groups, *spare_groups;
     struct kw_candidates *candidates;
     uint32_t maintenance_notices; /* on their way to the control worker */
     struct kw_memo {
@@ -41,7 +36,6 @@ enum kw_memo_kind {
     KW_MEMO_FENCED,
     KW_MEMO_FENCED_LONG,
     KW_MEMO_WATCHED,
-    KW_MEMO_DENIED, /* the registry, to a user */
     KW_MEMO_LEFT_ALONE,
 };
 
@@ -49,7 +43,7 @@ enum kw_memo_kind {
 bool kw_memo_has(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key);
 void kw_memo_set(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
                  uint64_t for_ms);
-void kw_memos_forget(struct kw_split *split);
+void kw_memos_forget(struct kw_worker *worker);
 
 /* Sets the memo unless it is there. Returns whether it was not. */
 bool kw_memo_once(struct kw_split *split, enum kw_memo_kind kind, uint32_t db, struct kw_str key,
@@ -65,11 +59,12 @@ enum kw_plain_use {
 void kw_plain_use_note(enum kw_plain_use use, uint32_t db, struct kw_str key);
 bool kw_plain_use_seen(enum kw_plain_use use, uint32_t db, struct kw_str key);
 
-/* A call made from a RESP array of bulk strings: free() it. NULL if memory has run out. */
-struct kw_call *kw_call_of_raw(struct kw_str raw);
-
-/* Routes a call that the stage has made, and frees it. NULL gets an out-of-memory error. */
-void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to);
+/* Whether the registry says that the key may be split. */
+static inline bool kw_split_lists(const struct kw_lease *lease, struct kw_str key)
+{
+    return kw_registry_match(&lease->registry, key) &&
+           kw_key_can_split(key, lease->worker->backend->clustered);
+}
 
 /* The count that a rule gives its keys once they are big, or 0. */
 static inline uint32_t kw_rule_fixed_buckets(const struct kw_rule *rule)

@@ -5,10 +5,10 @@
 #include "policy/layout/forms.h"
 #include "protocol/write.h"
 #include "proxy/features/storage/split/damage.h"
+#include "proxy/features/storage/split/form.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
-#include "proxy/features/storage/split/lease.h"
+#include "proxy/features/storage/split/order.h"
 #include "proxy/features/storage/split/slow_path.h"
-#include "proxy/features/storage/split/stage.h"
 
 #define REPLY_OVERTAKEN \
     KW_STR("-TRYAGAIN The key was split while this command was on its way, and later ones may " \
@@ -18,86 +18,82 @@ enum {
     SEARCH_AGAIN_MS = 200
 };
 
-struct search {
-    struct kw_waiter waiter;
+struct marker_search {
+    struct kw_query query; /* about the key in hand */
     struct kw_client *client;
-    struct kw_pool *pool;
     struct kw_call *call;
-    uint32_t key; /* the index of the one in hand */
+    uint32_t next_key;
     bool found, overtaken;
     struct kw_waiter *to; /* NULL if the client has had its reply */
     struct kw_buf reply;
 };
 
-static struct kw_str key_of(const struct search *search)
+static struct kw_str end_retry(struct kw_observer *observer, struct kw_str reply,
+                               KW_UNUSED struct kw_buf *scratch)
 {
-    return search->call->argv[kw_keys_at(kw_call_keys(search->call), search->key)];
+    kw_split_end(observer->client, KW_RETRYING);
+    return reply;
 }
 
-static void answer(struct kw_waiter *waiter, struct kw_str reply)
+static void answer_or_retry(struct marker_search *search)
 {
-    struct search *search = KW_CONTAINER(waiter, struct search, waiter);
-    if (search->to) {
-        search->client->split.retries--;
-        kw_waiter_done(search->to, reply);
-        kw_client_release(search->client);
+    struct kw_client *client = search->client;
+    bool overtaken = search->overtaken || client->pool->db != search->query.pool->db;
+    struct kw_observer *retry = search->found && !overtaken
+                                    ? kw_observer_new(client, search->to, sizeof *retry, end_retry)
+                                    : NULL;
+    if (retry) {
+        KW_METRIC(client->worker, split_reads_repeated)++;
+        return kw_slow_path_as_plain(client, search->call, &retry->waiter);
     }
-    kw_pool_unref(search->pool);
+    kw_split_end(client, KW_RETRYING);
+    kw_waiter_done(search->to, !search->found ? kw_written(&search->reply)
+                               : overtaken    ? REPLY_OVERTAKEN
+                                              : KW_REPLY_NO_MEMORY);
+}
+
+static kw_query_fn take_type;
+
+static void look_at_next_key(struct marker_search *search)
+{
+    struct kw_keys keys = kw_call_keys(search->call);
+    if (search->next_key < kw_keys_count(keys)) {
+        search->query.key = search->call->argv[kw_keys_at(keys, search->next_key++)];
+        return KW_QUERY_CALL(&search->query, take_type, KW_STR("TYPE"), search->query.key);
+    }
+    if (search->to)
+        answer_or_retry(search);
     kw_buf_free(&search->reply);
     free(search->call);
-    free(search);
 }
 
-static void take_type(struct kw_waiter *waiter, struct kw_str reply);
-
-static void look(struct search *search)
+static void take_marker(struct kw_query *query, struct kw_str reply)
 {
-    if (search->key < kw_keys_count(kw_call_keys(search->call))) {
-        KW_SCOPED_BUF(command);
-        KW_WRITE_COMMAND(&command, KW_STR("TYPE"), key_of(search));
-        search->waiter.done = take_type;
-        kw_ask(search->pool, key_of(search), &command, 1, &search->waiter);
-    } else if (!search->found || !search->to) {
-        answer(&search->waiter, kw_written(&search->reply));
-    } else if (search->overtaken || search->client->pool->db != search->pool->db) {
-        answer(&search->waiter, REPLY_OVERTAKEN);
-    } else {
-        KW_METRIC(search->client->worker, split_reads_repeated)++;
-        search->waiter.done = answer;
-        kw_slow_path_as_plain(search->client, search->call, &search->waiter);
-    }
-}
-
-static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct search *search = KW_CONTAINER(waiter, struct search, waiter);
-    struct kw_split *split = search->pool->worker->split;
-    struct kw_lease *lease = kw_lease_find(split, search->pool->db);
+    struct marker_search *search = (struct marker_search *)query;
+    struct kw_worker *worker = query->pool->worker;
+    struct kw_lease *lease = kw_lease_find(worker, query->pool->db);
     struct kw_marker marker;
     if (kw_marker_of_reply(reply, &marker) == KW_NO_MARKER) {
-        kw_memo_set(split, KW_MEMO_SEARCHED, lease->db, key_of(search), SEARCH_AGAIN_MS);
+        kw_memo_set(worker->split, KW_MEMO_SEARCHED, lease->db, query->key, SEARCH_AGAIN_MS);
     } else {
         search->found = true;
-        if (!kw_registry_match(&lease->registry, key_of(search))) {
-            kw_lease_add(lease, key_of(search), false);
-            kw_damage_audit(search->pool->worker, lease->db, key_of(search), KW_AUDIT_CHEAPLY,
-                            &kw_ignore); /* it may have come without its buckets */
-            kw_maintain_key(search->pool, key_of(search), true);
+        if (!kw_registry_match(&lease->registry, query->key)) {
+            kw_lease_add(lease, query->key);
+            /* It may have come without its buckets. */
+            kw_damage_audit(worker, lease->db, query->key, KW_AUDIT_CHEAPLY, &kw_ignore);
+            kw_maintain_key(query->pool, query->key, true);
         }
     }
-    search->key++;
-    look(search);
+    look_at_next_key(search);
 }
 
-static void take_type(struct kw_waiter *waiter, struct kw_str reply)
+static void take_type(struct kw_query *query, struct kw_str reply)
 {
-    struct search *search = KW_CONTAINER(waiter, struct search, waiter);
     if (!kw_str_equal(reply, KW_REPLY_STREAM))
-        return take_marker(waiter, KW_STR(""));
+        return take_marker(query, KW_STR(""));
     KW_SCOPED_BUF(command);
-    kw_marker_ask(&command, key_of(search));
-    waiter->done = take_marker;
-    kw_ask(search->pool, key_of(search), &command, 1, waiter);
+    kw_marker_ask(&command, query->key);
+    kw_query_send(query, &command, 1, take_marker);
 }
 
 static bool is_on_hash_or_set(const struct kw_command *command)
@@ -128,8 +124,8 @@ static bool may_act_on(struct kw_str commands, struct kw_str key)
 static bool is_overtaken(const struct kw_notice *notice)
 {
     const struct kw_client *client = notice->client;
-    if (client->order.backlog.first || client->transaction ||
-        client->holds > client->split.retries || client->split.owed > client->split.retries)
+    if (client->order.backlog.first || client->transaction || client->holds ||
+        kw_split_owed(client) > kw_split_count(client, KW_RETRYING))
         return true;
     struct kw_keys keys = kw_call_keys(&notice->call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++)
@@ -154,28 +150,27 @@ void kw_split_notice(struct kw_notice *notice)
     struct kw_client *client = notice->client;
     struct kw_worker *worker = client->worker;
     if (!(is_on_hash_or_set(call->command) || call->command->id == KW_CMD_TYPE) ||
-        !kw_form_met_marker(call, notice->head) || worker->stopping || client->split.guesses ||
+        !kw_form_met_marker(call, notice->head) || worker->stopping ||
+        kw_split_count(client, KW_READING_OPTIMISTICALLY) ||
         (notice->waiter && kw_slow_path_owns(client, *notice->waiter)))
         return;
-    uint32_t db = client->pool->db;
-    const struct kw_lease *lease = kw_lease_find(worker->split, db);
-    if (!lease || !has_unsearched_key(client, call))
+    const struct kw_lease *lease = kw_lease_find(worker, client->pool->db);
+    if (!lease || !has_unsearched_key(client, call) || !kw_split_client_of(client))
         return;
-    struct kw_pool *pool = lease->own_login_denied ? kw_pool_get(client->pool->login, db, 2)
-                                                   : kw_pool_of_proxy(worker, db, 2);
-    struct search *search = pool ? malloc(sizeof *search) : NULL;
-    struct kw_call *copy = search ? kw_call_copy(call) : NULL;
-    if (!copy)
-        return free(search);
-    *search = (struct search){.client = client, .pool = kw_pool_ref(pool), .call = copy};
+    struct kw_call *copy = kw_call_copy(call);
+    struct marker_search *search =
+        copy ? kw_query_new(kw_lease_pool(lease, client), KW_STR(""), sizeof *search) : NULL;
+    if (!search)
+        return free(copy);
+    search->client = client;
+    search->call = copy;
     if (notice->waiter && kw_form_of(call)) {
         search->overtaken = is_overtaken(notice);
         search->to = kw_notice_take(notice);
     }
     if (search->to) {
         kw_buf_add(&search->reply, notice->head);
-        client->split.retries++;
-        kw_client_hold(client);
+        kw_split_begin(client, KW_RETRYING);
     }
-    look(search);
+    look_at_next_key(search);
 }

@@ -1,12 +1,12 @@
 #include "proxy/features/storage/split/jobs/maintenance.h"
 
 #include "policy/layout/names.h"
+#include "proxy/features/storage/split/form.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/records.h"
-#include "proxy/features/storage/split/lease.h"
-#include "proxy/features/storage/split/stage.h"
 #include "proxy/jobs/walk.h"
 #include "proxy/runtime/control.h"
+#include "proxy/shared/registry.h"
 
 #include <stdio.h>
 
@@ -60,8 +60,8 @@ void kw_maintain_key(struct kw_pool *pool, struct kw_str key, bool unlisted)
 
 void kw_split_consider(struct kw_pool *pool, struct kw_str key)
 {
-    const struct kw_lease *lease = kw_lease_find(pool->worker->split, pool->db);
-    if (lease && kw_now_ms(pool->worker) < lease->claim_after_ms)
+    const struct kw_lease *lease = kw_lease_find(pool->worker, pool->db);
+    if (lease && kw_now_ms(pool->worker) < lease->denied_until_ms)
         return;
     if (kw_memo_once(pool->worker->split, KW_MEMO_CONSIDERED, pool->db, key, CONSIDER_AGAIN_MS))
         kw_maintain_key(pool, key, false);
