@@ -56,18 +56,18 @@ static uint32_t width_of(const struct kw_batch_item *item)
 {
     uint32_t after_key = item->call->argc - 1 - (uint32_t)item->call->command->first_key;
     int64_t count;
-    switch (item->form->syntax) {
-    case KW_FORM_ELEMENTS:
+    switch (item->variant->syntax) {
+    case KW_VARIANT_ELEMENTS:
         return 2 * after_key;
-    case KW_FORM_PAIRS:
+    case KW_VARIANT_PAIRS:
         return after_key / 2 * 3;
-    case KW_FORM_FIELDS:
+    case KW_VARIANT_FIELDS:
         return 2 * (after_key - 2);
-    case KW_FORM_WHOLE:
+    case KW_VARIANT_WHOLE:
         return 1;
-    case KW_FORM_SCAN:
+    case KW_VARIANT_SCAN:
         return after_key + 1 - (scan_count_at(item->call, &count) ? 2 : 0);
-    case KW_FORM_MOVE:
+    case KW_VARIANT_MOVE:
         return 3;
     default:
         return after_key;
@@ -88,8 +88,8 @@ static void end_run(struct kw_batch_text *batch)
 static void write_heading(struct kw_batch_text *batch, const struct kw_run *run)
 {
     char heading[128];
-    snprintf(heading, sizeof heading, "%s %s %s %c %u", run->form->name, run->command->name,
-             kw_key_type_name(run->command->type), run->form->effect, run->width);
+    snprintf(heading, sizeof heading, "%s %s %s %c %u", run->variant->name, run->command->name,
+             kw_key_type_name(run->command->type), run->variant->effect, run->width);
     kw_write_word(&batch->arguments, heading);
     batch->argument_count++;
 }
@@ -97,7 +97,8 @@ static void write_heading(struct kw_batch_text *batch, const struct kw_run *run)
 static void join_run(struct kw_batch_text *batch, struct kw_run run)
 {
     struct kw_run *last = &batch->run;
-    bool alike = last->command == run.command && last->form == run.form && last->width == run.width;
+    bool alike =
+        last->command == run.command && last->variant == run.variant && last->width == run.width;
     if (!alike || last->key != run.key) {
         end_run(batch);
         if (!alike)
@@ -138,18 +139,18 @@ static void write_arguments(struct kw_batch_text *batch, const struct kw_batch_i
 {
     struct kw_buf *out = &batch->arguments;
     const struct kw_call *call = item->call;
-    switch (item->form->syntax) {
-    case KW_FORM_ELEMENTS:
+    switch (item->variant->syntax) {
+    case KW_VARIANT_ELEMENTS:
         return write_elements(out, call, 2, 1);
-    case KW_FORM_PAIRS:
+    case KW_VARIANT_PAIRS:
         return write_elements(out, call, 2, 2);
-    case KW_FORM_FIELDS:
+    case KW_VARIANT_FIELDS:
         return write_elements(out, call, 4, 1);
-    case KW_FORM_WHOLE:
+    case KW_VARIANT_WHOLE:
         return kw_write_bulk_int(out, item->at_once ? 0 : MOST_AT_ONCE);
-    case KW_FORM_SCAN:
+    case KW_VARIANT_SCAN:
         return write_scan(out, call);
-    case KW_FORM_MOVE:
+    case KW_VARIANT_MOVE:
         kw_write_bulk_int(out, key_index(batch, call->argv[2]) + 1);
         return write_elements(out, call, 3, 1);
     default:
@@ -160,17 +161,17 @@ static void write_arguments(struct kw_batch_text *batch, const struct kw_batch_i
 
 uint32_t kw_batch_add(struct kw_batch_text *batch, const struct kw_batch_item *item)
 {
-    const struct kw_form *form = item->form;
+    const struct kw_variant *variant = item->variant;
     struct kw_run run = {
         .command = item->call->command,
-        .key = key_index(batch, kw_form_key(item->call)),
-        .form = form,
+        .key = key_index(batch, kw_variant_key(item->call)),
+        .variant = variant,
         .width = width_of(item),
     };
     join_run(batch, run);
     write_arguments(batch, item);
-    batch->writes |= form->effect != 'r';
-    batch->rare |= form->rare;
+    batch->writes |= variant->effect != 'r';
+    batch->rare |= variant->rare;
     return run.key;
 }
 

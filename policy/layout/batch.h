@@ -1,8 +1,8 @@
-/* Commands in their split forms, gathered into one call of a script.
+/* Commands in their split variants, gathered into one call of a script.
  *
  * KEYS   each key, and its stem
  * ARGV   headings and runs. A heading holds until the next:
- *          "form command type effect arguments-each"
+ *          "variant command type effect arguments-each"
  *        A run is of such commands on one key: repeats * 1000 + the key's index from 1, and then
  *        the arguments of each.
  * reply  a list with a note on each key; a list of {key, marker} for markers that ended or got
@@ -10,8 +10,8 @@
  */
 #pragma once
 
-#include "policy/layout/forms.h"
 #include "policy/layout/marker.h"
+#include "policy/layout/variants.h"
 
 enum {
     KW_BATCH_KEYS = 512
@@ -20,8 +20,8 @@ enum {
 /* One command to add. */
 struct kw_batch_item {
     const struct kw_call *call;
-    const struct kw_form *form;
-    bool at_once; /* a whole read must not be put off to a scan */
+    const struct kw_variant *variant;
+    bool at_once; /* a whole read must not turn into a scan */
 };
 
 /* Zero it first. */
@@ -35,7 +35,7 @@ struct kw_batch_text {
     bool writes, rare;
     struct kw_run {
         const struct kw_command *command;
-        const struct kw_form *form;
+        const struct kw_variant *variant;
         uint32_t key, width, repeats;
         size_t number_at; /* in `arguments` */
     } run;

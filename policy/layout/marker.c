@@ -89,7 +89,7 @@ enum kw_marker_status kw_marker_of_reply(struct kw_str reply, struct kw_marker *
     return kw_marker_parse(kw_value_of(entry.items), marker);
 }
 
-bool kw_marker_is_astray(const struct kw_marker *marker, struct kw_str key)
+bool kw_marker_names_other_key(const struct kw_marker *marker, struct kw_str key)
 {
     return !kw_str_equal(kw_hidden_owner(marker->layout.prefix), key) ||
            (kw_marker_is_moving(marker) && !kw_str_equal(kw_hidden_owner(marker->old.prefix), key));

@@ -50,4 +50,4 @@ static inline bool kw_marker_is_moving(const struct kw_marker *marker)
 
 /* Whether its buckets bear another key's name. It has been renamed, copied or forged, and only
  * lua/marker.lua can tell which, so do not follow it to them. */
-bool kw_marker_is_astray(const struct kw_marker *marker, struct kw_str key);
+bool kw_marker_names_other_key(const struct kw_marker *marker, struct kw_str key);

@@ -40,6 +40,6 @@ lua_parts = files(
 )
 core_sources += custom_target('scripts', input: lua_parts, output: 'embedded.c',
   command: [find_program('embed.py'), '@OUTPUT@', '@INPUT@'])
-core_sources += files('batch.c', 'exposure.c', 'forms.c', 'marker.c', 'names.c', 'pace.c', 'registry.c',
-  'scripts.c', 'sizing.c')
+core_sources += files('batch.c', 'exposure.c', 'marker.c', 'names.c', 'pace.c', 'registry.c',
+  'scripts.c', 'sizing.c', 'variants.c')
 unit_tests += ['layout']

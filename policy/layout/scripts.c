@@ -35,7 +35,7 @@ bool kw_script_is_ours(struct kw_str text_or_sha1)
            kw_str_is(text_or_sha1, kw_script_any_form.sha1);
 }
 
-bool kw_script_was_put_off(struct kw_str reply)
+bool kw_script_may_run_elsewhere(struct kw_str reply)
 {
     return kw_reply_has_code(reply, "MOVED") || kw_reply_has_code(reply, "ASK") ||
            kw_reply_has_code(reply, "TRYAGAIN") || kw_reply_has_code(reply, "CLUSTERDOWN") ||

@@ -34,7 +34,7 @@ void kw_script_add_key(struct kw_buf *out, struct kw_str key);
 bool kw_script_is_ours(struct kw_str text_or_sha1);
 
 /* Whether an error says that the script did not run, but may elsewhere or later. */
-bool kw_script_was_put_off(struct kw_str reply);
+bool kw_script_may_run_elsewhere(struct kw_str reply);
 
 /* Whether an error, from a script or in its reply, says that the login lacks a right. */
 bool kw_script_was_denied(struct kw_str reply);

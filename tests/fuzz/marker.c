@@ -22,7 +22,7 @@ static void read_marker(struct kw_str reply)
     assert(marker.layout.buckets || kw_marker_is_moving(&marker));
     assert_within(marker.layout.prefix, reply);
     assert_within(marker.old.prefix, reply);
-    kw_marker_is_astray(&marker, KW_STR("key"));
+    kw_marker_names_other_key(&marker, KW_STR("key"));
 }
 
 static void read_registry(struct kw_str reply)

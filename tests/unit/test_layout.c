@@ -83,8 +83,8 @@ static void markers_are_read_or_refused(KW_UNUSED void **state)
     assert_true(marker.type == KW_TYPE_SET && marker.count == 12 && marker.tag == 7);
     assert_true(marker.sizing == 96 && marker.layout.buckets == 64 && kw_marker_is_moving(&marker));
     assert_text(marker.layout.prefix, PREFIX);
-    assert_false(kw_marker_is_astray(&marker, KW_STR("k")));
-    assert_true(kw_marker_is_astray(&marker, KW_STR("other")));
+    assert_false(kw_marker_names_other_key(&marker, KW_STR("k")));
+    assert_true(kw_marker_names_other_key(&marker, KW_STR("other")));
 
     fields = list_of(&text, KW_HIDDEN_MARK "|1|count|12|layout|set 7 96 64 " PREFIX "|damaged|3");
     assert_int_equal(kw_marker_parse(fields, &marker), KW_MARKER_OK);
@@ -192,7 +192,7 @@ static enum kw_key_use use_of(const char *line, uint32_t position)
 static void every_hash_and_set_command_is_provided_for(KW_UNUSED void **state)
 {
     bool has_form[KW_CMD_COUNT] = {0};
-    for (enum kw_command_id id = KW_CMD_UNKNOWN; (id = kw_form_next(id));)
+    for (enum kw_command_id id = KW_CMD_UNKNOWN; (id = kw_variant_next(id));)
         has_form[id] = true;
     for (int id = 0; id < KW_CMD_COUNT; id++) {
         struct kw_call call = {.command = kw_command_get(id)};
@@ -207,9 +207,9 @@ static void every_hash_and_set_command_is_provided_for(KW_UNUSED void **state)
     assert_int_equal(use_of("bitop not d a", 2), KW_USE_REPLACES);
     assert_int_equal(use_of("del a b", 2), KW_USE_REPLACES);
     assert_int_equal(use_of("ttl a", 1), KW_USE_ANY);
-    assert_null(kw_form_of(call_of("hset k f v f")));
-    assert_null(kw_form_of(call_of("del a b")));
-    assert_null(kw_form_of(call_of("spop k -1")));
+    assert_null(kw_variant_of(call_of("hset k f v f")));
+    assert_null(kw_variant_of(call_of("del a b")));
+    assert_null(kw_variant_of(call_of("spop k -1")));
 }
 
 static void like_commands_share_a_heading(KW_UNUSED void **state)
@@ -219,7 +219,7 @@ static void like_commands_share_a_heading(KW_UNUSED void **state)
                            "hlen k"};
     for (size_t at = 0; at < KW_COUNT(lines); at++) {
         const struct kw_call *call = call_of(lines[at]);
-        kw_batch_add(&batch, &(struct kw_batch_item){call, kw_form_of(call), false});
+        kw_batch_add(&batch, &(struct kw_batch_item){call, kw_variant_of(call), false});
     }
     assert_int_equal(batch.key_count, 2);
     assert_text(kw_batch_key(&batch, 1), "j");

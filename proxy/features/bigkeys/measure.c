@@ -93,7 +93,7 @@ static void take_marker(struct kw_scan_candidate *candidate, struct kw_str reply
 {
     struct kw_marker marker;
     if (kw_marker_of_reply(reply, &marker) != KW_MARKER_OK ||
-        kw_marker_is_astray(&marker, candidate->finding.key))
+        kw_marker_names_other_key(&marker, candidate->finding.key))
         return;
     candidate->finding.type = marker.type;
     candidate->finding.size.length = marker.count;

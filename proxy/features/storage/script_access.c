@@ -1,7 +1,7 @@
 #include "proxy/features/storage/script_access.h"
 
-#include "policy/layout/forms.h"
 #include "policy/layout/scripts.h"
+#include "policy/layout/variants.h"
 #include "proxy/pipeline/rights.h"
 
 enum {
@@ -52,7 +52,7 @@ static void write_question(struct kw_buf *out, struct kw_str key)
 {
     KW_SCOPED_BUF(list);
     size_t count = 0;
-    for (enum kw_command_id id = KW_CMD_UNKNOWN; (id = kw_form_next(id));)
+    for (enum kw_command_id id = KW_CMD_UNKNOWN; (id = kw_variant_next(id));)
         count += add_command(&list, id);
     for (size_t at = 0; at < KW_COUNT(helpers); at++)
         count += add_command(&list, helpers[at]);

@@ -36,15 +36,15 @@ static enum kw_handling handling_for(const struct kw_client *client, const struc
 {
     enum kw_handling handling = is_in_use(client) ? kw_handling_of(call) : KW_UNAFFECTED;
     struct kw_keys keys = handling ? kw_call_keys(call) : (struct kw_keys){0};
-    bool covered = false, other_form = false;
+    bool in_scope = false, other_form = false;
     for (uint32_t i = 0; i < kw_keys_count(keys); i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
-        covered = covered || kw_may_be_compressed(client, key);
+        in_scope = in_scope || kw_may_be_compressed(client, key);
         other_form = other_form || (handling == KW_GUARDED &&
                                     (!call->command->type || call->command->id == KW_CMD_SET) &&
                                     kw_other_form_may_hold(&kw_compressed_values, client, key));
     }
-    if (!covered)
+    if (!in_scope)
         return KW_UNAFFECTED;
     bool scripts = kw_script_access_of(client) != KW_SCRIPTS_DENIED;
     return handling == KW_GUARDED && (other_form || !scripts) ? KW_PROBED : handling;

@@ -9,6 +9,7 @@ enum {
 
 struct kw_compress {
     struct kw_codec codec;
-    /* Hashes of keys that had an envelope though nothing covers them. They may be pushed out. */
+    /* Hashes of keys that had an envelope though no pattern matches them. They may be pushed out.
+     */
     uint64_t met[KW_MET_KEYS], met_until_ms;
 };

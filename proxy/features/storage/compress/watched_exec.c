@@ -62,7 +62,7 @@ static void send_bare(struct watched_exec *exec)
 static void note_head(struct watched_exec *exec, struct kw_str key, struct kw_str reply)
 {
     exec->met |= kw_envelope_is_for(key, kw_value_of(reply).text);
-    exec->redirected |= kw_script_was_put_off(reply);
+    exec->redirected |= kw_script_may_run_elsewhere(reply);
 }
 
 /* The results are the heads and the command's reply. */
@@ -71,7 +71,7 @@ static void conclude(struct watched_exec *exec, struct kw_str results)
     for (uint32_t i = 0; i < exec->count; i++)
         note_head(exec, exec->heads[i].key, kw_value_next(&results).raw);
     struct kw_str reply = kw_value_next(&results).raw;
-    if (exec->redirected && kw_script_was_put_off(reply))
+    if (exec->redirected && kw_script_may_run_elsewhere(reply))
         send_bare(exec);
     else
         answer(exec, reply);

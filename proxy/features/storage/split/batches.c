@@ -16,7 +16,7 @@ enum {
     FULL_WORK = 1024,
     OVERFULL_WORK = 3 * FULL_WORK,
     KEY_WORK = 6,
-    RARE_FORM_WORK = 32,
+    RARE_VARIANT_WORK = 32,
     LARGEST_SHARED_CALL = 64 * 1024,
     LARGEST_SPARE = 256 * 1024,
     ALONE_MS = 100
@@ -79,7 +79,7 @@ static struct batch_scope scope_of(const struct kw_client *client,
                                    const struct kw_split_call *command)
 {
     struct kw_worker *worker = client->worker;
-    struct kw_str key = kw_form_key(command->call);
+    struct kw_str key = kw_variant_key(command->call);
     struct batch_scope scope = {client->pool, (uint64_t)kw_backend_slot(worker, key),
                                 command->falls_back};
     if (command->access < KW_SCRIPTS_SOME_KEYS)
@@ -154,7 +154,7 @@ static void answer(struct kw_batch *batch, const struct batched_op *op, struct k
     if (denied)
         kw_script_access_doubt(client);
 
-    bool as_plain = denied || (batch->scope.falls_back && kw_script_was_put_off(reply));
+    bool as_plain = denied || (batch->scope.falls_back && kw_script_may_run_elsewhere(reply));
     if (kw_reply_has_code(reply, "DAMAGED") && !is_known_damaged(batch, op)) {
         kw_damage_audit(client->worker, batch->db, kw_batch_key(&batch->text, op->key),
                         KW_AUDIT_SHORTFALL, op->to);
@@ -326,7 +326,7 @@ static struct kw_batch *new_batch(struct kw_client *client, const struct kw_spli
     batch->queue = NULL;
     batch->next = NULL;
     batch->db = client->db;
-    batch->slot = kw_backend_slot(worker, kw_form_key(command->call));
+    batch->slot = kw_backend_slot(worker, kw_variant_key(command->call));
     batch->work = 0;
     batch->in_multi = kw_transaction_is_queuing(client);
     batch->awaited = awaited;
@@ -397,8 +397,9 @@ static struct kw_batch *batch_for(struct kw_client *client, const struct kw_spli
 static size_t work_of(const struct kw_client *client, const struct kw_split_call *command)
 {
     const struct kw_call *call = command->call;
-    size_t work = call->argc + call->raw.len / 256 + (command->form->rare ? RARE_FORM_WORK : 0);
-    if (command->form->syntax != KW_FORM_WHOLE)
+    size_t work =
+        call->argc + call->raw.len / 256 + (command->variant->rare ? RARE_VARIANT_WORK : 0);
+    if (command->variant->syntax != KW_VARIANT_WHOLE)
         return work;
     const struct kw_known *known = kw_known_find(client->worker->split, client->db, call->argv[1]);
     return work + (known ? (known->count + known->buckets) / 2 : 0);
@@ -421,23 +422,23 @@ void kw_batches_add(struct kw_client *client, const struct kw_split_call *comman
                     struct kw_waiter *to)
 {
     const struct kw_call *call = command->call;
-    const struct kw_form *form = command->form;
-    if (client->transaction && form->effect == 'g' && !has_sent(client, SENT_GROWTH))
-        declare_growth(client, kw_form_key(call));
+    const struct kw_variant *variant = command->variant;
+    if (client->transaction && variant->effect == 'g' && !has_sent(client, SENT_GROWTH))
+        declare_growth(client, kw_variant_key(call));
     struct kw_batch *batch = batch_for(client, command);
     struct batched_op *op =
         batch ? (struct batched_op *)kw_buf_reserve(&batch->ops, sizeof *op) : NULL;
     if (!op || !kw_buf_reserve(&batch->calls, call->raw.len))
         return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
 
-    struct kw_batch_item item = {call, form, .at_once = batch->in_multi || command->at_once};
+    struct kw_batch_item item = {call, variant, .at_once = batch->in_multi || command->at_once};
     *op = (struct batched_op){
         .client = client,
         .to = kw_client_reply_slot(client, to),
         .call_len = call->raw.len,
         .key = kw_batch_add(&batch->text, &item),
-        .shape = kw_form_shape(form, call, kw_client_resp(client)),
-        .whole = form->syntax == KW_FORM_WHOLE && !item.at_once,
+        .shape = kw_variant_shape(variant, call, kw_client_resp(client)),
+        .whole = variant->syntax == KW_VARIANT_WHOLE && !item.at_once,
         .as_proxy = command->access < KW_SCRIPTS_SOME_KEYS,
     };
     batch->ops.tail += sizeof *op;
@@ -448,11 +449,11 @@ void kw_batches_add(struct kw_client *client, const struct kw_split_call *comman
     kw_split_begin(client, batch->awaited ? KW_IN_AWAITED_BATCH : KW_IN_BATCH);
     if (batch->scope.falls_back) {
         kw_split_begin(client, KW_MAY_FALL_BACK);
-        client->split->barriers[KW_MAY_FALL_BACK].keys |= kw_key_bit(kw_form_key(call));
+        client->split->barriers[KW_MAY_FALL_BACK].keys |= kw_key_bit(kw_variant_key(call));
     }
     if (op->whole)
         kw_split_begin(client, KW_READING_WHOLE);
-    if (form->effect != 'r' && batch->queue)
+    if (variant->effect != 'r' && batch->queue)
         client->wrote |= kw_node_bit(kw_backend_node(client->worker, batch->slot));
     KW_METRIC(client->worker, split_commands)++;
     if (batch->in_multi && kw_buf_len(&batch->ops) == sizeof *op)

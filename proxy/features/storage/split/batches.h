@@ -1,4 +1,4 @@
-/* Runs commands in their split forms, many to one call of a script.
+/* Runs commands in their split variants, many to one call of a script.
  *
  * A client with nothing else under way joins a shared batch. Those go one at a time, in no client's
  * name, so the next gathers while one is out, and its clients send nothing else until it is back.
@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "policy/layout/forms.h"
+#include "policy/layout/variants.h"
 #include "proxy/features/storage/script_access.h"
 #include "proxy/features/storage/split/order.h"
 #include "proxy/features/storage/split/state.h"
@@ -18,12 +18,12 @@
 /* A command that the script can run, and what its client's login may do. */
 struct kw_split_call {
     const struct kw_call *call;
-    const struct kw_form *form;
+    const struct kw_variant *variant;
     enum kw_script_access access;
     /* On a Cluster, if the script cannot run just now the command is tried as it is, so that a key
      * that is not split does not wait for its slot to migrate. */
     bool falls_back;
-    bool at_once; /* a whole read must not be put off to pages */
+    bool at_once; /* a whole read must not turn into a scan */
 };
 
 /* Whether the command would go in the same batch as the client's last. */

@@ -149,7 +149,7 @@ static void take_marker(struct kw_waiter *waiter, struct kw_str reply)
 static void take_first_try(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct key_step *step = KW_CONTAINER(waiter, struct key_step, waiter);
-    if (!kw_script_was_put_off(reply))
+    if (!kw_script_may_run_elsewhere(reply))
         return prepared(waiter, reply);
     if (!kw_reply_has_code(reply, "ASK") && !kw_reply_has_code(reply, "TRYAGAIN"))
         return send_script(step, NULL, prepared);

@@ -42,8 +42,8 @@ bool kw_may_be_split(const struct kw_client *client, struct kw_str key)
 /* Whether a transaction is using a key that its rule will split once it is large. */
 static bool may_be_split_later(struct kw_client *client, const struct kw_call *call)
 {
-    if (!client->transaction || call->command->type == KW_TYPE_ANY || !kw_form_of(call) ||
-        kw_client_rule(client, kw_form_key(call))->buckets == KW_BUCKETS_OFF)
+    if (!client->transaction || call->command->type == KW_TYPE_ANY || !kw_variant_of(call) ||
+        kw_client_rule(client, kw_variant_key(call))->buckets == KW_BUCKETS_OFF)
         return false;
     return kw_split_plan(client, call).way == KW_WAY_UNLISTED;
 }
@@ -174,11 +174,11 @@ enum kw_verdict kw_split_run(struct kw_request *request)
 
     struct kw_waiter *to = kw_request_take(request);
     if (plan.way == KW_WAY_SCRIPT)
-        kw_batches_add(client, &plan.op, to);
+        kw_batches_add(client, &plan.command, to);
     else if (plan.way == KW_WAY_BUCKET)
         kw_bucket_read_add(client, call, plan.known, to);
     else if (plan.way == KW_WAY_PLAIN_READ)
-        kw_optimistic_plain(client, &plan.op, to);
+        kw_optimistic_plain(client, &plan.command, to);
     else
         kw_slow_path_as_plain(client, call, kw_client_reply_slot(client, to));
     return KW_TAKEN;

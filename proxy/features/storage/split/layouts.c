@@ -35,8 +35,8 @@ static enum kw_known_state state_of(struct kw_str key, const struct kw_marker *m
         return type == KW_TYPE_HASH || type == KW_TYPE_SET ? KW_KNOWN_PLAIN : KW_KNOWN_NOTHING;
     if (marker->lost)
         return KW_KNOWN_DAMAGED;
-    return kw_marker_is_moving(marker) || kw_marker_is_astray(marker, key) ? KW_KNOWN_MOVING
-                                                                           : KW_KNOWN_SPLIT;
+    return kw_marker_is_moving(marker) || kw_marker_names_other_key(marker, key) ? KW_KNOWN_MOVING
+                                                                                 : KW_KNOWN_SPLIT;
 }
 
 static struct kw_known *new_known(uint32_t db, struct kw_str key, const struct kw_marker *marker,

@@ -28,7 +28,7 @@ void kw_optimistic_ask_again(struct kw_client *client, const struct kw_call *cal
     client->worker->split->layout_changes++;
     KW_METRIC(client->worker, split_reads_repeated)++;
     if (call)
-        kw_batches_add(client, &(struct kw_split_call){call, kw_form_of(call), .access = access},
+        kw_batches_add(client, &(struct kw_split_call){call, kw_variant_of(call), .access = access},
                        to);
     else
         kw_waiter_done(to, KW_REPLY_NO_MEMORY);
@@ -67,7 +67,7 @@ static void end_lone_read(struct lone_read *read, struct kw_str reply)
 static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct lone_read *read = KW_CONTAINER(waiter, struct lone_read, waiter);
-    end_lone_read(read, kw_form_met_marker(read->call, reply) ? KW_STR("") : reply);
+    end_lone_read(read, kw_variant_met_marker(read->call, reply) ? KW_STR("") : reply);
 }
 
 void kw_optimistic_plain(struct kw_client *client, const struct kw_split_call *command,

@@ -9,7 +9,7 @@ static bool joins_batch(struct kw_barrier *barrier, const struct kw_call *call)
     if (!barrier->client->split->batch)
         return false;
     struct kw_split_plan plan = kw_split_plan(barrier->client, call);
-    return plan.way == KW_WAY_SCRIPT && kw_batches_can_join(barrier->client, &plan.op);
+    return plan.way == KW_WAY_SCRIPT && kw_batches_can_join(barrier->client, &plan.command);
 }
 
 /* Sends the batch if the call cannot join it. A batch that fails at once may start a slow path. */

@@ -1,6 +1,6 @@
 #include "proxy/features/storage/split/overwrites.h"
 
-#include "policy/layout/forms.h"
+#include "policy/layout/variants.h"
 #include "protocol/write.h"
 #include "proxy/features/storage/script_access.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"

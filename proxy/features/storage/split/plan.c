@@ -15,22 +15,22 @@ bool kw_split_lists_any(const struct kw_lease *lease, const struct kw_call *call
 static enum kw_split_way way_of_read(struct kw_client *client, struct kw_split_plan *plan,
                                      bool scripts)
 {
-    const struct kw_call *call = plan->op.call;
-    const struct kw_form *form = plan->op.form;
+    const struct kw_call *call = plan->command.call;
+    const struct kw_variant *variant = plan->command.variant;
     enum kw_split_way otherwise = scripts ? KW_WAY_SCRIPT : KW_WAY_SLOW_PATH;
     if (kw_split_owed(client) > kw_split_count(client, KW_READING_OPTIMISTICALLY) ||
-        form->syntax == KW_FORM_SCAN || call->command->type == KW_TYPE_ANY)
+        variant->syntax == KW_VARIANT_SCAN || call->command->type == KW_TYPE_ANY)
         return otherwise;
     if (!scripts)
         return KW_WAY_PLAIN_READ;
 
-    struct kw_str key = kw_form_key(call);
+    struct kw_str key = kw_variant_key(call);
     plan->known = kw_known_find(client->worker->split, client->db, key);
     if (!plan->known)
         return KW_WAY_SCRIPT;
     if (plan->known->state == KW_KNOWN_PLAIN)
         return KW_WAY_PLAIN_READ;
-    return plan->known->state == KW_KNOWN_SPLIT && form->direct &&
+    return plan->known->state == KW_KNOWN_SPLIT && variant->direct &&
                    plan->known->type == call->command->type && kw_client_is_plain(client)
                ? KW_WAY_BUCKET
                : KW_WAY_SCRIPT;
@@ -49,13 +49,14 @@ struct kw_split_plan kw_split_plan(struct kw_client *client, const struct kw_cal
     if (!plan.lease || kw_registry_is_empty(&plan.lease->registry) ||
         !kw_split_lists_any(plan.lease, call) || crosses_slots(client, call))
         return plan;
-    plan.op = (struct kw_split_call){call, kw_form_of(call), .access = kw_script_access_of(client)};
-    plan.op.falls_back = client->worker->backend->clustered && kw_client_is_plain(client) &&
-                         !plan.lease->own_login_denied;
-    bool scripts = plan.op.access >= KW_SCRIPTS_SOME_KEYS;
-    if (!plan.op.form || (!scripts && (client->transaction || kw_form_is_on_key(call))))
+    plan.command =
+        (struct kw_split_call){call, kw_variant_of(call), .access = kw_script_access_of(client)};
+    plan.command.falls_back = client->worker->backend->clustered && kw_client_is_plain(client) &&
+                              !plan.lease->own_login_denied;
+    bool scripts = plan.command.access >= KW_SCRIPTS_SOME_KEYS;
+    if (!plan.command.variant || (!scripts && (client->transaction || kw_variant_is_on_key(call))))
         plan.way = KW_WAY_PREPARED;
-    else if (plan.op.form->effect == 'r' && !client->transaction)
+    else if (plan.command.variant->effect == 'r' && !client->transaction)
         plan.way = way_of_read(client, &plan, scripts);
     else
         plan.way = scripts ? KW_WAY_SCRIPT : KW_WAY_SLOW_PATH;

@@ -15,7 +15,7 @@ enum kw_split_way {
 struct kw_split_plan {
     enum kw_split_way way;
     struct kw_lease *lease; /* may be NULL */
-    struct kw_split_call op;
+    struct kw_split_call command;
     struct kw_known *known;
 };
 

@@ -1,7 +1,7 @@
 #include "proxy/features/storage/split/prepare.h"
 
-#include "policy/layout/forms.h"
 #include "policy/layout/scripts.h"
+#include "policy/layout/variants.h"
 #include "proxy/conn/session/queue.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/features/storage/script_access.h"
@@ -42,7 +42,7 @@ static const struct kw_need *need_of(const struct kw_client *client, const struc
     if (use == KW_USE_REPLACES)
         return NULL;
     if (use == KW_USE_ANY)
-        return !kw_form_of(call)               ? NULL
+        return !kw_variant_of(call)            ? NULL
                : access < KW_SCRIPTS_SOME_KEYS ? &for_limited_login
                                                : &needs[KW_USE_PLAIN];
     /* Earlier commands of a transaction may yet delete the key. */

@@ -99,10 +99,10 @@ static void take_plain(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_slow_path *slow_path = KW_CONTAINER(waiter, struct kw_slow_path, waiter);
     struct kw_client *client = slow_path->client;
     const struct kw_call *call = slow_path->call;
-    if (kw_form_met_marker(call, reply)) {
-        kw_batches_add(client,
-                       &(struct kw_split_call){call, kw_form_of(call), .access = KW_SCRIPTS_DENIED},
-                       slow_path->to);
+    if (kw_variant_met_marker(call, reply)) {
+        kw_batches_add(
+            client, &(struct kw_split_call){call, kw_variant_of(call), .access = KW_SCRIPTS_DENIED},
+            slow_path->to);
         return end(slow_path);
     }
     end_with(slow_path, reply);
@@ -158,7 +158,7 @@ static bool is_new(struct seen *seen, struct kw_str element)
 }
 
 static void ask(struct kw_slow_path *slow_path, const struct kw_call *call,
-                const struct kw_form *form, void (*done)(struct kw_waiter *, struct kw_str))
+                const struct kw_variant *form, void (*done)(struct kw_waiter *, struct kw_str))
 {
     struct kw_split_call request = {call, form, slow_path->access, .at_once = true};
     slow_path->waiter.done = done;
@@ -180,7 +180,7 @@ static void ask_for_page(struct kw_slow_path *slow_path, struct kw_str cursor)
     struct kw_call *call =
         KW_CALL_NEW(is_hash(slow_path) ? KW_STR("HSCAN") : KW_STR("SSCAN"),
                     slow_path->call->argv[1], cursor, KW_STR("COUNT"), KW_STR("2000"));
-    ask(slow_path, call, &kw_form_page, take_page);
+    ask(slow_path, call, &kw_variant_page, take_page);
     free(call);
 }
 
@@ -199,7 +199,7 @@ static void start_again(struct kw_slow_path *slow_path, bool still_split)
     if (still_split && slow_path->restarts++ < MOST_RESTARTS)
         ask_for_page(slow_path, KW_STR("0"));
     else
-        ask(slow_path, slow_path->call, kw_form_of(slow_path->call), take_whole);
+        ask(slow_path, slow_path->call, kw_variant_of(slow_path->call), take_whole);
 }
 
 static void end_pages(struct kw_slow_path *slow_path)

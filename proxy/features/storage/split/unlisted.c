@@ -1,8 +1,8 @@
 /* A key that the proxy's copy of the registry does not list gets the plain command. It may be split
  * all the same: the command was held up for longer than a lease, dbs were swapped, or a marker was
  * renamed. So a reply that a marker would give is kept back while the key is looked at, and if it
- * has one the command, which did nothing, is sent again in its split form. */
-#include "policy/layout/forms.h"
+ * has one the command, which did nothing, is sent again in its split variant. */
+#include "policy/layout/variants.h"
 #include "protocol/write.h"
 #include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/form.h"
@@ -150,7 +150,7 @@ void kw_split_notice(struct kw_notice *notice)
     struct kw_client *client = notice->client;
     struct kw_worker *worker = client->worker;
     if (!(is_on_hash_or_set(call->command) || call->command->id == KW_CMD_TYPE) ||
-        !kw_form_met_marker(call, notice->head) || worker->stopping ||
+        !kw_variant_met_marker(call, notice->head) || worker->stopping ||
         kw_split_count(client, KW_READING_OPTIMISTICALLY) ||
         (notice->waiter && kw_slow_path_owns(client, *notice->waiter)))
         return;
@@ -164,7 +164,7 @@ void kw_split_notice(struct kw_notice *notice)
         return free(copy);
     search->client = client;
     search->call = copy;
-    if (notice->waiter && kw_form_of(call)) {
+    if (notice->waiter && kw_variant_of(call)) {
         search->overtaken = is_overtaken(notice);
         search->to = kw_notice_take(notice);
     }

@@ -257,7 +257,7 @@ static void plan_split(struct kw_move *move, const struct kw_inspection *key)
     if (key->split && move->size.buckets == key->marker.layout.buckets &&
         (move->size.sizing > KW_SIZED_BY_OPERATOR) == (key->marker.sizing > KW_SIZED_BY_OPERATOR) &&
         !kw_size_is_outgrown(&key->marker, KW_BUCKETS_OFF) &&
-        !kw_marker_is_astray(&key->marker, job->key))
+        !kw_marker_names_other_key(&key->marker, job->key))
         return conclude(move, key);
     if (!key->split && key->busy) {
         kw_job_set_idle(job, true);
@@ -284,7 +284,7 @@ static bool rule_wants_split(const struct kw_move *move, const struct kw_inspect
         return false;
     if (key->split)
         return !key->marker.lost && (kw_size_is_outgrown(&key->marker, rule->buckets) ||
-                                     kw_marker_is_astray(&key->marker, job->key));
+                                     kw_marker_names_other_key(&key->marker, job->key));
     return key->can_split && move->options.goal == KW_GOAL_BY_RULE && !move->followed &&
            kw_inspection_is_big(key, rule);
 }
@@ -343,7 +343,7 @@ static void take_inspection(struct kw_job *job, struct kw_str reply)
     if (key.split)
         kw_move_keep_layouts(move, &key.marker);
     if (key.split && !move->followed &&
-        (kw_marker_is_astray(&key.marker, job->key) || (key.expires && key.eviction.len)))
+        (kw_marker_names_other_key(&key.marker, job->key) || (key.expires && key.eviction.len)))
         kw_maintain_buckets(job->worker, job->db, job->key, &key.marker, KW_EVIDENCE_NONE);
     if (key.emptied.len)
         kw_reclaim_offer(job->worker, job->db, job->key, (struct kw_layout){0, key.emptied},

@@ -107,7 +107,7 @@ static void take_markers(struct kw_job *job, struct kw_str replies)
         enum kw_marker_status status = kw_marker_of_reply(kw_value_next(&replies).raw, &marker);
         if (status == KW_NO_MARKER || !kw_key_can_split(key, job->worker->backend->clustered))
             continue;
-        if (status == KW_MARKER_OK && kw_marker_is_astray(&marker, key)) {
+        if (status == KW_MARKER_OK && kw_marker_names_other_key(&marker, key)) {
             kw_write_bulk(&scan->renamed, key);
         } else {
             visit_marker(scan, key, status == KW_MARKER_OK ? &marker : NULL);

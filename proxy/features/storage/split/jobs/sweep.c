@@ -51,7 +51,7 @@ static bool check_marker(struct kw_orphan_scan *scan, struct kw_str key,
     bool unlisted = !entry || (entry->is_pattern &&
                                HASH_COUNT(sweep->registry.keys) + sweep->named++ < MOST_NAMED);
     if (marker && (unlisted || scan->node_evicts || kw_marker_is_moving(marker) ||
-                   kw_marker_is_astray(marker, key)))
+                   kw_marker_names_other_key(marker, key)))
         kw_move_resume(job->worker, job->db, key, unlisted);
     return true;
 }

@@ -5,15 +5,15 @@
 #include "protocol/commands/command.h"
 
 /* How the arguments after the key go to the script. */
-enum __attribute__((packed)) kw_form_syntax {
-    KW_FORM_AS_GIVEN,
-    KW_FORM_ELEMENTS, /* each with its CRC */
-    KW_FORM_PAIRS,    /* likewise, each followed by a value */
-    KW_FORM_FIELDS,   /* FIELDS, a count and elements */
-    KW_FORM_WHOLE,
-    KW_FORM_SCAN,
-    KW_FORM_PICK,
-    KW_FORM_MOVE,
+enum __attribute__((packed)) kw_variant_syntax {
+    KW_VARIANT_AS_GIVEN,
+    KW_VARIANT_ELEMENTS, /* each with its CRC */
+    KW_VARIANT_PAIRS,    /* likewise, each followed by a value */
+    KW_VARIANT_FIELDS,   /* FIELDS, a count and elements */
+    KW_VARIANT_WHOLE,
+    KW_VARIANT_SCAN,
+    KW_VARIANT_PICK,
+    KW_VARIANT_MOVE,
 };
 
 /* How the script's reply differs from the command's. */
@@ -26,32 +26,33 @@ enum __attribute__((packed)) kw_shape {
     KW_SHAPE_PAIRS,
 };
 
-/* The split form of a command. */
-struct kw_form {
+/* The split variant of a command. */
+struct kw_variant {
     const char *name; /* of the function in lua/ */
     char effect;      /* 'r' reads, 'w' writes even when memory is full, 'g' may grow */
-    enum kw_form_syntax syntax;
+    enum kw_variant_syntax syntax;
     enum kw_shape shape;
     bool rare;   /* only in kw_script_any_form */
     bool direct; /* it can be sent to one bucket as it is, or answered from the marker */
 };
 
 /* NULL if the call has none, or is so malformed that Redis refuses it before it looks at a key. */
-const struct kw_form *kw_form_of(const struct kw_call *call);
+const struct kw_variant *kw_variant_of(const struct kw_call *call);
 
 /* For an HSCAN or SSCAN that is one page of a whole read. The reply also has the key's layout. */
-extern const struct kw_form kw_form_page;
+extern const struct kw_variant kw_variant_page;
 
-/* The key of a call that has a form; for SMOVE, the source. */
-static inline struct kw_str kw_form_key(const struct kw_call *call)
+/* The key of a call that has a variant; for SMOVE, the source. */
+static inline struct kw_str kw_variant_key(const struct kw_call *call)
 {
     return call->argv[call->command->first_key];
 }
 
-/* Every command with a form, for a check of rights. Returns KW_CMD_UNKNOWN after the last. */
-enum kw_command_id kw_form_next(enum kw_command_id previous);
+/* Every command with a variant, for a check of rights. Returns KW_CMD_UNKNOWN after the last. */
+enum kw_command_id kw_variant_next(enum kw_command_id previous);
 
-enum kw_shape kw_form_shape(const struct kw_form *form, const struct kw_call *call, int resp);
+enum kw_shape kw_variant_shape(const struct kw_variant *variant, const struct kw_call *call,
+                               int resp);
 
 /* Returns the reply as the client expects it: `reply` itself, or text put in `scratch`. */
 struct kw_str kw_shape_apply(enum kw_shape shape, struct kw_str reply, struct kw_buf *scratch);
@@ -60,7 +61,7 @@ struct kw_str kw_shape_apply(enum kw_shape shape, struct kw_str reply, struct kw
 KW_MUST_CHECK bool kw_cursor_parse(struct kw_str text, uint64_t *cursor);
 
 /* Whether this reply to the call, sent as it is, may be about a marker instead of the key. */
-bool kw_form_met_marker(const struct kw_call *call, struct kw_str reply);
+bool kw_variant_met_marker(const struct kw_call *call, struct kw_str reply);
 
 /* What a command needs of one of its keys when it is sent as it is. */
 enum kw_key_use {
@@ -84,7 +85,7 @@ static inline bool kw_call_acts_on_marker(const struct kw_call *call)
 }
 
 /* Whether the call is DEL, EXPIRE or the like, which can act on a marker with no script. */
-static inline bool kw_form_is_on_key(const struct kw_call *call)
+static inline bool kw_variant_is_on_key(const struct kw_call *call)
 {
     return call->command->type == KW_TYPE_ANY && call->command->flags & KW_WRITES;
 }

@@ -1,4 +1,4 @@
-#include "policy/layout/forms.h"
+#include "policy/layout/variants.h"
 
 #include "protocol/reply.h"
 #include "protocol/write.h"
@@ -12,11 +12,11 @@ enum {
 };
 
 #define FORM(id, name, effect, syntax, ...) \
-    [KW_CMD_##id] = {name, effect, KW_FORM_##syntax, __VA_ARGS__}
+    [KW_CMD_##id] = {name, effect, KW_VARIANT_##syntax, __VA_ARGS__}
 #define COMMON .rare = false
 #define RARE .rare = true
 
-static const struct kw_form forms[KW_CMD_COUNT] = {
+static const struct kw_variant variants[KW_CMD_COUNT] = {
     FORM(HGET, "get", 'r', ELEMENTS, .direct = true),
     FORM(HEXISTS, "get", 'r', ELEMENTS, .direct = true),
     FORM(HSTRLEN, "get", 'r', ELEMENTS, .direct = true),
@@ -62,7 +62,7 @@ static const struct kw_form forms[KW_CMD_COUNT] = {
     FORM(MEMORY_USAGE, "usage", 'r', AS_GIVEN, RARE),
 };
 
-const struct kw_form kw_form_page = {"page", 'r', KW_FORM_SCAN, RARE};
+const struct kw_variant kw_variant_page = {"page", 'r', KW_VARIANT_SCAN, RARE};
 
 bool kw_cursor_parse(struct kw_str text, uint64_t *cursor)
 {
@@ -88,47 +88,48 @@ static bool pick_is_sound(const struct kw_call *call)
            kw_str_is(call->argv[3], "withvalues") && llabs(count) <= INT64_MAX / 2;
 }
 
-static bool is_sound(const struct kw_form *form, const struct kw_call *call)
+static bool is_sound(const struct kw_variant *variant, const struct kw_call *call)
 {
     int64_t count;
     uint64_t cursor;
-    switch (form->syntax) {
-    case KW_FORM_AS_GIVEN:
+    switch (variant->syntax) {
+    case KW_VARIANT_AS_GIVEN:
         return call->argc < MOST_OPTIONS && (call->command->last_key > 0 || call->argc == 2);
-    case KW_FORM_PAIRS:
+    case KW_VARIANT_PAIRS:
         return call->argc % 2 == 0;
-    case KW_FORM_FIELDS:
+    case KW_VARIANT_FIELDS:
         return kw_str_is(call->argv[2], "fields") && kw_str_to_int(call->argv[3], &count) &&
                count == call->argc - 4;
-    case KW_FORM_SCAN:
+    case KW_VARIANT_SCAN:
         return call->argc < MOST_OPTIONS && kw_cursor_parse(call->argv[2], &cursor);
-    case KW_FORM_PICK:
+    case KW_VARIANT_PICK:
         return pick_is_sound(call);
     default:
         return true;
     }
 }
 
-const struct kw_form *kw_form_of(const struct kw_call *call)
+const struct kw_variant *kw_variant_of(const struct kw_call *call)
 {
-    const struct kw_form *form = &forms[call->command->id];
-    return form->name && kw_call_arity_ok(call) && is_sound(form, call) ? form : NULL;
+    const struct kw_variant *variant = &variants[call->command->id];
+    return variant->name && kw_call_arity_ok(call) && is_sound(variant, call) ? variant : NULL;
 }
 
-enum kw_command_id kw_form_next(enum kw_command_id previous)
+enum kw_command_id kw_variant_next(enum kw_command_id previous)
 {
     for (unsigned id = previous + 1; id < KW_CMD_COUNT; id++)
-        if (forms[id].name)
+        if (variants[id].name)
             return id;
     return KW_CMD_UNKNOWN;
 }
 
-enum kw_shape kw_form_shape(const struct kw_form *form, const struct kw_call *call, int resp)
+enum kw_shape kw_variant_shape(const struct kw_variant *variant, const struct kw_call *call,
+                               int resp)
 {
-    if (form->shape < KW_SHAPE_MAP)
-        return form->shape;
-    return resp == 2 || (form->shape == KW_SHAPE_PAIRS && call->argc < 4) ? KW_SHAPE_SAME
-                                                                          : form->shape;
+    if (variant->shape < KW_SHAPE_MAP)
+        return variant->shape;
+    return resp == 2 || (variant->shape == KW_SHAPE_PAIRS && call->argc < 4) ? KW_SHAPE_SAME
+                                                                             : variant->shape;
 }
 
 static void write_pairs(struct kw_buf *out, struct kw_value list)
@@ -165,7 +166,7 @@ struct kw_str kw_shape_apply(enum kw_shape shape, struct kw_str reply, struct kw
     return kw_written(scratch);
 }
 
-bool kw_form_met_marker(const struct kw_call *call, struct kw_str reply)
+bool kw_variant_met_marker(const struct kw_call *call, struct kw_str reply)
 {
     switch (call->command->id) {
     case KW_CMD_TYPE:
@@ -196,10 +197,10 @@ static enum kw_key_use other_use(const struct kw_call *call, struct kw_keys keys
         return KW_USE_STREAM;
     if (command->effect == KW_EFFECT_RESULT && position == (keys.extra ? keys.extra : keys.first))
         return KW_USE_REPLACES;
-    if (forms[command->id].syntax == KW_FORM_FIELDS)
+    if (variants[command->id].syntax == KW_VARIANT_FIELDS)
         return KW_USE_PLAIN;
-    return forms[command->id].effect == 'w' && command->type == KW_TYPE_ANY ? KW_USE_REPLACES
-                                                                            : KW_USE_ANY;
+    return variants[command->id].effect == 'w' && command->type == KW_TYPE_ANY ? KW_USE_REPLACES
+                                                                               : KW_USE_ANY;
 }
 
 enum kw_key_use kw_key_use_of(const struct kw_call *call, struct kw_keys keys, uint32_t position)
