@@ -9,9 +9,11 @@ enum {
     LONGEST_FRAMING = 32 /* of one argument, or of the array */
 };
 
-struct kw_call *kw_call_new(const struct kw_str *argv, uint32_t argc)
+/* With `argument` in place of argv[at], if there is one. */
+static struct kw_call *build(const struct kw_str *argv, uint32_t argc, uint32_t at,
+                             struct kw_str argument)
 {
-    size_t room = LONGEST_FRAMING * ((size_t)argc + 1);
+    size_t room = LONGEST_FRAMING * ((size_t)argc + 1) + argument.len;
     for (uint32_t i = 0; i < argc; i++)
         room += argv[i].len;
     struct kw_call *call = malloc(sizeof *call + argc * sizeof *argv + room);
@@ -21,11 +23,22 @@ struct kw_call *kw_call_new(const struct kw_str *argv, uint32_t argc)
     struct kw_buf raw = {.data = (char *)(copies + argc), .capacity = room}; /* never grows */
     kw_write_array(&raw, argc);
     for (uint32_t i = 0; i < argc; i++) {
-        kw_write_bulk(&raw, argv[i]);
-        copies[i] = (struct kw_str){raw.data + raw.tail - 2 - argv[i].len, argv[i].len};
+        struct kw_str bytes = i == at ? argument : argv[i];
+        kw_write_bulk(&raw, bytes);
+        copies[i] = (struct kw_str){raw.data + raw.tail - 2 - bytes.len, bytes.len};
     }
-    *call = (struct kw_call){kw_command_find(argv, argc), copies, argc, kw_buf_str(&raw)};
+    *call = (struct kw_call){kw_command_find(copies, argc), copies, argc, kw_buf_str(&raw)};
     return call;
+}
+
+struct kw_call *kw_call_new(const struct kw_str *argv, uint32_t argc)
+{
+    return build(argv, argc, argc, KW_STR(""));
+}
+
+struct kw_call *kw_call_changed(const struct kw_call *call, uint32_t at, struct kw_str argument)
+{
+    return build(call->argv, call->argc, at, argument);
 }
 
 struct kw_call *kw_call_copy(const struct kw_call *call)

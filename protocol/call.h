@@ -17,6 +17,7 @@ struct kw_call {
  */
 struct kw_call *kw_call_new(const struct kw_str *argv, uint32_t argc);
 struct kw_call *kw_call_copy(const struct kw_call *call);
+struct kw_call *kw_call_changed(const struct kw_call *call, uint32_t at, struct kw_str argument);
 
 /* KW_CALL_NEW(KW_STR("GET"), key) */
 #define KW_CALL_NEW(...) kw_call_new(KW_STRS(__VA_ARGS__))

@@ -73,3 +73,10 @@ void kw_breach_describe(const struct kw_breach *breach, struct kw_buf *out)
     if (breach->advice)
         kw_buf_printf(out, "; %s", breach->advice);
 }
+
+void kw_breach_write_error(const struct kw_breach *breach, struct kw_buf *out)
+{
+    kw_buf_add(out, KW_STR("-"));
+    kw_breach_describe(breach, out);
+    kw_buf_add(out, KW_STR("\r\n"));
+}

@@ -89,3 +89,4 @@ static inline bool kw_breach_refuses(const struct kw_breach *breach)
 
 /* The error's text. It never holds the key or the value, which clients would search for codes. */
 void kw_breach_describe(const struct kw_breach *breach, struct kw_buf *out);
+void kw_breach_write_error(const struct kw_breach *breach, struct kw_buf *out);

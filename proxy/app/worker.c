@@ -170,6 +170,7 @@ void kw_worker_free(struct kw_worker *worker)
     uv_mutex_destroy(&worker->mailbox_lock);
     kw_free_list_empty(&worker->reply_slots);
     kw_free_list_empty(&worker->inflight_entries);
+    free(worker->spare_request);
     kw_arguments_free(&worker->arguments);
     SSL_CTX_free(worker->client_tls);
     SSL_CTX_free(worker->backend_tls);

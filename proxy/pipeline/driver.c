@@ -19,9 +19,19 @@ static void on_observed(struct kw_waiter *waiter, struct kw_str reply)
     free(observer);
 }
 
+/* glibc's calloc passes by the thread's cache of small blocks, and gcc would turn malloc and memset
+ * back into it. */
+static void *new_zeroed(size_t size)
+{
+    void *bytes = malloc(size);
+    if (bytes)
+        explicit_bzero(bytes, size);
+    return bytes;
+}
+
 static struct kw_observer *new_observer(struct kw_client *client, size_t size, kw_observer_fn *see)
 {
-    struct kw_observer *observer = calloc(1, size);
+    struct kw_observer *observer = new_zeroed(size);
     if (observer)
         *observer = (struct kw_observer){.waiter.done = on_observed, .client = client, .see = see};
     return observer;
@@ -50,10 +60,14 @@ void *kw_request_observe(struct kw_request *request, size_t size, kw_observer_fn
     return observer;
 }
 
+/* Redis may be asked about the state, so the request must not then fail to wait for lack of memory.
+ */
 void *kw_request_state(struct kw_request *request, enum kw_stage_id stage, size_t size)
 {
-    if (!request->state[stage])
-        request->state[stage] = calloc(1, size);
+    struct kw_worker *worker = request->client->worker;
+    if (!request->state[stage] &&
+        (worker->spare_request || (worker->spare_request = malloc(sizeof *request))))
+        request->state[stage] = new_zeroed(size);
     return request->state[stage];
 }
 
@@ -169,6 +183,13 @@ bool kw_passes_below(enum kw_stage_id stage, const struct kw_client *client,
     return true;
 }
 
+void kw_bypass_below(enum kw_stage_id stage, struct kw_client *client, const struct kw_call *call)
+{
+    while (++stage < KW_STAGE_COUNT)
+        if (kw_stages[stage]->on_bypass)
+            kw_stages[stage]->on_bypass(client, call);
+}
+
 static void abandon(struct kw_request *request)
 {
     if (request->unconnected) {
@@ -197,6 +218,10 @@ __attribute__((noinline)) static bool start(struct kw_client *client, const stru
         free(client->request);
         client->request = NULL;
         return true;
+    }
+    if (!client->request) {
+        client->request = client->worker->spare_request;
+        client->worker->spare_request = NULL;
     }
     if (client->request || (client->request = malloc(sizeof request))) {
         *client->request = request;

@@ -17,7 +17,7 @@ struct kw_event {
     struct kw_worker *worker;
     struct kw_str key;
 
-    const struct kw_breach *breach;
+    const struct kw_breach *breach; /* with KW_EVENT_MEASURED, set if the size counts as big */
     uint64_t count;
 
     enum kw_key_type type;

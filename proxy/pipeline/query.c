@@ -34,12 +34,18 @@ void *kw_query_new(struct kw_pool *pool, struct kw_str key, size_t size)
     return query;
 }
 
-void kw_query_send(struct kw_query *query, const struct kw_buf *commands, uint32_t count,
-                   kw_query_fn *done)
+void kw_query_send_as(struct kw_pool *pool, struct kw_str key, struct kw_query *query,
+                      const struct kw_buf *commands, uint32_t count, kw_query_fn *done)
 {
     query->done = done;
     query->refs++;
-    kw_ask(query->pool, query->key, commands, count, &query->waiter);
+    kw_ask(pool, key, commands, count, &query->waiter);
+}
+
+void kw_query_send(struct kw_query *query, const struct kw_buf *commands, uint32_t count,
+                   kw_query_fn *done)
+{
+    kw_query_send_as(query->pool, query->key, query, commands, count, done);
 }
 
 void kw_query_call(struct kw_query *query, kw_query_fn *done, const struct kw_str *argv,

@@ -31,7 +31,11 @@ void *kw_query_new(struct kw_pool *pool, struct kw_str key, size_t size);
 void kw_query_send(struct kw_query *query, const struct kw_buf *commands, uint32_t count,
                    kw_query_fn *done);
 
-/* The same for one command. */
+/* The same on another pool, which may be NULL, and to another key's node. */
+void kw_query_send_as(struct kw_pool *pool, struct kw_str key, struct kw_query *query,
+                      const struct kw_buf *commands, uint32_t count, kw_query_fn *done);
+
+/* As kw_query_send, for one command. */
 void kw_query_call(struct kw_query *query, kw_query_fn *done, const struct kw_str *argv,
                    size_t argc);
 #define KW_QUERY_CALL(query, done, ...) kw_query_call(query, done, KW_STRS(__VA_ARGS__))

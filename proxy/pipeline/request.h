@@ -93,3 +93,6 @@ static inline bool kw_request_is_first(const struct kw_request *request)
 /* Whether the stages after this one would pass this read of one key on as it is. */
 bool kw_passes_below(enum kw_stage_id stage, const struct kw_client *client,
                      const struct kw_call *call);
+
+/* Tells those stages of a write that goes to Redis past them. */
+void kw_bypass_below(enum kw_stage_id stage, struct kw_client *client, const struct kw_call *call);

@@ -59,6 +59,9 @@ struct kw_stage {
     /* Whether it would pass this read of one key on as it is. NULL says yes. */
     bool (*passes)(const struct kw_client *client, const struct kw_call *call);
 
+    /* An earlier stage sends this write to Redis itself, in another form. */
+    void (*on_bypass)(struct kw_client *client, const struct kw_call *call);
+
     void (*on_partial)(struct kw_partial *partial);
     void (*on_notice)(struct kw_notice *notice);
 

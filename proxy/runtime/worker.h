@@ -52,7 +52,8 @@ struct kw_worker {
     struct kw_tasks timed; /* soonest first */
 
     struct kw_free_list reply_slots, inflight_entries;
-    struct kw_arguments arguments; /* of the command being dispatched */
+    struct kw_request *spare_request; /* see kw_request_state */
+    struct kw_arguments arguments;    /* of the command being dispatched */
     struct kw_command_memo command_memo;
     char *scratch; /* KW_READ_SIZE bytes for one read */
     uint64_t metrics[KW_METRIC_COUNT];

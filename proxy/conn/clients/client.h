@@ -119,8 +119,8 @@ struct kw_client {
     uint64_t wrote;       /* kw_node_bit of each node that it has written to since its last WAIT */
 
     /* Each feature's own */
-    struct kw_pending_check *limits; /* see kw_limits_leave */
     struct kw_split_client *split;
+    struct kw_limits_client *limits;
     struct kw_hot_client *hot; /* the hot stage's; given to free() with the client */
 
     /* For CLIENT LIST */

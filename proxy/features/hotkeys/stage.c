@@ -1,7 +1,5 @@
 /* The hot-key stage. `wants` counts and samples every command, and sees to writes, so none of that
  * needs a request. `run` gets only reads: those to relieve, and those whose reply is measured. */
-#include "proxy/features/hotkeys/stage.h"
-
 #include "proxy/features/hotkeys/batch.h"
 #include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/pipeline/feature.h"
@@ -61,7 +59,9 @@ static void on_write(struct kw_client *client, const struct kw_tracked *key)
         key->hot_key->offload->expires_us = 0;
 }
 
-__attribute__((noinline)) bool kw_hot_count(struct kw_client *client, const struct kw_call *call)
+/* Counts a call's keys, and notes what it writes. Returns false, for `wants`. */
+__attribute__((noinline)) static bool count_keys(struct kw_client *client,
+                                                 const struct kw_call *call)
 {
     uint32_t flags = call->command->flags;
     if (client->hot && flags & (KW_WRITES | KW_SESSION))
@@ -129,7 +129,7 @@ __attribute__((noinline)) static bool count_one_key(struct kw_client *client,
 static bool wants(struct kw_client *client, const struct kw_call *call)
 {
     if (KW_UNLIKELY(!has_one_key(call)))
-        return kw_hot_count(client, call);
+        return count_keys(client, call);
     if (!client->hot && kw_meter_skips(&client->worker->hot->meter, 1))
         return false;
     return count_one_key(client, call);
@@ -174,4 +174,9 @@ static enum kw_verdict run(struct kw_request *request)
     return kw_client_in_batch(client) ? kw_read_batch_follow(request) : KW_NEXT;
 }
 
-const struct kw_stage kw_hotkeys_stage = {.wants = wants, .run = run};
+static void on_bypass(struct kw_client *client, const struct kw_call *call)
+{
+    count_keys(client, call);
+}
+
+const struct kw_stage kw_hotkeys_stage = {.wants = wants, .run = run, .on_bypass = on_bypass};

@@ -1,4 +1,4 @@
-/* The enforced limits that depend on what Redis holds. Each check returns true once the client's
+/* The enforced limits that depend on what Redis holds. Each check returns true once the request's
  * pending check is decided, and otherwise has held the client or waits for it to fall idle. */
 #pragma once
 
@@ -8,13 +8,18 @@
 bool kw_growth_needs_check(struct kw_client *client, const struct kw_call *call);
 bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *call);
 
-/* Returns a waiter that settles the pending check's reservation and then answers `to`. */
-struct kw_waiter *kw_growth_settle_on_reply(struct kw_pending_check *pending,
-                                            const struct kw_call *call, struct kw_waiter *to);
+/* Hands the request's reservation to an observer, which settles it when the reply comes. */
+void kw_growth_settle_on_reply(struct kw_request *request);
 
 /* max-read. */
 bool kw_read_needs_check(struct kw_client *client, const struct kw_call *call);
 bool kw_check_read(struct kw_pending_check *pending, const struct kw_call *call);
+
+/* A field or member past max-item that exists already is not stored again. Sets `names_exist`. */
+bool kw_recheck_names(struct kw_pending_check *pending, const struct kw_call *call);
+
+/* A client that may not run the command gets Redis's NOPERM, and not the size of the key. */
+bool kw_recheck_rights(struct kw_pending_check *pending, const struct kw_call *call);
 
 /* The rule with the lowest max-read among a call's keys, an enforced one first, and where that key
  * is. NULL for a call with no key. */

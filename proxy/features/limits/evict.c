@@ -3,9 +3,9 @@
 #include "policy/compress/envelope.h"
 #include "policy/limits/eviction.h"
 #include "protocol/write.h"
-#include "proxy/features/hotkeys/stage.h"
 #include "proxy/features/limits/observers.h"
 #include "proxy/features/limits/pending_check.h"
+#include "proxy/features/limits/records.h"
 #include "proxy/shared/storage.h"
 
 enum {
@@ -62,17 +62,9 @@ static uint32_t first_over(const struct kw_client *client, const struct kw_call 
     return 0;
 }
 
-bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call,
-                      struct kw_breach *breach)
+bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call)
 {
-    uint32_t at = first_over(client, call);
-    if (!at)
-        return false;
-    kw_breach_set(breach, rule_of_value(client, call, at), KW_LIMIT_max_value,
-                  KW_MAX(stubbed_size(client, call->argv[at]), call->argv[at].len),
-                  kw_key_of_value(call, at));
-    breach->mode = KW_LIMIT_ENFORCE;
-    return true;
+    return first_over(client, call);
 }
 
 /* A value that will be compressed may fit by then. */
@@ -97,12 +89,13 @@ static void write_stub(const struct kw_client *client, struct kw_buf *out, uint6
     kw_buf_add(out, (struct kw_str){(const char *)&stub, sizeof stub});
 }
 
-bool kw_limits_drops_values(const struct kw_client *client, const struct kw_frame *frame,
-                            struct kw_str input, struct kw_buf *out, size_t *to_come)
+void kw_evict_drop_values(struct kw_partial *partial)
 {
+    const struct kw_client *client = partial->client;
+    const struct kw_frame *frame = partial->frame;
     const struct kw_call *call = &frame->call;
     if (!client->worker->config->policy->summary.has_evict)
-        return false;
+        return;
     struct kw_values values =
         kw_call_values(call, frame->known - !call->argv[frame->known - 1].ptr);
     size_t saved = 0;
@@ -111,10 +104,10 @@ bool kw_limits_drops_values(const struct kw_client *client, const struct kw_fram
             saved += call->argv[at].len;
     /* The rest is copied and framed anew, which stays linear only if it saves a share of that. */
     if (saved <= frame->size / LEAST_SAVED_PART)
-        return false;
+        return;
 
-    struct kw_str rest = kw_str_skip(input, frame->size);
-    *to_come = 0;
+    struct kw_str rest = kw_str_skip(partial->input, frame->size);
+    struct kw_buf *out = &partial->shorter;
     kw_write_array(out, call->argc);
     for (uint32_t at = 0; at < frame->known; at++) {
         struct kw_str argument = call->argv[at];
@@ -127,12 +120,11 @@ bool kw_limits_drops_values(const struct kw_client *client, const struct kw_fram
             kw_buf_add(out, dropped ? KW_STR("") : argument);
             kw_buf_add(out, KW_STR("\r\n"));
         } else if (dropped) {
-            *to_come = argument.len - KW_MIN(argument.len, rest.len);
-            rest = kw_str_skip(rest, argument.len - *to_come);
+            partial->dropped = argument.len - KW_MIN(argument.len, rest.len);
+            rest = kw_str_skip(rest, argument.len - partial->dropped);
         }
     }
     kw_buf_add(out, rest);
-    return true;
 }
 
 static int write_eviction(const struct kw_client *client, const struct kw_call *call,
@@ -151,138 +143,138 @@ static int write_eviction(const struct kw_client *client, const struct kw_call *
 
 /* Other commands go in the call's place, so Redis would not notice that the login may not run the
  * call itself, or only after a part of it has run. */
-bool kw_evict_ready(struct kw_client *client, const struct kw_call *call)
+bool kw_evict_ready(struct kw_request *request)
 {
-    struct kw_str user = kw_client_user(client);
-    if (call->command->id == KW_CMD_SET)
-        return true;
-    uint32_t over_at = first_over(client, call);
-    struct kw_pending_check *pending = over_at ? kw_pending_check_of(client) : NULL;
+    const struct kw_call *call = request->call;
+    uint32_t over_at = call->command->id == KW_CMD_SET ? 0 : first_over(request->client, call);
+    struct kw_pending_check *pending = over_at ? kw_pending_check_of(request) : NULL;
     if (!pending || pending->rights_asked)
         return true;
-    struct kw_buf *out = &pending->probe.commands;
+    struct kw_str *argv = malloc(call->argc * sizeof *argv);
+    if (!argv)
+        return true;
     struct kw_values values = kw_call_values(call, call->argc);
-    struct kw_str key = call->argv[kw_key_of_value(call, over_at)];
-    kw_write_array(out, call->argc + 3);
-    kw_write_word(out, "acl");
-    kw_write_word(out, "dryrun");
-    kw_write_bulk(out, user);
     for (uint32_t at = 0; at < call->argc; at++)
-        kw_write_bulk(out, is_value(values, at) ? KW_STR("") : call->argv[at]);
-    KW_WRITE_COMMAND(out, KW_STR("acl"), KW_STR("dryrun"), user, KW_STR("set"), key, KW_STR(""));
-    KW_WRITE_COMMAND(out, KW_STR("acl"), KW_STR("dryrun"), user, KW_STR("eval"), KW_STR(""),
-                     KW_STR("1"), key);
-    pending->probe.count = 3;
+        argv[at] = is_value(values, at) ? KW_STR("") : call->argv[at];
+    struct kw_str user = kw_client_user(request->client);
+    struct kw_str key = call->argv[kw_key_of_value(call, over_at)];
+    struct kw_questions questions = {.count = 3};
+    kw_permission_write(&questions.commands, user, argv, call->argc);
+    KW_PERMISSION_WRITE(&questions.commands, user, KW_STR("set"), key, KW_STR(""));
+    KW_PERMISSION_WRITE(&questions.commands, user, KW_STR("eval"), KW_STR(""), KW_STR("1"), key);
+    free(argv);
     pending->rights_asked = true;
-    kw_pending_check_ask(pending, key);
+    kw_pending_check_ask(pending, key, questions);
     return false;
 }
 
-/* A dry run says OK, or why not in a string. Where Redis will not say, it is left to find out. */
+/* Where Redis will not say, it is left to find out. */
 struct denials {
-    struct kw_str of_call;
+    struct kw_str of_call; /* Redis's words */
     bool of_set, of_eval;
 };
 
 static struct denials denials_of(const struct kw_pending_check *pending)
 {
     struct denials denials = {0};
-    if (!pending || !pending->rights_asked)
-        return denials;
-    struct kw_str answers = kw_written(&pending->answers);
-    struct kw_value first = kw_value_next(&answers);
-    if (first.type == '$')
-        denials.of_call = first.text;
-    denials.of_set = kw_value_next(&answers).type == '$';
-    denials.of_eval = kw_value_next(&answers).type == '$';
+    struct kw_str answers = pending ? kw_written(&pending->answers) : KW_STR("");
+    kw_permission_read(&answers, &denials.of_call);
+    denials.of_set = kw_permission_read(&answers, NULL) == KW_PERMISSION_DENIED;
+    denials.of_eval = kw_permission_read(&answers, NULL) == KW_PERMISSION_DENIED;
     return denials;
 }
 
 /* Makes one reply of the replies to an eviction's commands, which all have this waiter. */
-struct outcome {
+struct merged_reply {
     struct kw_waiter waiter, *to;
     uint32_t pending;
     bool counts_as_nx, any_nil, any_ran;
     struct kw_buf reply; /* the first error, or else the first reply */
 };
 
-static struct kw_str reply_of(const struct outcome *outcome)
+static struct kw_str reply_of(const struct merged_reply *merged)
 {
-    struct kw_str reply = kw_buf_str(&outcome->reply);
-    if (outcome->reply.failed || (outcome->any_ran && kw_reply_is_loss(reply)))
+    struct kw_str reply = kw_buf_str(&merged->reply);
+    if (merged->reply.failed || (merged->any_ran && kw_reply_is_loss(reply)))
         return KW_REPLY_UNCERTAIN;
-    if (kw_reply_is_error(reply) || !outcome->counts_as_nx)
+    if (kw_reply_is_error(reply) || !merged->counts_as_nx)
         return reply;
-    return outcome->any_nil ? KW_STR(":0\r\n") : KW_STR(":1\r\n");
+    return merged->any_nil ? KW_STR(":0\r\n") : KW_STR(":1\r\n");
 }
 
 static void take_reply(struct kw_waiter *waiter, struct kw_str reply)
 {
-    struct outcome *outcome = KW_CONTAINER(waiter, struct outcome, waiter);
+    struct merged_reply *merged = KW_CONTAINER(waiter, struct merged_reply, waiter);
     bool failed = kw_reply_is_error(reply);
-    outcome->any_ran |= !failed || kw_str_equal(reply, KW_REPLY_UNCERTAIN);
-    outcome->any_nil |= kw_value_of(reply).type == '_';
-    if (failed && !kw_reply_is_error(kw_buf_str(&outcome->reply)))
-        kw_buf_clear(&outcome->reply);
-    if (!kw_buf_len(&outcome->reply))
-        kw_buf_add(&outcome->reply, reply);
-    if (--outcome->pending)
+    merged->any_ran |= !failed || kw_str_equal(reply, KW_REPLY_UNCERTAIN);
+    merged->any_nil |= kw_value_of(reply).type == '_';
+    if (failed && !kw_reply_is_error(kw_buf_str(&merged->reply)))
+        kw_buf_clear(&merged->reply);
+    if (!kw_buf_len(&merged->reply))
+        kw_buf_add(&merged->reply, reply);
+    if (--merged->pending)
         return;
-    kw_waiter_done(outcome->to, reply_of(outcome));
-    kw_buf_free(&outcome->reply);
-    free(outcome);
+    kw_waiter_done(merged->to, reply_of(merged));
+    kw_buf_free(&merged->reply);
+    free(merged);
 }
 
-static void send_next(struct kw_client *client, struct kw_str *commands,
-                      struct kw_arguments *arguments, struct kw_waiter *to)
+static void send_parts(struct kw_client *client, const struct kw_eviction *eviction,
+                       struct kw_waiter *to)
 {
-    struct kw_framer framer = {0};
-    struct kw_frame frame;
-    if (kw_frame_next(&framer, arguments, *commands, false, &frame) != KW_FRAME_CALL) {
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-        return;
-    }
-    *commands = kw_str_skip(*commands, frame.size);
-    frame.call.command = kw_command_find(frame.call.argv, frame.call.argc);
-    /* The later stages would keep a script from stored forms, but this one reads no value. */
-    if (frame.call.command->flags & KW_SCRIPT)
-        kw_route(client, &frame.call, to);
-    else
-        kw_send_below(KW_STAGE_LIMITS, client, &frame.call, to);
-}
-
-static void send_eviction(struct kw_client *client, const struct kw_eviction *eviction,
-                          struct kw_waiter *to)
-{
-    if (eviction->count > 1 || eviction->counts_as_nx) {
-        struct outcome *outcome = malloc(sizeof *outcome);
-        if (!outcome) {
-            kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-            return;
-        }
-        *outcome = (struct outcome){.waiter.done = take_reply,
+    struct merged_reply *merged = malloc(sizeof *merged);
+    if (!merged)
+        return kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    *merged = (struct merged_reply){.waiter.done = take_reply,
                                     .to = kw_client_reply_slot(client, to),
                                     .pending = eviction->count,
                                     .counts_as_nx = eviction->counts_as_nx};
-        to = &outcome->waiter;
-    }
+    struct kw_waiter *waiter = &merged->waiter;
     struct kw_str commands = kw_buf_str(&eviction->commands);
-    struct kw_arguments arguments = {0};
-    uint32_t left = eviction->count;
-    do
-        send_next(client, &commands, &arguments, to);
-    while (--left);
-    kw_arguments_free(&arguments);
+    for (uint32_t left = eviction->count; left; left--) {
+        struct kw_call part;
+        if (kw_limits_parse(client->worker, &commands, &part))
+            kw_send_below(KW_STAGE_LIMITS, client, &part, waiter);
+        else
+            kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
+    }
 }
 
 static void send_script(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     struct kw_eviction eviction = {0};
-    if (write_eviction(client, call, &eviction))
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    struct kw_str bytes =
+        write_eviction(client, call, &eviction) ? KW_STR("") : kw_buf_str(&eviction.commands);
+    struct kw_call script;
+    if (kw_limits_parse(client->worker, &bytes, &script))
+        kw_route(client, &script, to);
     else
-        send_eviction(client, &eviction, to);
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
     kw_buf_free(&eviction.commands);
+}
+
+static enum kw_verdict send_eviction(struct kw_request *request, const struct kw_eviction *eviction)
+{
+    struct kw_client *client = request->client;
+    kw_observe_write(request);
+    if (eviction->is_script) {
+        /* The later stages would keep a script from stored forms, but this one reads no value. */
+        kw_bypass_below(KW_STAGE_LIMITS, client, request->call);
+        kw_storage_overwrite(client, request->call, send_script, kw_request_take(request));
+        return KW_TAKEN;
+    }
+    if (eviction->count > 1 || eviction->counts_as_nx) {
+        send_parts(client, eviction, kw_request_take(request));
+        return KW_TAKEN;
+    }
+    struct kw_str bytes = kw_buf_str(&eviction->commands);
+    struct kw_call parsed;
+    struct kw_call *call =
+        kw_limits_parse(client->worker, &bytes, &parsed) ? kw_call_copy(&parsed) : NULL;
+    if (!call)
+        return kw_request_answer(request, KW_REPLY_NO_MEMORY);
+    kw_request_rewrite(request, call);
+    return KW_NEXT;
 }
 
 /* Its parts might each lie in one slot, and so run although the whole could not. */
@@ -293,27 +285,31 @@ static bool crosses_slots(const struct kw_client *client, const struct kw_call *
            !kw_backend_request_of(client->worker, call, &outbound);
 }
 
-bool kw_evict_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
+enum kw_verdict kw_evict_run(struct kw_request *request)
 {
-    struct denials denials = denials_of(client->limits);
-    struct kw_eviction eviction = {0};
-    bool possible = true;
-    if (denials.of_call.ptr) {
-        KW_SCOPED_BUF(error);
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
+    struct denials denials = denials_of(kw_pending_check_find(request));
+    KW_SCOPED_BUF(error); /* the one that Redis would give */
+    if (denials.of_call.ptr)
         kw_write_error(&error, "NOPERM %.*s", (int)denials.of_call.len, denials.of_call.ptr);
-        kw_client_answer(client, to, kw_written(&error));
-    } else if (crosses_slots(client, call)) {
-        kw_client_answer(client, to, KW_REPLY_CROSSSLOT);
-    } else {
-        possible = !write_eviction(client, call, &eviction) && !denials.of_set &&
-                   !(eviction.is_script && denials.of_eval);
-        if (possible && eviction.is_script) {
-            kw_hot_count(client, call);
-            kw_storage_overwrite(client, call, send_script, kw_observe_write(client, call, to));
-        } else if (possible) {
-            send_eviction(client, &eviction, kw_observe_write(client, call, to));
-        }
-    }
+    else if (crosses_slots(client, call))
+        kw_buf_add(&error, KW_REPLY_CROSSSLOT);
+    bool fails = kw_written(&error).len;
+
+    uint32_t at = first_over(client, call);
+    struct kw_breach breach = {0};
+    struct kw_eviction eviction = {0};
+    kw_breach_set(&breach, rule_of_value(client, call, at), KW_LIMIT_max_value,
+                  KW_MAX(stubbed_size(client, call->argv[at]), call->argv[at].len),
+                  kw_key_of_value(call, at));
+    breach.mode = KW_LIMIT_ENFORCE;
+    breach.evicted = fails || (!write_eviction(client, call, &eviction) && !denials.of_set &&
+                               !(eviction.is_script && denials.of_eval));
+    kw_record_call(client, call, &breach);
+    enum kw_verdict verdict = fails            ? kw_request_answer(request, kw_written(&error))
+                              : breach.evicted ? send_eviction(request, &eviction)
+                                               : kw_limits_refuse(request, &breach);
     kw_buf_free(&eviction.commands);
-    return possible;
+    return verdict;
 }

@@ -11,13 +11,15 @@
  */
 int kw_evict_start(struct kw_limits_shared *shared);
 
-/* Whether the call has a value to evict. If so, *breach becomes that of the first. */
-bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call,
-                      struct kw_breach *breach);
+/* Puts stubs in place of such values, in a command that is still arriving. */
+void kw_evict_drop_values(struct kw_partial *partial);
+
+/* Whether the call has a value to evict. */
+bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call);
 
 /* Returns false after holding the client, to ask Redis about its login's rights. */
-bool kw_evict_ready(struct kw_client *client, const struct kw_call *call);
+bool kw_evict_ready(struct kw_request *request);
 
-/* Sends what stands for such a call. Returns false, having done nothing, if it cannot be evicted
- * and must get the error after all. */
-bool kw_evict_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to);
+/* Sends what stands for such a call, or refuses it if it cannot be evicted. The later stages must
+ * be ready. */
+enum kw_verdict kw_evict_run(struct kw_request *request);

@@ -3,10 +3,10 @@
 #include "policy/rules/policy.h"
 #include "proxy/features/limits/evict.h"
 #include "proxy/features/limits/observers.h"
+#include "proxy/features/limits/pending_check.h"
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/reports.h"
 #include "proxy/features/limits/sampler.h"
-#include "proxy/features/limits/unlink.h"
 #include "proxy/runtime/log.h"
 
 #include <errno.h>
@@ -59,7 +59,7 @@ static unsigned concerns_of(const struct kw_command *command, const struct kw_po
         (kw_command_replaces_strings(command) && summary->has_evict) ||
         (command->effect == KW_EFFECT_MEMBERS && needs.enforces_items) ||
         (kw_command_grows(command) && (is_string || summary->enforces_collection_limit)))
-        return KW_CONCERN_GATE | KW_CONCERN_RUN;
+        return KW_CONCERN_ASKS | KW_CONCERN_RUN;
     if (summary->has_rate || is_followed(command) || (command->returns && needs.small_replies) ||
         command->effect == KW_EFFECT_RESULT)
         return KW_CONCERN_RUN;
@@ -86,15 +86,14 @@ static void configure(struct kw_worker *worker, const struct kw_config *old)
     if (worker->control)
         log_if_lenient(worker->config, old);
     const struct kw_policy *policy = worker->config->policy;
-    struct kw_limits_summary *summary = &worker->limits->summary;
+    struct kw_limits *limits = worker->limits;
     struct needs needs = needs_of(policy);
-    summary->least_size = policy->summary.least_size;
+    limits->least_size = policy->summary.least_size;
     for (int id = 0; id < KW_CMD_COUNT; id++) {
-        /* An pending check that a reload overtakes must still be closed, and a dropped value
-         * evicted. */
+        /* A value that was thrown away before a reload must still be evicted after it. */
         unsigned kept =
-            summary->concerns[id] & KW_CONCERN_GATE ? KW_CONCERN_GATE | KW_CONCERN_RUN : 0;
-        summary->concerns[id] = kept | concerns_of(kw_command_get(id), policy, needs);
+            limits->concerns[id] & KW_CONCERN_ASKS ? KW_CONCERN_ASKS | KW_CONCERN_RUN : 0;
+        limits->concerns[id] = kept | concerns_of(kw_command_get(id), policy, needs);
     }
 }
 
@@ -105,7 +104,6 @@ static int start(struct kw_worker *worker)
         return -ENOMEM;
     limits->worker = worker;
     limits->shared = &shared;
-    limits->summary.estimates = &shared.estimate_count;
     kw_sampler_start(limits);
     configure(worker, NULL);
     int status = 0;
@@ -124,9 +122,7 @@ static void tick(struct kw_worker *worker)
     worker->limits->replies_read = worker->limits->scripts_timed = 0;
     if (worker->ticks % TICKS_A_SECOND)
         return;
-    kw_unlink_sweep(worker->limits, kw_now_ms(worker));
     kw_arguments_free(&worker->limits->arguments);
-    kw_buf_free(&worker->limits->changed);
     if (!worker->control)
         return;
     kw_records_tick(worker);
@@ -140,10 +136,7 @@ static void stop(struct kw_worker *worker)
     if (!limits)
         return;
     kw_sampler_stop(limits);
-    kw_unlink_sweep(limits, UINT64_MAX);
-    kw_free_list_empty(&limits->reservations);
     kw_arguments_free(&limits->arguments);
-    kw_buf_free(&limits->changed);
     free(limits);
     worker->limits = NULL;
     pthread_mutex_lock(&shared.lock);
@@ -159,7 +152,8 @@ static void stop(struct kw_worker *worker)
 static void leave(struct kw_client *client)
 {
     if (client->limits)
-        kw_limits_leave(client);
+        kw_writes_by_key_clear(&client->limits->by_key);
+    free(client->limits);
 }
 
 const struct kw_feature kw_limits_feature = {

@@ -165,8 +165,8 @@ static bool conclude(struct attempt *attempt, struct kw_str answers)
     if (room != KW_ROOM_RESERVED)
         kw_key_writes_restart(attempt->writes);
     if (!attempt->pending->client->transaction)
-        kw_updates_learn(&attempt->pending->updates, attempt->pending->client, attempt->call,
-                         room == KW_ROOM_RESERVED ? attempt->writes : NULL, answers);
+        kw_updates_learn(&attempt->pending->client->limits->updates, attempt->pending->client,
+                         attempt->call, room == KW_ROOM_RESERVED ? attempt->writes : NULL, answers);
     return act(attempt, room);
 }
 
@@ -176,18 +176,19 @@ static bool probe_key(struct attempt *attempt)
     struct kw_key_writes *writes = attempt->writes;
     if (!writes->measured && !kw_pending_check_may_probe(pending, attempt->call))
         return pending->decided;
-    pending->probe.count = write_questions(attempt, &pending->probe.commands);
-    if (!pending->probe.count)
+    struct kw_questions questions = {0};
+    questions.count = write_questions(attempt, &questions.commands);
+    if (!questions.count)
         return conclude(attempt, KW_STR(""));
     if (!writes->measured)
         writes->mark = kw_estimate_mark(pending->estimate, attempt->wanted.now_ms);
     if (writes->precise && !pending->client->transaction)
-        pending->probe.count += kw_updates_ask(&pending->updates, pending->client, attempt->call,
-                                               &pending->probe.commands);
+        questions.count += kw_updates_ask(&pending->client->limits->updates, pending->client,
+                                          attempt->call, &questions.commands);
     pending->asked_bytes = limits_bytes(attempt);
     /* The verdict must not tell of a key that the client may not read. */
-    pending->probe.only_as_client = is_inherited(attempt);
-    kw_pending_check_ask(pending, attempt->origin);
+    questions.only_as_client = is_inherited(attempt);
+    kw_pending_check_ask(pending, attempt->origin, questions);
     return false;
 }
 
@@ -232,8 +233,9 @@ static bool begin(struct attempt *attempt)
     if (!pending->estimate)
         pending->estimate = kw_estimate_pin(kw_estimates_of(client->worker), id, now_ms);
     attempt->rule = kw_client_rule(client, call->argv[1]);
-    attempt->writes =
-        client->transaction ? kw_writes_by_key_get(&pending->by_key, client, id) : &pending->alone;
+    attempt->writes = client->transaction
+                          ? kw_writes_by_key_get(&pending->client->limits->by_key, client, id)
+                          : &pending->alone;
     if (!pending->estimate || !attempt->writes)
         return false;
     attempt->origin = kw_key_writes_origin(attempt->writes, client, call->argv[1]);
@@ -265,9 +267,9 @@ bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *cal
         attempt.wanted.now_ms < writes->mark.time_ms + KW_ESTIMATE_LEASE_MS)
         return probe_key(&attempt);
     kw_key_writes_restart(writes);
-    attempt.update =
-        kw_updates_take(&pending->updates, kw_key_id(pending->client->db, call->argv[1]),
-                        pending->estimate, &attempt.wanted);
+    attempt.update = kw_updates_take(&pending->client->limits->updates,
+                                     kw_key_id(pending->client->db, call->argv[1]),
+                                     pending->estimate, &attempt.wanted);
     if (attempt.update)
         return act(&attempt, KW_ROOM_RESERVED);
     if (writes->disturbed || !attempt.wanted.growth.length ||
@@ -277,42 +279,34 @@ bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *cal
 }
 
 struct reservation {
-    struct kw_waiter waiter, *to;
-    struct kw_free_list *pool;
+    struct kw_observer observer;
     struct kw_estimate *estimate;
     struct kw_reserved reserved;
     bool reply_counts; /* it is no less than the number of elements added */
 };
 
-static void settle(struct kw_waiter *waiter, struct kw_str reply)
+static struct kw_str settle(struct kw_observer *observer, struct kw_str reply,
+                            KW_UNUSED struct kw_buf *scratch)
 {
-    struct reservation *reservation = KW_CONTAINER(waiter, struct reservation, waiter);
+    struct reservation *reservation = KW_CONTAINER(observer, struct reservation, observer);
     struct kw_size used = reservation->reserved.size;
     struct kw_value value = kw_value_of(reply);
     if (reservation->reply_counts && value.type == ':')
         used.length = KW_MIN(used.length, (uint64_t)value.number);
     kw_estimate_settle(reservation->estimate, reservation->reserved, used);
     kw_estimate_unpin(reservation->estimate);
-    struct kw_waiter *to = reservation->to;
-    kw_free_list_give(reservation->pool, reservation);
-    kw_waiter_done(to, reply);
+    return reply;
 }
 
-struct kw_waiter *kw_growth_settle_on_reply(struct kw_pending_check *pending,
-                                            const struct kw_call *call, struct kw_waiter *to)
+void kw_growth_settle_on_reply(struct kw_request *request)
 {
-    struct kw_free_list *pool = &pending->client->worker->limits->reservations;
-    struct reservation *reservation = kw_free_list_take(pool, sizeof *reservation);
+    struct kw_pending_check *pending = kw_pending_check_find(request);
+    struct reservation *reservation = kw_request_observe(request, sizeof *reservation, settle);
     if (!reservation)
-        return to;
-    enum kw_command_id id = call->command->id;
-    *reservation = (struct reservation){.waiter.done = settle,
-                                        .to = kw_client_reply_slot(pending->client, to),
-                                        .pool = pool,
-                                        .estimate = pending->estimate,
-                                        .reserved = pending->reserved,
-                                        .reply_counts = id == KW_CMD_HSET || id == KW_CMD_SADD ||
-                                                        id == KW_CMD_ZADD};
+        return;
+    enum kw_command_id id = request->call->command->id;
+    reservation->estimate = pending->estimate;
+    reservation->reserved = pending->reserved;
+    reservation->reply_counts = id == KW_CMD_HSET || id == KW_CMD_SADD || id == KW_CMD_ZADD;
     pending->estimate = NULL;
-    return &reservation->waiter;
 }

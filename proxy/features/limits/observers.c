@@ -13,10 +13,12 @@ enum {
     LENGTHS_A_TICK = 256,
 };
 
-struct seen_command {
-    struct kw_waiter waiter, *to;
-    void (*learn)(struct seen_command *seen, struct kw_str reply);
-    struct kw_client *client;
+struct observed_call;
+typedef void learn_fn(struct observed_call *seen, struct kw_str reply);
+
+struct observed_call {
+    struct kw_observer observer;
+    learn_fn *learn;
     const struct kw_command *command;
     uint32_t db;
     enum kw_read_shape shape;
@@ -25,71 +27,60 @@ struct seen_command {
     struct kw_str keys[];
 };
 
-static void replied(struct kw_waiter *waiter, struct kw_str reply)
+static struct kw_str replied(struct kw_observer *observer, struct kw_str reply,
+                             KW_UNUSED struct kw_buf *scratch)
 {
-    struct seen_command *seen = KW_CONTAINER(waiter, struct seen_command, waiter);
-    struct kw_waiter *to = seen->to;
+    struct observed_call *seen = KW_CONTAINER(observer, struct observed_call, observer);
     seen->learn(seen, reply);
-    free(seen);
-    kw_waiter_done(to, reply);
+    return reply;
 }
 
 /* Keeps a copy of the keys. */
-static struct kw_waiter *await(struct kw_client *client, const struct kw_call *call,
-                               struct kw_keys keys, struct kw_waiter *to,
-                               void (*learn)(struct seen_command *seen, struct kw_str reply))
+static void observe(struct kw_request *request, struct kw_keys keys, learn_fn *learn)
 {
+    const struct kw_call *call = request->call;
     uint32_t count = kw_keys_count(keys);
-    size_t size = sizeof(struct seen_command) + count * sizeof(struct kw_str);
+    size_t size = sizeof(struct observed_call) + count * sizeof(struct kw_str);
     for (uint32_t i = 0; i < count; i++)
         size += call->argv[kw_keys_at(keys, i)].len;
-    struct seen_command *seen = count ? malloc(size) : NULL;
+    struct observed_call *seen = count ? kw_request_observe(request, size, replied) : NULL;
     if (!seen)
-        return to;
-    *seen = (struct seen_command){
-        .waiter.done = replied,
-        .to = kw_client_reply_slot(client, to),
-        .learn = learn,
-        .client = client,
-        .command = call->command,
-        .db = client->db,
-        .shape = call->command->returns ? kw_read_shape(call, kw_client_resp(client)) : 0,
-        .sent_us = call->command->flags & KW_SCRIPT ? kw_clock_us() : 0,
-        .count = count};
+        return;
+    seen->learn = learn;
+    seen->command = call->command;
+    seen->db = request->client->db;
+    seen->shape = call->command->returns ? kw_read_shape(call, kw_client_resp(request->client)) : 0;
+    seen->sent_us = call->command->flags & KW_SCRIPT ? kw_clock_us() : 0;
+    seen->count = count;
     char *bytes = (char *)(seen->keys + count);
     for (uint32_t i = 0; i < count; i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
         seen->keys[i] = (struct kw_str){bytes, key.len};
         bytes = mempcpy(bytes, key.ptr, key.len);
     }
-    return &seen->waiter;
 }
 
-static struct kw_keys one_key(uint32_t at)
+static const struct kw_rule *rule_of(const struct observed_call *seen, struct kw_str key)
 {
-    return (struct kw_keys){at, 1, 1, 0};
-}
-
-static const struct kw_rule *rule_of(const struct seen_command *seen, struct kw_str key)
-{
-    const struct kw_client *client = seen->client;
+    const struct kw_client *client = seen->observer.client;
     return kw_policy_match(client->worker->config->policy, key, seen->db, kw_client_user(client));
 }
 
-static void count_breach(const struct seen_command *seen, const struct kw_breach *breach)
+static void count_breach(const struct observed_call *seen, const struct kw_breach *breach)
 {
     if (breach->mode != KW_LIMIT_OBSERVE)
         return;
-    struct kw_key_context context = kw_key_context_of(seen->client, seen->db, seen->keys[0]);
+    struct kw_key_context context =
+        kw_key_context_of(seen->observer.client, seen->db, seen->keys[0]);
     kw_record_breach(&context, seen->command, breach, 1);
 }
 
-static void saw_length(const struct seen_command *seen, uint64_t length)
+static void saw_length(const struct observed_call *seen, uint64_t length)
 {
     /* SORT reads any type, and stores a list. */
     enum kw_key_type type = seen->command->type ? seen->command->type : KW_TYPE_LIST;
-    kw_record_size_seen(seen->client, seen->db, seen->keys[0], type, (struct kw_size){length, 0},
-                        "reply");
+    kw_record_size_seen(seen->observer.client, seen->db, seen->keys[0], type,
+                        (struct kw_size){length, 0}, "reply");
 }
 
 static uint64_t integer_in(struct kw_str reply)
@@ -98,20 +89,18 @@ static uint64_t integer_in(struct kw_str reply)
     return value.type == ':' && value.number > 0 ? value.number : 0;
 }
 
-static void learn_length(struct seen_command *seen, struct kw_str reply)
+static void learn_length(struct observed_call *seen, struct kw_str reply)
 {
     saw_length(seen, integer_in(reply));
 }
 
-struct kw_waiter *kw_observe_length(struct kw_client *client, const struct kw_call *call,
-                                    struct kw_waiter *to)
+void kw_observe_length(struct kw_request *request)
 {
-    if (client->worker->limits->replies_read++ >= LENGTHS_A_TICK)
-        return to;
-    return await(client, call, kw_call_keys(call), to, learn_length);
+    if (request->client->worker->limits->replies_read++ < LENGTHS_A_TICK)
+        observe(request, kw_call_keys(request->call), learn_length);
 }
 
-static void learn_appended(struct seen_command *seen, struct kw_str reply)
+static void learn_appended(struct observed_call *seen, struct kw_str reply)
 {
     struct kw_breach breach = {0};
     kw_breach_check(&breach, rule_of(seen, seen->keys[0]), KW_LIMIT_max_value, integer_in(reply),
@@ -120,9 +109,9 @@ static void learn_appended(struct seen_command *seen, struct kw_str reply)
     learn_length(seen, reply);
 }
 
-static void learn_changed(struct seen_command *seen, struct kw_str reply)
+static void learn_changed(struct observed_call *seen, struct kw_str reply)
 {
-    struct kw_client *client = seen->client;
+    struct kw_client *client = seen->observer.client;
     bool slow = seen->sent_us && kw_clock_us() - seen->sent_us >= SLOW_SCRIPT_US;
     for (uint32_t i = 0; i < seen->count; i++) {
         struct kw_str key = seen->keys[i];
@@ -160,18 +149,20 @@ static bool forget_estimates(struct kw_client *client, const struct kw_call *cal
     return matters;
 }
 
-struct kw_waiter *kw_observe_write(struct kw_client *client, const struct kw_call *call,
-                                   struct kw_waiter *to)
+void kw_observe_write(struct kw_request *request)
 {
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     struct kw_keys keys = kw_call_destinations(call);
     bool matters = forget_estimates(client, call, keys);
     if (call->command->effect == KW_EFFECT_APPENDS && keys.count && call->argv[2].len) {
         /* A piece that is too large by itself has been counted already. */
         struct kw_limit limit = kw_client_rule(client, call->argv[1])->max_value;
         if (limit.mode == KW_LIMIT_OBSERVE && call->argv[2].len <= limit.value)
-            return await(client, call, keys, to, learn_appended);
+            return observe(request, keys, learn_appended);
     }
-    return matters ? await(client, call, keys, to, learn_changed) : to;
+    if (matters)
+        observe(request, keys, learn_changed);
 }
 
 static bool reads_one_collection(const struct kw_command *command)
@@ -180,7 +171,7 @@ static bool reads_one_collection(const struct kw_command *command)
            command->returns == KW_RETURNS_RANGE || command->returns == KW_RETURNS_IDS;
 }
 
-static void learn_returned(struct seen_command *seen, struct kw_str reply)
+static void learn_returned(struct observed_call *seen, struct kw_str reply)
 {
     uint64_t count = kw_read_count_in_reply(seen->shape, reply);
     struct kw_breach breach = {0};
@@ -190,23 +181,23 @@ static void learn_returned(struct seen_command *seen, struct kw_str reply)
         saw_length(seen, count);
 }
 
-struct kw_waiter *kw_observe_read(struct kw_client *client, const struct kw_call *call,
-                                  struct kw_waiter *to)
+void kw_observe_read(struct kw_request *request)
 {
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     const struct kw_command *command = call->command;
     if (command == kw_length_command(command->type))
-        return kw_observe_length(client, call, to);
+        return kw_observe_length(request);
     uint32_t key_at;
     const struct kw_rule *rule = command->returns ? kw_read_rule(client, call, &key_at) : NULL;
     if (!rule)
-        return to;
+        return;
     uint64_t notable =
         rule->max_read.mode == KW_LIMIT_OBSERVE ? rule->max_read.value : KW_UNLIMITED;
     if (kw_rule_needs_small_replies(rule))
         notable = KW_MIN(notable, rule->max_elements.value);
-    if (notable == KW_UNLIMITED || kw_read_bound(call) <= notable)
-        return to;
-    return await(client, call, one_key(key_at), to, learn_returned);
+    if (notable != KW_UNLIMITED && kw_read_bound(call) > notable)
+        observe(request, (struct kw_keys){key_at, 1, 1, 0}, learn_returned);
 }
 
 void kw_observe_large_reply(const struct kw_notice *notice)

@@ -4,13 +4,10 @@
 
 #include "proxy/features/limits/state.h"
 
-/* Each returns `to`, or a waiter that looks at the reply and then answers it. */
-struct kw_waiter *kw_observe_write(struct kw_client *client, const struct kw_call *call,
-                                   struct kw_waiter *to);
-struct kw_waiter *kw_observe_length(struct kw_client *client, const struct kw_call *call,
-                                    struct kw_waiter *to);
-struct kw_waiter *kw_observe_read(struct kw_client *client, const struct kw_call *call,
-                                  struct kw_waiter *to);
+/* Each adds an observer to the request, if its reply is worth a look. */
+void kw_observe_write(struct kw_request *request);
+void kw_observe_length(struct kw_request *request);
+void kw_observe_read(struct kw_request *request);
 
 /* Whether a read can show a key to be past max-elements in a reply too short for a notice. An
  * element takes six bytes at least. */

@@ -5,6 +5,8 @@
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/throttle.h"
 
+#include <assert.h>
+
 enum {
     MOST_AHEAD = 1024,
     MOST_FRUITLESS = 32
@@ -64,8 +66,8 @@ void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_
     kw_size_probe_start(&measurement->measure, kw_probe_pool(client, client->db));
 }
 
-/* Returns whether a probe went out. */
-static bool prepare_for(struct kw_pending_check *pending, const struct kw_call *call)
+/* For a command behind the one in hand. Returns whether a probe went out. */
+static bool measure_ahead(struct kw_pending_check *pending, const struct kw_call *call)
 {
     struct kw_client *client = pending->client;
     bool to_read = kw_read_needs_check(client, call);
@@ -82,7 +84,8 @@ static bool prepare_for(struct kw_pending_check *pending, const struct kw_call *
         return false;
     }
     const struct kw_key_writes *writes =
-        client->transaction ? kw_writes_by_key_get(&pending->by_key, client, id) : &pending->alone;
+        client->transaction ? kw_writes_by_key_get(&client->limits->by_key, client, id)
+                            : &pending->alone;
     if (!writes || writes->disturbed) {
         kw_estimate_unpin(estimate);
         return false;
@@ -108,7 +111,7 @@ bool kw_pending_check_look_ahead(struct kw_pending_check *pending)
     for (int seen = 0, fruitless = 0; seen < MOST_AHEAD && fruitless < MOST_FRUITLESS; seen++) {
         if (!kw_limits_parse(client->worker, &rest, &call) || changes_scope(call.command))
             break;
-        fruitless = prepare_for(pending, &call) ? 0 : fruitless + 1;
+        fruitless = measure_ahead(pending, &call) ? 0 : fruitless + 1;
         probed |= !fruitless;
     }
     return probed;
@@ -122,23 +125,26 @@ static void pause_ended(struct kw_task *task)
 void kw_pending_check_pause(struct kw_pending_check *pending, uint64_t delay_us)
 {
     kw_client_hold(pending->client);
+    pending->pause.run = pause_ended;
     kw_task_after(pending->client->worker, &pending->pause, delay_us);
 }
 
-static void keep_answers(struct kw_probe *probe, struct kw_str answers)
+static void keep_answers(struct kw_waiter *waiter, struct kw_str answers)
 {
-    struct kw_pending_check *pending = KW_CONTAINER(probe, struct kw_pending_check, probe);
+    struct kw_pending_check *pending = KW_CONTAINER(waiter, struct kw_pending_check, waiter);
     kw_buf_clear(&pending->answers);
     kw_buf_add(&pending->answers, answers);
     pending->answered = true;
     kw_client_release(pending->client);
 }
 
-void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key)
+void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key,
+                          struct kw_questions questions)
 {
     struct kw_client *client = pending->client;
     kw_client_hold(client);
-    kw_probe_send(&pending->probe, kw_probe_pool(client, client->db), key);
+    pending->waiter.done = keep_answers;
+    kw_probe_send(kw_probe_pool(client, client->db), key, questions, &pending->waiter);
 }
 
 bool kw_pending_check_may_probe(struct kw_pending_check *pending, const struct kw_call *call)
@@ -154,16 +160,21 @@ void kw_pending_check_give_up(struct kw_pending_check *pending)
     pending->decided = true;
 }
 
-struct kw_pending_check *kw_pending_check_of(struct kw_client *client)
+struct kw_pending_check *kw_pending_check_of(struct kw_request *request)
 {
-    if (!client->limits && (client->limits = malloc(sizeof *client->limits)))
-        *client->limits = (struct kw_pending_check){
-            .client = client, .probe.done = keep_answers, .pause.run = pause_ended};
-    return client->limits;
+    struct kw_client *client = request->client;
+    if (!client->limits && !(client->limits = calloc(1, sizeof *client->limits)))
+        return NULL;
+    struct kw_pending_check *pending = kw_request_state(request, KW_STAGE_LIMITS, sizeof *pending);
+    if (pending)
+        pending->client = client;
+    return pending;
 }
 
-void kw_pending_check_close(struct kw_pending_check *pending)
+void kw_pending_check_release(KW_UNUSED struct kw_request *request, void *state)
 {
+    struct kw_pending_check *pending = state;
+    assert(!pending->pause.queue);
     if (pending->estimate) {
         kw_estimate_settle(pending->estimate, pending->reserved, (struct kw_size){0});
         kw_estimate_unpin(pending->estimate);
@@ -171,20 +182,4 @@ void kw_pending_check_close(struct kw_pending_check *pending)
     kw_key_writes_restart(&pending->alone);
     kw_buf_free(&pending->answers);
     free(pending->lengths);
-    pending->lengths = NULL;
-    pending->estimate = NULL;
-    pending->reserved = (struct kw_reserved){0};
-    pending->alone.held = (struct kw_size){0};
-    pending->breach.mode = KW_LIMIT_OFF;
-    pending->decided = pending->answered = pending->unmeasured = false;
-    pending->names_checked = pending->names_exist = pending->rights_asked = false;
-    pending->waits = 0;
-}
-
-void kw_limits_leave(struct kw_client *client)
-{
-    kw_pending_check_close(client->limits);
-    kw_writes_by_key_clear(&client->limits->by_key);
-    free(client->limits);
-    client->limits = NULL;
 }

@@ -1,10 +1,16 @@
-/* The command at the head of a client's input, while a gate finds out whether it may pass. A gate
- * is asked about the same command again and again, and keeps its place here. */
+/* What the limits know of a request while they find out whether it may pass. The stage's `ready` is
+ * asked about the same request again and again, and keeps its place here. */
 #pragma once
 
 #include "proxy/features/limits/key_writes.h"
 #include "proxy/features/limits/probe.h"
 #include "proxy/features/limits/updates.h"
+
+/* What outlasts a request: the client's `limits`. */
+struct kw_limits_client {
+    struct kw_writes_by_key by_key; /* of its open transaction */
+    struct kw_updates updates;
+};
 
 struct kw_pending_check {
     struct kw_client *client;
@@ -12,7 +18,7 @@ struct kw_pending_check {
     struct kw_breach breach;
     bool names_checked, names_exist, rights_asked;
 
-    struct kw_probe probe;
+    struct kw_waiter waiter;
     bool answered;
     struct kw_buf answers;
     struct kw_task pause;
@@ -22,27 +28,30 @@ struct kw_pending_check {
     struct kw_reserved reserved;
     uint32_t waits;
     bool asked_bytes;
-    struct kw_key_writes alone;
-    struct kw_writes_by_key by_key; /* these two outlast the command */
-    struct kw_updates updates;
+    struct kw_key_writes alone; /* outside a transaction */
 
     /* Of a read. */
     uint64_t *lengths;
     bool unmeasured;
 };
 
-/* Made on first use, and kept. NULL if memory has run out. */
-struct kw_pending_check *kw_pending_check_of(struct kw_client *client);
+/* Made on first use, with the client's `limits`. NULL if memory has run out. */
+struct kw_pending_check *kw_pending_check_of(struct kw_request *request);
 
-/* Makes it ready for the next command, giving up any reservation. */
-void kw_pending_check_close(struct kw_pending_check *pending);
+static inline struct kw_pending_check *kw_pending_check_find(const struct kw_request *request)
+{
+    return request->state[KW_STAGE_LIMITS];
+}
 
-/* Whether to go on and probe. If not, the pending check is decided or awaits the client's replies.
- */
+/* The stage's `release`. Gives up a reservation that was not used. */
+void kw_pending_check_release(struct kw_request *request, void *state);
+
+/* Whether to go on and probe. If not, it is decided or waits for the client's earlier replies. */
 bool kw_pending_check_may_probe(struct kw_pending_check *pending, const struct kw_call *call);
 
 /* These hold the client meanwhile. */
-void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key);
+void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key,
+                          struct kw_questions questions);
 void kw_pending_check_pause(struct kw_pending_check *pending, uint64_t delay_us);
 
 /* Measures a command's key into *length and into its estimate, either of which may be NULL. Takes

@@ -3,6 +3,14 @@
 #include "policy/layout/marker.h"
 #include "protocol/write.h"
 
+struct probe {
+    struct kw_query query; /* on the client's pool */
+    struct kw_questions questions;
+    struct kw_waiter *to;
+    bool as_proxy, retried;
+    struct kw_buf first_answers;
+};
+
 static bool holds_denial(struct kw_str answers)
 {
     for (struct kw_value answer; (answer = kw_value_next(&answers)).type;)
@@ -11,127 +19,114 @@ static bool holds_denial(struct kw_str answers)
     return false;
 }
 
-static void transmit(struct kw_probe *probe)
+static kw_query_fn answered;
+
+static void transmit(struct probe *probe)
 {
-    struct kw_pool *pool = probe->pool;
-    struct kw_backend_request outbound = {kw_buf_str(&probe->commands), probe->count,
-                                          .slot = probe->slot};
-    KW_METRIC(pool->worker, probes) += probe->count;
-    kw_route_as(probe->as_proxy ? kw_pool_of_proxy(pool->worker, pool->db, 2) : pool, &outbound,
-                &probe->waiter);
+    struct kw_pool *pool = probe->query.pool;
+    KW_METRIC(pool->worker, probes) += probe->questions.count;
+    kw_query_send_as(probe->as_proxy ? kw_pool_of_proxy(pool->worker, pool->db, 2) : pool,
+                     probe->query.key, &probe->query, &probe->questions.commands,
+                     probe->questions.count, answered);
 }
 
-static void finish(struct kw_probe *probe, struct kw_str answers)
+static void answered(struct kw_query *query, struct kw_str answers)
 {
-    kw_buf_free(&probe->commands);
-    probe->only_as_client = false;
-    probe->done(probe, answers);
-}
-
-static void answered(struct kw_waiter *waiter, struct kw_str answers)
-{
-    struct kw_probe *probe = KW_CONTAINER(waiter, struct kw_probe, waiter);
-    bool denied = !probe->retried && !probe->only_as_client && holds_denial(answers);
-    if (denied || (!probe->retried && kw_str_equal(answers, KW_REPLY_UNCERTAIN))) {
+    struct probe *probe = KW_CONTAINER(query, struct probe, query);
+    bool denied = !probe->questions.only_as_client && holds_denial(answers);
+    if (!probe->retried && (denied || kw_str_equal(answers, KW_REPLY_UNCERTAIN))) {
         kw_buf_add(&probe->first_answers, answers);
         probe->retried = true;
         probe->as_proxy ^= denied;
-        transmit(probe);
-        return;
+        return transmit(probe);
     }
-    KW_SCOPED_BUF(first);
-    first = probe->first_answers;
-    probe->first_answers = (struct kw_buf){0};
-    if (probe->retried && kw_reply_is_denial(answers))
-        answers = kw_written(&first);
-    struct kw_pool *pool = probe->pool;
-    finish(probe, answers);
-    kw_pool_unref(pool);
+    bool denied_again = probe->retried && kw_reply_is_denial(answers);
+    kw_waiter_done(probe->to, denied_again ? kw_written(&probe->first_answers) : answers);
+    kw_buf_free(&probe->first_answers);
+    kw_buf_free(&probe->questions.commands);
 }
 
-void kw_probe_send(struct kw_probe *probe, struct kw_pool *pool, struct kw_str key)
+void kw_probe_send(struct kw_pool *pool, struct kw_str key, struct kw_questions questions,
+                   struct kw_waiter *waiter)
 {
-    if (!pool || probe->commands.failed) {
-        finish(probe, KW_REPLY_NO_MEMORY);
-        return;
+    struct probe *probe = kw_query_new(pool, key, sizeof *probe);
+    if (!probe) {
+        kw_buf_free(&questions.commands);
+        return kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
     }
-    probe->waiter.done = answered;
-    probe->pool = kw_pool_ref(pool);
-    probe->slot = kw_backend_slot(pool->worker, key);
-    probe->retried = false;
-    probe->as_proxy = !probe->only_as_client && kw_probe_starts_as_proxy(pool);
+    probe->questions = questions;
+    probe->to = waiter;
+    probe->as_proxy = !questions.only_as_client && kw_probe_starts_as_proxy(pool);
     transmit(probe);
 }
 
-static void ask_size(struct kw_size_probe *measure, struct kw_pool *pool);
+static void ask_size(struct kw_size_probe *probe);
 
-static void got_type(struct kw_probe *probe, struct kw_str answer)
+static void got_type(struct kw_waiter *waiter, struct kw_str answer)
 {
-    struct kw_size_probe *measure = KW_CONTAINER(probe, struct kw_size_probe, probe);
-    measure->failed = kw_reply_is_error(answer);
-    measure->type = kw_key_type_named(kw_value_of(answer).text);
-    if (kw_length_command(measure->type))
-        ask_size(measure, probe->pool);
+    struct kw_size_probe *probe = KW_CONTAINER(waiter, struct kw_size_probe, waiter);
+    probe->failed = kw_reply_is_error(answer);
+    probe->type = kw_key_type_named(kw_value_of(answer).text);
+    if (kw_length_command(probe->type))
+        ask_size(probe);
     else
-        measure->done(measure);
+        probe->done(probe);
 }
 
-static void ask_type(struct kw_size_probe *measure, struct kw_pool *pool)
+static void ask_type(struct kw_size_probe *probe)
 {
-    measure->asked_type = true;
-    measure->probe.done = got_type;
-    measure->probe.count = 1;
-    KW_WRITE_COMMAND(&measure->probe.commands, KW_STR("type"), measure->key);
-    kw_probe_send(&measure->probe, pool, measure->key);
+    struct kw_questions questions = {.count = 1};
+    KW_WRITE_COMMAND(&questions.commands, KW_STR("type"), probe->key);
+    probe->asked_type = true;
+    probe->waiter.done = got_type;
+    kw_probe_send(probe->pool, probe->key, questions, &probe->waiter);
 }
 
-static bool wants_bytes(const struct kw_size_probe *measure)
+static bool wants_bytes(const struct kw_size_probe *probe)
 {
-    return measure->with_bytes && measure->type != KW_TYPE_STRING;
+    return probe->with_bytes && probe->type != KW_TYPE_STRING;
 }
 
-static void got_marker(struct kw_probe *probe, struct kw_str answer)
+static void got_marker(struct kw_waiter *waiter, struct kw_str answer)
 {
-    struct kw_size_probe *measure = KW_CONTAINER(probe, struct kw_size_probe, probe);
+    struct kw_size_probe *probe = KW_CONTAINER(waiter, struct kw_size_probe, waiter);
     struct kw_marker marker;
-    measure->split = kw_marker_of_reply(answer, &marker) == KW_MARKER_OK;
-    if (measure->split) {
-        measure->type = marker.type;
-        measure->size = (struct kw_size){marker.count, 0};
+    probe->split = kw_marker_of_reply(answer, &marker) == KW_MARKER_OK;
+    if (probe->split) {
+        probe->type = marker.type;
+        probe->size = (struct kw_size){marker.count, 0};
     }
-    measure->done(measure);
+    probe->done(probe);
 }
 
-static void got_size(struct kw_probe *probe, struct kw_str answers)
+static void got_size(struct kw_waiter *waiter, struct kw_str answers)
 {
-    struct kw_size_probe *measure = KW_CONTAINER(probe, struct kw_size_probe, probe);
-    if (!measure->asked_type && kw_reply_has_code(answers, "WRONGTYPE")) {
-        ask_type(measure, probe->pool);
-        return;
-    }
-    measure->failed = !kw_size_read(&answers, wants_bytes(measure), &measure->size);
-    if (measure->asked_type && measure->type == KW_TYPE_STREAM && measure->size.length == 1) {
-        probe->done = got_marker;
-        probe->count = 1;
-        kw_marker_ask(&probe->commands, measure->key);
-        kw_probe_send(probe, probe->pool, measure->key);
-    } else {
-        measure->done(measure);
-    }
+    struct kw_size_probe *probe = KW_CONTAINER(waiter, struct kw_size_probe, waiter);
+    if (!probe->asked_type && kw_reply_has_code(answers, "WRONGTYPE"))
+        return ask_type(probe);
+    probe->failed = !kw_size_read(&answers, wants_bytes(probe), &probe->size);
+    /* A split key is a stream with one entry, its marker. */
+    if (!probe->asked_type || probe->type != KW_TYPE_STREAM || probe->size.length != 1)
+        return probe->done(probe);
+    struct kw_questions questions = {.count = 1};
+    kw_marker_ask(&questions.commands, probe->key);
+    waiter->done = got_marker;
+    kw_probe_send(probe->pool, probe->key, questions, waiter);
 }
 
-static void ask_size(struct kw_size_probe *measure, struct kw_pool *pool)
+static void ask_size(struct kw_size_probe *probe)
 {
-    struct kw_probe *probe = &measure->probe;
-    probe->done = got_size;
-    probe->count = kw_size_ask(&probe->commands, measure->type, measure->key, wants_bytes(measure));
-    kw_probe_send(probe, pool, measure->key);
+    struct kw_questions questions = {0};
+    questions.count = kw_size_ask(&questions.commands, probe->type, probe->key, wants_bytes(probe));
+    probe->waiter.done = got_size;
+    kw_probe_send(probe->pool, probe->key, questions, &probe->waiter);
 }
 
-void kw_size_probe_start(struct kw_size_probe *measure, struct kw_pool *pool)
+void kw_size_probe_start(struct kw_size_probe *probe, struct kw_pool *pool)
 {
-    if (kw_length_command(measure->type))
-        ask_size(measure, pool);
+    probe->pool = pool;
+    if (kw_length_command(probe->type))
+        ask_size(probe);
     else
-        ask_type(measure, pool);
+        ask_type(probe);
 }

@@ -89,14 +89,13 @@ bool kw_check_read(struct kw_pending_check *pending, const struct kw_call *call)
     }
     uint64_t count = kw_read_bound_by_lengths(call, pending->lengths);
     struct kw_str answer = kw_written(&pending->answers);
+    struct kw_questions question = {.count = 1};
     if (pending->answered) {
         /* An error in the question's arguments is one in the read's too, for Redis to name. */
         if (!kw_reply_has_code(answer, "WRONGTYPE"))
             count = kw_read_count_by_answer(call, answer);
-    } else if (count > limit &&
-               kw_read_ask(call, pending->lengths, limit, &pending->probe.commands)) {
-        pending->probe.count = 1;
-        kw_pending_check_ask(pending, call->argv[key_at]);
+    } else if (count > limit && kw_read_ask(call, pending->lengths, limit, &question.commands)) {
+        kw_pending_check_ask(pending, call->argv[key_at], question);
         return false;
     }
     kw_breach_check(&pending->breach, rule, KW_LIMIT_max_read, count, key_at);

@@ -1,32 +1,28 @@
-#include "proxy/features/limits/recheck.h"
+/* Two questions to Redis that can overturn a refusal. */
+#include "proxy/features/limits/checks.h"
 
 #include "protocol/write.h"
-
-static bool long_names_exist(const struct kw_pending_check *pending, const struct kw_call *call)
-{
-    struct kw_str answers = kw_written(&pending->answers);
-    return kw_call_names_exist(
-        call, kw_client_rule(pending->client, call->argv[1])->max_item.value + 1, &answers);
-}
 
 bool kw_recheck_names(struct kw_pending_check *pending, const struct kw_call *call)
 {
     if (pending->names_checked)
         return true;
     if (pending->answered) {
-        pending->names_exist = long_names_exist(pending, call);
+        struct kw_str answers = kw_written(&pending->answers);
+        uint64_t longest = kw_client_rule(pending->client, call->argv[1])->max_item.value;
+        pending->names_exist = kw_call_names_exist(call, longest + 1, &answers);
         pending->names_checked = true;
         pending->answered = false;
         return true;
     }
     if (!kw_pending_check_may_probe(pending, call))
         return pending->decided;
-    pending->probe.count =
-        kw_forecast_ask(call->command->type, call->argv[1], call, &pending->probe.commands);
-    if (!pending->probe.count)
-        return true;
-    kw_pending_check_ask(pending, call->argv[1]);
-    return false;
+    struct kw_questions questions = {0};
+    questions.count =
+        kw_forecast_ask(call->command->type, call->argv[1], call, &questions.commands);
+    if (questions.count)
+        kw_pending_check_ask(pending, call->argv[1], questions);
+    return !questions.count;
 }
 
 bool kw_recheck_rights(struct kw_pending_check *pending, const struct kw_call *call)
@@ -37,20 +33,14 @@ bool kw_recheck_rights(struct kw_pending_check *pending, const struct kw_call *c
         kw_str_equal(user, client->worker->backend->own_login->user))
         return true;
     if (pending->rights_asked) {
-        /* A dry run says OK, or why not in a string. */
-        if (kw_value_of(kw_written(&pending->answers)).type == '$')
+        struct kw_str answer = kw_written(&pending->answers);
+        if (kw_permission_read(&answer, NULL) == KW_PERMISSION_DENIED)
             pending->breach.mode = KW_LIMIT_OFF;
         return true;
     }
-    struct kw_buf *out = &pending->probe.commands;
-    kw_write_array(out, call->argc + 3);
-    kw_write_word(out, "acl");
-    kw_write_word(out, "dryrun");
-    kw_write_bulk(out, user);
-    for (uint32_t at = 0; at < call->argc; at++)
-        kw_write_bulk(out, call->argv[at]);
-    pending->probe.count = 1;
+    struct kw_questions questions = {.count = 1};
+    kw_permission_write(&questions.commands, user, call->argv, call->argc);
     pending->rights_asked = true;
-    kw_pending_check_ask(pending, call->argv[pending->breach.key_at]);
+    kw_pending_check_ask(pending, call->argv[pending->breach.key_at], questions);
     return false;
 }

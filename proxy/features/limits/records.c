@@ -1,6 +1,6 @@
 #include "proxy/features/limits/records.h"
 
-#include "proxy/features/stats/breaches.h"
+#include "proxy/pipeline/event.h"
 #include "proxy/runtime/log.h"
 #include "proxy/shared/webhook.h"
 
@@ -90,7 +90,8 @@ void kw_record_breach(const struct kw_key_context *context, const struct kw_comm
     bool refused = kw_breach_refuses(breach);
     uint64_t id = kw_key_id(context->db, context->key);
     count_breach(context->worker, breach, count);
-    kw_watch_breach(context->worker, context->key, breach, count);
+    kw_event_publish(&(struct kw_event){KW_EVENT_BREACH, context->worker, context->key,
+                                        .breach = breach, .count = count});
     pthread_mutex_lock(&shared->lock);
     struct kw_offender *offender =
         kw_offenders_note(&shared->rejects, id, context->key, &context->sender, count);
@@ -106,6 +107,14 @@ void kw_record_breach(const struct kw_key_context *context, const struct kw_comm
     if (logged)
         log_breach(refused ? KW_LOG_WARNING : KW_LOG_INFO, refused ? "refused" : "would refuse",
                    command->name, context, breach);
+}
+
+void kw_record_call(const struct kw_client *client, const struct kw_call *call,
+                    const struct kw_breach *breach)
+{
+    struct kw_str key = breach->key_at ? call->argv[breach->key_at] : KW_STR("");
+    struct kw_key_context context = kw_key_context_of(client, client->db, key);
+    kw_record_breach(&context, call->command, breach, 1);
 }
 
 /* A key that has filled an enforced limit can grow no further, but is what the list is for. */
@@ -167,7 +176,8 @@ void kw_record_size(const struct kw_key_context *context, const struct kw_rule *
     if (found)
         post_big_key(worker, context, type, &breach);
     if (breach.mode)
-        kw_watch_size(worker, context->key, type, size);
+        kw_event_publish(&(struct kw_event){KW_EVENT_MEASURED, worker, context->key,
+                                            .breach = &breach, .type = type, .size = size});
     if (logged)
         log_breach(KW_LOG_WARNING, "found a big", kw_key_type_name(type), context, &breach);
 }

@@ -17,6 +17,8 @@ struct kw_key_context kw_key_context_of(const struct kw_client *client, uint32_t
 /* `count` commands were refused, or would have been. */
 void kw_record_breach(const struct kw_key_context *context, const struct kw_command *command,
                       const struct kw_breach *breach, uint64_t count);
+void kw_record_call(const struct kw_client *client, const struct kw_call *call,
+                    const struct kw_breach *breach);
 
 /* Lists the key if it is past one of the rule's limits, and otherwise takes it off the list. With
  * a sender whose id is 0, only what is listed already is brought up to date. */

@@ -1,11 +1,11 @@
-/* What limits keeps for the process and for each worker. */
+/* What the limits keep for the process and for each worker. */
 #pragma once
 
 #include "policy/limits/estimates.h"
 #include "policy/limits/growing_keys.h"
 #include "policy/limits/offenders.h"
 #include "policy/limits/rate.h"
-#include "proxy/features/limits/stage.h"
+#include "proxy/pipeline/request.h"
 
 #include <pthread.h>
 
@@ -26,15 +26,23 @@ struct kw_limits_shared {
     unsigned workers;
 };
 
+/* Why the stage needs to see a command. */
+enum kw_concern {
+    KW_CONCERN_ASKS = 1 << 0, /* it may have to ask Redis first */
+    KW_CONCERN_RUN = 1 << 1,
+    KW_CONCERN_ESTIMATES = 1 << 2, /* it matters only while some key has an estimate */
+    KW_CONCERN_SAMPLES = 1 << 3,   /* it only needs to be counted */
+    KW_CONCERN_SCRIPT = 1 << 4,    /* it only needs to be timed now and then */
+};
+
 struct kw_limits {
-    struct kw_limits_summary summary;
-    struct kw_worker *worker;
+    uint64_t least_size; /* a smaller command passes no limit on its values */
     struct kw_limits_shared *shared;
+    uint8_t concerns[KW_CMD_COUNT];
+
+    struct kw_worker *worker;
     struct kw_arguments arguments; /* of a call that is read again from its bytes */
-    struct kw_buf changed;         /* a call with one argument replaced */
-    struct kw_free_list reservations;
-    struct kw_unlink_rights *rights;
-    struct kw_sample *samples; /* keys to measure, oldest first */
+    struct kw_sample *samples;     /* keys to measure, oldest first */
     struct kw_task sampling;
     unsigned sampling_now, replies_read, scripts_timed;
     struct kw_growing_keys growing;
@@ -52,3 +60,6 @@ static inline struct kw_estimates *kw_estimates_of(const struct kw_worker *worke
 
 /* Takes a whole command off the front of *bytes. The call is good until the next use. */
 bool kw_limits_parse(struct kw_worker *worker, struct kw_str *bytes, struct kw_call *call);
+
+/* Answers the request with the breach's error. */
+enum kw_verdict kw_limits_refuse(struct kw_request *request, const struct kw_breach *breach);

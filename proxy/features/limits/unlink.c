@@ -8,197 +8,138 @@ enum {
     /* A plain DEL is always right, so a no may stand for longer than a yes. */
     ALLOWED_MS = 100,
     DENIED_MS = 5000,
-    KEPT_MS = 60000,
+    DRY_RUN_AGAIN_MS = 60000,
 };
 
-struct kw_unlink_rights {
-    uint64_t pool_id;
-    struct kw_pool *pool; /* referenced while `asking` */
-    bool asking, allowed;
-    bool by_trial; /* the proxy's login may not run ACL DRYRUN */
-    uint64_t asked_ms, known_from_ms, known_until_ms;
-    unsigned asked_at_change, known_at_change;
-    struct kw_buf key;
-    struct kw_waiter waiter;
-    struct kw_parked parked;
-    UT_hash_handle hh;
+/* Bits of the cached right's value. */
+enum {
+    ALLOWED = 1,
+    BY_TRIAL = 2 /* ACL DRYRUN was refused, so the commands themselves were tried */
 };
 
-static void ask(struct kw_unlink_rights *rights);
-
-static void finish(struct kw_unlink_rights *rights, bool allowed)
+static void tried(struct kw_query *query, struct kw_str replies)
 {
-    rights->asking = false;
-    rights->allowed = allowed;
-    rights->known_from_ms = rights->asked_ms;
-    rights->known_at_change = rights->asked_at_change;
-    rights->known_until_ms = kw_now_ms(rights->pool->worker) + (allowed ? ALLOWED_MS : DENIED_MS);
-    kw_buf_free(&rights->key);
-    kw_pool_unref(rights->pool);
-    kw_parked_release(&rights->parked);
+    bool allowed = kw_str_equal(replies, KW_STR(":0\r\n:0\r\n"));
+    kw_cached_right_store(query, BY_TRIAL | allowed, allowed ? ALLOWED_MS : DENIED_MS);
 }
 
-static void answered(struct kw_waiter *waiter, struct kw_str answers)
+/* Deletes a name that begins with the client's key and never exists. */
+static void try_both(struct kw_query *query)
 {
-    struct kw_unlink_rights *rights = KW_CONTAINER(waiter, struct kw_unlink_rights, waiter);
-    if (!rights->by_trial && (kw_reply_is_denial(answers) || kw_reply_has_code(answers, "ERR"))) {
-        rights->by_trial = true;
-        ask(rights);
-        return;
-    }
-    finish(rights, kw_str_equal(answers, KW_STR("+OK\r\n+OK\r\n")) ||
-                       kw_str_equal(answers, KW_STR(":0\r\n:0\r\n")));
-}
-
-/* The trial deletes a name that begins with the client's key and never exists. */
-static void ask(struct kw_unlink_rights *rights)
-{
-    struct kw_pool *pool = rights->pool;
-    struct kw_worker *worker = pool->worker;
-    const struct kw_str names[] = {KW_STR("del"), KW_STR("unlink")};
+    KW_SCOPED_BUF(name);
     KW_SCOPED_BUF(commands);
-    if (rights->by_trial)
-        kw_buf_add(&rights->key, KW_STR(KW_HIDDEN_MARK "absent"));
-    struct kw_str key = kw_buf_str(&rights->key);
-    for (size_t i = 0; i < KW_COUNT(names); i++) {
-        if (rights->by_trial)
-            KW_WRITE_COMMAND(&commands, names[i], key);
-        else
-            KW_WRITE_COMMAND(&commands, KW_STR("acl"), KW_STR("dryrun"), pool->login->user,
-                             names[i], key);
-    }
-    if (commands.failed || rights->key.failed) {
-        finish(rights, false);
-        return;
-    }
-    struct kw_backend_request outbound = {kw_buf_str(&commands), KW_COUNT(names),
-                                          .slot = kw_backend_slot(worker, key)};
-    KW_METRIC(worker, probes) += outbound.replies;
-    bool as_client = rights->by_trial || !kw_probe_starts_as_proxy(pool);
-    kw_route_as(as_client ? pool : kw_pool_of_proxy(worker, 0, 2), &outbound, &rights->waiter);
+    kw_buf_add(&name, query->key);
+    kw_buf_add(&name, KW_STR(KW_HIDDEN_MARK "absent"));
+    KW_WRITE_COMMAND(&commands, KW_STR("del"), kw_buf_str(&name));
+    KW_WRITE_COMMAND(&commands, KW_STR("unlink"), kw_buf_str(&name));
+    commands.failed |= name.failed;
+    KW_METRIC(query->pool->worker, probes) += 2;
+    kw_query_send_as(query->pool, kw_buf_str(&name), query, &commands, 2, tried);
 }
 
-static struct kw_unlink_rights *find(const struct kw_client *client)
+static void answered(struct kw_query *query, struct kw_str replies)
 {
-    struct kw_unlink_rights *rights;
-    uint64_t id = client->pool->id;
-    HASH_FIND_BYHASHVALUE(hh, client->worker->limits->rights, &id, sizeof id, (unsigned)id, rights);
-    return rights;
+    if (kw_reply_is_denial(replies) || kw_reply_has_code(replies, "ERR"))
+        return try_both(query);
+    bool allowed = kw_permission_read(&replies, NULL) == KW_PERMISSION_GRANTED;
+    allowed &= kw_permission_read(&replies, NULL) == KW_PERMISSION_GRANTED;
+    kw_cached_right_store(query, allowed, allowed ? ALLOWED_MS : DENIED_MS);
 }
 
-static struct kw_unlink_rights *add(const struct kw_client *client)
+static void ask_about_both(struct kw_query *query)
 {
-    struct kw_unlink_rights *rights = calloc(1, sizeof *rights);
-    if (!rights)
-        return NULL;
-    uint64_t id = rights->pool_id = client->pool->id;
-    rights->waiter.done = answered;
-    HASH_ADD_BYHASHVALUE(hh, client->worker->limits->rights, pool_id, sizeof id, (unsigned)id,
-                         rights);
-    if (rights->hh.tbl)
-        return rights;
-    free(rights);
-    return NULL;
+    struct kw_pool *pool = query->pool;
+    KW_SCOPED_BUF(commands);
+    KW_PERMISSION_WRITE(&commands, pool->login->user, KW_STR("del"), query->key);
+    KW_PERMISSION_WRITE(&commands, pool->login->user, KW_STR("unlink"), query->key);
+    KW_METRIC(pool->worker, probes) += 2;
+    kw_query_send_as(kw_probe_starts_as_proxy(pool) ? kw_pool_of_proxy(pool->worker, 0, 2) : pool,
+                     query->key, query, &commands, 2, answered);
 }
 
-static bool is_known(const struct kw_unlink_rights *rights, const struct kw_client *client)
+static bool is_known(const struct kw_cached_right *right, const struct kw_client *client)
 {
-    return kw_now_ms(client->worker) < rights->known_until_ms &&
-           client->connected_ms <= rights->known_from_ms &&
-           rights->known_at_change == client->worker->limits->shared->acl_changes;
+    return kw_cached_right_holds(right, client) && client->connected_ms <= right->asked_ms &&
+           right->version == client->worker->limits->shared->acl_changes;
 }
 
-/* An observing proxy sends what it is given. */
-static bool applies(const struct kw_client *client, const struct kw_call *call)
+/* NULL where DEL stays as it is: an observing proxy sends what it is given. */
+static struct kw_cached_right *right_for(const struct kw_client *client, const struct kw_call *call)
 {
-    return call->argc > 1 && kw_client_rule(client, call->argv[1])->mode == KW_MODE_ENFORCE;
+    bool applies = call->argc > 1 && kw_client_rule(client, call->argv[1])->mode == KW_MODE_ENFORCE;
+    return applies ? kw_cached_right(client, KW_CACHED_UNLINK) : NULL;
 }
 
 bool kw_unlink_ready(struct kw_client *client, const struct kw_call *call)
 {
-    if (!applies(client, call))
-        return true;
-    struct kw_unlink_rights *rights = find(client);
-    if (!rights && !(rights = add(client)))
+    struct kw_cached_right *right = right_for(client, call);
+    if (!right)
         return true;
     /* While deletes keep coming, the answer is renewed before anyone has to wait for it. */
     uint64_t now_ms = kw_now_ms(client->worker);
-    bool due = !is_known(rights, client) || now_ms + ALLOWED_MS / 2 > rights->known_until_ms;
-    if (due && !rights->asking) {
-        rights->asking = true;
-        rights->pool = kw_pool_ref(client->pool);
-        rights->asked_ms = now_ms;
-        rights->asked_at_change = client->worker->limits->shared->acl_changes;
-        kw_buf_add(&rights->key, call->argv[1]);
-        ask(rights);
+    bool due = !is_known(right, client) || now_ms + ALLOWED_MS / 2 > right->until_ms;
+    struct kw_right_query *renewal =
+        due ? kw_cached_right_renew(right, client, call->argv[1]) : NULL;
+    if (renewal) {
+        renewal->version = client->worker->limits->shared->acl_changes;
+        if (right->value & BY_TRIAL && now_ms < right->until_ms + DRY_RUN_AGAIN_MS)
+            try_both(&renewal->query);
+        else
+            ask_about_both(&renewal->query);
     }
-    if (is_known(rights, client) || !rights->asking)
+    if (is_known(right, client))
         return true;
-    kw_client_park(client, &rights->parked);
-    return false;
+    if (right->asking)
+        kw_client_park(client, &right->parked);
+    else
+        right->value &= ~ALLOWED;
+    return !right->asking;
 }
 
-bool kw_unlink_allowed(const struct kw_client *client, const struct kw_call *call)
-{
-    const struct kw_unlink_rights *rights = applies(client, call) ? find(client) : NULL;
-    return rights && rights->allowed;
-}
-
-void kw_unlink_rights_changed(struct kw_worker *worker)
-{
-    worker->limits->shared->acl_changes++;
-}
-
+/* Sends the DEL after all if the right to UNLINK has just gone. */
 struct fallback {
-    struct kw_waiter waiter, *to;
-    struct kw_client *client;
+    struct kw_observer observer;
     size_t len;
     char del[];
 };
 
-static void unlinked(struct kw_waiter *waiter, struct kw_str reply)
+static struct kw_str unlinked(struct kw_observer *observer, struct kw_str reply,
+                              KW_UNUSED struct kw_buf *scratch)
 {
-    struct fallback *fallback = KW_CONTAINER(waiter, struct fallback, waiter);
-    struct kw_client *client = fallback->client;
+    struct fallback *fallback = KW_CONTAINER(observer, struct fallback, observer);
+    struct kw_client *client = observer->client;
     struct kw_str bytes = {fallback->del, fallback->len};
     struct kw_call call;
     struct kw_backend_request outbound;
-    bool denied = kw_reply_has_code(reply, "NOPERM");
-    if (denied)
-        kw_unlink_rights_changed(client->worker);
+    if (!kw_reply_has_code(reply, "NOPERM"))
+        return reply;
+    kw_unlink_rights_changed(client->worker);
     /* Once the client has sent more, a second try would run out of order. */
-    if (denied && client->pending == 1 && !kw_client_is_closed(client) &&
-        kw_limits_parse(client->worker, &bytes, &call) &&
-        kw_backend_request_of(client->worker, &call, &outbound))
-        kw_route_outbound(client, &outbound, fallback->to);
-    else
-        kw_waiter_done(fallback->to, reply);
-    free(fallback);
+    if (client->pending != 1 || kw_client_is_closed(client) ||
+        !kw_limits_parse(client->worker, &bytes, &call) ||
+        !kw_backend_request_of(client->worker, &call, &outbound))
+        return reply;
+    kw_route_outbound(client, &outbound, observer->to);
+    return (struct kw_str){0};
 }
 
-struct kw_waiter *kw_unlink_with_fallback(struct kw_client *client, const struct kw_call *call,
-                                          struct kw_waiter *to)
+void kw_unlink_run(struct kw_request *request)
 {
-    /* An earlier stage may have opened this command's own place. */
-    bool alone = !client->transaction && client->pending == (to != NULL);
-    struct fallback *fallback = alone ? malloc(sizeof *fallback + call->raw.len) : NULL;
-    if (!fallback)
-        return to;
-    *fallback =
-        (struct fallback){{unlinked}, kw_client_reply_slot(client, to), client, call->raw.len};
-    memcpy(fallback->del, call->raw.ptr, call->raw.len);
-    return &fallback->waiter;
-}
-
-void kw_unlink_sweep(struct kw_limits *limits, uint64_t now_ms)
-{
-    struct kw_unlink_rights *rights;
-    struct kw_unlink_rights *next;
-    HASH_ITER (hh, limits->rights, rights, next) {
-        if (!rights->asking && now_ms > rights->known_until_ms + KEPT_MS) {
-            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
-            HASH_DEL(limits->rights, rights);
-            free(rights);
-        }
+    struct kw_client *client = request->client;
+    const struct kw_call *del = request->call;
+    const struct kw_cached_right *right = right_for(client, del);
+    struct kw_call *unlink =
+        right && right->value & ALLOWED ? kw_call_changed(del, 0, KW_STR("UNLINK")) : NULL;
+    if (!unlink)
+        return;
+    KW_METRIC(client->worker, deletes_unlinked)++;
+    struct fallback *fallback =
+        !client->transaction && !client->pending
+            ? kw_request_observe(request, sizeof *fallback + del->raw.len, unlinked)
+            : NULL;
+    if (fallback) {
+        fallback->len = del->raw.len;
+        memcpy(fallback->del, del->raw.ptr, del->raw.len);
     }
+    kw_request_rewrite(request, unlink);
 }

@@ -21,7 +21,7 @@ static bool take_alike(struct kw_client *client, const struct kw_call *first, st
     return kw_limits_parse(client->worker, rest, call) &&
            call->command->effect == KW_EFFECT_MEMBERS &&
            call->command->type == first->command->type &&
-           call->raw.len <= kw_limits_summary(client)->least_size &&
+           call->raw.len <= client->worker->limits->least_size &&
            kw_growth_needs_check(client, call) && kw_str_equal(call->argv[1], first->argv[1]);
 }
 

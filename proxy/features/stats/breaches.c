@@ -30,9 +30,11 @@ static struct tally *tally_of(const char rule[KW_NAME_SIZE])
     return NULL;
 }
 
-static struct kw_limit_figures *limits_of(struct kw_worker *worker, struct kw_str key)
+static struct kw_limit_figures *limits_of(const struct kw_event *event)
 {
-    struct kw_figures *figures = kw_traffic_of_key(&worker->stats->traffic, key, kw_now_ms(worker));
+    struct kw_worker *worker = event->worker;
+    struct kw_figures *figures =
+        kw_traffic_of_key(&worker->stats->traffic, event->key, kw_now_ms(worker));
     return figures ? figures->limits : NULL;
 }
 
@@ -41,30 +43,32 @@ static void note_size(struct kw_limit_figures *limit, uint64_t size)
     limit->largest = KW_MAX(limit->largest, size);
 }
 
-void kw_watch_breach(struct kw_worker *worker, struct kw_str key, const struct kw_breach *breach,
-                     uint64_t count)
+static void count_breach(const struct kw_event *event)
 {
+    const struct kw_breach *breach = event->breach;
     bool refused = kw_breach_refuses(breach);
-    struct kw_limit_figures *limits = limits_of(worker, key);
+    struct kw_limit_figures *limits = limits_of(event);
     if (limits) {
         struct kw_limit_figures *limit = &limits[breach->limit];
-        *(refused ? &limit->refused : &limit->observed) += count;
+        *(refused ? &limit->refused : &limit->observed) += event->count;
         note_size(limit, breach->size);
     }
     pthread_mutex_lock(&lock);
     struct tally *tally = tally_of(breach->rule);
     if (tally)
-        *(refused ? &tally->refused : &tally->observed) += count;
+        *(refused ? &tally->refused : &tally->observed) += event->count;
     pthread_mutex_unlock(&lock);
 }
 
-void kw_watch_size(struct kw_worker *worker, struct kw_str key, enum kw_key_type type,
-                   struct kw_size size)
+void kw_breaches_on_event(const struct kw_event *event)
 {
-    struct kw_limit_figures *limits = type == KW_TYPE_STRING ? NULL : limits_of(worker, key);
+    if (event->kind == KW_EVENT_BREACH)
+        return count_breach(event);
+    struct kw_limit_figures *limits =
+        event->breach && event->type != KW_TYPE_STRING ? limits_of(event) : NULL;
     if (limits) {
-        note_size(&limits[KW_LIMIT_max_elements], size.length);
-        note_size(&limits[KW_LIMIT_max_bytes], size.bytes);
+        note_size(&limits[KW_LIMIT_max_elements], event->size.length);
+        note_size(&limits[KW_LIMIT_max_bytes], event->size.bytes);
     }
 }
 

@@ -86,6 +86,7 @@ const struct kw_feature kw_stats_feature = {
     .tick = tick,
     .reconfigure = reconfigure,
     .stop = stop,
+    .on_event = kw_breaches_on_event,
     .commands =
         (const struct kw_admin_command[]){
             {"TRAFFIC", "[RESET]", "Show traffic by key pattern, or start counting it anew.", 0, 1,

@@ -1,4 +1,4 @@
-/* Samples commands for their patterns and sizes, and times a few of those. */
+/* The stats stage: samples commands for their patterns and sizes, and times a few of those. */
 #include "policy/limits/eviction.h"
 #include "policy/limits/growth.h"
 #include "protocol/reply.h"
@@ -23,9 +23,7 @@ enum {
 };
 
 struct timing {
-    struct kw_waiter waiter;
-    struct kw_waiter *place;
-    struct kw_worker *worker;
+    struct kw_observer observer;
     uint64_t weight, began_us;
     size_t key_len;
     char key[KW_PATTERN_KEY_BYTES];
@@ -33,18 +31,16 @@ struct timing {
 
 /* The gaps are geometric: no rhythm in the traffic can hide from them, and one may be drawn anew at
  * any time without favouring any command. */
-static void draw_gap(struct kw_stats *stats)
+static void draw_gap(struct kw_sampling *sampling)
 {
-    struct kw_sampling *sampling = &stats->sampling;
-    stats->sieve.countdown = 1;
+    sampling->countdown = 1;
     if (sampling->stride > 1)
-        stats->sieve.countdown +=
+        sampling->countdown +=
             (int64_t)(log(1 - erand48(sampling->random)) / log1p(-1 / sampling->stride));
 }
 
-static void spend(struct kw_stats *stats, const struct kw_call *call)
+static void spend(struct kw_sampling *sampling, const struct kw_call *call)
 {
-    struct kw_sampling *sampling = &stats->sampling;
     uint32_t work = 1 + call->argc / ARGUMENTS_A_WORK;
     sampling->demand += work * sampling->stride;
     sampling->credit -= work;
@@ -52,7 +48,7 @@ static void spend(struct kw_stats *stats, const struct kw_call *call)
         sampling->stride *= 2;
         sampling->credit = WORK_A_TICK / 4.0;
     }
-    draw_gap(stats);
+    draw_gap(sampling);
 }
 
 void kw_sampling_tick(struct kw_worker *worker)
@@ -61,7 +57,7 @@ void kw_sampling_tick(struct kw_worker *worker)
     sampling->credit = fmin(sampling->credit + WORK_A_TICK, MOST_CREDIT);
     sampling->stride = fmax(ceil(sampling->demand / sampling->credit), 1);
     sampling->demand = 0;
-    draw_gap(worker->stats);
+    draw_gap(sampling);
     if (worker->ticks % KW_TICKS_A_SECOND == 0)
         sampling->timed_stride =
             KW_MIN(1 + KW_METRIC(worker, commands_per_second) / LEAST_TIMINGS_A_SECOND,
@@ -70,7 +66,7 @@ void kw_sampling_tick(struct kw_worker *worker)
 
 void kw_sampling_configure(struct kw_worker *worker)
 {
-    worker->stats->sieve.outsized =
+    worker->stats->sampling.outsized =
         worker->config->proxy.observe ? OUTSIZED_IN_A_TRIAL : KW_OUTSIZED_BYTES;
 }
 
@@ -81,7 +77,7 @@ void kw_sampling_start(struct kw_worker *worker)
     uint64_t seed = kw_hash((struct kw_str){(const char *)&worker->index, sizeof worker->index});
     memcpy(sampling->random, &seed, sizeof sampling->random);
     kw_sampling_configure(worker);
-    draw_gap(worker->stats);
+    draw_gap(sampling);
 }
 
 /* A command with several keys is put down to one of them, by lot. Empty if it has none. */
@@ -116,7 +112,7 @@ static bool count_values(struct kw_worker *worker, const struct kw_call *call, s
         size_t size = 0;
         for (unsigned i = stores->skip; i < stores->width; i++)
             size = KW_MAX(size, group[i].len);
-        bool always = size > worker->stats->sieve.outsized;
+        bool always = size > worker->stats->sampling.outsized;
         outsized |= always;
         if (has_own_keys)
             key = *group;
@@ -151,10 +147,11 @@ static void count_command(struct kw_worker *worker, const struct kw_call *call, 
     figures->request_bytes += call->raw.len * weight;
 }
 
-static void on_timed_reply(struct kw_waiter *waiter, struct kw_str reply)
+static struct kw_str on_timed_reply(struct kw_observer *observer, struct kw_str reply,
+                                    KW_UNUSED struct kw_buf *scratch)
 {
-    struct timing *timing = KW_CONTAINER(waiter, struct timing, waiter);
-    struct kw_worker *worker = timing->worker;
+    struct timing *timing = KW_CONTAINER(observer, struct timing, observer);
+    struct kw_worker *worker = observer->client->worker;
     struct kw_timings *timings = &worker->stats->timings;
     uint64_t latency = kw_clock_us() - timing->began_us;
     KW_METRIC(worker, latency_samples)++;
@@ -166,9 +163,7 @@ static void on_timed_reply(struct kw_waiter *waiter, struct kw_str reply)
         key.len ? kw_traffic_of_key(&worker->stats->traffic, key, kw_now_ms(worker)) : NULL;
     if (figures && !kw_reply_is_error(reply))
         figures->largest_reply = KW_MAX(figures->largest_reply, reply.len);
-    struct kw_waiter *place = timing->place;
-    free(timing);
-    kw_waiter_done(place, reply);
+    return reply;
 }
 
 /* The time of a command that waits on purpose, or of an admin's, says nothing of Redis. */
@@ -179,58 +174,44 @@ static bool can_be_timed(const struct kw_client *client, const struct kw_call *c
            client->reply_mode == KW_REPLY_ON;
 }
 
-/* Returns the waiter for a sampled command, or NULL if this is not one to time. */
-static struct kw_waiter *start_timing(struct kw_client *client, struct kw_str key, uint64_t weight)
+static void perhaps_time(struct kw_request *request, struct kw_str key, uint64_t weight)
 {
-    struct kw_sampling *sampling = &client->worker->stats->sampling;
+    struct kw_sampling *sampling = &request->client->worker->stats->sampling;
     uint64_t stride = KW_MAX(sampling->timed_stride, weight > 1 ? weight * SAMPLES_A_TIMING : 1);
-    struct timing *timing =
-        (uint64_t)nrand48(sampling->random) % stride < weight ? malloc(sizeof *timing) : NULL;
+    struct timing *timing = (uint64_t)nrand48(sampling->random) % stride < weight
+                                ? kw_request_observe(request, sizeof *timing, on_timed_reply)
+                                : NULL;
     if (!timing)
-        return NULL;
+        return;
     sampling->timed_stride = KW_MIN(sampling->timed_stride * 2, (uint64_t)USUAL_TIMED_STRIDE);
-    *timing = (struct timing){.waiter.done = on_timed_reply,
-                              .place = kw_client_reply_slot(client, NULL),
-                              .worker = client->worker,
-                              .weight = stride,
-                              .began_us = kw_clock_us(),
-                              .key_len = KW_MIN(key.len, sizeof timing->key)};
+    timing->weight = stride;
+    timing->began_us = kw_clock_us();
+    timing->key_len = KW_MIN(key.len, sizeof timing->key);
     memcpy(timing->key, key.ptr, timing->key_len);
-    return &timing->waiter;
-}
-
-void kw_stats_sample(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
-{
-    struct kw_worker *worker = client->worker;
-    struct kw_stats *stats = worker->stats;
-    uint64_t weight = stats->sieve.countdown > 0 ? 0 : (uint64_t)stats->sampling.stride;
-    struct kw_str key = subject_of(&stats->sampling, call);
-    bool outsized = call->command->stores.kind && count_values(worker, call, key, weight);
-    if (outsized || weight)
-        count_command(worker, call, key, outsized ? 1 : weight);
-    if (weight) {
-        spend(stats, call);
-        if (!to && can_be_timed(client, call))
-            to = start_timing(client, key, weight);
-    }
-    kw_send_below(KW_STAGE_STATS, client, call, to);
 }
 
 static bool wants(struct kw_client *client, const struct kw_call *call)
 {
-    struct kw_sieve *sieve = (struct kw_sieve *)client->worker->stats;
-    return --sieve->countdown <= 0 || call->raw.len > sieve->outsized;
+    struct kw_sampling *sampling = &client->worker->stats->sampling;
+    return --sampling->countdown <= 0 || call->raw.len > sampling->outsized;
 }
 
 static enum kw_verdict run(struct kw_request *request)
 {
-    if (!kw_request_ready_below(request))
-        return KW_WAIT;
-    kw_stats_sample(request->client, request->call, kw_request_take(request));
-    return KW_TAKEN;
+    const struct kw_call *call = request->call;
+    struct kw_worker *worker = request->client->worker;
+    struct kw_sampling *sampling = &worker->stats->sampling;
+    uint64_t weight = sampling->countdown > 0 ? 0 : (uint64_t)sampling->stride;
+    struct kw_str key = subject_of(sampling, call);
+    bool outsized = call->command->stores.kind && count_values(worker, call, key, weight);
+    if (outsized || weight)
+        count_command(worker, call, key, outsized ? 1 : weight);
+    if (weight) {
+        spend(sampling, call);
+        if (can_be_timed(request->client, call))
+            perhaps_time(request, key, weight);
+    }
+    return KW_NEXT;
 }
 
-const struct kw_stage kw_stats_stage = {
-    .wants = wants,
-    .run = run,
-};
+const struct kw_stage kw_stats_stage = {.wants = wants, .run = run};

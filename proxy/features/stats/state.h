@@ -2,8 +2,8 @@
 #pragma once
 
 #include "policy/traffic/table.h"
-#include "proxy/features/stats/stage.h"
 #include "proxy/pipeline/feature.h"
+#include "proxy/runtime/worker.h"
 
 struct kw_timings {
     struct kw_histogram latency; /* in microseconds, as `recent` is */
@@ -13,6 +13,8 @@ struct kw_timings {
 /* A sample stands for `stride` commands. The stride follows the load, so that sampling takes a
  * fixed amount of work a second, and a light load is counted exactly. */
 struct kw_sampling {
+    int64_t countdown; /* commands until the next sample */
+    size_t outsized;   /* a value larger than this is always counted */
     double stride;
     double demand;         /* the work that sampling every command would have been, in this tick */
     double credit;         /* work that may still be done */
@@ -21,7 +23,6 @@ struct kw_sampling {
 };
 
 struct kw_stats {
-    struct kw_sieve sieve;
     struct kw_sampling sampling;
     struct kw_timings timings;
     struct kw_histogram less_recent; /* the span before timings.recent */
