@@ -165,7 +165,7 @@ bool kw_copy_fits(struct kw_str info, int64_t bytes)
 bool kw_copy_is_exposed(struct kw_str users, struct kw_str name, struct kw_str key)
 {
     struct kw_acl_walk walk = kw_acl_walk_of(users);
-    for (struct kw_str pattern; (pattern = kw_acl_next_stray(&walk, key)).len;)
+    for (struct kw_str pattern; (pattern = kw_acl_next_non_matching(&walk, key)).len;)
         if (kw_glob_match(pattern, name))
             return true;
     return false;

@@ -34,7 +34,7 @@ static bool reaches_a_piece(const struct kw_exposure *exposure, struct kw_str pa
 static void check_logins(struct kw_exposure *exposure, struct kw_str reply)
 {
     struct kw_acl_walk walk = kw_acl_walk_of(reply);
-    for (struct kw_str pattern; (pattern = kw_acl_next_stray(&walk, exposure->key)).len;) {
+    for (struct kw_str pattern; (pattern = kw_acl_next_non_matching(&walk, exposure->key)).len;) {
         if (reaches_a_piece(exposure, pattern)) {
             kw_buf_printf(&exposure->why, "the ACL pattern ~");
             kw_buf_add_escaped(&exposure->why, pattern);

@@ -19,7 +19,7 @@ static struct kw_str key_pattern(struct kw_str rule, bool *in_selector)
     return rule;
 }
 
-struct kw_str kw_acl_next_stray(struct kw_acl_walk *walk, struct kw_str key)
+struct kw_str kw_acl_next_non_matching(struct kw_acl_walk *walk, struct kw_str key)
 {
     while (walk->rules.len || walk->users.len) {
         if (!walk->rules.len) {

@@ -15,4 +15,4 @@ static inline struct kw_acl_walk kw_acl_walk_of(struct kw_str reply)
 
 /* The next pattern that gives no right to the key, and so must reach no name that holds its data;
  * empty after the last. One that is written for keyweir's own names is left out. */
-struct kw_str kw_acl_next_stray(struct kw_acl_walk *walk, struct kw_str key);
+struct kw_str kw_acl_next_non_matching(struct kw_acl_walk *walk, struct kw_str key);

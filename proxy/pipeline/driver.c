@@ -225,6 +225,10 @@ __attribute__((noinline)) static bool start(struct kw_client *client, const stru
     }
     if (client->request || (client->request = malloc(sizeof request))) {
         *client->request = request;
+        /* A question can fail before the stage has said that it waits, and then nothing else would
+         * wake the client. */
+        if (!client->holds && !client->barriers && kw_client_idle(client))
+            kw_task_defer(client->worker, &client->resume);
     } else {
         abandon(&request);
         kw_client_close(client);

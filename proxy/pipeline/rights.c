@@ -90,11 +90,6 @@ enum kw_permission kw_request_ask_permission(struct kw_request *request)
     return request->permission->answer;
 }
 
-enum kw_permission kw_request_permission(const struct kw_request *request)
-{
-    return request->permission ? request->permission->answer : KW_PERMISSION_PENDING;
-}
-
 void kw_request_drop_permission(struct kw_request *request)
 {
     if (request->permission->answer == KW_PERMISSION_PENDING)

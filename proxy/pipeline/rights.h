@@ -34,9 +34,6 @@ void kw_permission_ask(struct kw_client *client, const struct kw_call *call,
  * KW_PERMISSION_PENDING means that the client is held until the answer, so `ready` must say no. */
 enum kw_permission kw_request_ask_permission(struct kw_request *request);
 
-/* The answer so far, without asking: KW_PERMISSION_PENDING if no stage has asked. */
-enum kw_permission kw_request_permission(const struct kw_request *request);
-
 /* Whether the error says that the login itself was turned down, or lacks a right. */
 bool kw_reply_is_denial(struct kw_str reply);
 
