@@ -8,8 +8,9 @@
 bool kw_growth_needs_check(struct kw_client *client, const struct kw_call *call);
 bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *call);
 
-/* Hands the request's reservation to an observer, which settles it when the reply comes. */
-void kw_growth_settle_on_reply(struct kw_request *request);
+/* Hands the request's reservation to an observer, which settles it when the reply comes. False if
+ * memory has run out. */
+KW_MUST_CHECK bool kw_growth_settle_on_reply(struct kw_request *request);
 
 /* max-read. */
 bool kw_read_needs_check(struct kw_client *client, const struct kw_call *call);

@@ -147,12 +147,14 @@ bool kw_evict_ready(struct kw_request *request)
 {
     const struct kw_call *call = request->call;
     uint32_t over_at = call->command->id == KW_CMD_SET ? 0 : first_over(request->client, call);
-    struct kw_pending_check *pending = over_at ? kw_pending_check_of(request) : NULL;
-    if (!pending || pending->rights_asked)
+    if (!over_at)
         return true;
+    struct kw_pending_check *pending = kw_pending_check_of(request);
+    if (!pending || pending->rights_asked)
+        return pending;
     struct kw_str *argv = malloc(call->argc * sizeof *argv);
     if (!argv)
-        return true;
+        return pending->no_memory = true;
     struct kw_values values = kw_call_values(call, call->argc);
     for (uint32_t at = 0; at < call->argc; at++)
         argv[at] = is_value(values, at) ? KW_STR("") : call->argv[at];

@@ -253,10 +253,8 @@ static bool begin(struct attempt *attempt)
 bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *call)
 {
     struct attempt attempt = {.pending = pending, .call = call};
-    if (!begin(&attempt)) {
-        kw_pending_check_give_up(pending);
-        return true;
-    }
+    if (!begin(&attempt))
+        return pending->decided = pending->no_memory = true;
     struct kw_key_writes *writes = attempt.writes;
     /* A reload may have changed what the probe should have asked. */
     bool answered = pending->answered && pending->asked_bytes == limits_bytes(&attempt);
@@ -298,15 +296,16 @@ static struct kw_str settle(struct kw_observer *observer, struct kw_str reply,
     return reply;
 }
 
-void kw_growth_settle_on_reply(struct kw_request *request)
+bool kw_growth_settle_on_reply(struct kw_request *request)
 {
     struct kw_pending_check *pending = kw_pending_check_find(request);
     struct reservation *reservation = kw_request_observe(request, sizeof *reservation, settle);
     if (!reservation)
-        return;
+        return false;
     enum kw_command_id id = request->call->command->id;
     reservation->estimate = pending->estimate;
     reservation->reserved = pending->reserved;
     reservation->reply_counts = id == KW_CMD_HSET || id == KW_CMD_SADD || id == KW_CMD_ZADD;
     pending->estimate = NULL;
+    return true;
 }

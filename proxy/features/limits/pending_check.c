@@ -1,6 +1,7 @@
 #include "proxy/features/limits/pending_check.h"
 
 #include "policy/limits/reads.h"
+#include "protocol/write.h"
 #include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/throttle.h"
@@ -29,6 +30,7 @@ static void key_measured(struct kw_size_probe *measure)
         *measurement->length =
             kw_read_accepts(measurement->command, measure->type) ? measure->size.length : 0;
         measurement->pending->unmeasured |= measure->failed;
+        measurement->pending->no_memory |= measure->no_memory;
     }
     if (measurement->estimate) {
         if (!measure->failed)
@@ -47,7 +49,7 @@ void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_
     struct kw_client *client = pending->client;
     struct key_measurement *measurement = malloc(sizeof *measurement + key.len);
     if (!measurement) {
-        pending->unmeasured = true;
+        pending->unmeasured = pending->no_memory = true;
         if (estimate)
             kw_estimate_unpin(estimate);
         return;
@@ -135,6 +137,7 @@ static void keep_answers(struct kw_waiter *waiter, struct kw_str answers)
     kw_buf_clear(&pending->answers);
     kw_buf_add(&pending->answers, answers);
     pending->answered = true;
+    pending->no_memory |= kw_str_equal(kw_written(&pending->answers), KW_REPLY_NO_MEMORY);
     kw_client_release(pending->client);
 }
 
@@ -156,18 +159,22 @@ bool kw_pending_check_may_probe(struct kw_pending_check *pending, const struct k
 
 void kw_pending_check_give_up(struct kw_pending_check *pending)
 {
-    kw_record_unchecked(pending->client);
+    if (!pending->no_memory)
+        kw_record_unchecked(pending->client);
     pending->decided = true;
 }
 
 struct kw_pending_check *kw_pending_check_of(struct kw_request *request)
 {
     struct kw_client *client = request->client;
-    if (!client->limits && !(client->limits = calloc(1, sizeof *client->limits)))
-        return NULL;
-    struct kw_pending_check *pending = kw_request_state(request, KW_STAGE_LIMITS, sizeof *pending);
+    if (!client->limits)
+        client->limits = calloc(1, sizeof *client->limits);
+    struct kw_pending_check *pending =
+        client->limits ? kw_request_state(request, KW_STAGE_LIMITS, sizeof *pending) : NULL;
     if (pending)
         pending->client = client;
+    else
+        kw_client_close(client);
     return pending;
 }
 

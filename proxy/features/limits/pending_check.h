@@ -15,6 +15,7 @@ struct kw_limits_client {
 struct kw_pending_check {
     struct kw_client *client;
     bool decided;
+    bool no_memory; /* so it gets an error, and does not pass unchecked */
     struct kw_breach breach;
     bool names_checked, names_exist, rights_asked;
 
@@ -35,7 +36,8 @@ struct kw_pending_check {
     bool unmeasured;
 };
 
-/* Made on first use, with the client's `limits`. NULL if memory has run out. */
+/* Made on first use, with the client's `limits`. If memory has run out, it closes the client and
+ * returns NULL. */
 struct kw_pending_check *kw_pending_check_of(struct kw_request *request);
 
 static inline struct kw_pending_check *kw_pending_check_find(const struct kw_request *request)
@@ -63,5 +65,5 @@ void kw_pending_check_measure(struct kw_pending_check *pending, const struct kw_
  * The client must be idle. Returns whether it is now held for that. */
 bool kw_pending_check_look_ahead(struct kw_pending_check *pending);
 
-/* Lets the command pass although its key could not be measured. */
+/* Its key could not be measured. It passes unchecked, unless `no_memory` is set. */
 void kw_pending_check_give_up(struct kw_pending_check *pending);

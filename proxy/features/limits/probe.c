@@ -66,6 +66,7 @@ static void got_type(struct kw_waiter *waiter, struct kw_str answer)
 {
     struct kw_size_probe *probe = KW_CONTAINER(waiter, struct kw_size_probe, waiter);
     probe->failed = kw_reply_is_error(answer);
+    probe->no_memory = kw_str_equal(answer, KW_REPLY_NO_MEMORY);
     probe->type = kw_key_type_named(kw_value_of(answer).text);
     if (kw_length_command(probe->type))
         ask_size(probe);
@@ -104,6 +105,7 @@ static void got_size(struct kw_waiter *waiter, struct kw_str answers)
     struct kw_size_probe *probe = KW_CONTAINER(waiter, struct kw_size_probe, waiter);
     if (!probe->asked_type && kw_reply_has_code(answers, "WRONGTYPE"))
         return ask_type(probe);
+    probe->no_memory = kw_str_equal(answers, KW_REPLY_NO_MEMORY);
     probe->failed = !kw_size_read(&answers, wants_bytes(probe), &probe->size);
     /* A split key is a stream with one entry, its marker. */
     if (!probe->asked_type || probe->type != KW_TYPE_STREAM || probe->size.length != 1)

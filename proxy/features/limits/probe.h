@@ -35,7 +35,7 @@ struct kw_size_probe {
     enum kw_key_type type; /* the likely one, or KW_TYPE_ANY; afterwards the one found */
     bool with_bytes;
 
-    bool failed;
+    bool failed, no_memory;
     bool split;          /* then the type and length are the whole key's, and the bytes unknown */
     struct kw_size size; /* zero for a key that does not exist */
 

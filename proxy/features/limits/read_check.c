@@ -59,10 +59,8 @@ static bool measure_keys(struct kw_pending_check *pending, const struct kw_call 
     if (!kw_pending_check_may_probe(pending, call))
         return pending->decided;
     pending->lengths = calloc(keys.count, sizeof *pending->lengths);
-    if (!pending->lengths) {
-        kw_pending_check_give_up(pending);
-        return true;
-    }
+    if (!pending->lengths)
+        return pending->decided = pending->no_memory = true;
     for (uint32_t i = 0; i < keys.count; i++) {
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
         /* An open transaction may be about to replace the key. */

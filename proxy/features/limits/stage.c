@@ -66,11 +66,11 @@ static bool is_too_large(const struct kw_client *client, const struct kw_call *c
 /* A transaction that waits halfway takes a link of its own, so its keys are measured at MULTI. */
 static bool measure_transaction(struct kw_request *request)
 {
-    struct kw_client *client = request->client;
-    struct kw_pending_check *pending =
-        kw_client_idle(client) && !client->transaction ? kw_pending_check_of(request) : NULL;
-    if (!pending)
+    if (!kw_client_idle(request->client) || request->client->transaction)
         return true;
+    struct kw_pending_check *pending = kw_pending_check_of(request);
+    if (!pending)
+        return false;
     pending->decided = true;
     return !kw_pending_check_look_ahead(pending);
 }
@@ -91,17 +91,18 @@ static bool ready(struct kw_request *request)
     if (call->command->id == KW_CMD_MULTI)
         return measure_transaction(request);
     if (is_too_large(client, call, false)) {
-        pending = is_too_large(client, call, true) ? NULL : kw_pending_check_of(request);
-        if (pending && !kw_recheck_names(pending, call))
+        if (is_too_large(client, call, true))
+            return true;
+        if (!(pending = kw_pending_check_of(request)) || !kw_recheck_names(pending, call))
             return false;
-        if (!pending || !pending->names_exist)
+        if (!pending->names_exist)
             return true;
     }
     bool grows = kw_growth_needs_check(client, call);
-    pending = grows || kw_read_needs_check(client, call) ? kw_pending_check_of(request) : NULL;
-    if (!pending)
+    if (!grows && !kw_read_needs_check(client, call))
         return true;
-    return (grows ? kw_check_growth(pending, call) : kw_check_read(pending, call)) &&
+    return (pending = kw_pending_check_of(request)) &&
+           (grows ? kw_check_growth(pending, call) : kw_check_read(pending, call)) &&
            kw_recheck_rights(pending, call);
 }
 
@@ -142,7 +143,7 @@ static void count_write(struct kw_request *request)
         kw_observe_length(request);
 }
 
-static void pass(struct kw_request *request)
+static enum kw_verdict pass(struct kw_request *request)
 {
     const struct kw_call *call = request->call;
     const struct kw_command *command = call->command;
@@ -151,8 +152,9 @@ static void pass(struct kw_request *request)
         count_write(request);
 
     if (pending && pending->reserved.size.length)
-        kw_growth_settle_on_reply(request);
-    else if (kw_command_may_enlarge(command) && !(command->returns && !kw_call_keys(call).extra))
+        return kw_growth_settle_on_reply(request) ? KW_NEXT
+                                                  : kw_request_answer(request, KW_REPLY_NO_MEMORY);
+    if (kw_command_may_enlarge(command) && !(command->returns && !kw_call_keys(call).extra))
         kw_observe_write(request);
     else if (command->returns || command->flags & KW_READS)
         kw_observe_read(request);
@@ -163,6 +165,7 @@ static void pass(struct kw_request *request)
         kw_unlink_run(request);
     else if (command->returns == KW_RETURNS_PAGE)
         lower_scan_count(request);
+    return KW_NEXT;
 }
 
 /* SETRANGE and the like say how long they make a string. If max-value is enforced, kw_check_growth
@@ -181,6 +184,8 @@ static enum kw_verdict judge(struct kw_request *request)
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
     const struct kw_pending_check *pending = kw_pending_check_find(request);
+    if (pending && pending->no_memory)
+        return kw_request_answer(request, KW_REPLY_NO_MEMORY);
     bool evicts = kw_evict_applies(client, call);
     if (evicts && !kw_request_ready_below(request))
         return KW_WAIT;
@@ -199,8 +204,7 @@ static enum kw_verdict judge(struct kw_request *request)
         kw_record_call(client, call, &breach);
     if (kw_breach_refuses(&breach))
         return kw_limits_refuse(request, &breach);
-    pass(request);
-    return KW_NEXT;
+    return pass(request);
 }
 
 enum kw_verdict kw_limits_refuse(struct kw_request *request, const struct kw_breach *breach)
