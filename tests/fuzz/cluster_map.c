@@ -23,10 +23,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct kw_topology *topology = calloc(1, sizeof *topology);
     assert(topology);
     topology->worker = &worker;
-    worker.backend =
-        (struct kw_backend){.clustered = true, .topology = topology, .owners = topology->owners};
-    worker.backend.primary = kw_backend_find(&worker, KW_STR("seed"), 1);
-    take_map(topology, worker.backend.primary, kw_value_of(reply).items);
+    worker.backend = &(struct kw_backend){
+        .worker = &worker, .clustered = true, .topology = topology, .owners = topology->owners};
+    worker.backend->primary = kw_backend_find(&worker, KW_STR("seed"), 1);
+    take_map(topology, worker.backend->primary, kw_value_of(reply).items);
     check_map(&worker);
     kw_backend_stop(&worker);
     return 0;

@@ -124,7 +124,7 @@ static void send_slot(struct kw_merger *merger, uint32_t part, const struct kw_c
             kw_write_bulk(out, call->argv[1 + keys[i].index * step + j]);
     }
     struct kw_backend_request outbound = {kw_buf_str(out), 1, (int)keys->slot, NULL,
-                                          (call->command->flags & KW_WRITES ? KW_SEND_WRITES : 0) |
+                                          kw_send_flags(call->command->flags) |
                                               (count > 1 ? KW_SEND_MANY_KEYS : 0)};
     if (out->failed)
         kw_waiter_done(&merger->parts[part].waiter, KW_REPLY_UNREACHABLE);

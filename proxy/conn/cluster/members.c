@@ -4,15 +4,7 @@
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/server.h"
 
-/* The nodes of a map, as often as they come up. */
-struct walk {
-    struct kw_str ranges, nodes;
-    bool primary;
-    struct kw_str host, id;
-    int64_t port;
-};
-
-static bool next_node(struct walk *walk)
+bool kw_map_next_node(struct kw_map_walk *walk)
 {
     struct kw_value node = kw_value_next(&walk->nodes);
     walk->primary = !node.type;
@@ -21,8 +13,8 @@ static bool next_node(struct walk *walk)
         if (!range.type)
             return false;
         walk->nodes = range.items;
-        kw_value_next(&walk->nodes); /* the first slot and the last */
-        kw_value_next(&walk->nodes);
+        walk->first = kw_value_next(&walk->nodes).number;
+        walk->last = kw_value_next(&walk->nodes).number;
         node = kw_value_next(&walk->nodes);
     }
     walk->host = kw_value_next(&node.items).text;
@@ -60,7 +52,7 @@ bool kw_members_include(struct kw_server *server, struct kw_str id)
 static bool lists(struct kw_worker *worker, const struct kw_node *source, struct kw_str ranges,
                   const struct kw_node *node)
 {
-    for (struct walk walk = {.ranges = ranges}; next_node(&walk);)
+    for (struct kw_map_walk walk = {.ranges = ranges}; kw_map_next_node(&walk);)
         if (kw_topology_node(worker, source, walk.host, walk.port, false) == node)
             return true;
     return false;
@@ -80,7 +72,7 @@ static bool was_recreated(struct kw_worker *worker, const struct kw_node *source
             return false;
     }
     /* One address is too easily had by chance, unless it is all that the new Cluster has. */
-    for (struct walk walk = {.ranges = ranges}; primaries == 1 && next_node(&walk);) {
+    for (struct kw_map_walk walk = {.ranges = ranges}; primaries == 1 && kw_map_next_node(&walk);) {
         const struct kw_node *node = kw_topology_node(worker, source, walk.host, walk.port, false);
         if (walk.primary && !(node && node->slots))
             return false;
@@ -94,7 +86,7 @@ bool kw_members_update(struct kw_worker *worker, const struct kw_node *source, s
     KW_SCOPED_BUF(ids);
     bool shares_one = false;
     pthread_mutex_lock(&members->lock);
-    for (struct walk walk = {.ranges = ranges}; next_node(&walk);) {
+    for (struct kw_map_walk walk = {.ranges = ranges}; kw_map_next_node(&walk);) {
         if (!walk.id.len || holds(&ids, walk.id))
             continue;
         uint64_t hash = kw_hash(walk.id);

@@ -6,6 +6,15 @@
 #include "proxy/conn/links/backend.h"
 #include "proxy/runtime/server.h"
 
+/* The nodes in a reply to CLUSTER SLOTS, once for each range. Set `ranges` and zero the rest. */
+struct kw_map_walk {
+    struct kw_str ranges, nodes, host, id;
+    int64_t port, first, last; /* first and last slot of the range */
+    bool primary;
+};
+
+bool kw_map_next_node(struct kw_map_walk *walk);
+
 /* Whether a map has been read, so that nodes can be checked. */
 bool kw_members_known(struct kw_server *server);
 bool kw_members_include(struct kw_server *server, struct kw_str id);

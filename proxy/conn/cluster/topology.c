@@ -79,32 +79,6 @@ void kw_topology_move(struct kw_worker *worker, int slot, struct kw_node *owner)
     topology->doubted = true;
 }
 
-static struct kw_node *node_in(struct kw_worker *worker, const struct kw_node *source,
-                               struct kw_value description)
-{
-    struct kw_str host = kw_value_next(&description.items).text;
-    return kw_topology_node(worker, source, host, kw_value_next(&description.items).number, true);
-}
-
-static bool take_range(struct kw_topology *topology, const struct kw_node *source,
-                       struct kw_value range)
-{
-    struct kw_worker *worker = topology->worker;
-    int64_t first = kw_value_next(&range.items).number, last = kw_value_next(&range.items).number;
-    struct kw_node *owner = node_in(worker, source, kw_value_next(&range.items));
-    bool changed = false;
-    if (!owner || first < 0 || last >= KW_SLOTS)
-        return false;
-    for (int64_t slot = first; slot <= last; slot++)
-        changed |= assign(topology, (int)slot, owner);
-    for (struct kw_value each; (each = kw_value_next(&range.items)).type;) {
-        struct kw_node *replica = node_in(worker, source, each);
-        if (replica)
-            replica->replica_of = owner;
-    }
-    return changed;
-}
-
 static void take_map(struct kw_topology *topology, const struct kw_node *source,
                      struct kw_str ranges)
 {
@@ -113,8 +87,18 @@ static void take_map(struct kw_topology *topology, const struct kw_node *source,
     bool changed = false;
     for (uint32_t i = 0; i < backend->node_count; i++)
         backend->nodes[i]->replica_of = NULL;
-    for (struct kw_value range; (range = kw_value_next(&ranges)).type;)
-        changed |= take_range(topology, source, range);
+    struct kw_node *owner = NULL;
+    for (struct kw_map_walk walk = {.ranges = ranges}; kw_map_next_node(&walk);) {
+        if (!walk.primary && !owner)
+            continue;
+        struct kw_node *node = kw_topology_node(worker, source, walk.host, walk.port, true);
+        if (walk.primary)
+            owner = walk.first >= 0 && walk.last < KW_SLOTS ? node : NULL;
+        else if (node)
+            node->replica_of = owner;
+        for (int64_t slot = walk.first; walk.primary && owner && slot <= walk.last; slot++)
+            changed |= assign(topology, (int)slot, owner);
+    }
     if (changed)
         count_slots(topology);
     choose_primary(worker);

@@ -218,15 +218,18 @@ static void redial(struct kw_link *link)
     kw_task_after(link->worker, &link->timer, REDIAL_US);
 }
 
+bool kw_node_has_link(const struct kw_node *node, const struct kw_link *except)
+{
+    for (const struct kw_link *link = node->worker->backend->links; link; link = link->next)
+        if (link != except && link->node == node && link->established)
+            return true;
+    return false;
+}
+
 /* As Redis's `timeout` does. That says nothing of the node while other links to it live. */
 static bool was_closed_as_idle(const struct kw_link *link)
 {
-    if (kw_link_awaits(link) || link->socket->reason)
-        return false;
-    for (const struct kw_link *other = link->worker->backend->links; other; other = other->next)
-        if (other != link && other->node == link->node && other->established)
-            return true;
-    return false;
+    return !kw_link_awaits(link) && !link->socket->reason && kw_node_has_link(link->node, link);
 }
 
 void kw_link_lose(struct kw_link *link, const char *reason)

@@ -67,6 +67,8 @@ void kw_links_unpause(struct kw_client *client);
 /* Moves the reads of the link's first client, but for the one being answered, to its backlog. */
 void kw_link_replay_reads(struct kw_link *link);
 
+bool kw_node_has_link(const struct kw_node *node, const struct kw_link *except); /* established */
+
 /* Has new links opened to a node, so that its name is resolved again. */
 void kw_links_renew(struct kw_worker *worker, struct kw_node *node);
 

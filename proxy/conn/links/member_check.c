@@ -152,14 +152,6 @@ static void on_rechecked(struct kw_waiter *waiter, struct kw_str reply)
     }
 }
 
-static bool is_in_use(const struct kw_worker *worker, const struct kw_node *node)
-{
-    for (const struct kw_link *link = worker->backend->links; link; link = link->next)
-        if (link->node == node && link->established && link != node->check_link)
-            return true;
-    return false;
-}
-
 void kw_member_check_tick(struct kw_worker *worker)
 {
     struct kw_backend *backend = worker->backend;
@@ -168,7 +160,7 @@ void kw_member_check_tick(struct kw_worker *worker)
         return;
     for (uint32_t i = 0; i < backend->node_count; i++) {
         struct kw_node *node = backend->nodes[i];
-        if (node->rechecking || !is_in_use(worker, node) ||
+        if (node->rechecking || !kw_node_has_link(node, node->check_link) ||
             !check_link_of(node, backend->own_login))
             continue;
         node->asked_map = node->check_link->pool->login->may_not_ask_id;

@@ -11,11 +11,18 @@ enum {
     RETRY_US = 20 * 1000
 };
 
+struct asker {
+    struct kw_client *client;
+    kw_auth_fn *done;
+    void *context;
+    struct asker *next;
+};
+
 struct question {
     struct kw_login *login;
     bool bare;
     uint64_t asked_ms;
-    struct kw_auth_waiter *askers;
+    struct asker *askers;
     struct question *prev, *next;
 };
 
@@ -78,9 +85,11 @@ static void ask(struct kw_auth_check *checker)
 static void announce(struct kw_auth_check *checker)
 {
     struct question *question = checker->current;
-    for (struct kw_auth_waiter *asker = question->askers, *next; asker; asker = next) {
+    for (struct asker *asker = question->askers, *next; asker; asker = next) {
         next = asker->next;
-        kw_waiter_done(asker->waiter, kw_written(&checker->verdict));
+        asker->done(asker->context, kw_written(&checker->verdict));
+        kw_client_release(asker->client);
+        free(asker);
     }
     kw_login_unref(question->login);
     free(question);
@@ -137,51 +146,30 @@ static void on_replies(struct kw_waiter *waiter, struct kw_str replies)
     kw_task_defer(worker, &checker->step);
 }
 
-void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_auth_waiter *asker)
+void kw_auth_check_ask(struct kw_client *client, struct kw_login *login, bool bare,
+                       kw_auth_fn *done, void *context)
 {
-    struct kw_auth_check *checker = login->worker->auth_check;
+    struct kw_auth_check *checker = client->worker->auth_check;
+    struct asker *asker = login ? malloc(sizeof *asker) : NULL;
     struct question *question = checker->queue;
     while (question && (question->login != login || question->bare != bare))
         question = question->next;
-    if (!question) {
-        if (!(question = malloc(sizeof *question))) {
-            kw_waiter_done(asker->waiter, KW_REPLY_NO_MEMORY);
-            return;
-        }
+    if (asker && !question && (question = malloc(sizeof *question))) {
         *question = (struct question){login, bare, kw_now_ms(checker->worker), NULL, NULL, NULL};
         login->refs++;
         DL_APPEND(checker->queue, question);
     }
-    LL_PREPEND(question->askers, asker);
-    if (!checker->current)
-        kw_task_defer(checker->worker, &checker->step);
-}
-
-struct client_check {
-    struct kw_waiter waiter;
-    struct kw_auth_waiter asker;
-    struct kw_client *client;
-    kw_auth_fn *done;
-};
-
-static void on_client_checked(struct kw_waiter *waiter, struct kw_str verdict)
-{
-    struct client_check *check = KW_CONTAINER(waiter, struct client_check, waiter);
-    check->done(check->client, verdict);
-    kw_client_release(check->client);
-    free(check);
-}
-
-void kw_auth_check_client(struct kw_client *client, kw_auth_fn *done)
-{
-    struct client_check *check = malloc(sizeof *check);
-    if (!check) {
+    if (!asker || !question) {
+        free(asker);
         kw_client_close(client);
+        done(context, KW_REPLY_NO_MEMORY);
         return;
     }
-    *check = (struct client_check){{on_client_checked}, {&check->waiter, NULL}, client, done};
+    *asker = (struct asker){client, done, context, question->askers};
+    question->askers = asker;
     kw_client_hold(client);
-    kw_auth_check_ask(client->pool->login, false, &check->asker);
+    if (!checker->current)
+        kw_task_defer(checker->worker, &checker->step);
 }
 
 bool kw_auth_check_wants_password(const struct kw_worker *worker)

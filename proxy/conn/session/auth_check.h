@@ -4,19 +4,13 @@
 
 #include "proxy/conn/clients/client.h"
 
-struct kw_auth_waiter {
-    struct kw_waiter *waiter;
-    struct kw_auth_waiter *next;
-};
+typedef void kw_auth_fn(void *context, struct kw_str verdict);
 
-/* The waiter gets +OK or Redis's error. A login without a password asks whether one is needed;
- * `bare` sends AUTH without the user, as Redis answers that differently. */
-void kw_auth_check_ask(struct kw_login *login, bool bare, struct kw_auth_waiter *asker);
-
-/* Asks about the client's own login, and holds it until `done` has had the answer. If memory has
- * run out it closes the client instead. */
-typedef void kw_auth_fn(struct kw_client *client, struct kw_str verdict);
-void kw_auth_check_client(struct kw_client *client, kw_auth_fn *done);
+/* Holds the client until `done` has had +OK or Redis's error. A login without a password asks
+ * whether one is needed; `bare` sends AUTH without the user, as Redis answers that differently. If
+ * memory has run out, as a NULL login means, the client is closed and `done` is called at once. */
+void kw_auth_check_ask(struct kw_client *client, struct kw_login *login, bool bare,
+                       kw_auth_fn *done, void *context);
 
 /* Whether Redis wanted a password when last asked. */
 bool kw_auth_check_wants_password(const struct kw_worker *worker);

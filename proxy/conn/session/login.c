@@ -26,7 +26,6 @@ struct change {
 struct move {
     struct kw_local_command local;
     struct change change;
-    struct kw_auth_waiter asker;
     bool on_dedicated;
     bool keeps_link; /* that link stays the client's */
 };
@@ -77,7 +76,7 @@ static void move_dedicated_links(struct move *move, struct kw_pool *pool)
 
 /* An OK in EXEC's array may be another command's: a script's error can add elements, and newer
  * servers leave a failed AUTH out. So a login changed in a transaction is checked again. */
-static void on_rechecked(struct kw_client *client, struct kw_str verdict)
+static void on_rechecked(void *client, struct kw_str verdict)
 {
     if (kw_reply_is_error(verdict))
         kw_client_lose(client);
@@ -102,7 +101,7 @@ static void on_accepted(struct kw_local_command *local, struct kw_str reply)
     client->auth = KW_AUTH_OK;
     kw_client_switch(client, pool);
     if (local->queued && move->change.password.ptr)
-        kw_auth_check_client(client, on_rechecked);
+        kw_auth_check_ask(client, pool->login, false, on_rechecked, client);
     if (move->change.name.ptr)
         kw_name_set(&client->name, move->change.name);
     if (local->call->command->id == KW_CMD_HELLO)
@@ -118,20 +117,20 @@ static void ask_new_pool(struct move *move)
     struct kw_backend_request outbound = {.bytes = local->call->raw, .slot = KW_NO_SLOT};
     if (local->call->command->id != KW_CMD_SELECT)
         outbound.bytes = KW_STR("*1\r\n$5\r\nHELLO\r\n");
-    local->then = on_accepted;
     kw_route_as(new_pool(move), &outbound, &local->waiter);
 }
 
 /* The first client of a login opens its links at once, while the password is known to be good. */
-static void on_checked(struct kw_local_command *local, struct kw_str verdict)
+static void on_checked(void *context, struct kw_str verdict)
 {
-    struct kw_pool *pool = kw_reply_is_error(verdict) ? NULL : new_pool((struct move *)local);
+    struct move *move = context;
+    struct kw_pool *pool = kw_reply_is_error(verdict) ? NULL : new_pool(move);
     if (pool)
         kw_spares_warm(pool);
-    if (pool && (local->call->command->id == KW_CMD_HELLO || !pool->link_count))
-        ask_new_pool((struct move *)local);
+    if (pool && (move->local.call->command->id == KW_CMD_HELLO || !pool->link_count))
+        ask_new_pool(move);
     else
-        on_accepted(local, verdict);
+        on_accepted(&move->local, verdict);
 }
 
 static void check_login(struct move *move)
@@ -144,12 +143,7 @@ static void check_login(struct move *move)
         return;
     }
     struct kw_login *login = kw_login_get(local->client->worker, change->user, change->password);
-    local->then = on_checked;
-    move->asker.waiter = &local->waiter;
-    if (login)
-        kw_auth_check_ask(login, change->bare, &move->asker);
-    else
-        kw_local_command_finish(local, KW_REPLY_NO_MEMORY);
+    kw_auth_check_ask(local->client, login, change->bare, on_checked, move);
     kw_login_unref(login);
 }
 

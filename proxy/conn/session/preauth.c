@@ -38,8 +38,9 @@ static void deny(struct kw_client *client, struct kw_str verdict)
     kw_buf_add(&session->verdict, verdict);
 }
 
-static void on_verdict(struct kw_client *client, struct kw_str verdict)
+static void on_verdict(void *context, struct kw_str verdict)
 {
+    struct kw_client *client = context;
     if (kw_reply_is_error(verdict)) {
         deny(client, verdict);
     } else if (needs_password(client)) {
@@ -53,8 +54,9 @@ static void on_verdict(struct kw_client *client, struct kw_str verdict)
 }
 
 /* A passing failure is not kept for a command that has yet to come. */
-static void on_early_verdict(struct kw_client *client, struct kw_str verdict)
+static void on_early_verdict(void *context, struct kw_str verdict)
 {
+    struct kw_client *client = context;
     if (!kw_reply_is_error(verdict) || client->input.stalled ||
         kw_reply_has_code(verdict, "NOAUTH"))
         on_verdict(client, verdict);
@@ -62,14 +64,14 @@ static void on_early_verdict(struct kw_client *client, struct kw_str verdict)
 
 void kw_preauth_check(struct kw_client *client)
 {
-    kw_auth_check_client(client, on_verdict);
+    kw_auth_check_ask(client, client->pool->login, false, on_verdict, client);
 }
 
 void kw_preauth_start(struct kw_client *client)
 {
     client->auth = KW_AUTH_UNCHECKED;
     if (!kw_auth_check_wants_password(client->worker))
-        kw_auth_check_client(client, on_early_verdict);
+        kw_auth_check_ask(client, client->pool->login, false, on_early_verdict, client);
 }
 
 static bool logs_in(const struct kw_call *call)

@@ -3,17 +3,6 @@
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 
-struct kw_transaction *kw_queue_new(struct kw_client *client)
-{
-    struct kw_transaction *transaction = malloc(sizeof *transaction);
-    if (transaction) {
-        *transaction =
-            (struct kw_transaction){.client = client, .outbound.slot = KW_NO_SLOT, .refs = 1};
-        client->refs++;
-    }
-    return transaction;
-}
-
 static void assemble(struct kw_transaction *transaction)
 {
     struct kw_buf *out = &transaction->bytes;

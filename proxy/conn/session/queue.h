@@ -43,8 +43,6 @@ struct kw_transaction {
     uint32_t refs; /* for being open, each chunk in flight and each result to come */
 };
 
-struct kw_transaction *kw_queue_new(struct kw_client *client);
-
 /* Returns false if memory has run out. */
 KW_MUST_CHECK bool kw_queue_add_part(struct kw_transaction *transaction, struct kw_str bytes,
                                      struct kw_waiter *waiter, struct kw_queued *of);

@@ -90,6 +90,7 @@ static void run_cluster_mode(struct kw_client *client, const struct kw_call *cal
 struct handler {
     kw_handler_fn *run;
     bool needs_idle; /* outside a transaction, the client's earlier commands finish first */
+    bool is_queued;  /* inside one, it goes to Redis like any other command */
 };
 
 static const struct handler handlers[KW_CMD_COUNT] = {
@@ -101,11 +102,11 @@ static const struct handler handlers[KW_CMD_COUNT] = {
     [KW_CMD_POST] = {run_http, false},
     [KW_CMD_HOST] = {run_http, false},
 
-    [KW_CMD_MULTI] = {kw_run_multi, false},
+    [KW_CMD_MULTI] = {kw_run_multi, .is_queued = true},
     [KW_CMD_EXEC] = {kw_run_transaction_end, false},
     [KW_CMD_DISCARD] = {kw_run_transaction_end, false},
     [KW_CMD_WATCH] = {kw_run_watch, false},
-    [KW_CMD_UNWATCH] = {kw_run_unwatch, false},
+    [KW_CMD_UNWATCH] = {kw_run_unwatch, .is_queued = true},
 
     [KW_CMD_SUBSCRIBE] = {kw_run_subscription, true},
     [KW_CMD_PSUBSCRIBE] = {kw_run_subscription, true},
@@ -114,8 +115,8 @@ static const struct handler handlers[KW_CMD_COUNT] = {
     [KW_CMD_PUNSUBSCRIBE] = {kw_run_subscription, true},
     [KW_CMD_SUNSUBSCRIBE] = {kw_run_subscription, true},
 
-    [KW_CMD_WAIT] = {kw_run_wait, true},
-    [KW_CMD_WAITAOF] = {kw_run_wait, true},
+    [KW_CMD_WAIT] = {kw_run_wait, true, .is_queued = true},
+    [KW_CMD_WAITAOF] = {kw_run_wait, true, .is_queued = true},
     [KW_CMD_CLIENT_UNBLOCK] = {kw_run_unblock, false},
 
     [KW_CMD_SCRIPT_KILL] = {kw_run_out_of_band, true},
@@ -163,7 +164,7 @@ static struct handler handler_of(const struct kw_call *call)
     struct handler handler = handlers[call->command->id];
     if (handler.run && (kw_call_arity_ok(call) || call->command->id == KW_CMD_EXEC))
         return handler;
-    return (struct handler){kw_run_unknown, false};
+    return (struct handler){.run = kw_run_unknown};
 }
 
 bool kw_session_ready(struct kw_client *client, struct kw_call *call)
@@ -190,7 +191,9 @@ struct kw_link *kw_session_bypass(struct kw_client *client, const struct kw_call
 
 bool kw_session_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (call->command->flags & KW_SESSION)
+    if (call->command->flags & KW_SESSION && client->transaction && handler_of(call).is_queued)
+        kw_route_call(client, call, 0, to);
+    else if (call->command->flags & KW_SESSION)
         handler_of(call).run(client, call, to);
     else if (kw_call_blocks(call))
         kw_run_blocking(client, call, to);

@@ -211,12 +211,16 @@ struct kw_str kw_transaction_sent(const struct kw_waiter *waiter)
 
 void kw_run_multi(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (client->transaction) {
-        kw_route_call(client, call, 0, to);
-        return;
-    }
-    struct kw_transaction *transaction = kw_queue_new(client);
+    struct kw_transaction *transaction = malloc(sizeof *transaction);
     to = kw_client_reply_slot(client, to);
+    if (transaction) {
+        *transaction = (struct kw_transaction){.client = client,
+                                               .outbound.slot = kw_watch_slot(client),
+                                               .confirmed.done = on_confirmed,
+                                               .executed.done = on_executed,
+                                               .refs = 1};
+        client->refs++;
+    }
     if (!transaction || !kw_queue_add_part(transaction, call->raw, to, NULL)) {
         kw_client_close(client); /* or its next commands would run outside the transaction */
         kw_waiter_done(to, KW_REPLY_NO_MEMORY);
@@ -224,9 +228,6 @@ void kw_run_multi(struct kw_client *client, const struct kw_call *call, struct k
             kw_queue_unref(transaction);
         return;
     }
-    transaction->confirmed.done = on_confirmed;
-    transaction->executed.done = on_executed;
-    transaction->outbound.slot = kw_watch_slot(client);
     client->transaction = transaction;
 }
 

@@ -185,10 +185,6 @@ void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw
 {
     struct kw_worker *worker = client->worker;
     struct kw_session *session = kw_session_of(client);
-    if (client->transaction) {
-        kw_route_call(client, call, 0, to);
-        return;
-    }
     if (!session || client->writes_in_doubt) {
         client->writes_in_doubt = false;
         client->wrote = 0;

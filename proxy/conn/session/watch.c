@@ -105,9 +105,7 @@ static void on_unwatched(struct kw_local_command *local, struct kw_str reply)
 
 void kw_run_unwatch(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (client->transaction) {
-        kw_route_call(client, call, 0, to);
-    } else if (client->worker->backend->clustered) {
+    if (client->worker->backend->clustered) {
         kw_watch_cancel(client);
         kw_client_answer(client, to, KW_REPLY_OK);
     } else {
