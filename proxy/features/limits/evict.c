@@ -233,13 +233,14 @@ static void send_parts(struct kw_client *client, const struct kw_eviction *evict
                                     .counts_as_nx = eviction->counts_as_nx};
     struct kw_waiter *waiter = &merged->waiter;
     struct kw_str commands = kw_buf_str(&eviction->commands);
-    for (uint32_t left = eviction->count; left; left--) {
+    uint32_t left = eviction->count;
+    do {
         struct kw_call part;
         if (kw_limits_parse(client->worker, &commands, &part))
             kw_send_below(KW_STAGE_LIMITS, client, &part, waiter);
         else
-            kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
-    }
+            kw_client_answer(client, waiter, KW_REPLY_NO_MEMORY);
+    } while (--left);
 }
 
 static void send_script(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

@@ -3,7 +3,7 @@
 #include "policy/layout/marker.h"
 #include "protocol/write.h"
 
-struct probe {
+struct probe_query {
     struct kw_query query; /* on the client's pool */
     struct kw_questions questions;
     struct kw_waiter *to;
@@ -21,7 +21,7 @@ static bool holds_denial(struct kw_str answers)
 
 static kw_query_fn answered;
 
-static void transmit(struct probe *probe)
+static void transmit(struct probe_query *probe)
 {
     struct kw_pool *pool = probe->query.pool;
     KW_METRIC(pool->worker, probes) += probe->questions.count;
@@ -32,7 +32,7 @@ static void transmit(struct probe *probe)
 
 static void answered(struct kw_query *query, struct kw_str answers)
 {
-    struct probe *probe = KW_CONTAINER(query, struct probe, query);
+    struct probe_query *probe = KW_CONTAINER(query, struct probe_query, query);
     bool denied = !probe->questions.only_as_client && holds_denial(answers);
     if (!probe->retried && (denied || kw_str_equal(answers, KW_REPLY_UNCERTAIN))) {
         kw_buf_add(&probe->first_answers, answers);
@@ -49,7 +49,7 @@ static void answered(struct kw_query *query, struct kw_str answers)
 void kw_probe_send(struct kw_pool *pool, struct kw_str key, struct kw_questions questions,
                    struct kw_waiter *waiter)
 {
-    struct probe *probe = kw_query_new(pool, key, sizeof *probe);
+    struct probe_query *probe = kw_query_new(pool, key, sizeof *probe);
     if (!probe) {
         kw_buf_free(&questions.commands);
         return kw_waiter_done(waiter, KW_REPLY_NO_MEMORY);
