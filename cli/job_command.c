@@ -1,7 +1,6 @@
 #include "cli/job_command.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include "proxy/jobs/write.h"
 
 void kw_job_command_add(struct kw_job_command *words, const char *word)
 {
@@ -11,8 +10,8 @@ void kw_job_command_add(struct kw_job_command *words, const char *word)
 void kw_job_command_add_number(struct kw_job_command *words, const char *keyword, uint64_t number)
 {
     kw_job_command_add(words, keyword);
-    (void)snprintf(words->digits[words->argc], sizeof *words->digits, "%" PRIu64, number);
-    kw_job_command_add(words, words->digits[words->argc]);
+    words->argv[words->argc] = kw_number_text(words->digits[words->argc], (int64_t)number);
+    words->argc++;
 }
 
 void kw_job_command_pass(struct kw_job_command *words, const struct kw_cli *cli, const char *flag,

@@ -2,6 +2,7 @@
 #include "cli/jobs.h"
 
 #include "conf/text.h"
+#include "proxy/jobs/write.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -22,18 +23,24 @@ static bool has_ended(const redisReply *job)
     return kw_str_is(state, "done") || kw_str_is(state, "failed") || kw_str_is(state, "cancelled");
 }
 
+redisReply *kw_cli_ask_job(struct kw_remote *proxy, const char *command, long long id,
+                           const struct kw_str *more)
+{
+    struct kw_str argv[] = {KW_STR("KEYWEIR"), kw_str_of(command), KW_NUMBER(id),
+                            more ? *more : KW_STR("")};
+    return kw_remote_call(proxy, argv, more ? 4 : 3);
+}
+
 redisReply *kw_cli_wait_for_job(struct kw_remote *proxy, long long id)
 {
-    char digits[24], label[64];
-    snprintf(digits, sizeof digits, "%lld", id);
+    char label[64];
     for (useconds_t pause = 2000;; pause = KW_MIN(pause * 3 / 2, 100000U)) {
         usleep(pause);
-        redisReply *job =
-            KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("JOB"), kw_str_of(digits));
+        redisReply *job = kw_cli_ask_job(proxy, "JOB", id, NULL);
         if (!job || has_ended(job))
             return job;
         bool paused = kw_str_is(text_in(job, "state"), "paused");
-        snprintf(label, sizeof label, "job %s: %s", digits,
+        snprintf(label, sizeof label, "job %lld: %s", id,
                  paused ? "paused" : text_in(job, "phase").ptr);
         kw_cli_progress(label, (uint64_t)number_in(job, "done"), (uint64_t)number_in(job, "total"));
         freeReplyObject(job);
@@ -47,6 +54,8 @@ bool kw_cli_job_is_done(const redisReply *job)
 
 enum kw_exit kw_cli_print_outcome(const struct kw_cli *cli, const redisReply *job)
 {
+    if (!job)
+        return KW_EXIT_FAILED;
     bool done = kw_cli_job_is_done(job);
     KW_SCOPED_BUF(line);
     kw_buf_add(&line, text_in(job, "kind"));
@@ -69,7 +78,7 @@ enum kw_exit kw_cli_run_job(struct kw_cli *cli, bool on_every_proxy, const struc
     for (size_t at = 0; at < (on_every_proxy ? cli->proxy_count : 1); at++) {
         KW_SCOPED_REPLY(id) = kw_remote_call(&cli->proxies[at], argv, argc);
         KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(&cli->proxies[at], id->integer) : NULL;
-        if (!job || kw_cli_print_outcome(cli, job) != KW_EXIT_DONE)
+        if (kw_cli_print_outcome(cli, job) != KW_EXIT_DONE)
             status = KW_EXIT_FAILED;
     }
     return status;
@@ -121,8 +130,7 @@ static enum kw_exit run(struct kw_cli *cli)
     if (cli->argc != 2 || !kw_str_to_int(kw_str_of(cli->argv[1]), &id) ||
         !(kw_str_is(verb, "pause") || kw_str_is(verb, "resume") || kw_str_is(verb, "cancel")))
         return kw_cli_misuse(cli, "expected pause, resume or cancel, and a job's id");
-    KW_SCOPED_REPLY(reply) = KW_REMOTE_CALL(&cli->proxies[0], KW_STR("KEYWEIR"), KW_STR("JOB"),
-                                            kw_str_of(cli->argv[1]), verb);
+    KW_SCOPED_REPLY(reply) = kw_cli_ask_job(cli->proxies, "JOB", id, &verb);
     return reply ? list(cli) : KW_EXIT_FAILED;
 }
 

@@ -90,7 +90,7 @@ static enum kw_exit run_restore(struct kw_cli *cli)
     kw_job_command_pass(&words, cli, "replace", "REPLACE");
     kw_job_command_pass(&words, cli, "persist", "PERSIST");
     KW_SCOPED_REPLY(job) = kw_transfer_from(&checked, cli, &words);
-    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+    return kw_cli_print_outcome(cli, job);
 }
 
 static enum kw_exit run_delete(struct kw_cli *cli)
@@ -109,7 +109,7 @@ static enum kw_exit run_delete(struct kw_cli *cli)
         return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
     kw_job_command_add(&words, "WATCH");
     KW_SCOPED_REPLY(job) = kw_transfer_watch(&watcher, cli, &words);
-    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+    return kw_cli_print_outcome(cli, job);
 }
 
 static enum kw_exit check_trim(const struct kw_cli *cli)
@@ -138,7 +138,7 @@ static enum kw_exit dry_run_first(struct kw_cli *cli, struct kw_job_command word
     KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words.argv, words.argc);
     KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(cli->proxies, id->integer) : NULL;
     if (!job || !kw_cli_job_is_done(job))
-        return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+        return kw_cli_print_outcome(cli, job);
     return kw_remote_field(job, "needed_by_groups")->integer
                ? kw_cli_fail("trim: %s", kw_remote_field(job, "message")->str)
                : KW_EXIT_DONE;
@@ -168,7 +168,7 @@ static enum kw_exit run_trim(struct kw_cli *cli)
         return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
     kw_job_command_add(&words, "SAVE");
     KW_SCOPED_REPLY(job) = kw_transfer_into(&writer, cli, &words);
-    return job ? kw_cli_print_outcome(cli, job) : KW_EXIT_FAILED;
+    return kw_cli_print_outcome(cli, job);
 }
 
 #define DROP_IDMP_FLAG \

@@ -105,19 +105,14 @@ static bool write_page(const char *path, const json_t *report)
 static json_t *fetch_report(struct kw_cli *cli, long long id)
 {
     KW_SCOPED_REPLY(job) = kw_cli_wait_for_job(cli->proxies, id);
-    if (!job)
-        return NULL;
-    if (!kw_cli_job_is_done(job)) {
+    if (!job || !kw_cli_job_is_done(job)) {
         kw_cli_print_outcome(cli, job);
         return NULL;
     }
-    char digits[24];
-    (void)snprintf(digits, sizeof digits, "%lld", id);
-    KW_SCOPED_REPLY(text) =
-        KW_REMOTE_CALL(cli->proxies, KW_STR("KEYWEIR"), KW_STR("PULL"), kw_str_of(digits));
+    KW_SCOPED_REPLY(text) = kw_cli_ask_job(cli->proxies, "PULL", id, NULL);
     json_t *report = text && text->str ? json_loadb(text->str, text->len, 0, NULL) : NULL;
     if (text && !report)
-        kw_cli_fail("job %s has no report; a proxy keeps those of its last four scans", digits);
+        kw_cli_fail("job %lld has no report; a proxy keeps those of its last four scans", id);
     return report;
 }
 

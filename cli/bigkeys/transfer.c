@@ -1,9 +1,9 @@
 #include "cli/bigkeys/transfer.h"
 
 #include "cli/bigkeys/watch.h"
+#include "proxy/jobs/write.h"
 
 #include <signal.h>
-#include <stdio.h>
 
 enum {
     PROGRESS_PAGES = 16
@@ -19,7 +19,6 @@ static void note_interrupt(KW_UNUSED int signal)
 struct transfer {
     struct kw_remote *proxy;
     long long id;
-    char digits[24];
 };
 
 /* An interrupt is put off until the page in hand is through, so that no file is left half made. */
@@ -30,7 +29,6 @@ static bool begin(struct transfer *transfer, struct kw_cli *cli, const struct kw
     sigaction(SIGTERM, &action, NULL);
     KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words->argv, words->argc);
     *transfer = (struct transfer){.proxy = cli->proxies, .id = id ? id->integer : 0};
-    (void)snprintf(transfer->digits, sizeof transfer->digits, "%lld", transfer->id);
     return id;
 }
 
@@ -45,7 +43,7 @@ static redisReply *end(struct transfer *transfer, bool through)
         kw_cli_fail("interrupted");
     if (transfer->proxy->context) {
         kw_remote_send(transfer->proxy, KW_STRS(KW_STR("KEYWEIR"), KW_STR("JOB"),
-                                                kw_str_of(transfer->digits), KW_STR("CANCEL")));
+                                                KW_NUMBER(transfer->id), KW_STR("CANCEL")));
         freeReplyObject(kw_remote_read(transfer->proxy));
     }
     return NULL;
@@ -53,18 +51,11 @@ static redisReply *end(struct transfer *transfer, bool through)
 
 static bool show_progress(struct transfer *transfer, const char *label)
 {
-    KW_SCOPED_REPLY(job) = KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("JOB"),
-                                          kw_str_of(transfer->digits));
+    KW_SCOPED_REPLY(job) = kw_cli_ask_job(transfer->proxy, "JOB", transfer->id, NULL);
     if (job)
         kw_cli_progress(label, (uint64_t)kw_remote_field(job, "done")->integer,
                         (uint64_t)kw_remote_field(job, "total")->integer);
     return job;
-}
-
-static redisReply *pull(struct transfer *transfer)
-{
-    return KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("PULL"),
-                          kw_str_of(transfer->digits));
 }
 
 redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
@@ -74,7 +65,7 @@ redisReply *kw_transfer_watch(struct kw_remote *watcher, struct kw_cli *cli,
     if (!begin(&transfer, cli, words))
         return NULL;
     while (!interrupted) {
-        KW_SCOPED_REPLY(page) = pull(&transfer);
+        KW_SCOPED_REPLY(page) = kw_cli_ask_job(transfer.proxy, "PULL", transfer.id, NULL);
         if (!page || page->type == REDIS_REPLY_NIL)
             return end(&transfer, page);
         if (page->len && kw_key_watch_end(watcher) != KW_UNCHANGED) {
@@ -92,7 +83,7 @@ redisReply *kw_transfer_into(struct kw_writer *writer, struct kw_cli *cli,
     if (!kw_writer_may_start(writer) || !begin(&transfer, cli, words))
         return NULL;
     for (unsigned pages = 1; !interrupted; pages++) {
-        KW_SCOPED_REPLY(page) = pull(&transfer);
+        KW_SCOPED_REPLY(page) = kw_cli_ask_job(transfer.proxy, "PULL", transfer.id, NULL);
         if (page && page->type == REDIS_REPLY_NIL)
             return end(&transfer, true);
         if (!page || (page->len && !kw_writer_add(writer, kw_remote_str(page))))
@@ -116,8 +107,7 @@ static struct kw_str records_ahead(struct kw_buf *kept, struct kw_str records)
 static int push(struct transfer *transfer, struct kw_str page)
 {
     while (!interrupted) {
-        KW_SCOPED_REPLY(taken) = KW_REMOTE_CALL(transfer->proxy, KW_STR("KEYWEIR"), KW_STR("PUSH"),
-                                                kw_str_of(transfer->digits), page);
+        KW_SCOPED_REPLY(taken) = kw_cli_ask_job(transfer->proxy, "PUSH", transfer->id, &page);
         if (!taken || taken->type == REDIS_REPLY_NIL)
             return taken ? 0 : -1;
         if (taken->integer)

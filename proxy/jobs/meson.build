@@ -1,7 +1,7 @@
 proxy_sources += files(
   'feature.c',
-  'hidden_keys.c',
   'job.c',
   'steps.c',
   'walk.c',
+  'write.c',
 )

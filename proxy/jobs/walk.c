@@ -5,6 +5,7 @@
 #include "protocol/reply.h"
 #include "protocol/slot.h"
 #include "proxy/conn/cluster/topology.h"
+#include "proxy/jobs/write.h"
 
 enum {
     PROMPT_US = 100,
@@ -72,22 +73,6 @@ static void take_page(struct kw_job *job, struct kw_str reply)
         kw_walk_go_on(job, reply);
 }
 
-static void write_scan(struct kw_buf *out, struct kw_str cursor, struct kw_str match,
-                       uint32_t count, const char *type)
-{
-    kw_write_array(out, type ? 8 : 6);
-    kw_write_word(out, "SCAN");
-    kw_write_bulk(out, cursor);
-    kw_write_word(out, "MATCH");
-    kw_write_bulk(out, match);
-    kw_write_word(out, "COUNT");
-    kw_write_bulk_int(out, count);
-    if (type) {
-        kw_write_word(out, "TYPE");
-        kw_write_word(out, type);
-    }
-}
-
 static void ask_for_page(struct kw_walk *walk)
 {
     struct kw_buf *out = kw_job_request(&walk->job);
@@ -103,7 +88,11 @@ static void ask_for_page(struct kw_walk *walk)
         kw_write_bulk_int(out, count);
         kw_buf_add(out, kw_buf_str(&walk->filter_arguments));
     } else {
-        write_scan(out, cursor, match, KW_MAX(count, LEAST_PAGE), walk->type);
+        struct kw_str argv[] = {KW_STR("SCAN"),  cursor,
+                                KW_STR("MATCH"), match,
+                                KW_STR("COUNT"), KW_NUMBER(KW_MAX(count, LEAST_PAGE)),
+                                KW_STR("TYPE"),  kw_str_of(walk->type ? walk->type : "")};
+        kw_write_command(out, argv, walk->type ? 8 : 6);
     }
     kw_walk_ask(walk, 1, KW_JOB_PACED, take_page);
 }
@@ -123,7 +112,7 @@ static bool take_db(struct kw_walk *walk)
 
 static void ask_nodes(struct kw_job *job, struct kw_str reply);
 
-void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
+void kw_walk_go_on(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_walk *walk = (struct kw_walk *)job;
     bool moves_on = kw_str_is(walk->cursor, "0");
@@ -132,8 +121,9 @@ void kw_walk_go_on(struct kw_job *job, struct kw_str reply)
         walk->first_state = walk->state;
         walk->state = 0;
         kw_job_sleep(job, 0, ask_nodes);
-    } else if (moves_on && walk->on_db) {
-        walk->on_db(job, reply);
+    } else if (moves_on && walk->on_memory) {
+        KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("memory"));
+        kw_walk_ask(walk, 1, walk->memory_flags, walk->on_memory);
     } else {
         ask_for_page(walk);
     }

@@ -25,7 +25,8 @@ struct kw_walk {
     size_t filter_argument_count;
 
     /* Each of these two ends its last step with kw_walk_go_on. */
-    kw_job_step *on_db;                    /* before each db of each node; may be NULL */
+    kw_job_step *on_memory; /* gets the node's INFO memory before each db; may be NULL */
+    uint32_t memory_flags;  /* to ask for that with */
     void (*on_page)(struct kw_walk *walk); /* for each page that has names */
     kw_job_step *then;
 

@@ -44,14 +44,8 @@ static void take_pending(struct kw_job *job, struct kw_str reply)
 static void read_pending(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
-    struct kw_buf *out = kw_job_request(job);
-    kw_write_array(out, 6);
-    kw_write_word(out, "XPENDING");
-    kw_write_bulk(out, job->key);
-    kw_write_bulk(out, group_in_hand(snapshot));
-    kw_write_bulk(out, kw_buf_str(&snapshot->cursor));
-    kw_write_word(out, "+");
-    kw_write_bulk_int(out, kw_job_batch_size(job));
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("XPENDING"), job->key, group_in_hand(snapshot),
+                     kw_buf_str(&snapshot->cursor), KW_STR("+"), KW_NUMBER(kw_job_batch_size(job)));
     kw_job_batch(job, kw_job_key_outbound(job), take_pending);
 }
 

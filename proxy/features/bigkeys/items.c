@@ -40,25 +40,20 @@ static uint64_t write_read(struct kw_buf *out, const struct kw_scan_candidate *c
     uint64_t count = KW_MIN(BATCH_BYTES / mean + 1, reading->seen ? MOST_FULL_PAGE : MOST_PAGE);
     KW_SCOPED_BUF(name);
     add_name(&name, candidate);
-    bool stream = finding->type == KW_TYPE_STREAM, list = finding->type == KW_TYPE_LIST;
-    kw_write_array(out, list ? 4 : 5 + stream);
-    kw_write_word(out, list                            ? "LRANGE"
-                       : stream                        ? "XRANGE"
-                       : finding->type == KW_TYPE_HASH ? "HSCAN"
-                       : finding->type == KW_TYPE_SET  ? "SSCAN"
-                                                       : "ZSCAN");
-    kw_write_bulk(out, kw_buf_str(&name));
+    struct kw_str key = kw_buf_str(&name),
+                  cursor = kw_str_of(reading->cursor[0] ? reading->cursor : "0");
+    const char *scan = finding->type == KW_TYPE_HASH  ? "HSCAN"
+                       : finding->type == KW_TYPE_SET ? "SSCAN"
+                                                      : "ZSCAN";
+    if (finding->type == KW_TYPE_LIST)
+        KW_WRITE_COMMAND(out, KW_STR("LRANGE"), key, KW_NUMBER(reading->seen),
+                         KW_NUMBER(reading->seen + count - 1));
+    else if (finding->type == KW_TYPE_STREAM)
+        KW_WRITE_COMMAND(out, KW_STR("XRANGE"), key, cursor, KW_STR("+"), KW_STR("COUNT"),
+                         KW_NUMBER(count));
+    else
+        KW_WRITE_COMMAND(out, kw_str_of(scan), key, cursor, KW_STR("COUNT"), KW_NUMBER(count));
     out->failed |= name.failed;
-    if (list) {
-        kw_write_bulk_int(out, (int64_t)reading->seen);
-        kw_write_bulk_int(out, (int64_t)(reading->seen + count - 1));
-    } else {
-        kw_write_word(out, reading->cursor[0] ? reading->cursor : "0");
-        if (stream)
-            kw_write_word(out, "+");
-        kw_write_word(out, "COUNT");
-        kw_write_bulk_int(out, (int64_t)count);
-    }
     return KW_MIN(count, finding->size.length) * mean;
 }
 

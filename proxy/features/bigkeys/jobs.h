@@ -7,7 +7,7 @@
 #include "protocol/reply.h"
 #include "protocol/slot.h"
 #include "proxy/jobs/admin.h"
-#include "proxy/jobs/hidden_keys.h"
+#include "proxy/jobs/write.h"
 
 struct kw_trim_log;
 

@@ -89,14 +89,11 @@ static void take_answer(struct kw_waiter *waiter, struct kw_str reply)
 static void ask(struct kw_scheduled_task *task, uint64_t every, uint64_t hold_ms, bool claiming)
 {
     KW_SCOPED_BUF(command);
-    kw_script_start(&command, &kw_script_schedule, 1, 6);
-    kw_write_bulk(&command, SCHEDULE);
-    kw_write_word(&command, task->name);
-    kw_write_bulk_int(&command, (int64_t)KW_MIN(every, (uint64_t)INT32_MAX * 1000));
-    kw_write_bulk_int(&command, (int64_t)task->control->config->proxy.schedule_offset);
-    kw_write_bulk_int(&command, (int64_t)(task->token >> 1));
-    kw_write_bulk_int(&command, (int64_t)hold_ms);
-    kw_write_word(&command, claiming ? "claim" : "hold");
+    KW_WRITE_SCRIPT(&command, &kw_script_schedule, SCHEDULE, kw_str_of(task->name),
+                    KW_NUMBER(KW_MIN(every, (uint64_t)INT32_MAX * 1000)),
+                    KW_NUMBER(task->control->config->proxy.schedule_offset),
+                    KW_NUMBER((int64_t)(task->token >> 1)), KW_NUMBER(hold_ms),
+                    kw_str_of(claiming ? "claim" : "hold"));
     task->asking = true;
     task->claiming = claiming;
     kw_ask(kw_pool_of_proxy(task->control, 0, 2), SCHEDULE, &command, 1, &task->waiter);

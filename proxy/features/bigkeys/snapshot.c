@@ -14,8 +14,7 @@ static void read_page(struct kw_job *job, struct kw_str reply);
 
 static void describe(struct kw_job *job, kw_job_step *next)
 {
-    kw_script_start(kw_job_request(job), &kw_script_describe, 1, 0);
-    kw_write_bulk(&job->request, job->key);
+    KW_WRITE_SCRIPT(kw_job_request(job), &kw_script_describe, job->key);
     kw_job_send(job, job->key, 0, next);
 }
 
@@ -236,22 +235,16 @@ static void take_buckets(struct kw_job *job, struct kw_str reply)
 
 static void write_span(struct kw_job *job, const char *command, uint64_t first, uint64_t count)
 {
-    struct kw_buf *out = kw_job_request(job);
-    kw_write_array(out, 4);
-    kw_write_word(out, command);
-    kw_write_bulk(out, job->key);
-    kw_write_bulk_int(out, (int64_t)first);
-    kw_write_bulk_int(out, (int64_t)(first + count - 1));
+    KW_WRITE_COMMAND(kw_job_request(job), kw_str_of(command), job->key, KW_NUMBER(first),
+                     KW_NUMBER((int64_t)(first + count - 1)));
 }
 
 static kw_job_step *write_read(struct kw_snapshot *snapshot)
 {
     struct kw_job *job = &snapshot->job;
     struct kw_str cursor = kw_buf_str(&snapshot->cursor);
-    KW_SCOPED_BUF(digits);
     snapshot->asked = batch_of(snapshot);
-    kw_buf_printf(&digits, "%" PRIu64, snapshot->asked);
-    struct kw_str count = kw_buf_str(&digits);
+    struct kw_str count = KW_NUMBER(snapshot->asked);
     switch (snapshot->type) {
     case KW_TYPE_STRING:
         write_span(job, "GETRANGE", snapshot->stored, PAGE_BYTES);

@@ -10,8 +10,8 @@
 #include "policy/layout/registry.h"
 #include "protocol/info.h"
 #include "proxy/features/storage/compress/state.h"
-#include "proxy/jobs/hidden_keys.h"
 #include "proxy/jobs/walk.h"
+#include "proxy/jobs/write.h"
 
 #include <inttypes.h>
 #include <openssl/sha.h>
@@ -41,12 +41,9 @@ static void expand_next(struct kw_job *job, struct kw_str reply);
 
 void kw_expand_write_step(struct kw_job *job, const char *step)
 {
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_start(out, &kw_script_close, 1, 3);
-    kw_write_bulk(out, KW_REGISTRY);
-    kw_write_bulk_int(out, (int64_t)(uv_hrtime() ^ job->id << 32) & INT64_MAX);
-    kw_write_bulk_int(out, (int64_t)job->id);
-    kw_write_word(out, step);
+    KW_WRITE_SCRIPT(kw_job_request(job), &kw_script_close, KW_REGISTRY,
+                    KW_NUMBER((int64_t)(uv_hrtime() ^ job->id << 32) & INT64_MAX),
+                    KW_NUMBER(job->id), kw_str_of(step));
 }
 
 /* A key that has moved, or is no string any more, is left to the next walk. */
@@ -237,12 +234,6 @@ static void take_room(struct kw_job *job, struct kw_str reply)
         kw_walk_go_on(job, reply);
 }
 
-static void ask_for_room(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("memory"));
-    kw_walk_ask((struct kw_walk *)job, 1, 0, take_room);
-}
-
 static void start_walk(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     ((struct expansion *)job)->found = 0;
@@ -319,7 +310,7 @@ void kw_expand_db(struct kw_job *parent, bool dry, uint64_t *count)
     expansion->walk.one_db = true;
     expansion->walk.type = "string";
     expansion->walk.allows_incomplete = !dry;
-    expansion->walk.on_db = ask_for_room;
+    expansion->walk.on_memory = take_room;
     expansion->walk.on_page = ask_for_heads;
     expansion->walk.then = end_walk;
     expansion->dry = dry;

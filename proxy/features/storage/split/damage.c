@@ -3,6 +3,7 @@
 #include "conf/text.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
+#include "proxy/jobs/write.h"
 #include "proxy/runtime/log.h"
 
 enum {
@@ -41,8 +42,7 @@ void kw_eviction_report(struct kw_worker *worker, uint32_t db, struct kw_str key
 void kw_audit_write(struct kw_buf *out, struct kw_str key, enum kw_audit audit)
 {
     static const char *const words[] = {"cheaply", "fully", "unless-damaged"};
-    kw_script_on_key(out, &kw_script_audit, key, 1);
-    kw_write_word(out, words[audit]);
+    KW_WRITE_STEM_SCRIPT(out, &kw_script_audit, key, kw_str_of(words[audit]));
 }
 
 void kw_audit_take(struct kw_worker *worker, uint32_t db, struct kw_str key, struct kw_str reply)

@@ -4,11 +4,11 @@
 #include "policy/layout/scripts.h"
 #include "policy/layout/sizing.h"
 #include "proxy/features/storage/split/state.h"
+#include "proxy/jobs/write.h"
 
 void kw_inspection_write(struct kw_buf *out, uint32_t db, struct kw_str key)
 {
-    kw_script_on_key(out, &kw_script_inspect, key, 1);
-    kw_write_bulk_int(out, db);
+    KW_WRITE_STEM_SCRIPT(out, &kw_script_inspect, key, KW_NUMBER(db));
 }
 
 struct kw_inspection kw_inspection_of(struct kw_str reply)

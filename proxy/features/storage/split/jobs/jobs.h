@@ -35,12 +35,11 @@ struct kw_job *kw_verify_new(struct kw_worker *control, uint32_t db, struct kw_s
                              enum kw_pace pace);
 
 /* Deletes a layout's buckets if their key is known to have ended. Otherwise it notes the marker's
- * deadline or, if there is no marker, that they are orphans. */
+ * deadline or, if there is no marker, that they are orphans. It adds the buckets that it deletes to
+ * *deleted, which may be NULL and must outlive it. */
 struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
-                              struct kw_layout layout, enum kw_evidence evidence);
-
-/* Has it add the buckets that it deletes to a count, which must outlive it. */
-void kw_reclaim_count_in(struct kw_job *job, uint64_t *deleted);
+                              struct kw_layout layout, enum kw_evidence evidence,
+                              uint64_t *deleted);
 
 /* Starts one, unless the layout has one. Returns the one that stands, or NULL. */
 struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct kw_str key,

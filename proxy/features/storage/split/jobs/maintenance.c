@@ -5,6 +5,7 @@
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/records.h"
 #include "proxy/jobs/walk.h"
+#include "proxy/jobs/write.h"
 #include "proxy/runtime/control.h"
 #include "proxy/shared/registry.h"
 
@@ -130,15 +131,9 @@ static void take_sweep_claim(struct kw_job *job, struct kw_str reply)
     if (due)
         kw_sweep_offer(job->worker, job->db);
 
-    struct kw_buf *out = kw_job_request(job);
-    kw_write_array(out, 7);
-    kw_write_word(out, "ZRANGEBYSCORE");
-    kw_write_bulk(out, KW_AGENDA);
-    kw_write_word(out, "-inf");
-    kw_write_bulk_int(out, (int64_t)kw_unix_ms());
-    kw_write_word(out, "LIMIT");
-    kw_write_bulk_int(out, 0);
-    kw_write_bulk_int(out, AGENDA_PAGE);
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("ZRANGEBYSCORE"), KW_AGENDA, KW_STR("-inf"),
+                     KW_NUMBER(kw_unix_ms()), KW_STR("LIMIT"), KW_NUMBER(0),
+                     KW_NUMBER(AGENDA_PAGE));
     kw_job_send(job, KW_AGENDA, 0, take_due_entries);
 }
 

@@ -7,6 +7,7 @@
 #include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/jobs/mover.h"
 #include "proxy/features/storage/split/jobs/records.h"
+#include "proxy/jobs/write.h"
 #include "proxy/runtime/random.h"
 
 #include <inttypes.h>
@@ -135,13 +136,10 @@ static void take_field_ttls(struct kw_job *job, struct kw_str reply)
 
 static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor)
 {
-    struct kw_buf *out = kw_job_request(job);
     job->phase = "looking for field TTLs";
     kw_job_set_idle(job, false);
-    kw_script_on_key(out, &kw_script_page, job->key, 3);
-    kw_write_bulk(out, cursor);
-    kw_write_bulk_int(out, kw_job_batch_size(job));
-    kw_write_word(out, "ttls");
+    KW_WRITE_STEM_SCRIPT(kw_job_request(job), &kw_script_page, job->key, cursor,
+                         KW_NUMBER(kw_job_batch_size(job)), KW_STR("ttls"));
     kw_job_batch(job, kw_job_key_outbound(job), take_field_ttls);
 }
 
@@ -325,9 +323,9 @@ static void fetch_buckets(struct kw_move *move, const struct kw_inspection *key)
     const struct kw_layout layouts[] = {key->marker.layout, key->marker.old};
     move->buckets_fetched = true;
     for (int at = 0; at < 1 + kw_marker_is_moving(&key->marker); at++)
-        kw_job_spawn(
-            kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at], KW_EVIDENCE_NONE),
-            job);
+        kw_job_spawn(kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at],
+                                    KW_EVIDENCE_NONE, NULL),
+                     job);
     kw_job_await(job, take_buckets);
 }
 

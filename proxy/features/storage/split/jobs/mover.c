@@ -5,6 +5,7 @@
 #include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/jobs/records.h"
+#include "proxy/jobs/write.h"
 
 enum {
     /* Each time that a merged key doubles, Redis gives it a new table. Until that is paged in, an
@@ -139,10 +140,8 @@ static void take_step(struct kw_job *job, struct kw_str reply)
 
 static void write_steer(struct kw_buf *out, const struct kw_move *move, const char *verb)
 {
-    kw_script_on_key(out, &kw_script_steer, move->job.key, 3);
-    kw_write_word(out, verb);
-    kw_write_bulk_int(out, (int64_t)move->job.id);
-    kw_write_bulk_int(out, move->name);
+    KW_WRITE_STEM_SCRIPT(out, &kw_script_steer, move->job.key, kw_str_of(verb),
+                         KW_NUMBER(move->job.id), KW_NUMBER(move->name));
 }
 
 static const char *name_of(const struct kw_marker *marker)

@@ -132,12 +132,6 @@ static void take_memory(struct kw_job *job, struct kw_str reply)
     kw_walk_go_on(job, reply);
 }
 
-static void ask_about_memory(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("memory"));
-    kw_walk_ask((struct kw_walk *)job, 1, KW_JOB_AS_PROXY, take_memory);
-}
-
 static void visit_hidden(struct kw_orphan_scan *scan, struct kw_str name)
 {
     struct kw_str prefix;
@@ -173,7 +167,8 @@ static void start_walk(struct kw_orphan_scan *scan, bool hidden, kw_job_step *th
     walk->one_db = true;
     walk->hidden = hidden;
     walk->type = hidden ? NULL : "stream";
-    walk->on_db = scan->first_pass ? ask_about_memory : NULL;
+    walk->on_memory = scan->first_pass ? take_memory : NULL;
+    walk->memory_flags = KW_JOB_AS_PROXY;
     walk->on_page = hidden ? read_hidden : read_streams;
     walk->then = then;
     kw_walk_start(walk);
@@ -208,14 +203,13 @@ static void reclaim_layouts(struct kw_job *job, KW_UNUSED struct kw_str reply)
             count_orphan(scan, each);
         if (scan->only_counts || (each->in_use ? each->has_record || !each->seen : !safe))
             continue;
-        struct kw_job *part = kw_reclaim_new(job->worker, job->db, kw_hidden_owner(each->prefix),
-                                             (struct kw_layout){each->buckets, each->prefix},
-                                             each->in_use  ? KW_EVIDENCE_NONE
-                                             : scan->frees ? KW_EVIDENCE_FREED
-                                                           : KW_EVIDENCE_SWEPT);
-        if (part)
-            kw_reclaim_count_in(part, &scan->found.freed);
-        kw_job_spawn(part, job);
+        enum kw_evidence evidence = each->in_use  ? KW_EVIDENCE_NONE
+                                    : scan->frees ? KW_EVIDENCE_FREED
+                                                  : KW_EVIDENCE_SWEPT;
+        struct kw_layout layout = {each->buckets, each->prefix};
+        kw_job_spawn(kw_reclaim_new(job->worker, job->db, kw_hidden_owner(each->prefix), layout,
+                                    evidence, &scan->found.freed),
+                     job);
     }
     kw_job_await(job, end);
 }

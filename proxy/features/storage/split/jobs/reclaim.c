@@ -181,7 +181,7 @@ static void release(struct kw_job *job)
 }
 
 struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_str key,
-                              struct kw_layout layout, enum kw_evidence evidence)
+                              struct kw_layout layout, enum kw_evidence evidence, uint64_t *deleted)
 {
     static const struct kw_job_kind kind = {"reclaim", sizeof(struct reclaim), 16, true,
                                             start,     .release = release};
@@ -190,13 +190,9 @@ struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_
         return NULL;
     reclaim->job.total = reclaim->buckets = layout.buckets;
     reclaim->evidence = evidence;
+    reclaim->deleted = deleted;
     kw_buf_add(&reclaim->prefix, layout.prefix);
     return &reclaim->job;
-}
-
-void kw_reclaim_count_in(struct kw_job *job, uint64_t *deleted)
-{
-    ((struct reclaim *)job)->deleted = deleted;
 }
 
 struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
@@ -206,7 +202,7 @@ struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct k
     kw_write_bulk(&identity, key);
     kw_buf_add(&identity, layout.prefix);
     struct kw_job *job =
-        identity.failed ? NULL : kw_reclaim_new(control, db, key, layout, evidence);
+        identity.failed ? NULL : kw_reclaim_new(control, db, key, layout, evidence, NULL);
     struct reclaim *standing = (struct reclaim *)kw_job_offer(job, kw_buf_str(&identity));
     if (!standing)
         return NULL;
@@ -224,6 +220,7 @@ void kw_reclaim_ended(struct kw_job *job, struct kw_value fields)
     kw_maintain_buckets(job->worker, job->db, job->key, &marker, KW_EVIDENCE_ENDED);
     const struct kw_layout layouts[] = {marker.layout, marker.old};
     for (size_t i = 0; i < KW_COUNT(layouts) && layouts[i].prefix.len; i++)
-        kw_job_spawn(kw_reclaim_new(job->worker, job->db, job->key, layouts[i], KW_EVIDENCE_ENDED),
-                     job);
+        kw_job_spawn(
+            kw_reclaim_new(job->worker, job->db, job->key, layouts[i], KW_EVIDENCE_ENDED, NULL),
+            job);
 }

@@ -3,14 +3,13 @@
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/state.h"
+#include "proxy/jobs/write.h"
 #include "proxy/runtime/random.h"
 
 void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless)
 {
-    kw_script_start(out, &kw_script_turn, 1, 2);
-    kw_write_bulk(out, KW_REGISTRY);
-    kw_write_bulk_int(out, (int64_t)next_in_ms);
-    kw_write_word(out, regardless ? "now" : "");
+    KW_WRITE_SCRIPT(out, &kw_script_turn, KW_REGISTRY, KW_NUMBER(next_in_ms),
+                    kw_str_of(regardless ? "now" : ""));
 }
 
 static void write_field(struct kw_buf *out, struct kw_str text, bool is_pattern)
@@ -44,25 +43,28 @@ void kw_unregister(struct kw_job *job, struct kw_str text, bool is_pattern, uint
     kw_job_send(job, KW_REGISTRY, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, next);
 }
 
-static void write_member(struct kw_buf *out, struct kw_agenda_entry entry)
+/* A negative time takes the entry off. */
+static void write_entry(struct kw_buf *out, struct kw_agenda_entry entry, int64_t due,
+                        bool only_earlier)
 {
-    KW_SCOPED_BUF(member);
-    kw_buf_printf(&member, "1 %u %zu ", entry.layout.buckets, entry.key.len);
-    kw_buf_add(&member, entry.key);
-    kw_buf_add(&member, entry.layout.prefix);
-    kw_write_bulk(out, kw_buf_str(&member));
-    out->failed |= member.failed;
+    KW_SCOPED_BUF(text);
+    kw_buf_printf(&text, "1 %u %zu ", entry.layout.buckets, entry.key.len);
+    kw_buf_add(&text, entry.key);
+    kw_buf_add(&text, entry.layout.prefix);
+    struct kw_str member = kw_buf_str(&text);
+    if (only_earlier)
+        KW_WRITE_COMMAND(out, KW_STR("ZADD"), KW_AGENDA, KW_STR("LT"), KW_NUMBER(due), member);
+    else if (due >= 0)
+        KW_WRITE_COMMAND(out, KW_STR("ZADD"), KW_AGENDA, KW_NUMBER(due), member);
+    else
+        KW_WRITE_COMMAND(out, KW_STR("ZREM"), KW_AGENDA, member);
+    out->failed |= text.failed;
 }
 
 void kw_agenda_post(struct kw_job *job, struct kw_agenda_entry entry, int64_t due_unix_ms)
 {
     KW_SCOPED_BUF(command);
-    kw_write_array(&command, due_unix_ms < 0 ? 3 : 4);
-    kw_write_word(&command, due_unix_ms < 0 ? "ZREM" : "ZADD");
-    kw_write_bulk(&command, KW_AGENDA);
-    if (due_unix_ms >= 0)
-        kw_write_bulk_int(&command, due_unix_ms);
-    write_member(&command, entry);
+    write_entry(&command, entry, due_unix_ms, false);
     kw_ask(kw_job_pool(job, KW_JOB_AS_PROXY), KW_AGENDA, &command, 1, &kw_ignore);
 }
 
@@ -75,13 +77,7 @@ void kw_agenda_set_move(struct kw_job *job, bool in_progress)
 void kw_agenda_post_by(struct kw_job *job, struct kw_agenda_entry entry, int64_t due_unix_ms,
                        kw_job_step *next)
 {
-    struct kw_buf *out = kw_job_request(job);
-    kw_write_array(out, 5);
-    kw_write_word(out, "ZADD");
-    kw_write_bulk(out, KW_AGENDA);
-    kw_write_word(out, "LT");
-    kw_write_bulk_int(out, due_unix_ms);
-    write_member(out, entry);
+    write_entry(kw_job_request(job), entry, due_unix_ms, true);
     kw_job_send(job, KW_AGENDA, KW_JOB_AS_PROXY, next);
 }
 

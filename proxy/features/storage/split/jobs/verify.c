@@ -4,6 +4,7 @@
 #include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/jobs/inspection.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
+#include "proxy/jobs/write.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,11 +31,8 @@ static void take_page(struct kw_job *job, struct kw_str reply);
 
 static void ask_for_page(struct kw_job *job, struct kw_str cursor)
 {
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_on_key(out, &kw_script_page, job->key, 3);
-    kw_write_bulk(out, cursor);
-    kw_write_bulk_int(out, kw_job_batch_size(job));
-    kw_write_word(out, "unchecked");
+    KW_WRITE_STEM_SCRIPT(kw_job_request(job), &kw_script_page, job->key, cursor,
+                         KW_NUMBER(kw_job_batch_size(job)), KW_STR("unchecked"));
     kw_job_batch(job, kw_job_key_outbound(job), take_page);
 }
 

@@ -1,8 +1,24 @@
-#include "proxy/jobs/hidden_keys.h"
+#include "proxy/jobs/write.h"
 
 #include "policy/layout/names.h"
 #include "protocol/slot.h"
 #include "proxy/runtime/random.h"
+
+struct kw_str kw_number_text(char digits[static 24], int64_t number)
+{
+    return (struct kw_str){digits, (size_t)snprintf(digits, 24, "%" PRId64, number)};
+}
+
+void kw_write_script(struct kw_buf *out, const struct kw_script *script, bool with_stem,
+                     const struct kw_str *argv, size_t argc)
+{
+    if (with_stem)
+        kw_script_on_key(out, script, argv[0], argc - 1);
+    else
+        kw_script_start(out, script, 1, argc - 1);
+    for (size_t i = with_stem; i < argc; i++)
+        kw_write_bulk(out, argv[i]);
+}
 
 /* A name that cannot be split cannot start another in its slot either. */
 static void add_stem(struct kw_buf *name, const struct kw_job *job, struct kw_str key)
