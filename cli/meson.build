@@ -4,7 +4,6 @@ proxy_sources += files(
   'drill.c',
   'flags.c',
   'grid.c',
-  'job_command.c',
   'jobs.c',
   'output.c',
   'reload.c',

@@ -1,8 +1,6 @@
 /* keyweir split, merge, verify, repair and orphans. */
-#include "cli/jobs.h"
-
 #include "cli/bigkeys/keys.h"
-#include "cli/job_command.h"
+#include "cli/jobs.h"
 
 /* The flag may be NULL. */
 static enum kw_exit run_job(struct kw_cli *cli, const char *command, const char *flag,

@@ -1,10 +1,9 @@
 /* keyweir scan. */
 #include "cli/bigkeys/tables.h"
-#include "cli/job_command.h"
+#include "cli/jobs.h"
 #include "conf/text.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 
 enum {

@@ -2,48 +2,37 @@
 
 #include "cli/grid.h"
 
-#define TEXT(heading, field) \
-    { \
-        heading, field, KW_SHOW_TEXT \
-    }
-
 static const struct kw_column pattern_columns[] = {
-    TEXT("Pattern", "pattern"),
+    {"Pattern", "pattern", KW_SHOW_TEXT},
     {"Keys", "keys", KW_SHOW_COUNT},
-    TEXT("Type", "type"),
+    {"Type", "type", KW_SHOW_TEXT},
     {"Elements", "elements", KW_SHOW_COUNT},
     {"Bytes", "bytes", KW_SHOW_BYTES},
-    TEXT("Rule", "rule"),
-    TEXT("Owner", "owner"),
-    TEXT("Cure", "cure"),
+    {"Rule", "rule", KW_SHOW_TEXT},
+    {"Owner", "owner", KW_SHOW_TEXT},
+    {"Cure", "cure", KW_SHOW_TEXT},
     {0},
 };
 
 static const struct kw_column offender_columns[] = {
-    TEXT("Key", "key"),
-    {"Db", "db", KW_SHOW_COUNT},
-    TEXT("Type", "type"),
-    {"Elements", "elements", KW_SHOW_COUNT},
-    {"Bytes", "bytes", KW_SHOW_BYTES},
-    {"TTL", "ttl_ms", KW_SHOW_TTL},
-    TEXT("Node", "node"),
-    TEXT("Over", "limit"),
-    TEXT("Rule", "rule"),
-    TEXT("Owner", "owner"),
-    TEXT("Cure", "cure"),
-    {0},
+    {"Key", "key", KW_SHOW_TEXT},      {"Db", "db", KW_SHOW_COUNT},
+    {"Type", "type", KW_SHOW_TEXT},    {"Elements", "elements", KW_SHOW_COUNT},
+    {"Bytes", "bytes", KW_SHOW_BYTES}, {"TTL", "ttl_ms", KW_SHOW_TTL},
+    {"Node", "node", KW_SHOW_TEXT},    {"Over", "limit", KW_SHOW_TEXT},
+    {"Rule", "rule", KW_SHOW_TEXT},    {"Owner", "owner", KW_SHOW_TEXT},
+    {"Cure", "cure", KW_SHOW_TEXT},    {0},
 };
 
 static const struct kw_column growth_columns[] = {
-    TEXT("Key", "key"),
+    {"Key", "key", KW_SHOW_TEXT},
     {"First seen", "first_seen", KW_SHOW_DATE},
     {"Bytes", "bytes", KW_SHOW_BYTES},
     {"Elements/day", "growth_per_day.elements", KW_SHOW_COUNT},
     {"Bytes/day", "growth_per_day.bytes", KW_SHOW_BYTES},
     {"In 30 days", "in_30_days.bytes", KW_SHOW_BYTES},
-    TEXT("Will pass", "passes.limit"),
+    {"Will pass", "passes.limit", KW_SHOW_TEXT},
     {"On", "passes.on", KW_SHOW_DATE},
-    TEXT("Owner", "owner"),
+    {"Owner", "owner", KW_SHOW_TEXT},
     {0},
 };
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cli/bigkeys/file.h"
-#include "cli/job_command.h"
+#include "cli/jobs.h"
 
 redisReply *kw_transfer_into(struct kw_writer *writer, struct kw_cli *cli,
                              const struct kw_job_command *words);

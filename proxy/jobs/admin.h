@@ -12,6 +12,13 @@ typedef struct kw_job *kw_job_maker(struct kw_worker *control, struct kw_admin_r
 /* Submits the job with the caller's rights, and answers with its id. */
 void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make);
 
+/* Reads the value of PACE. Returns false if it is neither word. */
+static inline bool kw_pace_read(struct kw_str word, enum kw_pace *pace)
+{
+    *pace = kw_str_is(word, "gentle") ? KW_PACE_GENTLE : KW_PACE_ADAPTIVE;
+    return *pace == KW_PACE_GENTLE || kw_str_is(word, "adaptive");
+}
+
 /* Defines the function for such a command's row. */
 #define KW_JOB_COMMAND(name, make) \
     static void name(struct kw_admin_request *request) \

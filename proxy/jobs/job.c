@@ -38,7 +38,7 @@ static struct queue *queue_of(const struct kw_job *job)
     return queue;
 }
 
-static void free_job(struct kw_job *job)
+void kw_job_free(struct kw_job *job)
 {
     kw_job_close_link(job);
     if (job->kind->release)
@@ -126,7 +126,7 @@ struct kw_job *kw_job_offer(struct kw_job *job, struct kw_str identity)
     if (!standing && !job->identity.failed && queue_of(job)->length < MOST_QUEUED)
         HASH_ADD_KEYPTR(hh, jobs->offered, identity.ptr, identity.len, job);
     if (!job->hh.tbl) {
-        free_job(job);
+        kw_job_free(job);
         return standing;
     }
     enqueue(job);
@@ -184,7 +184,7 @@ static void forget_one(struct kw_jobs *jobs)
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow utlist */
     DL_DELETE2(jobs->listed, chosen, prev_listed, next_listed);
     jobs->ended--;
-    free_job(chosen);
+    kw_job_free(chosen);
 }
 
 static void keep_outcome(struct kw_job *job)
@@ -249,7 +249,7 @@ void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format,
     if (job->listed)
         keep_outcome(job);
     else
-        free_job(job);
+        kw_job_free(job);
 }
 
 struct kw_job *kw_jobs_listed(const struct kw_worker *control)
@@ -292,7 +292,7 @@ static void free_unlisted(struct kw_job *job)
     for (struct kw_job *next; job; job = next) {
         next = job->next_job;
         if (!job->listed)
-            free_job(job);
+            kw_job_free(job);
     }
 }
 
@@ -307,7 +307,7 @@ void kw_jobs_stop(struct kw_worker *worker)
         free_unlisted(jobs->queues[at].waiting);
     for (struct kw_job *job; (job = jobs->listed);) {
         jobs->listed = job->next_listed;
-        free_job(job);
+        kw_job_free(job);
     }
     free(jobs);
 }

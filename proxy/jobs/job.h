@@ -1,7 +1,7 @@
 /* The engine for background work. Jobs live on the control worker.
  *
  * A job is a chain of steps. Each step ends by naming the next, through exactly one of
- * the kw_job_send family, kw_job_batch, kw_job_sleep and kw_job_await, or by ending the job.
+ * the kw_job_send family, kw_job_sleep and kw_job_await, or by ending the job.
  * Pausing and cancelling take effect between steps. */
 #pragma once
 
@@ -93,9 +93,10 @@ struct kw_job {
 };
 
 /* Returns a zeroed struct of the kind's size, with the job filled in; NULL if memory has run out or
- * the proxy is stopping. Hand it to one of the next three. */
+ * the proxy is stopping. Free it, or submit, offer or spawn it. */
 void *kw_job_new(struct kw_worker *control, const struct kw_job_kind *kind, uint32_t db,
                  struct kw_str key);
+void kw_job_free(struct kw_job *job);
 
 /* For an operator's job. Takes over the reference to the login. */
 void kw_job_submit(struct kw_job *job, struct kw_login *login);
@@ -113,7 +114,7 @@ void kw_job_list(struct kw_job *job, const char *name);
 enum kw_job_send_flag {
     KW_JOB_AS_PROXY = 1 << 0,
     KW_JOB_SEES_ERRORS = 1 << 1,
-    KW_JOB_PACED = 1 << 2, /* the command is a batch */
+    KW_JOB_PACED = 1 << 2, /* a batch of kw_job_batch_size, sent after the pace's gap */
 };
 
 /* Empties and returns the buffer for the next command. */
@@ -134,8 +135,6 @@ void kw_job_send_to_node(struct kw_job *job, uint32_t commands, uint32_t flags, 
 void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *then);
 void kw_job_next_primary(struct kw_job *job, struct kw_str reply);
 
-/* As kw_job_send_outbound, for a batch of kw_job_batch_size, after the pace's gap. */
-void kw_job_batch(struct kw_job *job, struct kw_backend_request outbound, kw_job_step *next);
 uint32_t kw_job_batch_size(const struct kw_job *job);
 
 static inline struct kw_backend_request kw_job_key_outbound(const struct kw_job *job)

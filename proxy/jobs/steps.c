@@ -191,11 +191,6 @@ void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *th
     kw_job_next_primary(job, KW_STR(""));
 }
 
-void kw_job_batch(struct kw_job *job, struct kw_backend_request outbound, kw_job_step *next)
-{
-    kw_job_send_outbound(job, outbound, KW_JOB_PACED, next);
-}
-
 static void forget_link(struct kw_link *link)
 {
     ((struct kw_job *)link->context)->link = NULL;

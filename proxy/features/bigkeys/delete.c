@@ -92,11 +92,9 @@ struct kw_job *kw_delete_make(struct kw_worker *control, struct kw_admin_request
                                             .start = start,
                                             .ended = kw_pipe_close,
                                             .release = kw_pipe_close};
-    struct kw_str watch = {0};
-    const struct kw_keyword keywords[] = {{.name = "WATCH", &watch}, {0}};
-    struct deletion *deletion = kw_job_on_key(control, request, db, user, &kind, keywords);
+    struct deletion *deletion = kw_job_on_key(control, request, db, user, &kind);
     if (!deletion)
         return NULL;
-    deletion->watches = watch.ptr;
-    return &deletion->job;
+    const struct kw_keyword keywords[] = {{"WATCH", .given = &deletion->watches}, {0}};
+    return kw_keywords_read(request, 1, keywords, &deletion->job);
 }

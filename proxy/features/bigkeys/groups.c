@@ -46,7 +46,7 @@ static void read_pending(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("XPENDING"), job->key, group_in_hand(snapshot),
                      kw_buf_str(&snapshot->cursor), KW_STR("+"), KW_NUMBER(kw_job_batch_size(job)));
-    kw_job_batch(job, kw_job_key_outbound(job), take_pending);
+    kw_job_send(job, job->key, KW_JOB_PACED, take_pending);
 }
 
 static void take_consumers(struct kw_job *job, struct kw_str reply)

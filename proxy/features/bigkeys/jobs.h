@@ -2,7 +2,6 @@
 #pragma once
 
 #include "conf/quantity.h"
-#include "policy/layout/scripts.h"
 #include "protocol/commands/command.h"
 #include "protocol/reply.h"
 #include "protocol/slot.h"
@@ -19,28 +18,32 @@ struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_
                                      struct kw_trim_log *log);
 struct kw_job *kw_purge_new(struct kw_worker *control);
 
+/* For the `ended` of a job that leaves this key half built. Waits for the job's last command, and
+ * for Redis if that is away. */
+void kw_temp_key_delete(struct kw_job *builder, struct kw_str name);
+
 /* The ratio in a node's INFO, and the most that passes for healthy. */
 double kw_fragmentation_in(struct kw_str info);
 #define KW_MOST_FRAGMENTATION 1.5
 
-/* A keyword of a KEYWEIR command, and where what follows it goes. */
+/* An option of a KEYWEIR command. It takes a value if it has `text` or `measure`. */
 struct kw_keyword {
     const char *name;
-    struct kw_str *value; /* for one that takes nothing, it is set to the keyword */
-    bool takes_value;
-    const struct kw_measure *measure; /* if set, the value must be one, and goes to *number */
-    uint64_t *number;
+    bool *given; /* may be NULL */
+    struct kw_str *text;
+    const struct kw_measure *measure;
+    uint64_t *number; /* gets the value, in that measure */
 };
 
-/* Reads the arguments from `first` on, by a table that ends in a row with no name. PACE is always
- * taken. Returns false after writing the error. */
-KW_MUST_CHECK bool kw_keywords_read(struct kw_admin_request *request, uint32_t first,
-                                    const struct kw_keyword *keywords, enum kw_pace *pace);
-
-/* A new job on the request's first argument, at its rule's pace or the one asked for. */
+/* A new job on the request's first argument, at its rule's pace; or NULL, as from a kw_job_maker.
+ */
 void *kw_job_on_key(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
-                    struct kw_str user, const struct kw_job_kind *kind,
-                    const struct kw_keyword *keywords);
+                    struct kw_str user, const struct kw_job_kind *kind);
+
+/* Reads the arguments from `first` on: PACE into the job, and the rest by a table that ends in a
+ * row with no name. Returns the job, or frees it and returns NULL after writing the error. */
+struct kw_job *kw_keywords_read(struct kw_admin_request *request, uint32_t first,
+                                const struct kw_keyword *keywords, struct kw_job *job);
 
 /* KW_UNIT_NONE unless it is s, ms, us or ns. */
 enum kw_time_unit kw_time_unit_named(struct kw_str name);

@@ -8,7 +8,6 @@
 #include "protocol/info.h"
 #include "proxy/features/bigkeys/pipe.h"
 #include "proxy/features/bigkeys/streamed_set.h"
-#include "proxy/features/bigkeys/temp_key.h"
 #include "proxy/shared/forms.h"
 
 #include <inttypes.h>
@@ -292,7 +291,7 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
     struct kw_backend_request outbound = kw_job_key_outbound(job);
     outbound.replies = restore->commands + 6;
     outbound.flags = KW_SEND_WRITES;
-    kw_job_batch(job, outbound, take_batch);
+    kw_job_send_outbound(job, outbound, KW_JOB_PACED, take_batch);
 }
 
 static void finish_streamed_set(struct restore *restore)
@@ -400,21 +399,14 @@ struct kw_job *kw_restore_make(struct kw_worker *control, struct kw_admin_reques
                                             .start = start,
                                             .ended = clear_up,
                                             .release = release};
-    struct kw_str replace = {0}, persist = {0}, size = {0}, ahead = {0}, bytes = {0};
-    uint64_t total = 0, records_ahead = 0, least_bytes = 0;
-    const struct kw_keyword keywords[] = {{.name = "REPLACE", &replace},
-                                          {.name = "PERSIST", &persist},
-                                          {"SIZE", &size, true, &kw_counts, &total},
-                                          {"BYTES", &bytes, true, &kw_counts, &least_bytes},
-                                          {"AHEAD", &ahead, true, &kw_counts, &records_ahead},
-                                          {0}};
-    struct restore *restore = kw_job_on_key(control, request, db, user, &kind, keywords);
+    struct restore *restore = kw_job_on_key(control, request, db, user, &kind);
     if (!restore)
         return NULL;
-    restore->replace = replace.ptr;
-    restore->persist = persist.ptr;
-    restore->ahead = records_ahead;
-    restore->bytes = least_bytes;
-    restore->job.total = total;
-    return &restore->job;
+    const struct kw_keyword keywords[] = {{"REPLACE", .given = &restore->replace},
+                                          {"PERSIST", .given = &restore->persist},
+                                          {"SIZE", .measure = &kw_counts, &restore->job.total},
+                                          {"BYTES", .measure = &kw_counts, &restore->bytes},
+                                          {"AHEAD", .measure = &kw_counts, &restore->ahead},
+                                          {0}};
+    return kw_keywords_read(request, 1, keywords, &restore->job);
 }

@@ -189,19 +189,16 @@ struct kw_job *kw_scheduled_scan_new(struct kw_worker *control)
 struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *request,
                             uint32_t db, KW_UNUSED struct kw_str user)
 {
-    struct kw_str match = {0}, one_db = {0}, items = {0};
-    const struct kw_keyword keywords[] = {{.name = "MATCH", &match, true},
-                                          {.name = "THISDB", &one_db},
-                                          {.name = "ITEMS", &items},
-                                          {0}};
-    enum kw_pace pace = control->config->policy->rules->pace;
-    struct kw_scan *scan =
-        kw_keywords_read(request, 0, keywords, &pace) ? new_scan(control, db) : NULL;
+    struct kw_scan *scan = new_scan(control, db);
     if (!scan)
         return NULL;
-    scan->walk.job.pace = pace;
-    scan->walk.one_db = one_db.ptr;
-    scan->every_item = items.ptr;
-    kw_buf_add(&scan->walk.match, match);
-    return &scan->walk.job;
+    struct kw_str match = {0};
+    const struct kw_keyword keywords[] = {{"MATCH", .text = &match},
+                                          {"THISDB", .given = &scan->walk.one_db},
+                                          {"ITEMS", .given = &scan->every_item},
+                                          {0}};
+    struct kw_job *job = kw_keywords_read(request, 0, keywords, &scan->walk.job);
+    if (job)
+        kw_buf_add(&scan->walk.match, match);
+    return job;
 }

@@ -8,8 +8,6 @@
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/random.h"
 
-#include <inttypes.h>
-
 #define SCHEDULE KW_STR(KW_HIDDEN_MARK "routine")
 
 enum {

@@ -273,7 +273,7 @@ static void read_page(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     kw_job_step *next = write_read(snapshot);
     snapshot->pages++;
-    kw_job_batch(job, kw_job_key_outbound(job), next);
+    kw_job_send(job, job->key, KW_JOB_PACED, next);
 }
 
 static void offer_head(struct kw_snapshot *snapshot, bool has_idmp)
@@ -352,11 +352,9 @@ struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_reque
                                             .start = start,
                                             .ended = end,
                                             .release = release};
-    struct kw_str drop_idmp = {0};
-    const struct kw_keyword keywords[] = {{.name = "DROPIDMP", &drop_idmp}, {0}};
-    struct kw_snapshot *snapshot = kw_job_on_key(control, request, db, user, &kind, keywords);
+    struct kw_snapshot *snapshot = kw_job_on_key(control, request, db, user, &kind);
     if (!snapshot)
         return NULL;
-    snapshot->drop_idmp = drop_idmp.ptr;
-    return &snapshot->job;
+    const struct kw_keyword keywords[] = {{"DROPIDMP", .given = &snapshot->drop_idmp}, {0}};
+    return kw_keywords_read(request, 1, keywords, &snapshot->job);
 }

@@ -1,5 +1,5 @@
-#include "proxy/features/bigkeys/temp_key.h"
-
+/* Deletes a key that a job was building under a temporary name, and will not finish. */
+#include "proxy/features/bigkeys/jobs.h"
 #include "proxy/jobs/walk.h"
 
 enum {

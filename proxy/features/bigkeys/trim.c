@@ -161,7 +161,7 @@ static void next_batch(struct kw_job *job, struct kw_str reply)
         return finish(job, reply);
     kw_write_bulk_int(write_step(trim, trim->saves ? "peek" : "cut", 1),
                       kw_pacer_batch(&job->pacer, job->pace, trim->length));
-    kw_job_batch(job, kw_job_key_outbound(job), take_batch);
+    kw_job_send(job, job->key, KW_JOB_PACED, take_batch);
 }
 
 static void act_on_plan(struct trim *trim, uint64_t due)
@@ -202,7 +202,7 @@ static void count_after(struct trim *trim, struct kw_str id)
     kw_write_bulk_int(out, kw_pacer_batch(&job->pacer, job->pace, trim->length));
     kw_write_bulk(out, kw_buf_str(&trim->saved));
     kw_write_bulk_int(out, (int64_t)trim->counted);
-    kw_job_batch(job, kw_job_key_outbound(job), take_count);
+    kw_job_send(job, job->key, KW_JOB_PACED, take_count);
 }
 
 static void set_bound(struct trim *trim, struct kw_str text)
@@ -287,59 +287,65 @@ enum kw_time_unit kw_time_unit_named(struct kw_str name)
     return KW_UNIT_NONE;
 }
 
-static const char *mistake_in(struct kw_admin_request *request, const struct kw_keyword *keywords)
+/* The options of KEYWEIR TRIM that are checked once all have been read. */
+struct trim_words {
+    bool has_limit; /* KEEP or AGE */
+    struct kw_str below, oldest, unit;
+};
+
+/* Returns what is wrong with them, or NULL. */
+static const char *apply_words(struct trim *trim, struct trim_words words)
 {
-    enum kw_pace pace;
-    if (!kw_keywords_read(request, 1, keywords, &pace))
-        return "";
-    struct kw_str below = *keywords[1].value, oldest = *keywords[3].value;
-    if (!keywords[0].value->ptr && !below.len && !keywords[2].value->ptr)
+    if (!words.has_limit && !words.below.len)
         return "say what to remove, with KEEP, BELOW or AGE";
-    if (below.len >= LONGEST_BOUND || (below.len && memchr(below.ptr, 0, below.len)))
+    if (words.below.len >= LONGEST_BOUND ||
+        (words.below.len && memchr(words.below.ptr, 0, words.below.len)))
         return "BELOW takes a score or a stream id";
-    if (oldest.ptr && !kw_str_is(oldest, "head") && !kw_str_is(oldest, "tail"))
+    if (words.oldest.ptr && !kw_str_is(words.oldest, "head") && !kw_str_is(words.oldest, "tail"))
         return "OLDEST takes head or tail";
-    if (keywords[4].value->ptr && !kw_time_unit_named(*keywords[4].value))
+    if (words.unit.ptr && !(trim->unit = kw_time_unit_named(words.unit)))
         return "UNIT takes s, ms, us or ns";
+    if (words.oldest.ptr)
+        trim->oldest = kw_str_is(words.oldest, "head") ? KW_END_HEAD : KW_END_TAIL;
+    set_bound(trim, words.below);
+    trim->saves &= !trim->dry;
     return NULL;
+}
+
+static void take_rule(struct trim *trim, const struct kw_rule *rule)
+{
+    trim->job.abandonable = true;
+    trim->job.pace = rule->pace;
+    trim->oldest = rule->trim_oldest;
+    trim->unit = rule->trim_unit;
 }
 
 struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *request,
                             uint32_t db, struct kw_str user)
 {
-    struct kw_str keep = {0}, below = {0}, age = {0}, oldest = {0}, unit = {0};
-    struct kw_str dry = {0}, saves = {0}, force = {0};
-    uint64_t length = KW_UNLIMITED, age_ms = KW_UNLIMITED;
-    const struct kw_keyword keywords[] = {{"KEEP", &keep, true, &kw_counts, &length},
-                                          {.name = "BELOW", &below, true},
-                                          {"AGE", &age, true, &kw_durations, &age_ms},
-                                          {.name = "OLDEST", &oldest, true},
-                                          {.name = "UNIT", &unit, true},
-                                          {.name = "FORCE", &force},
-                                          {.name = "DRYRUN", &dry},
-                                          {.name = "SAVE", &saves},
-                                          {0}};
-    const char *mistake = mistake_in(request, keywords);
-    if (mistake && *mistake)
-        kw_write_error(&request->reply, "ERR %s", mistake);
-    struct trim *trim =
-        mistake ? NULL : kw_job_on_key(control, request, db, user, &trim_kind, keywords);
+    struct trim *trim = kw_job_on_key(control, request, db, user, &trim_kind);
     if (!trim)
         return NULL;
-    trim->job.abandonable = true;
-    trim->keep = length;
-    trim->age_ms = age_ms;
-    set_bound(trim, below);
-    const struct kw_rule *rule =
-        kw_policy_match(control->config->policy, request->argv[0], db, user);
-    trim->unit = unit.ptr ? kw_time_unit_named(unit) : rule->trim_unit;
-    trim->oldest = rule->trim_oldest;
-    if (oldest.ptr)
-        trim->oldest = kw_str_is(oldest, "head") ? KW_END_HEAD : KW_END_TAIL;
-    trim->force = force.ptr;
-    trim->dry = dry.ptr;
-    trim->saves = saves.ptr && !dry.ptr;
-    return &trim->job;
+    take_rule(trim, kw_policy_match(control->config->policy, trim->job.key, db, user));
+    trim->keep = trim->age_ms = KW_UNLIMITED;
+    struct trim_words words = {0};
+    const struct kw_keyword keywords[] = {
+        {"KEEP", &words.has_limit, .measure = &kw_counts, &trim->keep},
+        {"BELOW", .text = &words.below},
+        {"AGE", &words.has_limit, .measure = &kw_durations, &trim->age_ms},
+        {"OLDEST", .text = &words.oldest},
+        {"UNIT", .text = &words.unit},
+        {"FORCE", .given = &trim->force},
+        {"DRYRUN", .given = &trim->dry},
+        {"SAVE", .given = &trim->saves},
+        {0}};
+    struct kw_job *job = kw_keywords_read(request, 1, keywords, &trim->job);
+    const char *mistake = job ? apply_words(trim, words) : NULL;
+    if (!mistake)
+        return job;
+    kw_write_error(&request->reply, "ERR %s", mistake);
+    kw_job_free(job);
+    return NULL;
 }
 
 /* Overrides are left out: they come from clients, and this runs with the proxy's rights. */
@@ -356,13 +362,10 @@ static void trim_page(struct kw_walk *walk)
         struct trim *trim = kw_job_new(job->worker, &trim_kind, job->db, walk->names[i]);
         if (!trim)
             continue;
-        trim->job.pace = rule->pace;
-        trim->job.abandonable = true;
+        take_rule(trim, rule);
         trim->keep = rule->trim_length;
         trim->age_ms = rule->trim_age;
         set_bound(trim, kw_str_of(rule->trim_score ? rule->trim_score : ""));
-        trim->oldest = rule->trim_oldest;
-        trim->unit = rule->trim_unit;
         kw_buf_add(&trim->rule, kw_buf_str(&run->rule));
         kw_job_spawn(&trim->job, job);
     }

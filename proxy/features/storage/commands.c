@@ -21,9 +21,7 @@ static bool read_options(struct kw_worker *control, struct kw_admin_request *req
                    buckets <= KW_MOST_BUCKETS) {
             options->buckets = (uint32_t)buckets;
             at += named;
-        } else if (kw_str_is(word, "pace") &&
-                   (kw_str_is(value, "gentle") || kw_str_is(value, "adaptive"))) {
-            options->pace = kw_str_is(value, "gentle") ? KW_PACE_GENTLE : KW_PACE_ADAPTIVE;
+        } else if (kw_str_is(word, "pace") && kw_pace_read(value, &options->pace)) {
             at++;
         } else {
             kw_write_error(&request->reply, "ERR after the key, expected %sPACE adaptive|gentle",

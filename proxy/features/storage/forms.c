@@ -1,9 +1,8 @@
 /* The table of stored forms. */
 #include "proxy/shared/forms.h"
 
-#include "proxy/features/storage/compress/catalog.h"
+#include "proxy/features/storage/compress/back_out.h"
 #include "proxy/features/storage/compress/compress.h"
-#include "proxy/features/storage/compress/expand.h"
 #include "proxy/features/storage/compress/scope.h"
 #include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/fences.h"

@@ -3,10 +3,10 @@
 #include "conf/text.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
-#include "proxy/features/storage/compress/expand.h"
+#include "proxy/features/storage/compress/back_out.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/orphan_scan.h"
-#include "proxy/features/storage/split/state.h"
+#include "proxy/pipeline/query.h"
 #include "proxy/shared/forms.h"
 
 #include <inttypes.h>

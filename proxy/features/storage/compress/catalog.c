@@ -1,4 +1,6 @@
-#include "proxy/features/storage/compress/catalog.h"
+/* Earlier releases also listed each pattern in the name of an empty function library. Nothing reads
+ * or makes those any more. */
+#include "proxy/features/storage/compress/back_out.h"
 
 #define PREFIX "keyweir_z1_"
 #define FLAGS (KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS)

@@ -2,13 +2,13 @@
  * values will fit. Then the registry's patterns are closed to new envelopes, and later walks expand
  * the values. The patterns are dropped after a complete walk that finds no envelope, unless a proxy
  * has opened them again. */
-#include "proxy/features/storage/compress/expand.h"
 #include "conf/text.h"
 #include "policy/bigkeys/scripts.h"
 #include "policy/compress/envelope.h"
 #include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "protocol/info.h"
+#include "proxy/features/storage/compress/back_out.h"
 #include "proxy/features/storage/compress/state.h"
 #include "proxy/jobs/walk.h"
 #include "proxy/jobs/write.h"

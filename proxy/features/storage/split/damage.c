@@ -6,37 +6,34 @@
 #include "proxy/jobs/write.h"
 #include "proxy/runtime/log.h"
 
-enum {
-    LOG_AGAIN_MS = 3600 * 1000
-};
-
 struct audit {
     struct kw_query query;
     struct kw_waiter *to;
 };
 
-void kw_damage_report(struct kw_worker *worker, uint32_t db, struct kw_str key)
+void kw_warn_of_key(const char *subject, struct kw_str key, uint32_t db, const char *rest)
 {
-    if (!kw_memo_once(worker->split, KW_MEMO_LOGGED, db, key, LOG_AGAIN_MS))
-        return;
-    KW_METRIC(worker, split_keys_damaged)++;
     KW_SCOPED_BUF(name);
     kw_buf_add_escaped(&name, key);
-    kw_log(KW_LOG_WARNING,
-           "the split key %s in db %u is damaged: its buckets have lost elements, so a miss is now "
-           "an error; restore a snapshot, or run keyweir repair on it",
-           kw_text_of(&name), db);
+    kw_log(KW_LOG_WARNING, "the %s %s in db %u %s", subject, kw_text_of(&name), db, rest);
+}
+
+void kw_damage_report(struct kw_worker *worker, uint32_t db, struct kw_str key)
+{
+    if (!kw_memo_once(worker->split, KW_MEMO_LOGGED, db, key, KW_WARN_AGAIN_MS))
+        return;
+    KW_METRIC(worker, split_keys_damaged)++;
+    kw_warn_of_key("split key", key, db,
+                   "is damaged: its buckets have lost elements, so a miss is now an error; restore "
+                   "a snapshot, or run keyweir repair on it");
 }
 
 void kw_eviction_report(struct kw_worker *worker, uint32_t db, struct kw_str key)
 {
     KW_METRIC(worker, split_keys_evicted)++;
-    KW_SCOPED_BUF(name);
-    kw_buf_add_escaped(&name, key);
-    kw_log(KW_LOG_WARNING,
-           "the split key %s in db %u was evicted whole: maxmemory-policy lets Redis evict its "
-           "buckets, and it could not be merged in time",
-           kw_text_of(&name), db);
+    kw_warn_of_key("split key", key, db,
+                   "was evicted whole: maxmemory-policy lets Redis evict its buckets, and it could "
+                   "not be merged in time");
 }
 
 void kw_audit_write(struct kw_buf *out, struct kw_str key, enum kw_audit audit)

@@ -28,3 +28,7 @@ void kw_audit_take(struct kw_worker *worker, uint32_t db, struct kw_str key, str
 /* Tell the operator. Each is cheap to repeat. */
 void kw_damage_report(struct kw_worker *worker, uint32_t db, struct kw_str key);
 void kw_eviction_report(struct kw_worker *worker, uint32_t db, struct kw_str key);
+
+/* Logs "the SUBJECT KEY in db DB REST". */
+void kw_warn_of_key(const char *subject, struct kw_str key, uint32_t db, const char *rest);
+#define KW_WARN_AGAIN_MS (3600 * 1000)

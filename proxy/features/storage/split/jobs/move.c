@@ -140,7 +140,7 @@ static void look_for_field_ttls(struct kw_job *job, struct kw_str cursor)
     kw_job_set_idle(job, false);
     KW_WRITE_STEM_SCRIPT(kw_job_request(job), &kw_script_page, job->key, cursor,
                          KW_NUMBER(kw_job_batch_size(job)), KW_STR("ttls"));
-    kw_job_batch(job, kw_job_key_outbound(job), take_field_ttls);
+    kw_job_send(job, job->key, KW_JOB_PACED, take_field_ttls);
 }
 
 /* A server that does not say is taken to have Redis's defaults. */

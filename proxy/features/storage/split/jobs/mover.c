@@ -54,10 +54,7 @@ static void send_step(struct kw_move *move, struct kw_value groups)
                       KW_MIN(kw_job_batch_size(job), move->buckets ? UINT32_MAX : MOST_MERGED));
     out->failed |= move->identity.failed;
     write_groups(out, groups, move->buckets);
-    if (groups.type)
-        kw_job_batch(job, kw_job_key_outbound(job), take_step);
-    else
-        kw_job_send(job, job->key, 0, take_step);
+    kw_job_send(job, job->key, groups.type ? KW_JOB_PACED : 0, take_step);
 }
 
 static void first_step(struct kw_job *job, KW_UNUSED struct kw_str reply)

@@ -1,12 +1,10 @@
 /* Deletes the buckets of a layout whose marker has gone, or puts on the agenda when to look at them
  * again. lua/reclaim.lua decides which. */
-#include "conf/text.h"
-#include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
+#include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/jobs/inspection.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/records.h"
-#include "proxy/runtime/log.h"
 #include "proxy/runtime/random.h"
 
 enum {
@@ -14,8 +12,7 @@ enum {
     WAKE_AHEAD_MS = 700,
     LAST_LOOK_MS = 100,
     EVICTION_LOOK_MS = 250,
-    SWEEP_AGAIN_MS = 2000,
-    LOG_AGAIN_MS = 3600 * 1000
+    SWEEP_AGAIN_MS = 2000
 };
 
 struct reclaim {
@@ -60,21 +57,15 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, job->key, 0, take_step);
 }
 
-static void warn(const struct kw_job *job, const char *what, struct kw_str key, const char *rest)
-{
-    KW_SCOPED_BUF(name);
-    kw_buf_add_escaped(&name, key);
-    kw_log(KW_LOG_WARNING, "the %s of %s in db %u %s", what, kw_text_of(&name), job->db, rest);
-}
-
 static void take_orphan_noted(struct kw_job *job, struct kw_str reply)
 {
     const struct reclaim *reclaim = (struct reclaim *)job;
     if (kw_value_of(reply).number || reclaim->newly_orphaned) {
         KW_METRIC(job->worker, split_orphans_found)++;
-        warn(job, "buckets", job->key,
-             "have no marker, and are kept for a day; keyweir repair brings the key back, and "
-             "keyweir orphans --free deletes them now");
+        kw_warn_of_key(
+            "buckets of", job->key, job->db,
+            "have no marker, and are kept for a day; keyweir repair brings the key back, and "
+            "keyweir orphans --free deletes them now");
     }
     kw_job_end(job, KW_JOB_DONE, "the buckets are kept for now");
 }
@@ -121,7 +112,7 @@ static void take_dead(struct reclaim *reclaim, struct kw_str items)
         return kw_job_end(job, KW_JOB_DONE, "the buckets are deleted");
     kw_job_list(job, "reclaim");
     write_step(reclaim);
-    kw_job_batch(job, kw_job_key_outbound(job), take_step);
+    kw_job_send(job, job->key, KW_JOB_PACED, take_step);
 }
 
 /* Buckets with no owner record have only the agenda to say since when they are orphans. */
@@ -159,15 +150,18 @@ static void take_step(struct kw_job *job, struct kw_str reply)
         return ask_for_sweep(reclaim);
     kw_agenda_post(job, entry_of(reclaim), -1);
     if (kw_str_is(status, "rebuilt")) {
-        warn(job, "marker", job->key, "had been overwritten by a direct client, and is restored");
+        kw_warn_of_key("marker of", job->key, job->db,
+                       "had been overwritten by a direct client, and is restored");
         kw_move_resume(job->worker, job->db, job->key, true);
         return start(job, reply);
     }
     struct kw_str key = kw_value_next(&items).text;
     bool emptied = kw_str_is(status, "emptied");
-    if (emptied && kw_memo_once(job->worker->split, KW_MEMO_LOGGED, job->db, key, LOG_AGAIN_MS)) {
+    if (emptied &&
+        kw_memo_once(job->worker->split, KW_MEMO_LOGGED, job->db, key, KW_WARN_AGAIN_MS)) {
         KW_METRIC(job->worker, split_keys_damaged)++;
-        warn(job, "marker", key, "has been emptied; its buckets are kept for keyweir repair");
+        kw_warn_of_key("marker of", key, job->db,
+                       "has been emptied; its buckets are kept for keyweir repair");
     }
     if (emptied && reclaim->evidence == KW_EVIDENCE_FREED)
         kw_job_end(job, KW_JOB_FAILED, KW_EMPTIED ", or delete it");

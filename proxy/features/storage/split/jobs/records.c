@@ -2,8 +2,8 @@
 
 #include "policy/layout/names.h"
 #include "policy/layout/scripts.h"
-#include "proxy/features/storage/split/state.h"
 #include "proxy/jobs/write.h"
+#include "proxy/pipeline/query.h"
 #include "proxy/runtime/random.h"
 
 void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless)

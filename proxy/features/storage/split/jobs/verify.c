@@ -33,7 +33,7 @@ static void ask_for_page(struct kw_job *job, struct kw_str cursor)
 {
     KW_WRITE_STEM_SCRIPT(kw_job_request(job), &kw_script_page, job->key, cursor,
                          KW_NUMBER(kw_job_batch_size(job)), KW_STR("unchecked"));
-    kw_job_batch(job, kw_job_key_outbound(job), take_page);
+    kw_job_send(job, job->key, KW_JOB_PACED, take_page);
 }
 
 static void check_bucket(struct verify *verify, struct kw_str bucket)

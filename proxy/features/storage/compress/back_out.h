@@ -7,5 +7,8 @@
  * to *count, and takes their patterns out of the registry. */
 void kw_expand_db(struct kw_job *parent, bool dry, uint64_t *count);
 
+/* Spawns a job that deletes the function libraries in which earlier releases listed patterns. */
+void kw_catalog_remove(struct kw_job *parent);
+
 /* Writes the call of lua/close.lua. */
 void kw_expand_write_step(struct kw_job *job, const char *step);
