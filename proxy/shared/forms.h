@@ -39,8 +39,8 @@ struct kw_stored_form {
     /* Whether a rule would have the call store a key in this form. */
     bool (*would_store)(const struct kw_client *client, const struct kw_call *call);
 
-    /* Whether it still owes the client a reply that a read must not overtake. */
-    bool (*is_busy)(const struct kw_client *client);
+    /* The refusal for a SORT whose BY or GET pattern could reach a key in this form, or nothing. */
+    struct kw_str (*sort_refusal)(const struct kw_client *client, struct kw_str pattern);
 
     /* As a stage's, once the lease is fresh. */
     bool (*ready)(struct kw_request *request);

@@ -10,6 +10,8 @@
 #include "proxy/features/storage/split/form.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
 
+#include <assert.h>
+
 static int start(struct kw_worker *worker)
 {
     struct kw_split *split = worker->split = calloc(1, sizeof *split);
@@ -24,7 +26,7 @@ static int start(struct kw_worker *worker)
 static void tick(struct kw_worker *worker)
 {
     kw_leases_tick(worker);
-    kw_candidates_tick(worker->split);
+    worker->split->candidates.debt = 0;
     if (worker->control)
         kw_maintenance_tick(worker);
 }
@@ -64,6 +66,7 @@ static void on_event(const struct kw_event *event)
 
 static void leave(struct kw_client *client)
 {
+    assert(!client->split || !client->split->slow_paths);
     free(client->split);
 }
 

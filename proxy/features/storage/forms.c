@@ -8,7 +8,6 @@
 #include "proxy/features/storage/split/fences.h"
 #include "proxy/features/storage/split/form.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
-#include "proxy/features/storage/split/order.h"
 
 const struct kw_stored_form kw_split_keys = {
     .in_use = kw_split_in_use,
@@ -17,7 +16,7 @@ const struct kw_stored_form kw_split_keys = {
     .forget = kw_memos_forget,
     .watches = kw_split_watches,
     .may_hold = kw_may_be_split,
-    .is_busy = kw_split_is_busy,
+    .sort_refusal = kw_split_sort_refusal,
     .ready = kw_split_ready,
     .screen = kw_split_screen,
     .run = kw_split_run,
@@ -34,6 +33,7 @@ const struct kw_stored_form kw_compressed_values = {
     .on_pattern_refused = kw_compress_warn,
     .may_hold = kw_may_be_compressed,
     .would_store = kw_would_compress,
+    .sort_refusal = kw_compress_sort_refusal,
     .ready = kw_guard_ready,
     .screen = kw_guard_screen,
     .send = kw_guard_send,

@@ -94,8 +94,9 @@ struct kw_call *kw_call_of_raw(struct kw_str raw)
     return call;
 }
 
-void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to)
+void kw_route_written(struct kw_client *client, const struct kw_buf *command, struct kw_waiter *to)
 {
+    struct kw_call *call = kw_call_of_raw(kw_written(command));
     if (call)
         kw_route(client, call, to);
     else
@@ -148,9 +149,21 @@ static struct kw_str refusal_while_loading(const struct kw_client *client,
     return KW_STR("");
 }
 
+static struct kw_str refusal_of_sort(const struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_str refusal = {0};
+    KW_EACH_FORM (form, sort_refusal)
+        for (uint32_t at = 2; at + 1 < call->argc && !refusal.len; at++)
+            if (kw_str_is(call->argv[at], "by") || kw_str_is(call->argv[at], "get"))
+                refusal = (*form)->sort_refusal(client, call->argv[at + 1]);
+    return refusal;
+}
+
 static enum kw_verdict run(struct kw_request *request)
 {
     struct kw_str refusal = refusal_while_loading(request->client, request->call);
+    if (!refusal.len && request->call->command->returns == KW_RETURNS_SORTED)
+        refusal = refusal_of_sort(request->client, request->call);
     if (refusal.len)
         return kw_request_answer(request, refusal);
     KW_EACH_FORM (form, screen)
@@ -168,9 +181,6 @@ static enum kw_verdict run(struct kw_request *request)
 
 static bool passes(const struct kw_client *client, const struct kw_call *call)
 {
-    KW_EACH_FORM (form, is_busy)
-        if ((*form)->is_busy(client))
-            return false;
     if (watched[call->command->id])
         return false;
     if (kw_db_is_plain(client->worker, client->db))

@@ -23,5 +23,5 @@ void kw_storage_send(struct kw_client *client, const struct kw_call *call, struc
 /* A call made from a RESP array of bulk strings: free() it. NULL if memory has run out. */
 struct kw_call *kw_call_of_raw(struct kw_str raw);
 
-/* Routes a call that a form has made, and frees it. NULL gets an out-of-memory error. */
-void kw_route_made(struct kw_client *client, struct kw_call *call, struct kw_waiter *to);
+/* Routes one command that a form has written, as the client's. */
+void kw_route_written(struct kw_client *client, const struct kw_buf *command, struct kw_waiter *to);

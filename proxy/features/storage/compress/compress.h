@@ -45,9 +45,6 @@ bool kw_guard_looks_at(const struct kw_client *client, const struct kw_call *cal
 void kw_head_fetch(struct kw_client *client, uint32_t db, struct kw_str key,
                    struct kw_waiter *waiter);
 
-/* Routes one command as a call of the client's. */
-void kw_route_written(struct kw_client *client, const struct kw_buf *command, struct kw_waiter *to);
-
 #define KW_REPLY_DAMAGED \
     KW_STR("-UNSUPPORTED This compressed value is damaged, or in a format that this keyweir " \
            "does not know\r\n")

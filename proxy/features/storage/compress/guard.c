@@ -6,9 +6,6 @@
 #include "proxy/features/storage/script_access.h"
 #include "proxy/pipeline/rights.h"
 
-#define REPLY_SORT_REACHES \
-    KW_STR("-UNSUPPORTED A BY or GET pattern of this SORT could read a value that keyweir " \
-           "stores compressed; sort first, and then MGET\r\n")
 #define REPLY_SWAPPED \
     KW_STR("-UNSUPPORTED keyweir cannot tell whether this command would meet a compressed " \
            "value after the SWAPDB; send it outside the transaction\r\n")
@@ -178,25 +175,6 @@ bool kw_guard_ready(struct kw_request *request)
     return permission != KW_PERMISSION_PENDING;
 }
 
-static bool sort_reaches(const struct kw_client *client, const struct kw_call *call)
-{
-    for (uint32_t at = 2; at + 1 < call->argc; at++)
-        if ((kw_str_is(call->argv[at], "by") || kw_str_is(call->argv[at], "get")) &&
-            kw_scope_reached_by(client, call->argv[at + 1]))
-            return true;
-    return false;
-}
-
-void kw_route_written(struct kw_client *client, const struct kw_buf *command, struct kw_waiter *to)
-{
-    struct kw_call *call = command->failed ? NULL : kw_call_of_raw(kw_buf_str(command));
-    if (call)
-        kw_route_call(client, call, 0, to);
-    else
-        kw_waiter_done(to, KW_REPLY_NO_MEMORY);
-    free(call);
-}
-
 void kw_guard_write(struct kw_buf *out, const struct kw_client *client, const struct kw_call *call,
                     bool shows_seal)
 {
@@ -225,8 +203,6 @@ enum kw_verdict kw_guard_screen(struct kw_request *request)
 {
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
-    if (call->command->returns == KW_RETURNS_SORTED && sort_reaches(client, call))
-        return kw_request_answer(request, REPLY_SORT_REACHES);
     enum kw_handling handling = handling_for(client, call);
     if (!handling)
         return KW_NEXT;

@@ -88,13 +88,15 @@ static bool may_start_with(struct kw_str glob, struct kw_str prefix)
     return byte < 0 || same == prefix.len;
 }
 
-bool kw_scope_reached_by(const struct kw_client *client, struct kw_str sort_pattern)
+struct kw_str kw_compress_sort_refusal(const struct kw_client *client, struct kw_str pattern)
 {
-    struct kw_str after = sort_pattern, before = kw_str_cut(&after, '*');
+    struct kw_str after = pattern, before = kw_str_cut(&after, '*');
     const char *arrow = after.len ? memmem(after.ptr, after.len, "->", 2) : NULL;
-    if (before.len == sort_pattern.len || (arrow && arrow + 2 < after.ptr + after.len))
-        return false;
-    return any_glob(client, may_start_with, before);
+    bool reads_field = arrow && arrow + 2 < after.ptr + after.len;
+    if (before.len == pattern.len || reads_field || !any_glob(client, may_start_with, before))
+        return KW_STR("");
+    return KW_STR("-UNSUPPORTED A BY or GET pattern of this SORT could read a value that keyweir "
+                  "stores compressed; sort first, and then MGET\r\n");
 }
 
 struct kw_str kw_scope_pattern(const struct kw_client *client, struct kw_str key)

@@ -12,9 +12,7 @@ bool kw_compress_in_use(const struct kw_lease *lease);
 bool kw_may_be_compressed(const struct kw_client *client, struct kw_str key);
 bool kw_would_compress(const struct kw_client *client, const struct kw_call *call);
 void kw_compress_warn(const struct kw_lease *lease, struct kw_str reason);
-
-/* Whether a pattern of SORT's BY or GET could read such a key. */
-bool kw_scope_reached_by(const struct kw_client *client, struct kw_str sort_pattern);
+struct kw_str kw_compress_sort_refusal(const struct kw_client *client, struct kw_str pattern);
 
 /* The pattern through which the key got its compress rule. */
 struct kw_str kw_scope_pattern(const struct kw_client *client, struct kw_str key);

@@ -261,12 +261,6 @@ static bool has_sent(struct kw_client *client, uint8_t what)
     return sent;
 }
 
-/* A script that a transaction has sent in full is there for the rest of it. */
-static bool load_once(struct kw_client *client, const struct kw_batch *batch)
-{
-    return has_sent(client, batch->text.rare ? SENT_RARE_SCRIPT : SENT_COMMON_SCRIPT);
-}
-
 /* When memory is full Redis refuses a whole transaction that could grow, but it cannot tell that of
  * a script, and would run the rest. This command could grow, and does nothing. */
 static void declare_growth(struct kw_client *client, struct kw_str key)
@@ -277,7 +271,9 @@ static void declare_growth(struct kw_client *client, struct kw_str key)
                                        KW_STR("*"), KW_STR(""), KW_STR(""));
     client->transaction->doomed |= stem.failed || !call;
     kw_batches_leave(client);
-    kw_route_made(client, call, &kw_ignore);
+    if (call)
+        kw_route(client, call, &kw_ignore);
+    free(call);
 }
 
 static void send_batch(struct kw_task *task)
@@ -293,8 +289,10 @@ static void send_batch(struct kw_task *task)
         return retire(batch);
     /* Hashing the text costs Redis far more than running it. But after NOSCRIPT a batch is sent
      * again, which keeps order only if nothing on its keys can have overtaken it. */
-    batch->by_sha1 =
-        batch->in_multi ? load_once(ops->client, batch) : batch->awaited || batch->scope.falls_back;
+    batch->by_sha1 = batch->awaited || batch->scope.falls_back;
+    if (batch->in_multi) /* a script that it has sent in full is there for the rest of it */
+        batch->by_sha1 =
+            has_sent(ops->client, batch->text.rare ? SENT_RARE_SCRIPT : SENT_COMMON_SCRIPT);
     transmit(batch);
 }
 

@@ -7,5 +7,4 @@
 /* The request is a hash or set command on a key of such a rule. */
 void kw_candidate_meet(struct kw_request *request);
 
-void kw_candidates_tick(struct kw_split *split);
 void kw_candidates_free(struct kw_split *split);

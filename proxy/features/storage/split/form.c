@@ -5,10 +5,8 @@
 #include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/listing.h"
 #include "proxy/features/storage/split/optimistic_read.h"
-#include "proxy/features/storage/split/overwrites.h"
 #include "proxy/features/storage/split/plan.h"
 #include "proxy/features/storage/split/prepare.h"
-#include "proxy/features/storage/split/random_key.h"
 #include "proxy/features/storage/split/slow_path.h"
 
 const enum kw_command_id kw_split_watches[] = {
@@ -105,13 +103,14 @@ static bool may_have_become_big(struct kw_client *client, const struct kw_call *
     return !known || known->state == KW_KNOWN_PLAIN || !kw_may_be_split(client, call->argv[1]);
 }
 
-static bool sort_reaches(const struct kw_lease *lease, const struct kw_call *call)
+struct kw_str kw_split_sort_refusal(const struct kw_client *client, struct kw_str pattern)
 {
-    for (uint32_t at = 2; lease && at + 1 < call->argc; at++)
-        if ((kw_str_is(call->argv[at], "by") || kw_str_is(call->argv[at], "get")) &&
-            kw_registry_reached_by(&lease->registry, call->argv[at + 1]))
-            return true;
-    return false;
+    const struct kw_lease *lease = kw_lease_of(client);
+    if (!lease || !kw_registry_reached_by(&lease->registry, pattern))
+        return KW_STR("");
+    KW_METRIC(client->worker, split_commands_refused)++;
+    return KW_STR("-UNSUPPORTED This SORT's -> pattern could reach a split key; use HMGET, or run "
+                  "keyweir merge --all\r\n");
 }
 
 enum kw_verdict kw_split_screen(struct kw_request *request)
@@ -131,12 +130,7 @@ enum kw_verdict kw_split_screen(struct kw_request *request)
         client->split->multi_ms = kw_now_ms(client->worker);
     if (client->split && (is_script || id == KW_CMD_SCRIPT_FLUSH || id == KW_CMD_MULTI))
         client->split->sent = 0;
-    if (call->command->returns != KW_RETURNS_SORTED || !sort_reaches(kw_lease_of(client), call))
-        return KW_NEXT;
-    KW_METRIC(client->worker, split_commands_refused)++;
-    return kw_request_answer(request,
-                             KW_STR("-UNSUPPORTED This SORT's -> pattern could reach a split key; "
-                                    "use HMGET, or run keyweir merge --all\r\n"));
+    return KW_NEXT;
 }
 
 static enum kw_verdict run_unlisted(struct kw_request *request)
@@ -182,14 +176,4 @@ enum kw_verdict kw_split_run(struct kw_request *request)
     else
         kw_slow_path_as_plain(client, call, kw_client_reply_slot(client, to));
     return KW_TAKEN;
-}
-
-bool kw_split_overwrite(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
-                        struct kw_waiter *to)
-{
-    const struct kw_lease *lease = kw_lease_of(client);
-    if (!lease || !kw_split_lists_any(lease, call))
-        return false;
-    kw_overwrite_run(client, call, send, to);
-    return true;
 }

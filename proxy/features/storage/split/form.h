@@ -10,6 +10,7 @@ extern const enum kw_command_id kw_split_watches[];
 bool kw_split_in_use(const struct kw_lease *lease);
 void kw_split_on_registry_read(const struct kw_lease *lease);
 bool kw_may_be_split(const struct kw_client *client, struct kw_str key);
+struct kw_str kw_split_sort_refusal(const struct kw_client *client, struct kw_str pattern);
 bool kw_split_ready(struct kw_request *request);
 enum kw_verdict kw_split_screen(struct kw_request *request);
 enum kw_verdict kw_split_run(struct kw_request *request);

@@ -43,21 +43,17 @@ static struct kw_value write_page_head(struct kw_buf *out, struct kw_str page)
     return kw_value_of(items);
 }
 
-static struct kw_str hide_in_keys(KW_UNUSED struct kw_observer *observer, struct kw_str reply,
-                                  struct kw_buf *visible)
+/* The reply to SCAN has its names in an array, and that to KEYS is that array. */
+static struct kw_str hide_names(KW_UNUSED struct kw_observer *observer, struct kw_str reply,
+                                struct kw_buf *visible)
 {
     if (kw_reply_is_error(reply) || !kw_name_is_hidden(reply))
         return reply;
-    kw_write_visible(visible, kw_value_of(reply));
-    return kw_written(visible);
-}
-
-static struct kw_str hide_in_page(KW_UNUSED struct kw_observer *observer, struct kw_str reply,
-                                  struct kw_buf *visible)
-{
-    if (kw_reply_is_error(reply) || !kw_name_is_hidden(reply))
-        return reply;
-    kw_write_visible(visible, write_page_head(visible, reply));
+    struct kw_value whole = kw_value_of(reply);
+    struct kw_str items = whole.items;
+    kw_value_next(&items);
+    bool is_page = kw_value_of(items).type == '*';
+    kw_write_visible(visible, is_page ? write_page_head(visible, reply) : whole);
     return kw_written(visible);
 }
 
@@ -160,21 +156,17 @@ static enum kw_key_type type_to_pick(struct kw_client *client, const struct kw_c
                                                                                  : KW_TYPE_ANY;
 }
 
-static struct kw_call *without_type(const struct kw_call *call)
+static void send_without_type(struct typed_scan *scan, const struct kw_call *call)
 {
-    struct kw_str *argv = malloc(call->argc * sizeof *argv);
-    if (!argv)
-        return NULL;
+    KW_SCOPED_BUF(command);
     uint32_t argc = 0;
-    for (uint32_t at = 0; at < call->argc; at += 2) {
-        if (!kw_str_is(call->argv[at], "type")) {
-            argv[argc++] = call->argv[at];
-            argv[argc++] = call->argv[at + 1];
-        }
-    }
-    struct kw_call *untyped = kw_call_new(argv, argc);
-    free(argv);
-    return untyped;
+    for (uint32_t at = 0; at < call->argc; at += 2)
+        argc += kw_str_is(call->argv[at], "type") ? 0 : 2;
+    kw_write_array(&command, argc);
+    for (uint32_t at = 0; at < call->argc; at++)
+        if (!kw_str_is(call->argv[at - at % 2], "type"))
+            kw_write_bulk(&command, call->argv[at]);
+    kw_route_written(scan->client, &command, &scan->waiter);
 }
 
 enum kw_verdict kw_listing_run(struct kw_request *request)
@@ -183,8 +175,7 @@ enum kw_verdict kw_listing_run(struct kw_request *request)
     bool scans = request->call->command->id == KW_CMD_SCAN;
     enum kw_key_type type = scans ? type_to_pick(client, request->call) : KW_TYPE_ANY;
     if (!type)
-        return kw_request_observe(request, sizeof(struct kw_observer),
-                                  scans ? hide_in_page : hide_in_keys)
+        return kw_request_observe(request, sizeof(struct kw_observer), hide_names)
                    ? KW_NEXT
                    : kw_request_answer(request, KW_REPLY_NO_MEMORY);
     if (client->transaction)
@@ -197,6 +188,6 @@ enum kw_verdict kw_listing_run(struct kw_request *request)
     struct kw_waiter *to = kw_client_reply_slot(client, kw_request_take(request));
     *scan = (struct typed_scan){{take_untyped_page}, client, to, .type = type};
     kw_client_hold(client);
-    kw_route_made(client, without_type(request->call), &scan->waiter);
+    send_without_type(scan, request->call);
     return KW_TAKEN;
 }

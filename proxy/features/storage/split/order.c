@@ -68,8 +68,3 @@ uint32_t kw_split_owed(const struct kw_client *client)
            kw_split_count(client, KW_READING_OPTIMISTICALLY) +
            kw_split_count(client, KW_ON_SLOW_PATH);
 }
-
-bool kw_split_is_busy(const struct kw_client *client)
-{
-    return kw_split_owed(client);
-}

@@ -40,4 +40,3 @@ static inline uint32_t kw_split_count(const struct kw_client *client, enum kw_sp
 
 /* How many of the client's commands are in a batch, on the slow path or read optimistically. */
 uint32_t kw_split_owed(const struct kw_client *client);
-bool kw_split_is_busy(const struct kw_client *client);

@@ -1,4 +1,6 @@
-#include "proxy/features/storage/split/overwrites.h"
+/* Sends a command that replaces or deletes keys behind a look at each marker that it may end, so
+ * that their buckets can be freed. */
+#include "proxy/features/storage/split/form.h"
 
 #include "policy/layout/variants.h"
 #include "protocol/write.h"
@@ -101,7 +103,7 @@ static bool may_end(const struct kw_call *call, struct kw_keys keys, uint32_t in
                     const struct kw_lease *lease)
 {
     uint32_t position = kw_keys_at(keys, index);
-    return kw_key_use_of(call, keys, position) == KW_USE_REPLACES &&
+    return lease && kw_key_use_of(call, keys, position) == KW_USE_REPLACES &&
            kw_split_lists(lease, call->argv[position]);
 }
 
@@ -111,8 +113,8 @@ static bool only_expires(enum kw_command_id id)
            id == KW_CMD_PEXPIREAT || id == KW_CMD_PERSIST;
 }
 
-void kw_overwrite_run(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
-                      struct kw_waiter *to)
+bool kw_split_overwrite(struct kw_client *client, const struct kw_call *call, kw_send_fn *send,
+                        struct kw_waiter *to)
 {
     const struct kw_lease *lease = kw_lease_of(client);
     struct kw_keys keys = kw_call_keys(call);
@@ -121,7 +123,7 @@ void kw_overwrite_run(struct kw_client *client, const struct kw_call *call, kw_s
         at++;
     struct overwrite *all = at < kw_keys_count(keys) ? malloc(sizeof *all) : NULL;
     if (!all)
-        return send(client, call, to);
+        return false;
     *all = (struct overwrite){.on_reply.done = overwritten,
                               .client = client,
                               .worker = client->worker,
@@ -141,4 +143,5 @@ void kw_overwrite_run(struct kw_client *client, const struct kw_call *call, kw_s
         send(client, call, &all->on_reply);
     stop_holding(all);
     end_overwrite(all);
+    return true;
 }

@@ -2,7 +2,7 @@
 
 #include "proxy/features/storage/split/layouts.h"
 
-bool kw_split_lists_any(const struct kw_lease *lease, const struct kw_call *call)
+static bool lists_any(const struct kw_lease *lease, const struct kw_call *call)
 {
     struct kw_keys keys = kw_call_keys(call);
     for (uint32_t at = 0; at < kw_keys_count(keys); at++)
@@ -47,7 +47,7 @@ struct kw_split_plan kw_split_plan(struct kw_client *client, const struct kw_cal
 {
     struct kw_split_plan plan = {.lease = kw_lease_of(client)};
     if (!plan.lease || kw_registry_is_empty(&plan.lease->registry) ||
-        !kw_split_lists_any(plan.lease, call) || crosses_slots(client, call))
+        !lists_any(plan.lease, call) || crosses_slots(client, call))
         return plan;
     plan.command =
         (struct kw_split_call){call, kw_variant_of(call), .access = kw_script_access_of(client)};

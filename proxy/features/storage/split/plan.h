@@ -20,5 +20,3 @@ struct kw_split_plan {
 };
 
 struct kw_split_plan kw_split_plan(struct kw_client *client, const struct kw_call *call);
-
-bool kw_split_lists_any(const struct kw_lease *lease, const struct kw_call *call);

@@ -7,7 +7,6 @@
 #include "proxy/features/storage/script_access.h"
 #include "proxy/features/storage/split/fences.h"
 #include "proxy/features/storage/split/order.h"
-#include "proxy/features/storage/split/overwrites.h"
 #include "proxy/pipeline/rights.h"
 
 enum {
@@ -167,7 +166,7 @@ static void send_guarded(struct kw_client *client, const struct kw_call *call, s
 {
     KW_SCOPED_BUF(raw);
     write_guarded(&raw, call, client->worker->backend->clustered);
-    kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
+    kw_route_written(client, &raw, to);
 }
 
 static struct kw_str release_client(struct kw_observer *observer, struct kw_str reply,
@@ -263,6 +262,6 @@ enum kw_verdict kw_prepare_run(struct kw_request *request)
     }
     kw_send_fn *send =
         state ? sender_of(client, request->call, state->permission) : kw_storage_send;
-    kw_overwrite_run(client, request->call, send, kw_request_take(request));
+    kw_storage_overwrite(client, request->call, send, kw_request_take(request));
     return KW_TAKEN;
 }

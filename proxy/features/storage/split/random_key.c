@@ -1,4 +1,4 @@
-#include "proxy/features/storage/split/random_key.h"
+#include "proxy/features/storage/split/listing.h"
 
 #include "policy/layout/names.h"
 #include "protocol/write.h"
@@ -26,11 +26,13 @@ static void finish(struct draw *draw, struct kw_str reply)
     free(draw);
 }
 
-static void send_next(struct draw *draw, struct kw_call *call,
-                      void (*done)(struct kw_waiter *, struct kw_str))
+static void send_next(struct draw *draw, void (*done)(struct kw_waiter *, struct kw_str),
+                      const struct kw_str *argv, size_t argc)
 {
+    KW_SCOPED_BUF(command);
+    kw_write_command(&command, argv, argc);
     draw->waiter.done = done;
-    kw_route_made(draw->client, call, &draw->waiter);
+    kw_route_written(draw->client, &command, &draw->waiter);
 }
 
 static void finish_with_name(struct draw *draw, struct kw_str name)
@@ -66,8 +68,8 @@ static void take_search_page(struct kw_waiter *waiter, struct kw_str reply)
 
 static void search_from(struct draw *draw, struct kw_str cursor)
 {
-    send_next(draw, KW_CALL_NEW(KW_STR("SCAN"), cursor, KW_STR("COUNT"), KW_STR("1000")),
-              take_search_page);
+    send_next(draw, take_search_page,
+              KW_STRS(KW_STR("SCAN"), cursor, KW_STR("COUNT"), KW_STR("1000")));
 }
 
 static void take_existence(struct kw_waiter *waiter, struct kw_str reply)
@@ -96,9 +98,9 @@ static void take_random(struct kw_waiter *waiter, struct kw_str reply)
         kw_buf_add(&draw->owner, owner);
     }
     if (++draw->tries < RANDOM_TRIES)
-        send_next(draw, KW_CALL_NEW(KW_STR("RANDOMKEY")), take_random);
+        send_next(draw, take_random, KW_STRS(KW_STR("RANDOMKEY")));
     else
-        send_next(draw, KW_CALL_NEW(KW_STR("EXISTS"), kw_buf_str(&draw->owner)), take_existence);
+        send_next(draw, take_existence, KW_STRS(KW_STR("EXISTS"), kw_buf_str(&draw->owner)));
 }
 
 void kw_random_key_run(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)

@@ -4,6 +4,7 @@
 #include "protocol/write.h"
 #include "proxy/features/storage/split/batches.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #define REPLY_TOO_LARGE \
@@ -43,7 +44,7 @@ void kw_route_as_plain(struct kw_client *client, const struct kw_call *call, str
     kw_write_array(&raw, call->argc);
     for (uint32_t at = 0; at < call->argc; at++)
         kw_write_bulk(&raw, at == 2 ? KW_STR("0") : call->argv[at]);
-    kw_route_made(client, kw_call_of_raw(kw_written(&raw)), to);
+    kw_route_written(client, &raw, to);
 }
 
 bool kw_slow_path_owns(const struct kw_client *client, const struct kw_waiter *waiter)
@@ -65,6 +66,7 @@ void kw_slow_paths_advance(struct kw_client *client)
 static void end(struct kw_slow_path *slow_path)
 {
     struct kw_client *client = slow_path->client;
+    assert(client->split->slow_paths == slow_path);
     DL_DELETE(client->split->slow_paths, slow_path);
     kw_split_end(client, KW_ON_SLOW_PATH);
     free(slow_path->call);

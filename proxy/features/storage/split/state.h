@@ -19,7 +19,12 @@ struct kw_split {
     struct kw_batch_queue *batch_queues;
     struct kw_batch *spare_batches;
     struct kw_read_group *open_groups, *spare_groups;
-    struct kw_candidates *candidates;
+    struct kw_candidates {
+        struct kw_candidate *waiting;
+        size_t count;
+        int64_t debt; /* the weight of this tick's measurements, less that of its commands */
+        struct kw_task measure;
+    } candidates;
     uint32_t maintenance_notices; /* on their way to the control worker */
     struct kw_memo {
         uint64_t hash, until_ms;
