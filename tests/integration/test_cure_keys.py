@@ -412,3 +412,22 @@ def test_a_restore_and_a_trim_follow_their_slot(cluster, new_proxy, file):
 
     cluster.move_slot(key_slot("k"), target, source)
     assert cli(proxy, "trim", "k", "--keep", 10, "--oldest", "head")["removed"] == 990
+
+
+@pytest.mark.parametrize("words, error", [
+    ("TRIM k", "say what to remove"),
+    ("TRIM k KEEP", "the options are KEEP value, BELOW value, AGE value, OLDEST value"),
+    ("TRIM k KEEP many", "invalid KEEP"),
+    ("TRIM k KEEP 1 OLDEST middle", "OLDEST takes head or tail"),
+    ("TRIM k AGE 1h UNIT days", "UNIT takes s, ms, us or ns"),
+    ("TRIM k BELOW " + "9" * 64, "BELOW takes a score"),
+    ("DELETE k PACE fast", "the options are WATCH, PACE adaptive|gentle"),
+    ("DELETE k:~keyweir~:", "one of keyweir's own"),
+    ("RESTORE k SIZE -1", "invalid SIZE"),
+    ("SNAPSHOT k PACE", "the options are DROPIDMP, PACE"),
+    ("SCAN MATCH", "the options are MATCH value, THISDB, ITEMS, PACE"),
+])
+def test_a_bad_option_starts_no_job(proxy, words, error):
+    client = proxy.client()
+    assert error in str(client.error("KEYWEIR", *words.split()))
+    assert client.call("KEYWEIR", "JOBS") == []
