@@ -23,8 +23,8 @@ struct watched_exec {
     struct kw_client *client;
     struct kw_call *call;
     uint32_t watches_left;
-    bool met;        /* an envelope */
-    bool redirected; /* the read of a head was */
+    bool met;        /* the command met an envelope */
+    bool redirected; /* the read of a head got a redirect */
 
     uint32_t count, heads_in;
     struct head {

@@ -1,9 +1,10 @@
 /* Runs commands in their split variants, many to one call of a script.
  *
- * A client with nothing else under way joins a shared batch. Those go one at a time, in no client's
- * name, so the next gathers while one is out, and its clients send nothing else until it is back.
+ * A client with nothing else under way joins a shared batch. Shared batches go one at a time, so
+ * the next fills while one is out, and their clients send nothing else until they are back.
  * Any other client gets a batch of its own, which goes in order with the rest of its commands.
- * Unless it has lately mixed commands, it waits for that too, so the script need not go in full.
+ * It waits for that one too, unless it has lately mixed in commands on other keys: only a batch
+ * that is waited for can name the script by its SHA1, and be sent again after NOSCRIPT.
  *
  * With KW_SCRIPTS_DENIED the script runs under the proxy's login, so Redis must have just let
  * the client's login run that very command.

@@ -1,5 +1,5 @@
-/* Commands that take several trips to Redis. A client's go one at a time, and its later commands
- * wait for them. `to` is never NULL. */
+/* Commands that take several trips to Redis. They go one at a time for each client, and its later
+ * commands wait for them. `to` is never NULL. */
 #pragma once
 
 #include "proxy/features/storage/split/state.h"
