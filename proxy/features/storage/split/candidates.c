@@ -14,22 +14,22 @@ enum {
     DELAY_MS = 50 /* so that one measurement follows a burst of commands */
 };
 
-struct kw_candidate {
+struct kw_split_candidate {
     struct kw_query query; /* under the proxy's login */
     struct kw_pool *pool;  /* the client's login, which chooses the rule */
-    struct kw_candidate *next;
+    struct kw_split_candidate *next;
     bool is_hash;
 };
 
 /* A key is measured after the write that it was met in. */
 struct candidate_write {
     struct kw_observer observer;
-    struct kw_candidate *candidate;
+    struct kw_split_candidate *candidate;
 };
 
 static void take_size(struct kw_query *query, struct kw_str replies)
 {
-    struct kw_candidate *candidate = (struct kw_candidate *)query;
+    struct kw_split_candidate *candidate = (struct kw_split_candidate *)query;
     int64_t count = kw_value_next(&replies).number, bytes = kw_value_next(&replies).number;
     struct kw_str encoding = kw_value_next(&replies).text;
     if (kw_size_is_worth_splitting((uint64_t)count, (uint64_t)bytes,
@@ -43,7 +43,7 @@ static void measure_all(struct kw_task *task)
 {
     struct kw_candidates *all = KW_CONTAINER(task, struct kw_candidates, measure);
     struct kw_worker *worker = KW_CONTAINER(all, struct kw_split, candidates)->worker;
-    for (struct kw_candidate *each; !worker->stopping && (each = all->waiting);) {
+    for (struct kw_split_candidate *each; !worker->stopping && (each = all->waiting);) {
         all->waiting = each->next;
         all->count--;
         struct kw_str key = each->query.key;
@@ -56,7 +56,7 @@ static void measure_all(struct kw_task *task)
     }
 }
 
-static void enqueue(struct kw_candidate *candidate)
+static void enqueue(struct kw_split_candidate *candidate)
 {
     struct kw_worker *worker = candidate->pool->worker;
     struct kw_candidates *all = &worker->split->candidates;
@@ -89,7 +89,7 @@ void kw_candidate_meet(struct kw_request *request)
           !kw_memo_once(client->worker->split, KW_MEMO_MEASURED, client->db, key, 2UL * DELAY_MS))))
         return;
     struct kw_pool *pool = kw_pool_get(client->pool->login, client->db, 2);
-    struct kw_candidate *candidate =
+    struct kw_split_candidate *candidate =
         pool ? kw_query_new(kw_pool_of_proxy(client->worker, client->db, 2), key, sizeof *candidate)
              : NULL;
     if (!candidate)
@@ -109,7 +109,7 @@ void kw_candidate_meet(struct kw_request *request)
 void kw_candidates_free(struct kw_split *split)
 {
     kw_task_cancel(&split->candidates.measure);
-    for (struct kw_candidate *each; (each = split->candidates.waiting);) {
+    for (struct kw_split_candidate *each; (each = split->candidates.waiting);) {
         split->candidates.waiting = each->next;
         kw_pool_unref(each->pool);
         kw_pool_unref(each->query.pool);

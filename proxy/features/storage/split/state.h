@@ -20,7 +20,7 @@ struct kw_split {
     struct kw_batch *spare_batches;
     struct kw_read_group *open_groups, *spare_groups;
     struct kw_candidates {
-        struct kw_candidate *waiting;
+        struct kw_split_candidate *waiting;
         size_t count;
         int64_t debt; /* the weight of this tick's measurements, less that of its commands */
         struct kw_task measure;
