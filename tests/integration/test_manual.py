@@ -28,6 +28,15 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
+def test_the_architecture_names_real_files_and_functions():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`((?:protocol|policy|conf|proxy|cli|tests|scripts)/[\w./]*)`", page)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    headers = "".join(path.read_text() for top in ("protocol", "policy", "proxy")
+                      for path in (ROOT / top).rglob("*.h"))
+    assert set(re.findall(r"\bkw_\w+", page)) <= set(re.findall(r"\w+", headers))
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[2:] if f"docs/{page.name}" not in README] == []
 
