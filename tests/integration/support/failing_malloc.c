@@ -1,6 +1,6 @@
 /* For LD_PRELOAD. While the file `fail-once` is in the working directory, the next allocation that
- * a worker makes with a call stack that has not failed yet fails, and the file is removed. The
- * libraries' own allocations are spared, as libuv aborts when one fails. */
+ * the one worker makes with a call stack that has not failed yet fails, and the file is removed.
+ * The libraries' own allocations are spared, as libuv aborts when one fails. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
@@ -9,9 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <unwind.h>
 
 enum {
-    FRAMES = 7,
+    FRAMES = 5,
     MAX_STACKS = 4096
 };
 
@@ -21,26 +22,42 @@ static bool is_in_program(void *address)
     return _dl_find_object(address, &object) == 0 && object.dlfo_link_map == _r_debug.r_map;
 }
 
+struct stack {
+    void *frames[FRAMES];
+    long depth;
+};
+
+/* backtrace() would load a library, which LeakSanitizer then reports. */
+static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *data)
+{
+    struct stack *stack = data;
+    void *address = (void *)_Unwind_GetIP(context); /* NOLINT(performance-no-int-to-ptr) */
+    if (is_in_program(address))
+        stack->frames[stack->depth++] = address;
+    return stack->depth < FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
 static bool fails(void *caller)
 {
-    static _Thread_local void *failed[MAX_STACKS][FRAMES];
-    static _Thread_local size_t count;
+    static struct stack failed[MAX_STACKS];
+    static size_t count;
+    struct stack stack = {0};
     if (gettid() == getpid() || !is_in_program(caller) || count == MAX_STACKS)
         return false;
-    memset(failed[count], 0, sizeof *failed);
-    backtrace(failed[count], FRAMES);
+    _Unwind_Backtrace(add_frame, &stack);
     for (size_t i = 0; i < count; i++)
-        if (memcmp(failed[i], failed[count], sizeof *failed) == 0)
+        if (memcmp(&failed[i], &stack, sizeof stack) == 0)
             return false;
     if (unlink("fail-once") != 0)
         return false;
-    backtrace_symbols_fd(failed[count++], FRAMES, STDERR_FILENO);
+    failed[count++] = stack;
+    backtrace_symbols_fd(stack.frames, (int)stack.depth, STDERR_FILENO);
     errno = ENOMEM;
     return true;
 }
 
 #define FAIL_OR_CALL(name, ...) \
-    static _Thread_local typeof(name) *next; \
+    static typeof(name) *next; \
     if (!next) \
         next = dlsym(RTLD_NEXT, #name); \
     return fails(__builtin_return_address(0)) ? NULL : next(__VA_ARGS__)
