@@ -33,8 +33,8 @@ static bool parse_identity(struct kw_str text, struct kw_marker *marker)
     *marker = (struct kw_marker){.identity = text};
     marker->type = kw_key_type_named(kw_str_cut(&text, ' '));
     uint64_t tag = 0;
-    bool sound = (marker->type == KW_TYPE_HASH || marker->type == KW_TYPE_SET) &&
-                 take_number(&text, 8191, &tag) && take_number(&text, INT64_MAX, &marker->sizing) &&
+    bool sound = kw_type_can_split(marker->type) && take_number(&text, 8191, &tag) &&
+                 take_number(&text, INT64_MAX, &marker->sizing) &&
                  parse_layout(text, &marker->layout);
     marker->tag = (uint32_t)tag;
     return sound;

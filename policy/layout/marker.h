@@ -5,6 +5,11 @@
 #include "protocol/commands/command.h"
 #include "protocol/reply.h"
 
+static inline bool kw_type_can_split(enum kw_key_type type)
+{
+    return type == KW_TYPE_HASH || type == KW_TYPE_SET;
+}
+
 struct kw_layout {
     uint32_t buckets; /* 0 for a plain key that is set aside during a move */
     struct kw_str prefix;

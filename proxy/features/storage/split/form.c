@@ -93,9 +93,8 @@ static void note_plain_use(const struct kw_client *client, const struct kw_call 
 
 static bool may_have_become_big(struct kw_client *client, const struct kw_call *call)
 {
-    enum kw_key_type type = call->command->type;
     if (!client->worker->config->policy->summary.has_buckets ||
-        (type != KW_TYPE_HASH && type != KW_TYPE_SET) || !kw_keys_count(kw_call_keys(call)) ||
+        !kw_type_can_split(call->command->type) || !kw_keys_count(kw_call_keys(call)) ||
         call->command->first_key != 1 ||
         !kw_rule_fixed_buckets(kw_client_rule(client, call->argv[1])))
         return false;

@@ -32,7 +32,7 @@ static enum kw_known_state state_of(struct kw_str key, const struct kw_marker *m
                                     enum kw_key_type type)
 {
     if (!marker)
-        return type == KW_TYPE_HASH || type == KW_TYPE_SET ? KW_KNOWN_PLAIN : KW_KNOWN_NOTHING;
+        return kw_type_can_split(type) ? KW_KNOWN_PLAIN : KW_KNOWN_NOTHING;
     if (marker->lost)
         return KW_KNOWN_DAMAGED;
     return kw_marker_is_moving(marker) || kw_marker_names_other_key(marker, key) ? KW_KNOWN_MOVING

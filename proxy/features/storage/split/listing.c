@@ -152,8 +152,7 @@ static enum kw_key_type type_to_pick(struct kw_client *client, const struct kw_c
     for (uint32_t at = 2; at < call->argc; at += 2)
         if (kw_str_is(call->argv[at], "type"))
             type = kw_key_type_named(call->argv[at + 1]);
-    return type == KW_TYPE_HASH || type == KW_TYPE_SET || type == KW_TYPE_STREAM ? type
-                                                                                 : KW_TYPE_ANY;
+    return kw_type_can_split(type) || type == KW_TYPE_STREAM ? type : KW_TYPE_ANY;
 }
 
 static void send_without_type(struct typed_scan *scan, const struct kw_call *call)

@@ -96,11 +96,6 @@ static void take_type(struct kw_query *query, struct kw_str reply)
     kw_query_send(query, &command, 1, take_marker);
 }
 
-static bool is_on_hash_or_set(const struct kw_command *command)
-{
-    return command->type == KW_TYPE_HASH || command->type == KW_TYPE_SET;
-}
-
 /* Whether any of these commands could act on the key. Those on hashes and sets cannot: they meet
  * the marker too, and are sent again in their turn. */
 static bool may_act_on(struct kw_str commands, struct kw_str key)
@@ -111,7 +106,7 @@ static bool may_act_on(struct kw_str commands, struct kw_str key)
         struct kw_str name = kw_value_next(&command.items).text;
         const struct kw_command *known = kw_command_find(&name, 1);
         if (known->flags & KW_READS ||
-            (is_on_hash_or_set(known) && known->effect != KW_EFFECT_RESULT))
+            (kw_type_can_split(known->type) && known->effect != KW_EFFECT_RESULT))
             continue;
         for (struct kw_value argument; (argument = kw_value_next(&command.items)).type;)
             if (kw_str_equal(argument.text, key))
@@ -149,7 +144,7 @@ void kw_split_notice(struct kw_notice *notice)
     const struct kw_call *call = &notice->call;
     struct kw_client *client = notice->client;
     struct kw_worker *worker = client->worker;
-    if (!(is_on_hash_or_set(call->command) || call->command->id == KW_CMD_TYPE) ||
+    if (!(kw_type_can_split(call->command->type) || call->command->id == KW_CMD_TYPE) ||
         !kw_variant_met_marker(call, notice->head) || worker->stopping ||
         kw_split_count(client, KW_READING_OPTIMISTICALLY) ||
         (notice->waiter && kw_slow_path_owns(client, *notice->waiter)))
