@@ -152,6 +152,8 @@ void kw_link_greeted(struct kw_link *link, struct kw_str reply)
         return;
     if (link->established)
         become_ready(link);
+    else if (link->hello.failed)
+        kw_link_lose(link, "out of memory");
     else
         kw_member_check_begin(link, kw_buf_str(&link->hello), is_id ? reply : KW_STR(""));
 }

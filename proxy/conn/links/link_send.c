@@ -74,6 +74,8 @@ static void seal(struct kw_link *link)
 
 static void write_greeting(struct kw_link *link)
 {
+    if (link->greeting.failed)
+        return kw_link_lose(link, "out of memory");
     ssize_t put = kw_socket_write(link->socket, kw_buf_str(&link->greeting));
     if (put > 0)
         kw_buf_take(&link->greeting, (size_t)put);

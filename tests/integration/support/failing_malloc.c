@@ -12,7 +12,7 @@
 #include <unwind.h>
 
 enum {
-    FRAMES = 5,
+    FRAMES = 8,
     MAX_STACKS = 4096
 };
 

@@ -193,6 +193,8 @@ void kw_bucket_read_add(struct kw_client *client, const struct kw_call *call,
     kw_optimistic_begin(client);
     KW_METRIC(worker, split_commands)++;
     kw_link_send(link, client, kw_buf_str(&group->out), 1, &group->on_read);
+    if (!link->unsent) /* memory ran out, so no batch will leave and close the group */
+        kw_tasks_run(&link->before_send);
 }
 
 void kw_bucket_reads_free(struct kw_split *split)
