@@ -21,3 +21,14 @@ static inline uint64_t kw_hash(struct kw_str bytes)
 #define HASH_FUNCTION(key, len, hash) \
     ((hash) = (unsigned)kw_hash((struct kw_str){(const char *)(key), len}))
 #include <uthash.h>
+
+/* Empties a table, and then hands each of its items to a function that frees it. */
+#define KW_HASH_FREE(head, free_item) \
+    do { \
+        typeof(head) item_ = (head), next_; \
+        HASH_CLEAR(hh, head); \
+        for (; item_; item_ = next_) { \
+            next_ = item_->hh.next; \
+            free_item(item_); \
+        } \
+    } while (0)

@@ -20,9 +20,7 @@ size_t kw_write_visible(struct kw_buf *out, struct kw_value names)
 
 struct kw_str kw_invalidation_visible(struct kw_str frame, struct kw_buf *scratch)
 {
-    struct kw_value last = {0};
-    for (struct kw_str items = kw_value_of(frame).items; items.len;)
-        last = kw_value_next(&items);
+    struct kw_value last = kw_value_last(kw_value_of(frame).items);
     if (last.type != '*' || !kw_name_is_hidden(last.raw))
         return frame;
     kw_buf_add(scratch, (struct kw_str){frame.ptr, (size_t)(last.raw.ptr - frame.ptr)});

@@ -147,6 +147,14 @@ struct kw_value kw_value_next(struct kw_str *rest)
     return kw_value_of(raw);
 }
 
+struct kw_value kw_value_last(struct kw_str values)
+{
+    struct kw_value last = {0};
+    for (struct kw_value value; (value = kw_value_next(&values)).type;)
+        last = value;
+    return last;
+}
+
 struct kw_value kw_value_field(struct kw_value map, const char *name)
 {
     for (int64_t i = 0; i + 1 < map.number && map.items.len; i += 2) {

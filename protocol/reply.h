@@ -74,6 +74,9 @@ struct kw_value {
 /* Takes one whole value off the front of *rest. Attributes are passed over. */
 struct kw_value kw_value_next(struct kw_str *rest);
 
+/* The last of the values that are end to end. */
+struct kw_value kw_value_last(struct kw_str values);
+
 /* Views a reply without walking it: `raw` and `items` reach to the end of `reply`. */
 struct kw_value kw_value_of(struct kw_str reply);
 

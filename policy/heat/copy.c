@@ -142,14 +142,10 @@ void kw_copy_store_write(struct kw_buf *out, const struct kw_copy_walk *walk, st
 
 int64_t kw_copy_store_read(struct kw_str replies)
 {
-    struct kw_value value = {0};
-    for (int i = 0; i < KW_COPY_PIECE_REPLIES; i++)
-        value = kw_value_next(&replies);
+    struct kw_value value = kw_value_last(replies);
     if (value.type != '*' || kw_first_error(value.items).len)
         return -1;
-    struct kw_str results = value.items;
-    while (results.len)
-        value = kw_value_next(&results);
+    value = kw_value_last(value.items);
     return value.type == ':' ? value.number : -1;
 }
 

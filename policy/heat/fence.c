@@ -17,7 +17,7 @@ static uint32_t write_watch_anew(struct kw_buf *out, struct kw_str key)
     return 2;
 }
 
-static uint32_t write_check(struct kw_buf *out, struct kw_str key, bool with_watch)
+uint32_t kw_source_check_write(struct kw_buf *out, struct kw_str key, bool with_watch)
 {
     KW_WRITE_COMMAND(out, KW_STR("pttL"), key);
     if (with_watch)
@@ -49,17 +49,9 @@ uint32_t kw_watch_write(struct kw_buf *out, const struct kw_watch *watch)
     return count + 3;
 }
 
-static struct kw_value last_value(struct kw_str replies)
-{
-    struct kw_value last = {0};
-    for (struct kw_value value; (value = kw_value_next(&replies)).type;)
-        last = value;
-    return last;
-}
-
 struct kw_str kw_watch_read(struct kw_watch *watch, struct kw_str replies)
 {
-    struct kw_str type = last_value(replies).text;
+    struct kw_str type = kw_value_last(replies).text;
     watch->exists = !kw_str_is(type, "none");
     watch->type = kw_key_type_named(type);
     return kw_first_error(replies);
@@ -67,7 +59,7 @@ struct kw_str kw_watch_read(struct kw_watch *watch, struct kw_str replies)
 
 uint32_t kw_fence_write(struct kw_buf *out, const struct kw_watch *watch)
 {
-    return write_check(out, watch->key, !watch->clustered);
+    return kw_source_check_write(out, watch->key, !watch->clustered);
 }
 
 bool kw_fence_held(const struct kw_watch *watch, struct kw_str *replies, int64_t *ttl_ms)
@@ -135,20 +127,15 @@ uint32_t kw_replica_probe_write(struct kw_buf *out, const struct kw_watch *watch
 
 bool kw_replica_is_ready(struct kw_str replies, const struct kw_offset *offset)
 {
-    struct kw_str info = last_value(replies).text;
+    struct kw_str info = kw_value_last(replies).text;
     struct kw_offset own;
     return !kw_first_error(replies).len && kw_offset_read(&own, info) &&
            !strcmp(own.stream, offset->stream) && own.bytes >= offset->bytes &&
            kw_str_equal(kw_info_value(info, "master_link_status"), KW_STR("up"));
 }
 
-uint32_t kw_source_check_write(struct kw_buf *out, struct kw_str name, bool replica)
-{
-    return write_check(out, name, replica);
-}
-
-bool kw_source_check_passed(struct kw_str replies, bool replica)
+bool kw_source_check_passed(struct kw_str replies, bool with_watch)
 {
     int64_t ttl_ms;
-    return check_held(&replies, true, replica, &ttl_ms);
+    return check_held(&replies, true, with_watch, &ttl_ms);
 }

@@ -53,6 +53,7 @@ KW_MUST_CHECK bool kw_replica_next(struct kw_str *info, struct kw_str *host, int
 uint32_t kw_replica_probe_write(struct kw_buf *out, const struct kw_watch *watch);
 bool kw_replica_is_ready(struct kw_str replies, const struct kw_offset *offset);
 
-/* Follows reads of a copy or a replica, to show that it was still there when they ran. */
-uint32_t kw_source_check_write(struct kw_buf *out, struct kw_str name, bool replica);
-bool kw_source_check_passed(struct kw_str replies, bool replica);
+/* Follows reads of a copy or a replica, to show that it was still there when they ran.
+ * `with_watch` is for a replica, whose link has a WATCH. */
+uint32_t kw_source_check_write(struct kw_buf *out, struct kw_str key, bool with_watch);
+bool kw_source_check_passed(struct kw_str replies, bool with_watch);

@@ -28,7 +28,6 @@ struct kw_hot_table *kw_hot_table_new(uint32_t workers, uint64_t now_ms)
 
 static void forget(struct kw_hot_table *table, struct kw_heat *heat)
 {
-    table->hot_count -= heat->hot;
     HASH_DEL(table->keys, heat); /* NOLINT(clang-analyzer-unix.Malloc): uthash misleads it */
     free(heat);
 }
@@ -37,9 +36,7 @@ void kw_hot_table_free(struct kw_hot_table *table)
 {
     if (!table)
         return;
-    struct kw_heat *heat, *next;
-    HASH_ITER (hh, table->keys, heat, next)
-        forget(table, heat);
+    KW_HASH_FREE(table->keys, free);
     for (size_t i = 0; i < KW_HEAT_NODES; i++)
         free(table->nodes[i]);
     free(table);
@@ -184,11 +181,9 @@ static void judge(struct kw_hot_table *table, struct kw_heat *heat, uint64_t unt
     if (!heat->hot && heat->qps > heat->threshold + 1e-6) {
         heat->hot = true;
         heat->hot_since_ms = until_ms;
-        table->hot_count++;
         table->flagged_count++;
     } else if (heat->hot && until_ms >= heat->strong_ms + KW_MIN(window_ms, LONGEST_COOLING_MS)) {
         heat->hot = false;
-        table->hot_count--;
     }
     if (!heat->hot && until_ms > heat->counted_ms + window_ms)
         forget(table, heat);

@@ -44,8 +44,7 @@ struct kw_node_traffic {
 };
 
 struct kw_hot_table {
-    struct kw_heat *keys; /* a uthash table */
-    uint32_t hot_count;
+    struct kw_heat *keys;   /* a uthash table */
     uint64_t flagged_count; /* times that a key became hot */
     uint64_t judged_ms;
     struct kw_node_traffic *nodes[KW_HEAT_NODES];

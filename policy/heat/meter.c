@@ -10,6 +10,7 @@ enum {
     DESCRIBED_WHEN_BUSY = 4,   /* one sample in so many names its sender */
     TRACK_FROM_PART = 8,       /* of a threshold */
     TRACK_FROM_SAMPLES = 4,
+    SKETCH_SPAN_MS = 1000, /* a count there starts again this long after its first hit */
     SMALLEST_INDEX = 256,
     QUIET_MS = 1000
 };
@@ -38,6 +39,54 @@ void kw_meter_stop(struct kw_meter *meter)
 {
     for (uint32_t i = 1; i <= meter->tracked; i++)
         free(meter->tallies[i].key);
+}
+
+static struct kw_sketch_cell *row_of(struct kw_meter *meter, uint64_t id)
+{
+    return meter->sketch[(id >> 32) % KW_SKETCH_ROWS];
+}
+
+static uint32_t age(const struct kw_sketch_cell *cell, uint64_t now_ms)
+{
+    return (uint32_t)now_ms - cell->since_ms;
+}
+
+static uint32_t live_hits(const struct kw_sketch_cell *cell, uint64_t now_ms)
+{
+    return age(cell, now_ms) < SKETCH_SPAN_MS ? cell->hits : 0;
+}
+
+/* Returns the key's count so far. */
+static uint32_t add_to_sketch(struct kw_meter *meter, uint64_t id, uint32_t hits, uint64_t now_ms)
+{
+    struct kw_sketch_cell *row = row_of(meter, id);
+    /* Of those seen once the oldest goes, which leaves each newcomer time for a second hit. */
+    uint64_t least = UINT64_MAX;
+    size_t victim = 0;
+    for (size_t way = 0; way < KW_SKETCH_WAYS; way++) {
+        uint32_t live = live_hits(&row[way], now_ms);
+        if (row[way].id == id && live)
+            return row[way].hits += hits;
+        uint64_t rank = live < 2 * hits ? 0 : live;
+        uint64_t worth = rank << 32 | (live ? ~age(&row[way], now_ms) : 0);
+        victim = worth < least ? way : victim;
+        least = worth < least ? worth : least;
+    }
+    row[victim] = (struct kw_sketch_cell){id, hits, (uint32_t)now_ms};
+    return hits;
+}
+
+static struct kw_recent_hits take_from_sketch(struct kw_meter *meter, uint64_t id, uint64_t now_ms)
+{
+    struct kw_sketch_cell *row = row_of(meter, id);
+    for (struct kw_sketch_cell *cell = row; cell < row + KW_SKETCH_WAYS; cell++) {
+        if (cell->id == id && live_hits(cell, now_ms)) {
+            struct kw_recent_hits recent = {cell->hits, now_ms - age(cell, now_ms), now_ms};
+            cell->hits = 0;
+            return recent;
+        }
+    }
+    return (struct kw_recent_hits){0};
 }
 
 /* The link that leads to the key's tally, or the 0 that ends its chain. */
@@ -109,7 +158,7 @@ struct kw_tracked *kw_meter_track(struct kw_meter *meter, const struct kw_heat_i
     if (!key)
         return NULL;
     tally_hits(meter); /* first, since the sketch already has an estimate of this key's */
-    key->before = kw_sketch_take(&meter->sketch, info->id, now_ms);
+    key->before = take_from_sketch(meter, info->id, now_ms);
     key->keep_until_ms = now_ms + QUIET_MS;
     key->reply_wanted = meter->stride == 1;
     add_tally(meter, key);
@@ -133,7 +182,7 @@ static double local_threshold(const struct kw_meter *meter, const struct kw_thre
 
 static double hits_in_sketch_span(double qps, uint64_t window_ms)
 {
-    return qps * (double)KW_MIN(window_ms, KW_SKETCH_SPAN_MS) / 1000;
+    return qps * (double)KW_MIN(window_ms, SKETCH_SPAN_MS) / 1000;
 }
 
 /* The rate in this worker from which a key is worth tracking. */
@@ -150,7 +199,7 @@ static struct kw_tracked *consider_candidate(struct kw_meter *meter, uint64_t no
     const struct kw_heat_info *info = &candidate->info;
     if (!candidate->weight)
         return NULL;
-    uint32_t hits = kw_sketch_add(&meter->sketch, info->id, candidate->weight, now_ms);
+    uint32_t hits = add_to_sketch(meter, info->id, candidate->weight, now_ms);
     candidate->weight = 0;
     if (hits < TRACK_FROM_SAMPLES * (meter->stride - 1) ||
         hits < hits_in_sketch_span(tracking_qps(meter, info), info->thresholds.window_ms))
@@ -178,7 +227,7 @@ static void set_candidate(struct kw_meter *meter, const struct kw_heat_sample *s
 {
     struct kw_candidate *candidate = &meter->candidate;
     size_t len = KW_MIN(sample->key.len, sizeof candidate->name);
-    kw_sketch_prefetch(&meter->sketch, id);
+    __builtin_prefetch(row_of(meter, id), 1);
     candidate->weight = weight;
     candidate->writes = sample->writes;
     candidate->info = (struct kw_heat_info){

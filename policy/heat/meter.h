@@ -9,7 +9,6 @@
 #pragma once
 
 #include "policy/heat/senders.h"
-#include "policy/heat/sketch.h"
 #include "policy/rules/key_id.h"
 #include "policy/rules/rule.h"
 
@@ -18,6 +17,8 @@ enum {
     KW_METER_INDEX = 8 * KW_METER_KEYS,
     KW_METER_LONGEST_STRIDE = 128,
     KW_METER_BUFFER = 8 * KW_METER_LONGEST_STRIDE,
+    KW_SKETCH_ROWS = 2048,
+    KW_SKETCH_WAYS = 4,
     KW_HEAT_NODES = 1024,
     KW_HEAT_NAME_MAX = 1024 /* a longer key is counted all the same, under its first bytes */
 };
@@ -39,6 +40,20 @@ struct kw_heat_info {
 
 struct kw_mean {
     double sum, weight;
+};
+
+/* The sketch has the recent hits of keys that are not yet worth an exact count. Each key has four
+ * possible places; a newcomer takes the one with the fewest hits. So a count may be too low, but is
+ * never too high. */
+struct kw_sketch_cell {
+    uint64_t id;
+    uint32_t hits;
+    uint32_t since_ms; /* the low bits of the time */
+};
+
+struct kw_recent_hits {
+    uint32_t hits;
+    uint64_t since_ms, until_ms;
 };
 
 struct kw_tracked {
@@ -87,7 +102,7 @@ struct kw_meter {
     struct kw_candidate candidate;
     uint16_t index[KW_METER_INDEX];
     struct kw_tally tallies[KW_METER_KEYS + 1];
-    struct kw_sketch sketch;
+    _Alignas(64) struct kw_sketch_cell sketch[KW_SKETCH_ROWS][KW_SKETCH_WAYS]; /* cache lines */
     uint32_t node_hits[KW_HEAT_NODES]; /* since the last merge */
     float node_qps[KW_HEAT_NODES];
 };

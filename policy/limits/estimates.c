@@ -216,10 +216,19 @@ static bool is_current(const struct kw_estimate *estimate, uint64_t now_ms, uint
            within(estimate->mark.time_ms, now_ms, lease_ms);
 }
 
+static struct kw_size sum(struct kw_size a, struct kw_size b)
+{
+    return (struct kw_size){a.length + b.length, a.bytes + b.bytes};
+}
+
+static struct kw_size difference(struct kw_size a, struct kw_size b)
+{
+    return (struct kw_size){a.length - b.length, a.bytes - b.bytes};
+}
+
 static struct kw_size unseen_by(const struct kw_estimate *estimate, const struct kw_mark *mark)
 {
-    return (struct kw_size){estimate->reserved.length - mark->settled.length,
-                            estimate->reserved.bytes - mark->settled.bytes};
+    return difference(estimate->reserved, mark->settled);
 }
 
 bool kw_estimate_claim_probe(struct kw_estimate *estimate, bool to_read, uint64_t now_ms)
@@ -249,16 +258,6 @@ bool kw_estimate_for_read(struct kw_estimate *estimate, enum kw_key_type type, u
     }
     *length = estimate->measured.length + unseen_by(estimate, &estimate->mark).length;
     return estimate->type == type && is_current(estimate, now_ms, KW_ESTIMATE_READ_LEASE_MS);
-}
-
-static struct kw_size sum(struct kw_size a, struct kw_size b)
-{
-    return (struct kw_size){a.length + b.length, a.bytes + b.bytes};
-}
-
-static struct kw_size difference(struct kw_size a, struct kw_size b)
-{
-    return (struct kw_size){a.length - b.length, a.bytes - b.bytes};
 }
 
 static bool fits(struct kw_size size, struct kw_size limit)

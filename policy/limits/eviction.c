@@ -19,12 +19,12 @@ static const char script[] =
     "if reply == 1 then for i = 1, ARGV[1] do redis.call('SET', KEYS[i], '', 'PXAT', 1) end end "
     "return reply";
 
-struct kw_values kw_call_values(const struct kw_call *call, uint32_t readable)
+struct kw_groups kw_call_values(const struct kw_call *call, uint32_t readable)
 {
     if (!kw_command_replaces_strings(call->command))
-        return (struct kw_values){0};
+        return (struct kw_groups){0};
     struct kw_groups groups = kw_call_stored(call, readable);
-    return (struct kw_values){groups.first + call->command->stores.skip, groups.count};
+    return (struct kw_groups){groups.first + call->command->stores.skip, groups.count};
 }
 
 /* The options of SET and MSETEX. */
@@ -63,7 +63,7 @@ static enum option option_at(const struct kw_call *call, uint32_t at)
 
 static uint32_t first_option(const struct kw_call *call)
 {
-    struct kw_values values = kw_call_values(call, call->argc);
+    struct kw_groups values = kw_call_values(call, call->argc);
     return values.count ? values.first + 2 * values.count - 1 : call->argc;
 }
 
@@ -288,15 +288,14 @@ static void write_in_parts(const struct kw_call *call, struct pairs over, struct
 
 static bool has_condition(const struct kw_call *call)
 {
-    uint32_t from = first_option(call);
-    return call->command->id == KW_CMD_MSETNX || kw_call_find(call, from, "nx") ||
-           kw_call_find(call, from, "xx");
+    return call->command->id == KW_CMD_MSETNX || kw_call_only_creates(call) ||
+           kw_call_find(call, first_option(call), "xx");
 }
 
 static int write_for_pairs(const struct kw_call *call, const bool *is_over,
                            struct kw_eviction *eviction)
 {
-    struct kw_values values = kw_call_values(call, call->argc);
+    struct kw_groups values = kw_call_values(call, call->argc);
     struct pairs all = {calloc(values.count, sizeof *all.items), values.count};
     if (!all.items)
         return -ENOMEM;

@@ -21,13 +21,9 @@ static inline bool kw_rule_evicts(const struct kw_rule *rule, uint64_t size)
     return rule->on_refusal == KW_REFUSAL_EVICT && size > kw_enforced(rule->max_value);
 }
 
-/* Such a write has `count` values, at `first` and at every second argument after it. */
-struct kw_values {
-    uint32_t first, count;
-};
-
-/* None for any other call, or a malformed one. See kw_call_stored for `readable`. */
-struct kw_values kw_call_values(const struct kw_call *call, uint32_t readable);
+/* Such a write has `count` values, at `first` and at every second argument after it. Any other
+ * call has none, nor has a malformed one. See kw_call_stored for `readable`. */
+struct kw_groups kw_call_values(const struct kw_call *call, uint32_t readable);
 
 static inline uint32_t kw_key_of_value(const struct kw_call *call, uint32_t value_at)
 {

@@ -13,30 +13,27 @@ struct kw_forecast_name {
     UT_hash_handle hh;
 };
 
-struct names {
-    uint32_t first, step, count;
-};
-
-static struct names names_of(const struct kw_call *call)
+/* Where the fields or members are that a call adds or removes. */
+static struct kw_keys names_of(const struct kw_call *call)
 {
     const struct kw_command *command = call->command;
     if (command->effect == KW_EFFECT_MEMBERS) {
         struct kw_groups groups = kw_call_stored(call, call->argc);
-        return (struct names){groups.first + command->stores.skip, command->stores.width,
-                              kw_call_growth(call).most.length};
+        return (struct kw_keys){groups.first + command->stores.skip, command->stores.width,
+                                kw_call_growth(call).most.length, 0};
     }
     switch (command->id) {
     case KW_CMD_HDEL:
     case KW_CMD_SREM:
     case KW_CMD_ZREM:
     case KW_CMD_XDEL:
-        return (struct names){2, 1, call->argc - 2};
+        return (struct kw_keys){2, 1, call->argc - 2, 0};
     case KW_CMD_HGETDEL:
-        return (struct names){4, 1, call->argc - 4};
+        return (struct kw_keys){4, 1, call->argc - 4, 0};
     case KW_CMD_SMOVE:
-        return (struct names){3, 1, 1};
+        return (struct kw_keys){3, 1, 1, 0};
     default:
-        return (struct names){0};
+        return (struct kw_keys){0};
     }
 }
 
@@ -71,9 +68,9 @@ uint32_t kw_forecast_ask(enum kw_key_type type, struct kw_str key, const struct 
     default:
         break;
     }
-    struct names names = names_of(call);
+    struct kw_keys names = names_of(call);
     for (uint32_t i = 0; i < names.count; i++)
-        ask_if_present(questions, type, key, argv[names.first + i * names.step]);
+        ask_if_present(questions, type, key, argv[kw_keys_at(names, i)]);
     return names.count;
 }
 
@@ -84,17 +81,6 @@ static uint64_t take_answer(struct kw_str *answers)
     if (answer.type == ':' || answer.type == '*')
         return answer.number;
     return answer.type == '$' || answer.type == ',';
-}
-
-static void forget_names(struct kw_forecast *forecast)
-{
-    struct kw_forecast_name *name = forecast->names;
-    HASH_CLEAR(hh, forecast->names);
-    while (name) {
-        struct kw_forecast_name *next = name->hh.next;
-        free(name);
-        name = next;
-    }
 }
 
 /* Returns whether the name was present. Without memory to note it, a repeat counts again. */
@@ -120,13 +106,13 @@ static bool set_present(struct kw_forecast *forecast, struct kw_str text, bool i
 static uint64_t change_names(struct kw_forecast *forecast, const struct kw_call *call,
                              struct kw_str *answers, bool present)
 {
-    struct names names = names_of(call);
+    struct kw_keys names = names_of(call);
     if (!answers)
         return present ? names.count : 0;
     uint64_t changed = 0;
     for (uint32_t i = 0; i < names.count; i++)
-        changed += set_present(forecast, call->argv[names.first + i * names.step],
-                               take_answer(answers), present) != present;
+        changed += set_present(forecast, call->argv[kw_keys_at(names, i)], take_answer(answers),
+                               present) != present;
     return changed;
 }
 
@@ -141,7 +127,7 @@ static void shrink(struct kw_forecast *forecast, uint64_t count)
 
 static void replace(struct kw_forecast *forecast, uint64_t length)
 {
-    forget_names(forecast);
+    KW_HASH_FREE(forecast->names, free);
     forecast->size = (struct kw_size){length, 0};
     forecast->replaced = true;
 }
@@ -297,26 +283,26 @@ void kw_forecast_apply(struct kw_forecast *forecast, struct kw_str key, const st
 
 bool kw_call_names_more_than(const struct kw_call *call, uint64_t count)
 {
-    struct names names = names_of(call);
+    struct kw_keys names = names_of(call);
     struct kw_forecast seen = {0};
     uint64_t different = 0;
     for (uint32_t i = 0; names.count > count && i < names.count && different <= count; i++)
-        different += !set_present(&seen, call->argv[names.first + i * names.step], false, true);
-    forget_names(&seen);
+        different += !set_present(&seen, call->argv[kw_keys_at(names, i)], false, true);
+    kw_forecast_free(&seen);
     return different > count;
 }
 
 bool kw_call_names_exist(const struct kw_call *call, size_t least_len, struct kw_str *answers)
 {
     bool all = true;
-    struct names names = names_of(call);
+    struct kw_keys names = names_of(call);
     for (uint32_t i = 0; i < names.count; i++)
-        all &= take_answer(answers) || call->argv[names.first + i * names.step].len < least_len;
+        all &= take_answer(answers) || call->argv[kw_keys_at(names, i)].len < least_len;
     return all;
 }
 
 void kw_forecast_free(struct kw_forecast *forecast)
 {
-    forget_names(forecast);
+    KW_HASH_FREE(forecast->names, free);
     *forecast = (struct kw_forecast){0};
 }

@@ -41,24 +41,17 @@ static uint64_t bit_fields_reach(const struct kw_call *call)
     return reach;
 }
 
-static bool has_option(const struct kw_call *call, struct kw_groups groups, const char *option)
-{
-    for (uint32_t at = 2; at < groups.first; at++)
-        if (kw_str_is(call->argv[at], option))
-            return true;
-    return false;
-}
-
 static struct kw_growth collection_growth(const struct kw_call *call)
 {
     const struct kw_command *command = call->command;
     struct kw_groups groups = kw_call_stored(call, call->argc);
+    struct kw_call head = {.argv = call->argv, .argc = groups.first}; /* ends with the options */
     struct kw_growth growth = {.most.length = groups.count};
     if (command->effect == KW_EFFECT_ENTRY) {
         growth.most.length = groups.count > 0;
-        growth.capped = has_option(call, groups, "maxlen") || has_option(call, groups, "minid");
+        growth.capped = kw_call_find(&head, 2, "maxlen") || kw_call_find(&head, 2, "minid");
     } else if (command->syntax &&
-               has_option(call, groups, command->type == KW_TYPE_HASH ? "fxx" : "xx")) {
+               kw_call_find(&head, 2, command->type == KW_TYPE_HASH ? "fxx" : "xx")) {
         return (struct kw_growth){0};
     }
     for (uint32_t i = 0; i < groups.count * command->stores.width; i++)

@@ -38,11 +38,6 @@ struct kw_keys kw_call_destinations(const struct kw_call *call);
 /* The limits that a rule enforces on the growth of a key of this type. */
 struct kw_size kw_enforced_size(const struct kw_rule *rule, enum kw_key_type type);
 
-static inline bool kw_size_is_limited(struct kw_size limit)
-{
-    return limit.length != KW_UNLIMITED || limit.bytes != KW_UNLIMITED;
-}
-
 /* Notes a key of this size that passes its rule's limits. */
 void kw_judge_size(const struct kw_rule *rule, enum kw_key_type type, struct kw_size size,
                    uint32_t key_at, struct kw_breach *breach);

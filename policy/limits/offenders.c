@@ -17,9 +17,7 @@ void kw_offenders_remove(struct kw_offenders *offenders, struct kw_offender *off
 
 void kw_offenders_clear(struct kw_offenders *offenders)
 {
-    while (offenders->keys)
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
-        kw_offenders_remove(offenders, offenders->keys);
+    KW_HASH_FREE(offenders->keys, free);
 }
 
 /* A newcomer takes the last place, so the first ones keep exact counts. */

@@ -34,11 +34,6 @@ struct kw_rates *kw_rates_new(void)
     return rates;
 }
 
-void kw_rates_free(struct kw_rates *rates)
-{
-    free(rates);
-}
-
 static uint64_t debt_of(const struct bucket *bucket, uint64_t now)
 {
     int64_t debt = (int64_t)(bucket->full_at - now);
@@ -58,7 +53,7 @@ static struct bucket *find(struct bucket *set, uint64_t id, uint64_t now)
     return fullest;
 }
 
-static bool spend(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms, int tokens)
+bool kw_rate_spend(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms, int tokens)
 {
     if (!rate)
         return false;
@@ -74,14 +69,4 @@ static bool spend(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t n
         bucket->full_at = now + debt;
     pthread_mutex_unlock(mutex);
     return allowed;
-}
-
-bool kw_rate_take(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms)
-{
-    return spend(rates, id, rate, now_ms, 1);
-}
-
-void kw_rate_refund(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms)
-{
-    spend(rates, id, rate, now_ms, -1);
 }

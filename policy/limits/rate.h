@@ -8,12 +8,9 @@
 
 struct kw_rates;
 
+/* To be freed with free(). NULL if memory has run out. */
 struct kw_rates *kw_rates_new(void);
-void kw_rates_free(struct kw_rates *rates);
 
-/* Takes a token from a bucket that holds `rate` of them and gains that many a second. */
-KW_MUST_CHECK bool kw_rate_take(struct kw_rates *rates, uint64_t id, uint64_t rate,
-                                uint64_t now_ms);
-
-/* Puts back the token of a command that was not sent after all. */
-void kw_rate_refund(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms);
+/* Takes tokens from a bucket that holds `rate` of them and gains that many a second, or returns
+ * false. With -1 it puts back the token of a command that was not sent after all. */
+bool kw_rate_spend(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms, int tokens);

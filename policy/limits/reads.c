@@ -281,22 +281,16 @@ uint64_t kw_read_count_in_reply(enum kw_read_shape shape, struct kw_str reply)
 
 const char *kw_read_advice(const struct kw_command *command)
 {
+    static const char *const by_type[] = {[KW_TYPE_HASH] = "use HSCAN",
+                                          [KW_TYPE_SET] = "use SSCAN",
+                                          [KW_TYPE_ZSET] = "use ZSCAN, or ZRANGE in pages",
+                                          [KW_TYPE_LIST] = "use LRANGE in pages"};
     if (command->returns == KW_RETURNS_SORTED)
         return "use LIMIT";
     if (command->returns == KW_RETURNS_NEARBY)
         return "use COUNT, or ZSCAN";
-    switch (command->type) {
-    case KW_TYPE_HASH:
-        return "use HSCAN";
-    case KW_TYPE_SET:
-        return "use SSCAN";
-    case KW_TYPE_ZSET:
-        return "use ZSCAN, or ZRANGE in pages";
-    case KW_TYPE_LIST:
-        return "use LRANGE in pages";
-    default:
-        return "use XRANGE or XREAD with COUNT";
-    }
+    const char *advice = command->type < KW_COUNT(by_type) ? by_type[command->type] : NULL;
+    return advice ? advice : "use XRANGE or XREAD with COUNT";
 }
 
 uint32_t kw_scan_count_at(const struct kw_call *call)

@@ -15,15 +15,11 @@ static void judge_dump(const struct kw_rule *rule, struct kw_str payload, struct
         return;
     }
     struct kw_dump dump = kw_dump_read(payload);
-    if (dump.type == KW_TYPE_STRING) {
-        kw_breach_check(breach, rule, KW_LIMIT_max_value, dump.bytes, 1);
-        return;
-    }
+    if (dump.type == KW_TYPE_STRING)
+        return kw_breach_check(breach, rule, KW_LIMIT_max_value, dump.bytes, 1);
     kw_breach_check(breach, rule, KW_LIMIT_max_item, dump.largest_item, 1);
-    if (kw_rule_splits(rule, dump.type))
-        return;
-    kw_breach_check(breach, rule, KW_LIMIT_max_elements, dump.elements, 1);
-    kw_breach_check(breach, rule, KW_LIMIT_max_bytes, dump.bytes, 1);
+    if (!kw_rule_splits(rule, dump.type))
+        kw_judge_size(rule, dump.type, (struct kw_size){dump.elements, dump.bytes}, 1, breach);
 }
 
 static size_t longest(const struct kw_call *call, uint32_t known, struct kw_groups groups,

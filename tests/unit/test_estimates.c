@@ -130,7 +130,7 @@ static void an_estimate_ends_with_time_growth_or_an_unknown_write(KW_UNUSED void
 static uint64_t drain(struct kw_rates *rates, uint64_t id, uint64_t rate, uint64_t now_ms)
 {
     uint64_t taken = 0;
-    while (kw_rate_take(rates, id, rate, now_ms))
+    while (kw_rate_spend(rates, id, rate, now_ms, 1))
         taken++;
     return taken;
 }
@@ -142,15 +142,15 @@ static void a_bucket_holds_one_second(KW_UNUSED void **state)
     for (uint64_t rate = 12; rate < 100000; rate *= 7) {
         assert_int_equal(drain(rates, 1, rate, wrap_ms - 100), rate);
         assert_int_equal(drain(rates, 1, rate, wrap_ms + 400), rate / 2);
-        kw_rate_refund(rates, 1, rate, wrap_ms + 400);
+        kw_rate_spend(rates, 1, rate, wrap_ms + 400, -1);
         assert_int_equal(drain(rates, 1, rate, wrap_ms + 400), 1);
         assert_int_equal(drain(rates, 1, rate, wrap_ms + 9000), rate);
     }
     drain(rates, 2, 10, 0);
     for (uint64_t key = 0; key < 1000000; key++)
-        assert_true(kw_rate_take(rates, id_of(key), 10, 0));
-    assert_false(kw_rate_take(rates, 2, 10, 0));
-    kw_rates_free(rates);
+        assert_true(kw_rate_spend(rates, id_of(key), 10, 0, 1));
+    assert_false(kw_rate_spend(rates, 2, 10, 0, 1));
+    free(rates);
 }
 
 static void a_growing_key_stands_out_among_many(KW_UNUSED void **state)

@@ -168,7 +168,8 @@ static void check_zipf(uint32_t workers, uint32_t hits_a_ms)
             assert_near(heat_of(rank)->qps, truth[rank], 0.01);
         hot += is_hot(rank);
     }
-    assert_int_equal(sim.table->hot_count, hot);
+    const struct kw_heat *hottest[KW_HOT_TABLE_KEYS];
+    assert_int_equal(kw_hot_table_hottest(sim.table, hottest), hot);
     assert_near(heat_of(1)->share, zipf_part(1), 0.05);
 }
 

@@ -126,10 +126,17 @@ static void read_grants(struct kw_read_batch *batch, struct kw_str replies)
 static void on_fenced(struct kw_waiter *waiter, struct kw_str replies)
 {
     struct kw_read_batch *batch = KW_CONTAINER(waiter, struct kw_read_batch, fenced);
-    if (kw_offload_fenced(batch->offload, &replies, batch->fence_us))
+    struct kw_offload *offload = batch->offload;
+    int64_t ttl_ms;
+    if (offload->hot_key && kw_fence_held(&offload->watch, &replies, &ttl_ms)) {
+        offload->fenced_us = batch->fence_us;
+        offload->expires_us =
+            ttl_ms < 0 ? UINT64_MAX : batch->fence_us + (uint64_t)KW_MIN(ttl_ms, UINT32_MAX) * 1000;
         read_grants(batch, replies);
-    else
+    } else {
+        kw_offload_invalidate(offload);
         batch->failed = true;
+    }
     count_down(batch);
 }
 
@@ -339,9 +346,10 @@ static enum kw_verdict join(struct kw_read_batch *batch, struct kw_request *requ
     assert(!state->batch || state->batch == batch);
     struct kw_read_entry *entry = NULL;
     if (make_room(batch))
-        entry = shared ? kw_read_entry_ref(shared) : kw_read_entry_new(request->call);
+        entry = shared ? shared : kw_read_entry_new(request->call);
     if (!entry)
         return kw_request_answer(request, KW_REPLY_NO_MEMORY);
+    entry->refs += shared != NULL;
     batch->reads[batch->count++] = (struct waiting_read){
         client, kw_client_reply_slot(client, kw_request_take(request)), entry, shared ? grant : 0};
     if (!state->batch) {

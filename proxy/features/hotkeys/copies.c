@@ -154,18 +154,4 @@ static void end(struct kw_offload *offload)
     }
 }
 
-static uint32_t write_probe(struct kw_offload *offload, struct kw_hot_source *source,
-                            struct kw_buf *out)
-{
-    struct kw_str name = kw_buf_str(&source->name);
-    source->node = kw_backend_node(offload->worker, kw_backend_slot(offload->worker, name));
-    return kw_source_check_write(out, name, false);
-}
-
-static bool probe_passed(const struct kw_offload *offload KW_UNUSED, struct kw_str replies)
-{
-    return kw_source_check_passed(replies, false);
-}
-
-const struct kw_offload_kind kw_copies_kind = {tick, end, write_probe, probe_passed,
-                                               KW_METRIC_copy_reads};
+const struct kw_offload_kind kw_copies_kind = {tick, end, KW_METRIC_copy_reads};

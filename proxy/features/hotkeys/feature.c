@@ -7,6 +7,8 @@
 
 #include <errno.h>
 
+static struct kw_hot_shared shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
 /* All workers tick together, so that their counts cover the same time. */
 static void await_tick(struct kw_hot *hot)
 {
@@ -18,64 +20,32 @@ static void tick(struct kw_task *task)
 {
     struct kw_hot *hot = KW_CONTAINER(task, struct kw_hot, tick);
     struct kw_worker *worker = hot->worker;
-    struct kw_hot_shared *shared = hot->shared;
     if (worker->stopping)
         return;
     KW_SCOPED_BUF(news);
-    uv_mutex_lock(&shared->lock);
-    bool judged = kw_hot_table_merge(shared->table, worker->index, &hot->meter,
+    uv_mutex_lock(&shared.lock);
+    bool judged = kw_hot_table_merge(shared.table, worker->index, &hot->meter,
                                      &worker->config->policy->summary, kw_clock_us() / 1000);
     kw_hot_keys_sync(hot);
     if (judged)
-        kw_hot_news(worker, kw_history_record(&shared->history, shared->table, kw_unix_ms()),
-                    &news);
-    uv_mutex_unlock(&shared->lock);
+        kw_hot_news(worker, kw_history_record(&shared.history, shared.table, kw_unix_ms()), &news);
+    uv_mutex_unlock(&shared.lock);
     kw_hot_log(kw_buf_str(&news));
     kw_hot_keys_tick(hot);
     await_tick(hot);
 }
 
-static struct kw_hot_shared *shared_new(const struct kw_worker *worker)
-{
-    struct kw_hot_shared *shared = calloc(1, sizeof *shared);
-    struct kw_hot_table *table = kw_hot_table_new(worker->server->threads, kw_now_ms(worker));
-    if (shared && table && !uv_mutex_init(&shared->lock)) {
-        shared->table = table;
-        return shared;
-    }
-    kw_hot_table_free(table);
-    free(shared);
-    return NULL;
-}
-
-static void shared_unref(struct kw_hot_shared *shared)
-{
-    uv_mutex_lock(&shared->lock);
-    unsigned refs = --shared->refs;
-    uv_mutex_unlock(&shared->lock);
-    if (refs)
-        return;
-    uv_mutex_destroy(&shared->lock);
-    kw_hot_table_free(shared->table);
-    kw_history_clear(&shared->history);
-    for (uint32_t i = 0; i < shared->node_count; i++)
-        free(shared->node_names[i]);
-    free(shared);
-}
-
 /* Workers are started one after another, before any has its thread. */
 static int start(struct kw_worker *worker)
 {
-    struct kw_hot *hot = aligned_alloc(_Alignof(struct kw_hot), sizeof *hot);
+    if (!shared.table)
+        shared.table = kw_hot_table_new(worker->server->threads, kw_now_ms(worker));
+    struct kw_hot *hot = shared.table ? aligned_alloc(_Alignof(struct kw_hot), sizeof *hot) : NULL;
     if (!hot)
         return -ENOMEM;
     memset(hot, 0, sizeof *hot);
-    hot->shared = worker->index ? worker->server->workers[0]->hot->shared : shared_new(worker);
-    if (!hot->shared) {
-        free(hot);
-        return -ENOMEM;
-    }
-    hot->shared->refs++;
+    shared.workers++;
+    hot->shared = &shared;
     hot->worker = worker;
     hot->tick.run = tick;
     kw_meter_start(&hot->meter, worker->server->threads, uv_hrtime(), kw_now_ms(worker));
@@ -83,11 +53,6 @@ static int start(struct kw_worker *worker)
     if (!worker->control)
         await_tick(hot);
     return 0;
-}
-
-static void reconfigure(struct kw_worker *worker, const struct kw_config *old KW_UNUSED)
-{
-    kw_hot_keys_reconfigure(worker->hot);
 }
 
 static void stop(struct kw_worker *worker)
@@ -98,9 +63,14 @@ static void stop(struct kw_worker *worker)
     kw_task_cancel(&hot->tick);
     kw_hot_keys_stop(hot);
     kw_meter_stop(&hot->meter);
-    shared_unref(hot->shared);
     free(hot);
     worker->hot = NULL;
+    if (--shared.workers)
+        return;
+    kw_hot_table_free(shared.table);
+    kw_history_clear(&shared.history);
+    for (uint32_t i = 0; i < shared.node_count; i++)
+        free(shared.node_names[i]);
 }
 
 static const struct kw_admin_command commands[] = {
@@ -120,7 +90,7 @@ static void leave(struct kw_client *client)
 }
 
 const struct kw_feature kw_hot_feature = {.start = start,
-                                          .reconfigure = reconfigure,
+                                          .reconfigure = kw_hot_keys_reconfigure,
                                           .stop = stop,
                                           .leave = leave,
                                           .commands = commands,

@@ -29,7 +29,7 @@ struct kw_copy_claim {
 /* Locked at each tick and for reports, never for a request. */
 struct kw_hot_shared {
     uv_mutex_t lock;
-    unsigned refs;
+    _Atomic unsigned workers;
     struct kw_hot_table *table;
     struct kw_history history;
     uint64_t logged_ms;

@@ -235,10 +235,10 @@ void kw_hot_keys_tick(struct kw_hot *hot)
     }
 }
 
-void kw_hot_keys_reconfigure(struct kw_hot *hot)
+void kw_hot_keys_reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
 {
     struct kw_hot_key *hot_key;
-    DL_FOREACH (hot->hot_keys, hot_key) {
+    DL_FOREACH (worker->hot->hot_keys, hot_key) {
         find_rule(hot_key, "");
         /* Perhaps the operator has just mended what was in the way. */
         hot_key->backoff = (struct kw_backoff){0};

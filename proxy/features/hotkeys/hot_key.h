@@ -1,7 +1,7 @@
 /* One hot key on one worker, and what is being done about it. */
 #pragma once
 
-#include "proxy/features/hotkeys/links.h"
+#include "proxy/conn/links/link.h"
 #include "proxy/features/hotkeys/offload.h"
 
 struct kw_hot_key {
@@ -41,5 +41,20 @@ void kw_hot_keys_sync(struct kw_hot *hot);
 /* Then, without the lock: frees the keys that have cooled, and starts and ends offloads. */
 void kw_hot_keys_tick(struct kw_hot *hot);
 
-void kw_hot_keys_reconfigure(struct kw_hot *hot);
+void kw_hot_keys_reconfigure(struct kw_worker *worker, const struct kw_config *old);
 void kw_hot_keys_stop(struct kw_hot *hot);
+
+enum kw_hot_link_use {
+    KW_HOT_LINK_READ_RESP2,
+    KW_HOT_LINK_READ_RESP3,
+    KW_HOT_LINK_WATCH
+};
+
+/* Opened if need be; NULL if that fails. The offload is told before the link goes. */
+struct kw_link *kw_hot_link_to(struct kw_hot_key *hot_key, struct kw_node *node,
+                               enum kw_hot_link_use use);
+
+/* Closes the links that are idle or hang. */
+void kw_hot_links_tick(struct kw_hot_key *hot_key);
+
+void kw_hot_links_close(struct kw_hot_key *hot_key);

@@ -1,5 +1,4 @@
-#include "proxy/features/hotkeys/links.h"
-
+/* A hot key's private links. They outlast its offloads, so a write costs no new connection. */
 #include "proxy/features/hotkeys/hot_key.h"
 
 #include <utlist.h>

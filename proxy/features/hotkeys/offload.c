@@ -117,7 +117,9 @@ static void on_probed(struct kw_offload *offload, struct kw_hot_source *source, 
     source->probing[resp3] = false;
     if (kw_first_error(replies).len) {
         kw_source_suspend(offload, source);
-    } else if (offload->kind->probe_passed(offload, replies)) {
+    } else if (offload->relief == KW_RELIEF_REPLICAS
+                   ? kw_replica_is_ready(replies, &offload->replicas.offset)
+                   : kw_source_check_passed(replies, false)) {
         source->links[resp3] = offload->worker->backend->replying;
         if (!offload->ready_ms)
             offload->ready_ms = kw_now_ms(offload->worker);
@@ -160,19 +162,6 @@ void kw_offload_ask(struct kw_offload *offload, const struct kw_hot_source *copy
         kw_link_send(offload->link, NULL, kw_buf_str(commands), count, &query->waiter);
 }
 
-bool kw_offload_fenced(struct kw_offload *offload, struct kw_str *replies, uint64_t sent_us)
-{
-    int64_t ttl_ms;
-    if (!offload->hot_key || !kw_fence_held(&offload->watch, replies, &ttl_ms)) {
-        kw_offload_invalidate(offload);
-        return false;
-    }
-    offload->fenced_us = sent_us;
-    offload->expires_us =
-        ttl_ms < 0 ? UINT64_MAX : sent_us + (uint64_t)KW_MIN(ttl_ms, UINT32_MAX) * 1000;
-    return true;
-}
-
 enum kw_verdict kw_offload_miss(struct kw_offload *offload, struct kw_request *request)
 {
     if (offload->hot_key && offload->watched_us && offload->relief == KW_RELIEF_CACHE)
@@ -199,7 +188,12 @@ static void probe(struct kw_offload *offload, struct kw_hot_source *source, bool
         kw_now_ms(offload->worker) < source->retry_ms)
         return;
     KW_SCOPED_BUF(commands);
-    uint32_t count = offload->kind->write_probe(offload, source, &commands);
+    struct kw_str name = kw_buf_str(&source->name);
+    bool is_copy = offload->relief == KW_RELIEF_COPIES;
+    if (is_copy)
+        source->node = kw_backend_node(offload->worker, kw_backend_slot(offload->worker, name));
+    uint32_t count = is_copy ? kw_source_check_write(&commands, name, false)
+                             : kw_replica_probe_write(&commands, &offload->watch);
     struct kw_link *link = kw_hot_link_to(hot_key, source->node,
                                           resp3 ? KW_HOT_LINK_READ_RESP3 : KW_HOT_LINK_READ_RESP2);
     struct offload_query *query = link ? new_query(offload, &commands, NULL) : NULL;

@@ -34,13 +34,10 @@ struct kw_hot_source {
 
 struct kw_offload;
 
-/* What differs between a cache, copies and replicas. A cache has no probes, and replicas no end. */
+/* What differs between a cache, copies and replicas. Replicas have no `end`. */
 struct kw_offload_kind {
     void (*tick)(struct kw_offload *offload); /* as soon as the key is watched, and at each tick */
     void (*end)(struct kw_offload *offload);
-    uint32_t (*write_probe)(struct kw_offload *offload, struct kw_hot_source *source,
-                            struct kw_buf *out);
-    bool (*probe_passed)(const struct kw_offload *offload, struct kw_str replies);
     enum kw_metric served;
 };
 
@@ -136,10 +133,6 @@ typedef void kw_offload_reply_fn(struct kw_offload *offload, struct kw_str repli
 /* Asks the node of a copy or, for NULL, the key's own node on the link that watches it. */
 void kw_offload_ask(struct kw_offload *offload, const struct kw_hot_source *copy,
                     const struct kw_buf *commands, uint32_t count, kw_offload_reply_fn *done);
-
-/* Takes a fence's replies off the front. One that did not hold ends the offload. */
-KW_MUST_CHECK bool kw_offload_fenced(struct kw_offload *offload, struct kw_str *replies,
-                                     uint64_t sent_us);
 
 /* Whether the key's node is still the one that is watched. */
 bool kw_offload_is_on_primary(const struct kw_offload *offload);

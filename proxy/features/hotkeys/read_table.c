@@ -100,11 +100,6 @@ void kw_read_table_sweep(struct kw_read_table *table, uint32_t most)
 
 void kw_read_table_clear(struct kw_read_table *table)
 {
-    struct kw_read_entry *entry = table->entries;
-    HASH_CLEAR(hh, table->entries);
-    for (struct kw_read_entry *next; entry; entry = next) {
-        next = entry->hh.next;
-        kw_read_entry_unref(entry);
-    }
+    KW_HASH_FREE(table->entries, kw_read_entry_unref);
     *table = (struct kw_read_table){0};
 }

@@ -23,12 +23,6 @@ struct kw_read_table {
 struct kw_read_entry *kw_read_entry_new(const struct kw_call *call);
 void kw_read_entry_unref(struct kw_read_entry *entry);
 
-static inline struct kw_read_entry *kw_read_entry_ref(struct kw_read_entry *entry)
-{
-    entry->refs++;
-    return entry;
-}
-
 struct kw_read_entry *kw_read_table_find(struct kw_read_table *table, const struct kw_call *call);
 
 /* Returns the table's own reference, or NULL if memory has run out. */

@@ -50,18 +50,6 @@ static void tick(struct kw_offload *offload)
     }
 }
 
-static uint32_t write_probe(struct kw_offload *offload, struct kw_hot_source *source KW_UNUSED,
-                            struct kw_buf *out)
-{
-    return kw_replica_probe_write(out, &offload->watch);
-}
-
-static bool probe_passed(const struct kw_offload *offload, struct kw_str replies)
-{
-    return kw_replica_is_ready(replies, &offload->replicas.offset);
-}
-
 const struct kw_offload_kind kw_replicas_kind = {.tick = tick,
-                                                 .write_probe = write_probe,
-                                                 .probe_passed = probe_passed,
+
                                                  .served = KW_METRIC_replica_reads};

@@ -1,5 +1,5 @@
-/* The enforced limits that depend on what Redis holds. Each check returns true once the request's
- * pending check is decided, and otherwise has held the client or waits for it to fall idle. */
+/* The limits that depend on more than the call. Each check of what Redis holds returns true once
+ * the pending check is decided, and otherwise has held the client or waits for it to fall idle. */
 #pragma once
 
 #include "proxy/features/limits/pending_check.h"
@@ -16,11 +16,12 @@ KW_MUST_CHECK bool kw_growth_settle_on_reply(struct kw_request *request);
 bool kw_read_needs_check(struct kw_client *client, const struct kw_call *call);
 bool kw_check_read(struct kw_pending_check *pending, const struct kw_call *call);
 
-/* A field or member past max-item that exists already is not stored again. Sets `names_exist`. */
-bool kw_recheck_names(struct kw_pending_check *pending, const struct kw_call *call);
+/* rate. Takes a token for each key, or none if the call is refused, and adds to *breach. */
+void kw_throttle(struct kw_client *client, const struct kw_call *call, struct kw_breach *breach);
 
-/* A client that may not run the command gets Redis's NOPERM, and not the size of the key. */
-bool kw_recheck_rights(struct kw_pending_check *pending, const struct kw_call *call);
+/* Takes no token, and sets *breach only to a refusal. */
+bool kw_throttle_would_refuse(struct kw_client *client, const struct kw_call *call,
+                              struct kw_breach *breach);
 
 /* The rule with the lowest max-read among a call's keys, an enforced one first, and where that key
  * is. NULL for a call with no key. */

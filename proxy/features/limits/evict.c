@@ -17,11 +17,6 @@ struct stub {
     uint64_t size;
 };
 
-int kw_evict_start(struct kw_limits_shared *shared)
-{
-    return uv_random(NULL, NULL, shared->stub_secret, sizeof shared->stub_secret, 0, NULL);
-}
-
 /* The size of the value that a stub stands for, or 0 for any other argument. */
 static uint64_t stubbed_size(const struct kw_client *client, struct kw_str value)
 {
@@ -52,19 +47,13 @@ static bool is_over(const struct kw_client *client, const struct kw_call *call, 
     return stubbed_size(client, call->argv[at]) || rule_evicts(client, call, at);
 }
 
-/* The position of the first value to evict, or 0. */
-static uint32_t first_over(const struct kw_client *client, const struct kw_call *call)
+uint32_t kw_first_evicted(const struct kw_client *client, const struct kw_call *call)
 {
-    struct kw_values values = kw_call_values(call, call->argc);
+    struct kw_groups values = kw_call_values(call, call->argc);
     for (uint32_t at = values.first; values.count--; at += 2)
         if (is_over(client, call, at))
             return at;
     return 0;
-}
-
-bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call)
-{
-    return first_over(client, call);
 }
 
 /* A value that will be compressed may fit by then. */
@@ -75,7 +64,7 @@ static bool can_be_dropped(const struct kw_client *client, const struct kw_call 
            (size > KW_MOST_DEFLATED || size <= rule_of_value(client, call, at)->compress);
 }
 
-static bool is_value(struct kw_values values, uint32_t at)
+static bool is_value(struct kw_groups values, uint32_t at)
 {
     return at >= values.first && (at - values.first) % 2 == 0 &&
            (at - values.first) / 2 < values.count;
@@ -96,7 +85,7 @@ void kw_evict_drop_values(struct kw_partial *partial)
     const struct kw_call *call = &frame->call;
     if (!client->worker->config->policy->summary.has_evict)
         return;
-    struct kw_values values =
+    struct kw_groups values =
         kw_call_values(call, frame->known - !call->argv[frame->known - 1].ptr);
     size_t saved = 0;
     for (uint32_t at = 0; at < frame->known; at++)
@@ -130,7 +119,7 @@ void kw_evict_drop_values(struct kw_partial *partial)
 static int write_eviction(const struct kw_client *client, const struct kw_call *call,
                           struct kw_eviction *eviction)
 {
-    struct kw_values values = kw_call_values(call, call->argc);
+    struct kw_groups values = kw_call_values(call, call->argc);
     bool *over = calloc(values.count, sizeof *over);
     if (!over)
         return -ENOMEM;
@@ -146,7 +135,8 @@ static int write_eviction(const struct kw_client *client, const struct kw_call *
 bool kw_evict_ready(struct kw_request *request)
 {
     const struct kw_call *call = request->call;
-    uint32_t over_at = call->command->id == KW_CMD_SET ? 0 : first_over(request->client, call);
+    uint32_t over_at =
+        call->command->id == KW_CMD_SET ? 0 : kw_first_evicted(request->client, call);
     if (!over_at)
         return true;
     struct kw_pending_check *pending = kw_pending_check_of(request);
@@ -155,7 +145,7 @@ bool kw_evict_ready(struct kw_request *request)
     struct kw_str *argv = malloc(call->argc * sizeof *argv);
     if (!argv)
         return pending->no_memory = true;
-    struct kw_values values = kw_call_values(call, call->argc);
+    struct kw_groups values = kw_call_values(call, call->argc);
     for (uint32_t at = 0; at < call->argc; at++)
         argv[at] = is_value(values, at) ? KW_STR("") : call->argv[at];
     struct kw_str user = kw_client_user(request->client);
@@ -168,22 +158,6 @@ bool kw_evict_ready(struct kw_request *request)
     pending->rights_asked = true;
     kw_pending_check_ask(pending, key, questions);
     return false;
-}
-
-/* Where Redis will not say, it is left to find out. */
-struct denials {
-    struct kw_str of_call; /* Redis's words */
-    bool of_set, of_eval;
-};
-
-static struct denials denials_of(const struct kw_pending_check *pending)
-{
-    struct denials denials = {0};
-    struct kw_str answers = pending ? kw_written(&pending->answers) : KW_STR("");
-    kw_permission_read(&answers, &denials.of_call);
-    denials.of_set = kw_permission_read(&answers, NULL) == KW_PERMISSION_DENIED;
-    denials.of_eval = kw_permission_read(&answers, NULL) == KW_PERMISSION_DENIED;
-    return denials;
 }
 
 /* Makes one reply of the replies to an eviction's commands, which all have this waiter. */
@@ -292,23 +266,28 @@ enum kw_verdict kw_evict_run(struct kw_request *request)
 {
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
-    struct denials denials = denials_of(kw_pending_check_find(request));
+    const struct kw_pending_check *pending = kw_pending_check_find(request);
+    /* Where Redis will not say, it is left to find out. */
+    struct kw_str answers = pending ? kw_written(&pending->answers) : KW_STR(""), denial = {0};
+    kw_permission_read(&answers, &denial);
+    bool set_denied = kw_permission_read(&answers, NULL) == KW_PERMISSION_DENIED;
+    bool eval_denied = kw_permission_read(&answers, NULL) == KW_PERMISSION_DENIED;
     KW_SCOPED_BUF(error); /* the one that Redis would give */
-    if (denials.of_call.ptr)
-        kw_write_error(&error, "NOPERM %.*s", (int)denials.of_call.len, denials.of_call.ptr);
+    if (denial.ptr)
+        kw_write_error(&error, "NOPERM %.*s", (int)denial.len, denial.ptr);
     else if (crosses_slots(client, call))
         kw_buf_add(&error, KW_REPLY_CROSSSLOT);
     bool fails = kw_written(&error).len;
 
-    uint32_t at = first_over(client, call);
+    uint32_t at = kw_first_evicted(client, call);
     struct kw_breach breach = {0};
     struct kw_eviction eviction = {0};
     kw_breach_set(&breach, rule_of_value(client, call, at), KW_LIMIT_max_value,
                   KW_MAX(stubbed_size(client, call->argv[at]), call->argv[at].len),
                   kw_key_of_value(call, at));
     breach.mode = KW_LIMIT_ENFORCE;
-    breach.evicted = fails || (!write_eviction(client, call, &eviction) && !denials.of_set &&
-                               !(eviction.is_script && denials.of_eval));
+    breach.evicted = fails || (!write_eviction(client, call, &eviction) && !set_denied &&
+                               !(eviction.is_script && eval_denied));
     kw_record_call(client, call, &breach);
     enum kw_verdict verdict = fails            ? kw_request_answer(request, kw_written(&error))
                               : breach.evicted ? send_eviction(request, &eviction)

@@ -7,15 +7,11 @@
 
 #include "proxy/features/limits/state.h"
 
-/* Chooses the secret by which a stub is told from a client's value. Returns 0 or a negative errno.
- */
-int kw_evict_start(struct kw_limits_shared *shared);
-
 /* Puts stubs in place of such values, in a command that is still arriving. */
 void kw_evict_drop_values(struct kw_partial *partial);
 
-/* Whether the call has a value to evict. */
-bool kw_evict_applies(const struct kw_client *client, const struct kw_call *call);
+/* The position of the call's first value to evict, or 0. */
+uint32_t kw_first_evicted(const struct kw_client *client, const struct kw_call *call);
 
 /* Returns false after holding the client, to ask Redis about its login's rights. */
 bool kw_evict_ready(struct kw_request *request);

@@ -1,7 +1,6 @@
 /* Starts and stops the limits, and works out from the policy which commands concern them. */
 #include "policy/limits/eviction.h"
 #include "policy/rules/policy.h"
-#include "proxy/features/limits/evict.h"
 #include "proxy/features/limits/observers.h"
 #include "proxy/features/limits/pending_check.h"
 #include "proxy/features/limits/records.h"
@@ -10,10 +9,6 @@
 #include "proxy/runtime/log.h"
 
 #include <errno.h>
-
-enum {
-    TICKS_A_SECOND = 1000 / KW_TICK_MS
-};
 
 static struct kw_limits_shared shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -97,6 +92,7 @@ static void configure(struct kw_worker *worker, const struct kw_config *old)
     }
 }
 
+/* Workers are started one after another, before any has its thread. */
 static int start(struct kw_worker *worker)
 {
     struct kw_limits *limits = worker->limits = calloc(1, sizeof *limits);
@@ -104,23 +100,20 @@ static int start(struct kw_worker *worker)
         return -ENOMEM;
     limits->worker = worker;
     limits->shared = &shared;
-    kw_sampler_start(limits);
     configure(worker, NULL);
     int status = 0;
-    pthread_mutex_lock(&shared.lock);
     if (!shared.workers++) {
-        status = kw_evict_start(&shared);
+        status = uv_random(NULL, NULL, shared.stub_secret, sizeof shared.stub_secret, 0, NULL);
         shared.estimates = kw_estimates_new(&shared.estimate_count);
         shared.rates = kw_rates_new();
     }
-    pthread_mutex_unlock(&shared.lock);
     return shared.estimates && shared.rates ? status : -ENOMEM;
 }
 
 static void tick(struct kw_worker *worker)
 {
     worker->limits->replies_read = worker->limits->scripts_timed = 0;
-    if (worker->ticks % TICKS_A_SECOND)
+    if (worker->ticks % KW_TICKS_A_SECOND)
         return;
     kw_arguments_free(&worker->limits->arguments);
     if (!worker->control)
@@ -139,14 +132,12 @@ static void stop(struct kw_worker *worker)
     kw_arguments_free(&limits->arguments);
     free(limits);
     worker->limits = NULL;
-    pthread_mutex_lock(&shared.lock);
-    if (!--shared.workers) {
-        kw_estimates_free(shared.estimates);
-        kw_rates_free(shared.rates);
-        kw_offenders_clear(&shared.rejects);
-        kw_offenders_clear(&shared.big_keys);
-    }
-    pthread_mutex_unlock(&shared.lock);
+    if (--shared.workers)
+        return;
+    kw_estimates_free(shared.estimates);
+    free(shared.rates);
+    kw_offenders_clear(&shared.rejects);
+    kw_offenders_clear(&shared.big_keys);
 }
 
 static void leave(struct kw_client *client)

@@ -12,12 +12,15 @@ enum {
     FIRST_PAUSE_US = 250,
     LONGEST_PAUSE_US = 32000,
     MOST_WAITS = 22,
+    LONGEST_REACH = 256, /* see struct kw_updates */
 };
 
 /* One look at the write in hand. */
 struct attempt {
     struct kw_pending_check *pending;
+    struct kw_client *client;
     const struct kw_call *call;
+    struct kw_str key;
     const struct kw_rule *rule;
     struct kw_key_writes *writes;
     struct kw_str origin; /* what is measured: the key, or one that is renamed or copied to it */
@@ -31,7 +34,7 @@ bool kw_growth_needs_check(struct kw_client *client, const struct kw_call *call)
         return false;
     struct kw_size limit =
         kw_enforced_size(kw_client_rule(client, call->argv[1]), call->command->type);
-    if (!kw_size_is_limited(limit))
+    if (limit.length == KW_UNLIMITED && limit.bytes == KW_UNLIMITED)
         return false;
     if (kw_type_splits(call->command->type) &&
         kw_key_is_listed(client->worker, client->db, call->argv[1]))
@@ -47,7 +50,7 @@ static bool limits_bytes(const struct attempt *attempt)
 
 static bool is_inherited(const struct attempt *attempt)
 {
-    return !kw_str_equal(attempt->origin, attempt->call->argv[1]);
+    return !kw_str_equal(attempt->origin, attempt->key);
 }
 
 /* Writes the questions that the forecast still needs, and returns the number of commands. */
@@ -60,8 +63,7 @@ static uint32_t write_questions(struct attempt *attempt, struct kw_buf *out)
     if (!writes->precise)
         return count;
     struct kw_call queued;
-    for (size_t i = writes->applied;
-         kw_key_writes_call(writes, attempt->pending->client, i, &queued); i++)
+    for (size_t i = writes->applied; kw_key_writes_call(writes, attempt->client, i, &queued); i++)
         count += kw_forecast_ask(type, key, &queued, out);
     return count + kw_forecast_ask(type, key, attempt->call, out);
 }
@@ -79,23 +81,8 @@ static void refuse(struct attempt *attempt, struct kw_size before, struct kw_siz
     }
     kw_judge_size(attempt->rule, attempt->wanted.type, after, 1, &pending->breach);
     if (!attempt->writes->forecast.replaced && !kw_key_writes_count(attempt->writes))
-        kw_record_size_seen(pending->client, pending->client->db, attempt->call->argv[1],
+        kw_record_size_seen(pending->client, pending->client->db, attempt->key,
                             attempt->wanted.type, before, "probe");
-}
-
-/* Starts the forecast from the probe's first answers. Returns false if there is no size to go by.
- */
-static bool take_measurement(struct attempt *attempt, struct kw_str *answers)
-{
-    struct kw_key_writes *writes = attempt->writes;
-    struct kw_size size;
-    if (!kw_size_read(answers, limits_bytes(attempt), &size))
-        return false;
-    if (!writes->disturbed)
-        kw_estimate_measured(attempt->pending->estimate, &writes->mark, attempt->wanted.type, size,
-                             limits_bytes(attempt));
-    writes->forecast.size = size;
-    return true;
 }
 
 /* Returns false if the key is beyond the limit's reach, which decides the pending check, or if the
@@ -106,7 +93,13 @@ static bool catch_up(struct attempt *attempt, struct kw_str *answers)
     struct kw_key_writes *writes = attempt->writes;
     bool other_type = !writes->measured && kw_reply_has_code(*answers, "WRONGTYPE");
     writes->forecast.type = attempt->wanted.type;
-    if (!writes->measured && !take_measurement(attempt, answers) && !other_type) {
+    struct kw_size size;
+    if (!writes->measured && kw_size_read(answers, limits_bytes(attempt), &size)) {
+        if (!writes->disturbed)
+            kw_estimate_measured(pending->estimate, &writes->mark, attempt->wanted.type, size,
+                                 limits_bytes(attempt));
+        writes->forecast.size = size;
+    } else if (!writes->measured && !other_type) {
         kw_pending_check_give_up(pending);
         return false;
     }
@@ -120,7 +113,7 @@ static bool catch_up(struct attempt *attempt, struct kw_str *answers)
             kw_forecast_apply(&writes->forecast, queued.argv[write->key_at], &queued,
                               writes->precise ? answers : NULL);
         } else if (empty && kw_key_writes_take_other_way(writes, write)) {
-            attempt->origin = kw_key_writes_origin(writes, pending->client, attempt->call->argv[1]);
+            attempt->origin = kw_key_writes_origin(writes, pending->client, attempt->key);
             return false;
         }
     }
@@ -133,7 +126,7 @@ static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
 {
     struct kw_key_writes *writes = attempt->writes;
     struct kw_size before = writes->forecast.size;
-    kw_forecast_apply(&writes->forecast, attempt->call->argv[1], attempt->call,
+    kw_forecast_apply(&writes->forecast, attempt->key, attempt->call,
                       writes->precise ? answers : NULL);
     writes->applied++;
     struct kw_finding finding = {.mark = writes->mark,
@@ -153,6 +146,57 @@ static enum kw_room decide(struct attempt *attempt, struct kw_str *answers)
     return room;
 }
 
+/* The client's input after the command in hand. */
+static struct kw_str following(struct kw_client *client)
+{
+    struct kw_str rest = client->upcoming;
+    struct kw_call call;
+    return kw_limits_parse(client->worker, &rest, &call) ? rest : KW_STR("");
+}
+
+/* Takes the next command if it is like the one in hand, and sure to be checked for growth. */
+static bool take_alike(const struct attempt *attempt, struct kw_str *rest, struct kw_call *call)
+{
+    struct kw_client *client = attempt->client;
+    return kw_limits_parse(client->worker, rest, call) &&
+           call->command->effect == KW_EFFECT_MEMBERS &&
+           call->command->type == attempt->wanted.type &&
+           call->raw.len <= client->worker->limits->least_size &&
+           kw_growth_needs_check(client, call) && kw_str_equal(call->argv[1], attempt->key);
+}
+
+/* Adds questions about the commands that follow, and returns their number. */
+static uint32_t ask_about_updates(const struct attempt *attempt, struct kw_buf *questions)
+{
+    struct kw_updates *updates = &attempt->client->limits->updates;
+    struct kw_str rest = updates->reach ? following(attempt->client) : KW_STR("");
+    struct kw_call next;
+    uint32_t count = 0;
+    for (updates->asked = 0; updates->asked < updates->reach && take_alike(attempt, &rest, &next);
+         updates->asked++)
+        count += kw_forecast_ask(next.command->type, next.argv[1], &next, questions);
+    return count;
+}
+
+/* Takes the answers to those questions. */
+static void confirm_updates(const struct attempt *attempt, bool passed, struct kw_str answers)
+{
+    struct kw_updates *updates = &attempt->client->limits->updates;
+    uint32_t asked = passed && attempt->writes->precise ? updates->asked : 0;
+    struct kw_str rest = asked ? following(attempt->client) : KW_STR("");
+    struct kw_call next;
+    updates->asked = updates->confirmed = 0;
+    while (updates->confirmed < asked && take_alike(attempt, &rest, &next) &&
+           kw_call_names_exist(&next, 0, &answers))
+        updates->confirmed++;
+    bool paid = passed && updates->confirmed == asked;
+    updates->reach = paid ? KW_MIN(updates->reach * 2 + 1, (uint32_t)LONGEST_REACH) : 0;
+    if (updates->confirmed) {
+        updates->key_id = kw_key_id(attempt->client->db, attempt->key);
+        updates->mark = attempt->writes->mark;
+    }
+}
+
 static bool act(struct attempt *attempt, enum kw_room room);
 
 static bool conclude(struct attempt *attempt, struct kw_str answers)
@@ -164,9 +208,8 @@ static bool conclude(struct attempt *attempt, struct kw_str answers)
         room = KW_ROOM_NONE;
     if (room != KW_ROOM_RESERVED)
         kw_key_writes_restart(attempt->writes);
-    if (!attempt->pending->client->transaction)
-        kw_updates_learn(&attempt->pending->client->limits->updates, attempt->pending->client,
-                         attempt->call, room == KW_ROOM_RESERVED ? attempt->writes : NULL, answers);
+    if (!attempt->client->transaction)
+        confirm_updates(attempt, room == KW_ROOM_RESERVED, answers);
     return act(attempt, room);
 }
 
@@ -183,13 +226,17 @@ static bool probe_key(struct attempt *attempt)
     if (!writes->measured)
         writes->mark = kw_estimate_mark(pending->estimate, attempt->wanted.now_ms);
     if (writes->precise && !pending->client->transaction)
-        questions.count += kw_updates_ask(&pending->client->limits->updates, pending->client,
-                                          attempt->call, &questions.commands);
+        questions.count += ask_about_updates(attempt, &questions.commands);
     pending->asked_bytes = limits_bytes(attempt);
     /* The verdict must not tell of a key that the client may not read. */
     questions.only_as_client = is_inherited(attempt);
     kw_pending_check_ask(pending, attempt->origin, questions);
     return false;
+}
+
+static void pause_ended(struct kw_task *task)
+{
+    kw_client_release(KW_CONTAINER(task, struct kw_pending_check, pause)->client);
 }
 
 static bool act(struct attempt *attempt, enum kw_room room)
@@ -207,8 +254,10 @@ static bool act(struct attempt *attempt, enum kw_room room)
             kw_pending_check_look_ahead(pending);
         return false;
     case KW_ROOM_WAIT:
-        kw_pending_check_pause(
-            pending, KW_MIN(FIRST_PAUSE_US << KW_MIN(pending->waits, 8), LONGEST_PAUSE_US));
+        kw_client_hold(attempt->client);
+        pending->pause.run = pause_ended;
+        kw_task_after(attempt->client->worker, &pending->pause,
+                      KW_MIN(FIRST_PAUSE_US << KW_MIN(pending->waits, 8), LONGEST_PAUSE_US));
         pending->waits++;
         return false;
     case KW_ROOM_RESERVED:
@@ -228,14 +277,11 @@ static bool begin(struct attempt *attempt)
     struct kw_pending_check *pending = attempt->pending;
     struct kw_client *client = pending->client;
     const struct kw_call *call = attempt->call;
-    uint64_t id = kw_key_id(client->db, call->argv[1]);
-    uint64_t now_ms = kw_now_ms(client->worker);
     if (!pending->estimate)
-        pending->estimate = kw_estimate_pin(kw_estimates_of(client->worker), id, now_ms);
-    attempt->rule = kw_client_rule(client, call->argv[1]);
-    attempt->writes = client->transaction
-                          ? kw_writes_by_key_get(&pending->client->limits->by_key, client, id)
-                          : &pending->alone;
+        pending->estimate = kw_pin_key(client, attempt->key);
+    attempt->rule = kw_client_rule(client, attempt->key);
+    attempt->writes =
+        client->transaction ? kw_transaction_writes(client, attempt->key) : &pending->alone;
     if (!pending->estimate || !attempt->writes)
         return false;
     attempt->origin = kw_key_writes_origin(attempt->writes, client, call->argv[1]);
@@ -245,14 +291,14 @@ static bool begin(struct attempt *attempt)
                                  .growth = kw_call_growth(call).most,
                                  .limit = kw_enforced_size(attempt->rule, call->command->type),
                                  .held = attempt->writes->held,
-                                 .now_ms = now_ms};
+                                 .now_ms = kw_now_ms(client->worker)};
     attempt->wanted.growth.bytes += attempt->wanted.growth.length * KW_ELEMENT_OVERHEAD;
     return true;
 }
 
 bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *call)
 {
-    struct attempt attempt = {.pending = pending, .call = call};
+    struct attempt attempt = {pending, pending->client, call, .key = call->argv[1]};
     if (!begin(&attempt))
         return pending->decided = pending->no_memory = true;
     struct kw_key_writes *writes = attempt.writes;
@@ -265,9 +311,11 @@ bool kw_check_growth(struct kw_pending_check *pending, const struct kw_call *cal
         attempt.wanted.now_ms < writes->mark.time_ms + KW_ESTIMATE_LEASE_MS)
         return probe_key(&attempt);
     kw_key_writes_restart(writes);
-    attempt.update = kw_updates_take(&pending->client->limits->updates,
-                                     kw_key_id(pending->client->db, call->argv[1]),
-                                     pending->estimate, &attempt.wanted);
+    struct kw_updates *updates = &attempt.client->limits->updates;
+    attempt.update = updates->confirmed &&
+                     updates->key_id == kw_key_id(attempt.client->db, attempt.key) &&
+                     kw_estimate_update(pending->estimate, &attempt.wanted, &updates->mark);
+    updates->confirmed = attempt.update ? updates->confirmed - 1 : 0;
     if (attempt.update)
         return act(&attempt, KW_ROOM_RESERVED);
     if (writes->disturbed || !attempt.wanted.growth.length ||

@@ -1,6 +1,7 @@
 #include "proxy/features/limits/key_writes.h"
 
 #include "proxy/conn/session/transaction.h"
+#include "proxy/features/limits/pending_check.h"
 
 enum {
     MOST_INHERITED = 65536 /* calls in a transaction, or a chain of COPYs would square them */
@@ -92,9 +93,9 @@ static void add_call(struct kw_writes_by_key *by_key, const struct kw_call *call
     }
 }
 
-struct kw_key_writes *kw_writes_by_key_get(struct kw_writes_by_key *by_key,
-                                           struct kw_client *client, uint64_t id)
+struct kw_key_writes *kw_transaction_writes(struct kw_client *client, struct kw_str key)
 {
+    struct kw_writes_by_key *by_key = &client->limits->by_key;
     struct kw_str queued = kw_transaction_queued(client);
     if (!by_key->scanned)
         by_key->db = client->pool->db;
@@ -107,21 +108,20 @@ struct kw_key_writes *kw_writes_by_key_get(struct kw_writes_by_key *by_key,
             add_call(by_key, &call);
         by_key->scanned = queued.len - rest.len;
     }
-    return writes_of(by_key, id);
+    return writes_of(by_key, kw_key_id(client->db, key));
+}
+
+static void free_writes(struct kw_key_writes *writes)
+{
+    kw_key_writes_restart(writes);
+    kw_buf_free(&writes->calls);
+    kw_buf_free(&writes->other);
+    free(writes);
 }
 
 void kw_writes_by_key_clear(struct kw_writes_by_key *by_key)
 {
-    struct kw_key_writes *writes = by_key->keys;
-    HASH_CLEAR(hh, by_key->keys);
-    while (writes) {
-        struct kw_key_writes *next = writes->hh.next;
-        kw_key_writes_restart(writes);
-        kw_buf_free(&writes->calls);
-        kw_buf_free(&writes->other);
-        free(writes);
-        writes = next;
-    }
+    KW_HASH_FREE(by_key->keys, free_writes);
     by_key->scanned = by_key->inherited = 0;
 }
 

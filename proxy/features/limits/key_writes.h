@@ -37,8 +37,7 @@ struct kw_writes_by_key {
 };
 
 /* One key's writes in the client's open transaction. NULL if memory has run out. */
-struct kw_key_writes *kw_writes_by_key_get(struct kw_writes_by_key *by_key,
-                                           struct kw_client *client, uint64_t id);
+struct kw_key_writes *kw_transaction_writes(struct kw_client *client, struct kw_str key);
 void kw_writes_by_key_clear(struct kw_writes_by_key *by_key);
 
 static inline size_t kw_key_writes_count(const struct kw_key_writes *writes)

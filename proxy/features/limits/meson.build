@@ -7,12 +7,10 @@ proxy_sources += files(
   'key_writes.c',
   'probe.c',
   'read_check.c',
-  'recheck.c',
   'records.c',
   'reports.c',
   'sampler.c',
   'stage.c',
   'throttle.c',
   'unlink.c',
-  'updates.c',
 )

@@ -115,7 +115,7 @@ static void learn_changed(struct observed_call *seen, struct kw_str reply)
     bool slow = seen->sent_us && kw_clock_us() - seen->sent_us >= SLOW_SCRIPT_US;
     for (uint32_t i = 0; i < seen->count; i++) {
         struct kw_str key = seen->keys[i];
-        kw_estimates_forget(kw_estimates_of(client->worker), kw_key_id(seen->db, key));
+        kw_estimates_forget(client->worker->limits->shared->estimates, kw_key_id(seen->db, key));
         if (seen->command->type == KW_TYPE_STRING)
             continue;
         bool is_explicit = kw_rule_is_explicit(rule_of(seen, key));

@@ -4,7 +4,6 @@
 #include "protocol/write.h"
 #include "proxy/features/limits/checks.h"
 #include "proxy/features/limits/records.h"
-#include "proxy/features/limits/throttle.h"
 
 #include <assert.h>
 
@@ -76,19 +75,14 @@ static bool measure_ahead(struct kw_pending_check *pending, const struct kw_call
     if (!to_read && !kw_growth_needs_check(client, call))
         return false;
     struct kw_str key = call->argv[kw_call_keys(call).first];
-    uint64_t id = kw_key_id(client->db, key);
-    uint64_t now_ms = kw_now_ms(client->worker);
-    struct kw_estimate *estimate = kw_estimate_pin(kw_estimates_of(client->worker), id, now_ms);
+    struct kw_estimate *estimate = kw_pin_key(client, key);
     if (!estimate)
         return false;
-    if (estimate == pending->estimate || !kw_estimate_claim_probe(estimate, to_read, now_ms)) {
-        kw_estimate_unpin(estimate);
-        return false;
-    }
+    bool claimed = estimate != pending->estimate &&
+                   kw_estimate_claim_probe(estimate, to_read, kw_now_ms(client->worker));
     const struct kw_key_writes *writes =
-        client->transaction ? kw_writes_by_key_get(&client->limits->by_key, client, id)
-                            : &pending->alone;
-    if (!writes || writes->disturbed) {
+        claimed && client->transaction ? kw_transaction_writes(client, key) : &pending->alone;
+    if (!claimed || !writes || writes->disturbed) {
         kw_estimate_unpin(estimate);
         return false;
     }
@@ -117,18 +111,6 @@ bool kw_pending_check_look_ahead(struct kw_pending_check *pending)
         probed |= !fruitless;
     }
     return probed;
-}
-
-static void pause_ended(struct kw_task *task)
-{
-    kw_client_release(KW_CONTAINER(task, struct kw_pending_check, pause)->client);
-}
-
-void kw_pending_check_pause(struct kw_pending_check *pending, uint64_t delay_us)
-{
-    kw_client_hold(pending->client);
-    pending->pause.run = pause_ended;
-    kw_task_after(pending->client->worker, &pending->pause, delay_us);
 }
 
 static void keep_answers(struct kw_waiter *waiter, struct kw_str answers)

@@ -4,7 +4,16 @@
 
 #include "proxy/features/limits/key_writes.h"
 #include "proxy/features/limits/probe.h"
-#include "proxy/features/limits/updates.h"
+
+/* A pipeline of updates to a full key. Each must be shown to add nothing, so one probe also asks
+ * about the commands right behind its own. It asks further ahead while that pays. */
+struct kw_updates {
+    uint32_t reach;     /* commands to ask about next time */
+    uint32_t asked;     /* by the probe in flight */
+    uint32_t confirmed; /* the client's next commands, which only update */
+    uint64_t key_id;
+    struct kw_mark mark;
+};
 
 /* What outlasts a request: the client's `limits`. */
 struct kw_limits_client {
@@ -51,10 +60,9 @@ void kw_pending_check_release(struct kw_request *request, void *state);
 /* Whether to go on and probe. If not, it is decided or waits for the client's earlier replies. */
 bool kw_pending_check_may_probe(struct kw_pending_check *pending, const struct kw_call *call);
 
-/* These hold the client meanwhile. */
+/* Holds the client meanwhile. */
 void kw_pending_check_ask(struct kw_pending_check *pending, struct kw_str key,
                           struct kw_questions questions);
-void kw_pending_check_pause(struct kw_pending_check *pending, uint64_t delay_us);
 
 /* Measures a command's key into *length and into its estimate, either of which may be NULL. Takes
  * over the estimate's pin. */

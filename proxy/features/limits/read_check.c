@@ -33,16 +33,11 @@ bool kw_read_needs_check(struct kw_client *client, const struct kw_call *call)
     return rule && kw_read_bound(call) > kw_enforced(rule->max_read);
 }
 
-static struct kw_estimate *pin(struct kw_client *client, struct kw_str key)
-{
-    return kw_estimate_pin(kw_estimates_of(client->worker), kw_key_id(client->db, key),
-                           kw_now_ms(client->worker));
-}
-
 static bool is_known_to_fit(struct kw_client *client, const struct kw_call *call, uint64_t limit)
 {
     struct kw_keys keys = kw_call_keys(call);
-    struct kw_estimate *estimate = keys.count == 1 ? pin(client, call->argv[keys.first]) : NULL;
+    struct kw_estimate *estimate =
+        keys.count == 1 ? kw_pin_key(client, call->argv[keys.first]) : NULL;
     if (!estimate)
         return false;
     uint64_t length;
@@ -65,7 +60,7 @@ static bool measure_keys(struct kw_pending_check *pending, const struct kw_call 
         struct kw_str key = call->argv[kw_keys_at(keys, i)];
         /* An open transaction may be about to replace the key. */
         kw_pending_check_measure(pending, call->command, key,
-                                 client->transaction ? NULL : pin(client, key),
+                                 client->transaction ? NULL : kw_pin_key(client, key),
                                  &pending->lengths[i]);
     }
     kw_pending_check_look_ahead(pending);

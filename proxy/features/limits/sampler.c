@@ -20,7 +20,6 @@ struct kw_sample {
     uint64_t id;
     struct kw_size_probe measure;
     struct kw_key_context context;
-    struct kw_pool *pool;
     const struct kw_command *write; /* one that an enforced limit could refuse, or NULL */
     UT_hash_handle hh;
     char key[];
@@ -33,7 +32,7 @@ static struct kw_size limits_of(const struct kw_rule *rule)
 
 static void free_sample(struct kw_sample *sample)
 {
-    kw_pool_unref(sample->pool);
+    kw_pool_unref(sample->measure.pool);
     free(sample);
 }
 
@@ -53,8 +52,9 @@ static void measured(struct kw_size_probe *measure)
 {
     struct kw_sample *sample = KW_CONTAINER(measure, struct kw_sample, measure);
     struct kw_worker *worker = sample->context.worker;
-    const struct kw_rule *rule = kw_policy_match(worker->config->policy, measure->key,
-                                                 sample->pool->db, sample->pool->login->user);
+    const struct kw_rule *rule =
+        kw_policy_match(worker->config->policy, measure->key, sample->measure.pool->db,
+                        sample->measure.pool->login->user);
     worker->limits->sampling_now--;
     if (measure->split)
         measure->size = (struct kw_size){0}; /* no part of it is big */
@@ -64,7 +64,7 @@ static void measured(struct kw_size_probe *measure)
     }
     kw_event_publish(&(struct kw_event){KW_EVENT_MEASURED, worker, measure->key,
                                         .type = measure->type, .size = measure->size,
-                                        .pool = sample->pool});
+                                        .pool = sample->measure.pool});
     free_sample(sample);
 }
 
@@ -78,30 +78,14 @@ static void run_round(struct kw_task *task)
         struct kw_sample *sample = limits->samples;
         HASH_DEL(limits->samples, sample);
         limits->sampling_now++;
-        kw_size_probe_start(&sample->measure, sample->pool);
+        kw_size_probe_start(&sample->measure, sample->measure.pool);
     }
     if (limits->samples)
         kw_task_after(limits->worker, task, ROUND_US);
 }
 
-static struct kw_sample *new_sample(struct kw_client *client, uint32_t db, struct kw_str key,
-                                    enum kw_key_type type)
-{
-    struct kw_pool *pool = kw_probe_pool(client, db);
-    struct kw_sample *sample = pool ? malloc(sizeof *sample + key.len) : NULL;
-    if (!sample)
-        return NULL;
-    struct kw_str copy = {sample->key, key.len};
-    *sample = (struct kw_sample){.id = kw_key_id(db, key),
-                                 .measure = {measured, copy, type, .with_bytes = true},
-                                 .context = kw_key_context_of(client, db, copy),
-                                 .pool = kw_pool_ref(pool)};
-    memcpy(sample->key, key.ptr, key.len);
-    return sample;
-}
-
-static struct kw_sample *enqueue(struct kw_client *client, uint32_t db, struct kw_str key,
-                                 enum kw_key_type type, enum kw_probe_priority priority)
+struct kw_sample *kw_sampler_enqueue(struct kw_client *client, uint32_t db, struct kw_str key,
+                                     enum kw_key_type type, enum kw_probe_priority priority)
 {
     struct kw_limits *limits = client->worker->limits;
     if (HASH_COUNT(limits->samples) >= queue_room[priority] || key.len > KW_LONGEST_KEPT_KEY)
@@ -109,22 +93,24 @@ static struct kw_sample *enqueue(struct kw_client *client, uint32_t db, struct k
     uint64_t id = kw_key_id(db, key);
     struct kw_sample *sample;
     HASH_FIND_BYHASHVALUE(hh, limits->samples, &id, sizeof id, (unsigned)id, sample);
-    if (sample || !(sample = new_sample(client, db, key, type)))
+    struct kw_pool *pool = sample ? NULL : kw_probe_pool(client, db);
+    if (!pool || !(sample = malloc(sizeof *sample + key.len)))
         return sample;
+    struct kw_str copy = {sample->key, key.len};
+    *sample = (struct kw_sample){
+        .id = id,
+        .measure = {measured, copy, type, .with_bytes = true, .pool = kw_pool_ref(pool)},
+        .context = kw_key_context_of(client, db, copy)};
+    memcpy(sample->key, key.ptr, key.len);
     HASH_ADD_BYHASHVALUE(hh, limits->samples, id, sizeof id, (unsigned)id, sample);
     if (!sample->hh.tbl) {
         free_sample(sample);
         return NULL;
     }
+    limits->sampling.run = run_round;
     if (!limits->sampling.queue)
         kw_task_after(client->worker, &limits->sampling, ROUND_US);
     return sample;
-}
-
-void kw_sampler_enqueue(struct kw_client *client, uint32_t db, struct kw_str key,
-                        enum kw_key_type type, enum kw_probe_priority priority)
-{
-    enqueue(client, db, key, type, priority);
 }
 
 /* Options count as elements, which at worst has a key measured early. */
@@ -152,25 +138,14 @@ bool kw_sampler_see_write(struct kw_client *client, const struct kw_call *call)
         return false;
     if (priority == KW_PRIORITY_LOW && !kw_rule_is_explicit(rule))
         return command->effect == KW_EFFECT_PUSHES;
-    struct kw_sample *sample = enqueue(client, client->db, key, command->type, priority);
+    struct kw_sample *sample = kw_sampler_enqueue(client, client->db, key, command->type, priority);
     if (sample && !moves && !kw_call_growth(call).capped)
         sample->write = command;
     return false;
 }
 
-void kw_sampler_start(struct kw_limits *limits)
-{
-    limits->sampling.run = run_round;
-}
-
 void kw_sampler_stop(struct kw_limits *limits)
 {
     kw_task_cancel(&limits->sampling);
-    struct kw_sample *sample = limits->samples;
-    HASH_CLEAR(hh, limits->samples);
-    while (sample) {
-        struct kw_sample *next = sample->hh.next;
-        free_sample(sample);
-        sample = next;
-    }
+    KW_HASH_FREE(limits->samples, free_sample);
 }

@@ -10,7 +10,6 @@
 #include "proxy/features/limits/observers.h"
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/sampler.h"
-#include "proxy/features/limits/throttle.h"
 #include "proxy/features/limits/unlink.h"
 #include "proxy/pipeline/feature.h"
 
@@ -63,6 +62,50 @@ static bool is_too_large(const struct kw_client *client, const struct kw_call *c
     return kw_breach_refuses(&breach);
 }
 
+/* A field or member past max-item that exists already is not stored again. Sets `names_exist`. */
+static bool recheck_names(struct kw_pending_check *pending, const struct kw_call *call)
+{
+    if (pending->names_checked)
+        return true;
+    if (pending->answered) {
+        struct kw_str answers = kw_written(&pending->answers);
+        uint64_t longest = kw_client_rule(pending->client, call->argv[1])->max_item.value;
+        pending->names_exist = kw_call_names_exist(call, longest + 1, &answers);
+        pending->names_checked = true;
+        pending->answered = false;
+        return true;
+    }
+    if (!kw_pending_check_may_probe(pending, call))
+        return pending->decided;
+    struct kw_questions questions = {0};
+    questions.count =
+        kw_forecast_ask(call->command->type, call->argv[1], call, &questions.commands);
+    if (questions.count)
+        kw_pending_check_ask(pending, call->argv[1], questions);
+    return !questions.count;
+}
+
+/* A client that may not run the command gets Redis's NOPERM, and not the size of the key. */
+static bool recheck_rights(struct kw_pending_check *pending, const struct kw_call *call)
+{
+    struct kw_client *client = pending->client;
+    struct kw_str user = kw_client_user(client);
+    if (!kw_breach_refuses(&pending->breach) || pending->breach.limit == KW_LIMIT_rate ||
+        kw_str_equal(user, client->worker->backend->own_login->user))
+        return true;
+    if (pending->rights_asked) {
+        struct kw_str answer = kw_written(&pending->answers);
+        if (kw_permission_read(&answer, NULL) == KW_PERMISSION_DENIED)
+            pending->breach.mode = KW_LIMIT_OFF;
+        return true;
+    }
+    struct kw_questions questions = {.count = 1};
+    kw_permission_write(&questions.commands, user, call->argv, call->argc);
+    pending->rights_asked = true;
+    kw_pending_check_ask(pending, call->argv[pending->breach.key_at], questions);
+    return false;
+}
+
 /* A transaction that waits halfway takes a link of its own, so its keys are measured at MULTI. */
 static bool measure_transaction(struct kw_request *request)
 {
@@ -87,13 +130,13 @@ static bool ready(struct kw_request *request)
     if (kw_command_replaces_strings(call->command))
         return kw_evict_ready(request);
     if (pending && pending->decided)
-        return kw_recheck_rights(pending, call);
+        return recheck_rights(pending, call);
     if (call->command->id == KW_CMD_MULTI)
         return measure_transaction(request);
     if (is_too_large(client, call, false)) {
         if (is_too_large(client, call, true))
             return true;
-        if (!(pending = kw_pending_check_of(request)) || !kw_recheck_names(pending, call))
+        if (!(pending = kw_pending_check_of(request)) || !recheck_names(pending, call))
             return false;
         if (!pending->names_exist)
             return true;
@@ -103,7 +146,7 @@ static bool ready(struct kw_request *request)
         return true;
     return (pending = kw_pending_check_of(request)) &&
            (grows ? kw_check_growth(pending, call) : kw_check_read(pending, call)) &&
-           kw_recheck_rights(pending, call);
+           recheck_rights(pending, call);
 }
 
 /* A scan is never refused: its COUNT is a hint, and so can be lowered to max-read. */
@@ -186,7 +229,7 @@ static enum kw_verdict judge(struct kw_request *request)
     const struct kw_pending_check *pending = kw_pending_check_find(request);
     if (pending && pending->no_memory)
         return kw_request_answer(request, KW_REPLY_NO_MEMORY);
-    bool evicts = kw_evict_applies(client, call);
+    bool evicts = kw_first_evicted(client, call);
     if (evicts && !kw_request_ready_below(request))
         return KW_WAIT;
     struct kw_breach breach;

@@ -17,13 +17,12 @@ struct kw_limits_shared {
     atomic_uint estimate_count __attribute__((aligned(64))); /* every SET reads this line */
     struct kw_estimates *estimates __attribute__((aligned(64)));
     struct kw_rates *rates;
-    atomic_uint acl_changes;
-    char stub_secret[KW_STUB_SECRET_SIZE]; /* see evict.h */
+    atomic_uint acl_changes, workers;
+    char stub_secret[KW_STUB_SECRET_SIZE]; /* tells a stub (evict.h) from a client's value */
 
     pthread_mutex_t lock __attribute__((aligned(64))); /* for the rest */
     struct kw_offenders rejects, big_keys;
     uint64_t log_second, log_lines, unlogged;
-    unsigned workers;
 };
 
 /* Why the stage needs to see a command. */
@@ -53,9 +52,10 @@ static inline struct kw_scope kw_scope_of(const struct kw_client *client)
     return (struct kw_scope){client->worker->config->policy, client->db, kw_client_user(client)};
 }
 
-static inline struct kw_estimates *kw_estimates_of(const struct kw_worker *worker)
+static inline struct kw_estimate *kw_pin_key(const struct kw_client *client, struct kw_str key)
 {
-    return worker->limits->shared->estimates;
+    return kw_estimate_pin(client->worker->limits->shared->estimates, kw_key_id(client->db, key),
+                           kw_now_ms(client->worker));
 }
 
 /* Takes a whole command off the front of *bytes. The call is good until the next use. */

@@ -1,4 +1,5 @@
-#include "proxy/features/limits/throttle.h"
+/* The `rate` limit. */
+#include "proxy/features/limits/checks.h"
 
 enum {
     MOST_COMPARED = 8
@@ -45,29 +46,30 @@ static const struct kw_rule *rule_at(const struct charge *charge, uint32_t index
     return rule;
 }
 
+static bool spend(const struct charge *charge, uint32_t index, uint64_t rate, int tokens)
+{
+    const struct kw_client *client = charge->client;
+    return kw_rate_spend(client->worker->limits->shared->rates,
+                         kw_key_id(client->db, key_at(charge, index)), rate,
+                         kw_now_ms(client->worker), tokens);
+}
+
 static void refund(const struct charge *charge, uint32_t count, enum kw_limit_mode mode)
 {
-    struct kw_worker *worker = charge->client->worker;
     for (uint32_t i = 0; i < count; i++) {
         const struct kw_rule *rule = rule_at(charge, i);
         if (rule && rule->rate.mode == mode)
-            kw_rate_refund(worker->limits->shared->rates,
-                           kw_key_id(charge->client->db, key_at(charge, i)), rule->rate.value,
-                           kw_now_ms(worker));
+            spend(charge, i, rule->rate.value, -1);
     }
 }
 
 /* Pays for the keys whose rate has this mode, all or none. */
 static bool pay(struct charge *charge, enum kw_limit_mode mode, struct kw_breach *breach)
 {
-    struct kw_worker *worker = charge->client->worker;
     for (uint32_t i = 0; i < kw_keys_count(charge->keys); i++) {
         const struct kw_rule *rule = rule_at(charge, i);
         charge->observed |= rule && rule->rate.mode == KW_LIMIT_OBSERVE;
-        if (!rule || rule->rate.mode != mode ||
-            kw_rate_take(worker->limits->shared->rates,
-                         kw_key_id(charge->client->db, key_at(charge, i)), rule->rate.value,
-                         kw_now_ms(worker)))
+        if (!rule || rule->rate.mode != mode || spend(charge, i, rule->rate.value, 1))
             continue;
         kw_breach_check(breach, rule, KW_LIMIT_rate, rule->rate.value + 1,
                         kw_keys_at(charge->keys, i));

@@ -1,5 +1,4 @@
-#include "proxy/features/stats/breaches.h"
-
+/* What the limits find, put down to key patterns and to rules. */
 #include "proxy/features/stats/state.h"
 
 enum {
@@ -96,11 +95,6 @@ void kw_breaches_write_rules(struct kw_report *report, const struct kw_policy *p
 void kw_breaches_stop(void)
 {
     pthread_mutex_lock(&lock);
-    struct tally *tally = tallies;
-    HASH_CLEAR(hh, tallies);
-    for (struct tally *next; tally; tally = next) {
-        next = tally->hh.next;
-        free(tally);
-    }
+    KW_HASH_FREE(tallies, free);
     pthread_mutex_unlock(&lock);
 }

@@ -1,8 +1,7 @@
 /* The stats feature: each worker's rates, timings and traffic by key pattern. */
 #include "proxy/pipeline/feature.h"
 
-#include "proxy/features/stats/breaches.h"
-#include "proxy/features/stats/reports.h"
+#include "proxy/features/stats/state.h"
 #include "proxy/runtime/server.h"
 
 #include <errno.h>
@@ -64,11 +63,6 @@ static void tick(struct kw_worker *worker)
         tell_systemd(worker);
 }
 
-static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
-{
-    kw_sampling_configure(worker);
-}
-
 static void stop(struct kw_worker *worker)
 {
     struct kw_stats *stats = worker->stats;
@@ -84,7 +78,7 @@ static void stop(struct kw_worker *worker)
 const struct kw_feature kw_stats_feature = {
     .start = start,
     .tick = tick,
-    .reconfigure = reconfigure,
+    .reconfigure = kw_sampling_configure,
     .stop = stop,
     .on_event = kw_breaches_on_event,
     .commands =

@@ -1,8 +1,7 @@
 /* INFO's traffic section and KEYWEIR TRAFFIC, which add up what every worker has seen. */
-#include "proxy/features/stats/reports.h"
+#include "proxy/features/stats/state.h"
 
 #include "protocol/write.h"
-#include "proxy/features/stats/breaches.h"
 #include "proxy/pipeline/render.h"
 
 static void add_percentiles(struct kw_report *report, const char *name,

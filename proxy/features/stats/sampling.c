@@ -64,7 +64,7 @@ void kw_sampling_tick(struct kw_worker *worker)
                    (uint64_t)USUAL_TIMED_STRIDE);
 }
 
-void kw_sampling_configure(struct kw_worker *worker)
+void kw_sampling_configure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
 {
     worker->stats->sampling.outsized =
         worker->config->proxy.observe ? OUTSIZED_IN_A_TRIAL : KW_OUTSIZED_BYTES;
@@ -76,7 +76,7 @@ void kw_sampling_start(struct kw_worker *worker)
     *sampling = (struct kw_sampling){.stride = 1, .credit = MOST_CREDIT, .timed_stride = 1};
     uint64_t seed = kw_hash((struct kw_str){(const char *)&worker->index, sizeof worker->index});
     memcpy(sampling->random, &seed, sizeof sampling->random);
-    kw_sampling_configure(worker);
+    kw_sampling_configure(worker, NULL);
     draw_gap(sampling);
 }
 

@@ -34,5 +34,16 @@ struct kw_stats {
 };
 
 void kw_sampling_start(struct kw_worker *worker);
-void kw_sampling_configure(struct kw_worker *worker);
+void kw_sampling_configure(struct kw_worker *worker, const struct kw_config *old);
 void kw_sampling_tick(struct kw_worker *worker);
+
+void kw_breaches_on_event(const struct kw_event *event);
+
+/* Lists the rules, with how often their limits were passed. */
+void kw_breaches_write_rules(struct kw_report *report, const struct kw_policy *policy);
+
+void kw_breaches_stop(void);
+
+/* Traffic and latency, gathered from every worker. */
+void kw_traffic_info(struct kw_report *report, struct kw_worker *worker); /* on every worker */
+void kw_traffic_command(struct kw_admin_request *request);
