@@ -74,12 +74,6 @@ void kw_buf_add_escaped(struct kw_buf *buf, struct kw_str bytes)
     }
 }
 
-void kw_buf_add_field(struct kw_buf *buf, const char *name, struct kw_str bytes)
-{
-    kw_buf_printf(buf, "%s=", name);
-    kw_buf_add_escaped(buf, bytes);
-}
-
 void kw_buf_blank_controls(struct kw_buf *buf, size_t from)
 {
     for (size_t i = buf->head + from; i < buf->tail; i++)

@@ -68,9 +68,6 @@ __attribute__((format(printf, 2, 0))) void kw_buf_vprintf(struct kw_buf *buf, co
  * and each of space " ' , = \ becomes \xHH. */
 void kw_buf_add_escaped(struct kw_buf *buf, struct kw_str bytes);
 
-/* name=bytes, with the bytes escaped. */
-void kw_buf_add_field(struct kw_buf *buf, const char *name, struct kw_str bytes);
-
 /* Turns control characters into spaces, from an offset on, so that the text stays one line. */
 void kw_buf_blank_controls(struct kw_buf *buf, size_t from);
 

@@ -173,22 +173,16 @@ double kw_threshold(const struct kw_thresholds *thresholds, double node_qps)
     return KW_MIN(thresholds->qps, by_share);
 }
 
-/* The threshold, supposing that every worker sees the traffic that this one does. */
-static double local_threshold(const struct kw_meter *meter, const struct kw_thresholds *thresholds,
-                              double local_qps)
-{
-    return kw_threshold(thresholds, local_qps * meter->workers);
-}
-
 static double hits_in_sketch_span(double qps, uint64_t window_ms)
 {
     return qps * (double)KW_MIN(window_ms, SKETCH_SPAN_MS) / 1000;
 }
 
-/* The rate in this worker from which a key is worth tracking. */
+/* The rate in this worker from which a key is worth tracking, supposing that every worker sees the
+ * traffic that this one does. */
 static double tracking_qps(const struct kw_meter *meter, const struct kw_heat_info *info)
 {
-    return local_threshold(meter, &info->thresholds, meter->node_qps[info->node]) /
+    return kw_threshold(&info->thresholds, (double)meter->node_qps[info->node] * meter->workers) /
            (TRACK_FROM_PART * meter->workers);
 }
 
@@ -287,7 +281,8 @@ static void adapt_stride(struct kw_meter *meter, const struct kw_policy_summary 
     }
     struct kw_thresholds lowest = {(double)policy->least_hot_qps, policy->least_hot_share,
                                    (double)policy->least_hot_floor, policy->least_hot_window};
-    double least_hits = hits_in_sketch_span(local_threshold(meter, &lowest, qps), lowest.window_ms);
+    double least_hits =
+        hits_in_sketch_span(kw_threshold(&lowest, qps * meter->workers), lowest.window_ms);
     double stride = fmin(qps / SAMPLES_A_SECOND, least_hits / SAMPLES_A_THRESHOLD);
     meter->stride = (uint32_t)fmax(1, fmin(stride, KW_METER_LONGEST_STRIDE));
     if (meter->countdown > 2 * meter->stride - 1)

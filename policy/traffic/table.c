@@ -254,12 +254,7 @@ void kw_traffic_tidy(struct kw_traffic *traffic)
 
 void kw_traffic_clear(struct kw_traffic *traffic)
 {
-    struct kw_traffic_row *row = traffic->rows;
-    HASH_CLEAR(hh, traffic->rows);
-    for (struct kw_traffic_row *next; row; row = next) {
-        next = row->hh.next;
-        free(row);
-    }
+    KW_HASH_FREE(traffic->rows, free);
     kw_buf_free(&traffic->scratch);
     *traffic = (struct kw_traffic){0};
 }

@@ -151,10 +151,5 @@ void kw_schedule_reconfigure(struct kw_worker *control)
 
 void kw_schedule_stop(struct kw_worker *control)
 {
-    struct kw_scheduled_task *task = control->schedule;
-    HASH_CLEAR(hh, control->schedule);
-    for (struct kw_scheduled_task *next; task; task = next) {
-        next = task->hh.next;
-        free(task);
-    }
+    KW_HASH_FREE(control->schedule, free);
 }

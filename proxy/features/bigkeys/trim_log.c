@@ -13,7 +13,8 @@ enum {
 
 static const char *name_key(struct kw_buf *out, const struct kw_job *job)
 {
-    kw_buf_add_field(out, "key", (struct kw_str){job->key.ptr, KW_MIN(job->key.len, LONGEST_KEY)});
+    kw_buf_add(out, KW_STR("key="));
+    kw_buf_add_escaped(out, (struct kw_str){job->key.ptr, KW_MIN(job->key.len, LONGEST_KEY)});
     kw_buf_printf(out, " db=%u", job->db);
     return kw_text_of(out);
 }

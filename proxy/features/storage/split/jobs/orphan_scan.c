@@ -33,12 +33,7 @@ static struct kw_seen_layout *note_layout(struct kw_orphan_scan *scan, struct kw
 
 static void forget_layouts(struct kw_orphan_scan *scan)
 {
-    struct kw_seen_layout *layout = scan->layouts;
-    HASH_CLEAR(hh, scan->layouts);
-    for (struct kw_seen_layout *next; layout; layout = next) {
-        next = layout->hh.next;
-        free(layout);
-    }
+    KW_HASH_FREE(scan->layouts, free);
 }
 
 static void note_in_use(struct kw_orphan_scan *scan, struct kw_layout layout)
