@@ -191,24 +191,15 @@ void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *th
     kw_job_next_primary(job, KW_STR(""));
 }
 
-static void forget_link(struct kw_link *link)
-{
-    ((struct kw_job *)link->context)->link = NULL;
-}
-
 void kw_job_open_link(struct kw_job *job)
 {
-    static const struct kw_link_owner owner = {.lost = forget_link};
     struct kw_node *node = kw_backend_node(job->worker, kw_job_key_outbound(job).slot);
-    job->link = kw_link_open(kw_job_pool(job, 0), node, &owner, job);
+    job->link = kw_link_open(kw_job_pool(job, 0), node, &kw_link_variable, &job->link);
 }
 
 void kw_job_close_link(struct kw_job *job)
 {
-    struct kw_link *link = job->link;
-    job->link = NULL;
-    if (link)
-        kw_link_close(link);
+    kw_link_clear(&job->link);
 }
 
 void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next)

@@ -119,14 +119,6 @@ static void release_waiting(struct kw_topology *topology)
         kw_task_defer(topology->worker, topology->waiting.first);
 }
 
-static void drop_link(struct kw_topology *topology)
-{
-    struct kw_link *link = topology->link;
-    topology->link = NULL;
-    if (link)
-        kw_link_close(link);
-}
-
 static void on_map(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_topology *topology = KW_CONTAINER(waiter, struct kw_topology, waiter);
@@ -148,16 +140,11 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
             kw_log(KW_LOG_ERROR, "the proxy's login may not run CLUSTER SLOTS");
             topology->complained = true;
         }
-        drop_link(topology);
+        kw_link_clear(&topology->link);
     }
     if (topology->read_once || !kw_reply_is_loss(reply) || topology->failures > 2 ||
         worker->stopping)
         release_waiting(topology);
-}
-
-static void on_lost(struct kw_link *link)
-{
-    ((struct kw_topology *)link->context)->link = NULL;
 }
 
 /* A node known to be in the Cluster if one is healthy, or else each that was ever known in turn. */
@@ -178,13 +165,12 @@ static struct kw_node *choose_source(struct kw_topology *topology)
 
 static void ask(struct kw_topology *topology)
 {
-    static const struct kw_link_owner owner = {.lost = on_lost};
     struct kw_worker *worker = topology->worker;
     if (topology->link && !kw_node_is_healthy(worker, topology->link->node))
-        drop_link(topology);
+        kw_link_clear(&topology->link);
     if (!topology->link)
         topology->link = kw_link_open(kw_pool_for_chores(topology->borrowed),
-                                      choose_source(topology), &owner, topology);
+                                      choose_source(topology), &kw_link_variable, &topology->link);
     topology->asked_ms = kw_now_ms(worker);
     topology->doubted = false;
     topology->asking = topology->link;
@@ -280,7 +266,7 @@ void kw_topology_tick(struct kw_worker *worker)
         if (kw_now_ms(worker) - topology->asked_ms < patience)
             return;
         kw_topology_doubt(worker, topology->link->node);
-        drop_link(topology);
+        kw_link_clear(&topology->link);
     }
     bool urgent = ping_doubted_primaries(topology) || topology->doubted;
     if (kw_now_ms(worker) - topology->asked_ms >= (urgent ? DOUBTED_EVERY_MS : EVERY_MS))

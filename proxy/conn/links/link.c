@@ -192,6 +192,21 @@ void kw_link_close(struct kw_link *link)
         kw_link_refuse(link, KW_REPLY_UNREACHABLE);
 }
 
+void kw_link_clear(struct kw_link **variable)
+{
+    struct kw_link *link = *variable;
+    *variable = NULL;
+    if (link)
+        kw_link_close(link);
+}
+
+static void forget(struct kw_link *link)
+{
+    *(struct kw_link **)link->context = NULL;
+}
+
+const struct kw_link_owner kw_link_variable = {.lost = forget};
+
 void kw_link_refuse(struct kw_link *link, struct kw_str error)
 {
     shut_down(link);

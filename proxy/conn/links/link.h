@@ -132,6 +132,12 @@ struct kw_link *kw_link_open(struct kw_pool *pool, struct kw_node *node,
 /* Calls its waiters, and not the owner's `lost`. */
 void kw_link_close(struct kw_link *link);
 
+/* An owner whose context is the variable that holds the link, and is cleared when that is lost. */
+extern const struct kw_link_owner kw_link_variable;
+
+/* Clears such a variable, and closes the link if there was one. */
+void kw_link_clear(struct kw_link **variable);
+
 /* Sends `replies` commands on this very link, following no redirect. The waiter gets their replies
  * end to end, or one error. Name the client (or NULL) if they count among its commands, and then
  * take the link from kw_route_link. */

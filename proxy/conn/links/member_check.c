@@ -14,25 +14,9 @@ struct kw_member_check {
     struct kw_link *link; /* NULL once its connection has ended */
 };
 
-static void on_check_link_lost(struct kw_link *link)
-{
-    link->node->check_link = NULL;
-}
-
-static const struct kw_link_owner check_owner = {.lost = on_check_link_lost};
-
-/* So that the next one may have another login. */
-static void drop_check_link(struct kw_node *node)
-{
-    struct kw_link *check_link = node->check_link;
-    node->check_link = NULL;
-    if (check_link)
-        kw_link_close(check_link);
-}
-
 static bool is_checked(const struct kw_link *link)
 {
-    return link->owner != &check_owner && kw_members_known(link->worker->server);
+    return link != link->node->check_link && kw_members_known(link->worker->server);
 }
 
 uint32_t kw_member_check_ask(struct kw_link *link)
@@ -80,7 +64,7 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
     struct kw_value map = kw_value_of(reply);
     bool unknowable = kw_reply_has_code(reply, "NOPERM") && kw_topology_is_denied(worker);
     if (kw_reply_is_error(reply) && !unknowable)
-        drop_check_link(link->node);
+        kw_link_clear(&link->node->check_link); /* the next may have another login */
     if (link->state == KW_LINK_CLOSED || is_unavailable(link, reply))
         return;
     if (kw_reply_is_loss(reply))
@@ -96,7 +80,8 @@ static void on_map(struct kw_waiter *waiter, struct kw_str reply)
 static struct kw_link *check_link_of(struct kw_node *node, struct kw_login *login)
 {
     if (!node->check_link)
-        node->check_link = kw_link_open(kw_topology_pool(login), node, &check_owner, NULL);
+        node->check_link =
+            kw_link_open(kw_topology_pool(login), node, &kw_link_variable, &node->check_link);
     return node->check_link;
 }
 
@@ -116,7 +101,7 @@ void kw_member_check_begin(struct kw_link *link, struct kw_str hello, struct kw_
     struct kw_worker *worker = link->worker;
     bool clustered = kw_str_is(kw_value_field(kw_value_of(hello), "mode").text, "cluster");
     link->pool->login->may_not_ask_id |= clustered && kw_reply_has_code(id, "NOPERM");
-    if (link->owner == &check_owner) {
+    if (link == link->node->check_link) {
         link->established = true;
         link->state = KW_LINK_READY;
     } else if (!clustered && (worker->backend->clustered || is_checked(link))) {
@@ -144,7 +129,7 @@ static void on_rechecked(struct kw_waiter *waiter, struct kw_str reply)
     }
     node->rechecking = false;
     if (denied) {
-        drop_check_link(node);
+        kw_link_clear(&node->check_link); /* the next may have another login */
     } else if (answer.type == '*' && !kw_members_update(worker, node, answer.items)) {
         node->foreign = true;
         kw_backend_trouble(worker, node, NOT_A_MEMBER);

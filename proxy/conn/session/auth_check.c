@@ -36,13 +36,6 @@ struct kw_auth_check {
     bool wants_password;
 };
 
-static void on_lost(struct kw_link *link)
-{
-    ((struct kw_auth_check *)link->context)->link = NULL;
-}
-
-static const struct kw_link_owner owner = {.lost = on_lost};
-
 /* Leaves a node that has been passed over. A question that it has not answered is asked again. */
 void kw_auth_check_tick(struct kw_worker *worker)
 {
@@ -52,8 +45,7 @@ void kw_auth_check_tick(struct kw_worker *worker)
         return;
     if (checker->current && link->established)
         checker->current->asked_ms = kw_now_ms(worker);
-    checker->link = NULL;
-    kw_link_close(link);
+    kw_link_clear(&checker->link);
 }
 
 /* One question at a time: Redis drops a connection that piles up replies before it has logged in.
@@ -64,7 +56,7 @@ static void ask(struct kw_auth_check *checker)
     const struct kw_login *login = checker->current->login;
     kw_auth_check_tick(worker);
     if (!checker->link && (checker->link = kw_link_new(worker, NULL, worker->backend->primary)))
-        kw_link_own(checker->link, &owner, checker);
+        kw_link_own(checker->link, &kw_link_variable, &checker->link);
 
     KW_SCOPED_BUF(commands);
     bool hello = !login->password.ptr || kw_topology_is_wanted(worker);
