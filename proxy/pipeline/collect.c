@@ -85,7 +85,7 @@ static void write_sections(struct kw_broadcast *broadcast)
         if (section->where == KW_ON_EVERY_WORKER)
             return kw_broadcast_start(broadcast, report->worker);
         if (section->where == KW_ON_CONTROL_WORKER)
-            return kw_broadcast_to(broadcast, report->worker, report->worker->server->control);
+            return kw_broadcast_from(broadcast, report->worker, report->worker->server->threads);
         write_section(broadcast, report->worker);
     }
     finish(collection);

@@ -4,25 +4,14 @@
 #include <stdlib.h>
 #include <uv.h>
 
-static const char *opening(const char *host)
-{
-    return strchr(host, ':') ? "[" : "";
-}
-
-static const char *closing(const char *host)
-{
-    return strchr(host, ':') ? "]" : "";
-}
-
 char *kw_address_name(const struct kw_address *address)
 {
     const char *host = address->host;
     char *name;
     if (!host)
         return strdup(address->path ? address->path : "unknown");
-    return asprintf(&name, "%s%s%s:%d", opening(host), host, closing(host), address->port) < 0
-               ? NULL
-               : name;
+    int len = asprintf(&name, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, address->port);
+    return len < 0 ? NULL : name;
 }
 
 bool kw_address_unix(struct sockaddr_un *address, const char *path)
@@ -41,7 +30,7 @@ void kw_address_format(const struct sockaddr_storage *address, char *text, size_
     char host[INET6_ADDRSTRLEN] = "";
     uv_ip_name((const struct sockaddr *)address, host, sizeof host);
     /* The port is at the same offset in both families. */
-    snprintf(text, size, "%s%s%s:%d", opening(host), host, closing(host),
+    snprintf(text, size, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host,
              ntohs(((const struct sockaddr_in *)address)->sin_port));
 }
 

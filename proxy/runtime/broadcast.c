@@ -22,24 +22,21 @@ static void arrive(struct kw_message *message, struct kw_worker *worker)
 {
     struct kw_broadcast *broadcast = KW_CONTAINER(message, struct kw_broadcast, message);
     broadcast->visit(broadcast, worker);
-    if (broadcast->next == broadcast->last) {
+    if (worker->control) {
         message->deliver = on_return;
         kw_worker_post(broadcast->origin, message);
     } else {
-        kw_worker_post(worker->server->workers[++broadcast->next], message);
+        kw_worker_post(worker->server->workers[worker->index + 1], message);
     }
 }
 
-static void set_out(struct kw_broadcast *broadcast, struct kw_worker *origin, unsigned first,
-                    unsigned last)
+void kw_broadcast_from(struct kw_broadcast *broadcast, struct kw_worker *origin, unsigned first)
 {
     broadcast->origin = origin;
     if (origin->stopping) {
         broadcast->done(broadcast);
         return;
     }
-    broadcast->next = first;
-    broadcast->last = last;
     broadcast->message.deliver = arrive;
     atomic_fetch_add(&origin->server->broadcasts, 1);
     kw_worker_post(origin->server->workers[first], &broadcast->message);
@@ -47,11 +44,5 @@ static void set_out(struct kw_broadcast *broadcast, struct kw_worker *origin, un
 
 void kw_broadcast_start(struct kw_broadcast *broadcast, struct kw_worker *origin)
 {
-    set_out(broadcast, origin, 0, origin->server->threads);
-}
-
-void kw_broadcast_to(struct kw_broadcast *broadcast, struct kw_worker *origin,
-                     struct kw_worker *destination)
-{
-    set_out(broadcast, origin, destination->index, destination->index);
+    kw_broadcast_from(broadcast, origin, 0);
 }

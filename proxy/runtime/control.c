@@ -34,7 +34,7 @@ static void send_call(struct kw_task *task)
     struct kw_control_call *call = KW_CONTAINER(task, struct kw_control_call, retry);
     call->retry_us = 0;
     call->broadcast = (struct kw_broadcast){.visit = do_work, .done = come_back};
-    kw_broadcast_to(&call->broadcast, call->origin, call->origin->server->control);
+    kw_broadcast_from(&call->broadcast, call->origin, call->origin->server->control->index);
 }
 
 void kw_call_control(struct kw_control_call *call, size_t size)

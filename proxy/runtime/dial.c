@@ -58,7 +58,7 @@ static void on_ready(void *context, KW_UNUSED bool readable, KW_UNUSED bool writ
         try_next(dial);
     } else if (worker->backend_tls && dial->address->host && !dial->socket->tls) {
         kw_socket_start_tls(dial->socket,
-                            kw_tls_connect(worker->backend_tls, name ? name : dial->address->host));
+                            kw_tls_session(worker->backend_tls, name ? name : dial->address->host));
     } else {
         conclude(dial);
     }

@@ -107,19 +107,13 @@ void kw_tls_free(struct kw_tls_contexts *contexts)
     SSL_CTX_free(contexts->backend);
 }
 
-SSL *kw_tls_accept(SSL_CTX *context)
+SSL *kw_tls_session(SSL_CTX *context, const char *host)
 {
     SSL *session = SSL_new(context);
-    if (session)
+    if (session && !host)
         SSL_set_accept_state(session);
-    return session;
-}
-
-SSL *kw_tls_connect(SSL_CTX *context, const char *host)
-{
-    SSL *session = SSL_new(context);
-    if (!session)
-        return NULL;
+    if (!session || !host)
+        return session;
     SSL_set_connect_state(session);
     SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host) == 1 ||

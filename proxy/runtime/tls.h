@@ -15,9 +15,9 @@ KW_MUST_CHECK bool kw_tls_load(struct kw_tls_contexts *contexts, const struct kw
                                struct kw_buf *problems);
 void kw_tls_free(struct kw_tls_contexts *contexts);
 
-/* These return NULL if memory has run out. `host` is the name or address to verify. */
-SSL *kw_tls_accept(SSL_CTX *context);
-SSL *kw_tls_connect(SSL_CTX *context, const char *host);
+/* `host` is the name or address to verify, or NULL to accept. Returns NULL if memory has run out.
+ */
+SSL *kw_tls_session(SSL_CTX *context, const char *host);
 
 /* Why the last call failed, as static text. Clears OpenSSL's errors. `session` may be NULL. */
 const char *kw_tls_reason(const SSL *session);

@@ -100,14 +100,12 @@ struct kw_broadcast {
     void (*done)(struct kw_broadcast *broadcast);
     struct kw_worker *origin;
     struct kw_message message;
-    unsigned next, last;
 };
 
 void kw_broadcast_start(struct kw_broadcast *broadcast, struct kw_worker *origin);
 
-/* A broadcast of one worker. */
-void kw_broadcast_to(struct kw_broadcast *broadcast, struct kw_worker *origin,
-                     struct kw_worker *destination);
+/* The same, without the workers before the one with this index. */
+void kw_broadcast_from(struct kw_broadcast *broadcast, struct kw_worker *origin, unsigned first);
 
 /* Safe on any thread until the worker's features are stopped. Prefer a broadcast, which a stopping
  * proxy waits for. */

@@ -261,7 +261,7 @@ void kw_client_adopt(struct kw_worker *worker, int fd, const struct sockaddr_sto
     KW_METRIC(worker, connected_clients)++;
     KW_METRIC(worker, connections_received)++;
     if (tls)
-        kw_socket_start_tls(client->socket, kw_tls_accept(worker->client_tls));
+        kw_socket_start_tls(client->socket, kw_tls_session(worker->client_tls, NULL));
     kw_socket_want(client->socket, true, false);
     kw_preauth_start(client);
 }
