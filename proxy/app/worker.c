@@ -6,7 +6,7 @@
 #include "proxy/conn/links/batching.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/auth_check.h"
-#include "proxy/conn/session/learn.h"
+#include "proxy/conn/session/session.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/runtime/log.h"
 

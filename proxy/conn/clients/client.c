@@ -6,8 +6,6 @@
 #include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/order.h"
-#include "proxy/conn/links/spares.h"
-#include "proxy/conn/session/blocking.h"
 #include "proxy/conn/session/dedicated.h"
 #include "proxy/conn/session/preauth.h"
 #include "proxy/conn/session/session.h"

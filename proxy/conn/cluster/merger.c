@@ -1,6 +1,6 @@
-#include "proxy/conn/cluster/merger.h"
-
+/* Gathers the replies to the parts of a command, and makes them into one. */
 #include "protocol/write.h"
+#include "proxy/conn/cluster/fanout.h"
 
 /* A part that was never sent does not make the whole command unsent. */
 static struct kw_str first_error(const struct kw_merger *merger)

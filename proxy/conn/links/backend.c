@@ -5,7 +5,6 @@
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/member_check.h"
 #include "proxy/conn/links/order.h"
-#include "proxy/conn/links/sentinel.h"
 #include "proxy/runtime/address.h"
 #include "proxy/runtime/log.h"
 #include "proxy/runtime/server.h"
@@ -233,7 +232,7 @@ void kw_backend_tick(struct kw_worker *worker)
 void kw_backend_stop(struct kw_worker *worker)
 {
     struct kw_backend *backend = worker->backend;
-    kw_sentinels_stop(worker);
+    free(backend->sentinels);
     kw_topology_stop(worker);
     kw_pools_sweep(worker, true);
     kw_login_unref(backend->own_login);

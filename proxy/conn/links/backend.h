@@ -100,6 +100,9 @@ void kw_backend_reached(struct kw_worker *worker, struct kw_node *node);
  * leave the old one running as a replica. */
 void kw_backend_demoted(struct kw_worker *worker, struct kw_node *node);
 
+KW_MUST_CHECK int kw_sentinels_start(struct kw_worker *worker);
+void kw_sentinels_tick(struct kw_worker *worker); /* does nothing without Sentinels */
+
 KW_MUST_CHECK int kw_backend_start(struct kw_worker *worker);
 void kw_backend_reconfigure(struct kw_worker *worker);
 void kw_backend_tick(struct kw_worker *worker);

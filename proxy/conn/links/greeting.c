@@ -7,7 +7,6 @@
 #include "proxy/conn/links/inflight.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/member_check.h"
-#include "proxy/conn/links/spares.h"
 #include "proxy/runtime/log.h"
 
 #include <utlist.h>

@@ -12,7 +12,7 @@ enum kw_inflight_flag {
     KW_INFLIGHT_ASKED = 1 << 19,      /* with ASK, which concerns its keys and not its whole slot */
     KW_INFLIGHT_OVERTAKEN = 1 << 20,  /* a later command has run since, so it may not */
     KW_INFLIGHT_UNCONNECTED = 1 << 21, /* its last link never connected, so its wait goes on */
-    KW_INFLIGHT_REPLAYED = 1 << 22,    /* until its client reads; see read_replay.c */
+    KW_INFLIGHT_REPLAYED = 1 << 22,    /* until its client reads; see link_pause.c */
 };
 
 /* What follows an in-flight entry that has been sent; see proof.h. */

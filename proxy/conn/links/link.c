@@ -5,7 +5,6 @@
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/member_check.h"
 #include "proxy/conn/links/order.h"
-#include "proxy/conn/links/spares.h"
 #include "proxy/runtime/dial.h"
 
 #include <utlist.h>

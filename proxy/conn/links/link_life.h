@@ -64,9 +64,6 @@ static inline bool kw_link_is_stalled(const struct kw_link *link)
 void kw_link_pause(struct kw_link *link, struct kw_client *client);
 void kw_links_unpause(struct kw_client *client);
 
-/* Moves the reads of the link's first client, but for the one being answered, to its backlog. */
-void kw_link_replay_reads(struct kw_link *link);
-
 bool kw_node_has_link(const struct kw_node *node, const struct kw_link *except); /* established */
 
 /* Has new links opened to a node, so that its name is resolved again. */

@@ -6,7 +6,6 @@
 #include "proxy/conn/links/inflight.h"
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/proof.h"
-#include "proxy/conn/links/spares.h"
 #include "proxy/conn/session/dedicated.h"
 #include "proxy/runtime/socket.h"
 

@@ -12,9 +12,7 @@ proxy_sources += files(
   'order.c',
   'pool.c',
   'proof.c',
-  'read_replay.c',
   'route.c',
   'sentinel.c',
   'sharing.c',
-  'spares.c',
 )

@@ -1,4 +1,6 @@
-#include "proxy/conn/links/sentinel.h"
+/* Asks every Sentinel for the primary, several times a second, and believes the newest epoch.
+ * Sentinel announces a switch only when the failover has ended, and until then the old primary
+ * accepts writes that it will lose; asking shows the new one as soon as it is promoted. */
 
 #include "protocol/write.h"
 #include "proxy/conn/links/backend.h"
@@ -124,9 +126,4 @@ int kw_sentinels_start(struct kw_worker *worker)
     worker->backend->sentinels = all;
     kw_sentinels_tick(worker);
     return 0;
-}
-
-void kw_sentinels_stop(struct kw_worker *worker)
-{
-    free(worker->backend->sentinels);
 }

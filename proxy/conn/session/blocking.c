@@ -1,7 +1,7 @@
-#include "proxy/conn/session/blocking.h"
-
+/* Commands that wait in Redis, each on a dedicated link. */
 #include "protocol/write.h"
 #include "proxy/conn/session/dedicated.h"
+#include "proxy/conn/session/local_command.h"
 
 void kw_blocking_begin(struct kw_client *client)
 {

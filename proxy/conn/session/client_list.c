@@ -1,11 +1,131 @@
 /* CLIENT INFO, LIST and KILL, about the proxy's clients on every worker. A line has the fields that
  * the server's own lines have, so that it parses wherever those do. */
 #include "protocol/write.h"
-#include "proxy/conn/session/client_filter.h"
 #include "proxy/conn/session/local_command.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/runtime/socket.h"
+
+enum {
+    SHOWN = 128 /* bytes of an argument in an error */
+};
+
+/* Which clients a CLIENT LIST or CLIENT KILL means. */
+struct client_filter {
+    const struct kw_call *call; /* borrowed */
+    uint64_t caller;
+    bool skips_caller;
+    bool old_form; /* CLIENT KILL address */
+};
+
+static const char *const test_names[] = {"id",   "type",   "user",   "addr", "laddr",
+                                         "name", "maxage", "skipme", NULL};
+static const char *const client_types[] = {"normal", "pubsub",  "master", "primary",
+                                           "slave",  "replica", NULL};
+
+static bool equals(struct kw_str value, const char *text)
+{
+    return kw_str_equal(value, kw_str_of(text ? text : ""));
+}
+
+/* `test` is one of test_names. The last line is for SKIPME, which all pass, and TYPE. */
+static bool passes(const struct kw_client *client, struct kw_str test, struct kw_str value)
+{
+    int64_t number, age = (int64_t)(kw_now_ms(client->worker) - client->connected_ms) / 1000;
+    if (kw_str_is(test, "id"))
+        return kw_str_to_int(value, &number) && (uint64_t)number == client->id;
+    if (kw_str_is(test, "maxage"))
+        return kw_str_to_int(value, &number) && age >= number;
+    if (kw_str_is(test, "user"))
+        return kw_str_equal(value, kw_client_user(client));
+    if (kw_str_is(test, "addr"))
+        return equals(value, client->address);
+    if (kw_str_is(test, "name"))
+        return equals(value, client->name);
+    if (kw_str_is(test, "laddr")) {
+        char address[KW_ADDRESS_SIZE];
+        kw_client_local_address(client, address);
+        return equals(value, address);
+    }
+    struct kw_link_subscriptions totals = kw_pubsub_totals(client);
+    bool subscribed = totals.channels + totals.patterns + totals.shards;
+    return kw_str_is(test, "skipme") || kw_str_is(value, subscribed ? "pubsub" : "normal");
+}
+
+/* ID takes every number that follows it. */
+static uint32_t values_after(const struct kw_call *call, uint32_t at)
+{
+    uint32_t count = 1;
+    int64_t id;
+    while (kw_str_is(call->argv[at], "id") && at + count + 1 < call->argc &&
+           kw_str_to_int(call->argv[at + count + 1], &id))
+        count++;
+    return count;
+}
+
+static bool is_among(struct kw_str word, const char *const *names)
+{
+    while (*names && !kw_str_is(word, *names))
+        names++;
+    return *names;
+}
+
+static void check_value(struct client_filter *filter, struct kw_str test, struct kw_str value,
+                        struct kw_buf *error)
+{
+    bool kills = filter->call->command->id == KW_CMD_CLIENT_KILL;
+    int64_t number;
+    bool numeric = kw_str_to_int(value, &number);
+    if (kw_str_is(test, "id") && !(numeric && (number > 0 || !kills)))
+        kw_write_error(error,
+                       kills ? "ERR client-id should be greater than 0" : "ERR Invalid client ID");
+    else if (kw_str_is(test, "maxage") && !(numeric && number > 0))
+        kw_write_error(error, numeric ? "ERR maxage should be greater than 0"
+                                      : "ERR maxage is not an integer or out of range");
+    else if (kw_str_is(test, "type") && !is_among(value, client_types))
+        kw_write_error(error, "ERR Unknown client type '%.*s'", (int)KW_MIN(value.len, SHOWN),
+                       value.ptr);
+    else if (kw_str_is(test, "skipme") && !kw_str_is(value, "yes") && !kw_str_is(value, "no"))
+        kw_write_error(error, "ERR syntax error");
+    else if (kw_str_is(test, "skipme"))
+        filter->skips_caller = kw_str_is(value, "yes");
+}
+
+/* Returns false after writing Redis's error. */
+static bool parse_filter(struct client_filter *filter, const struct kw_client *caller,
+                         const struct kw_call *call, struct kw_buf *error)
+{
+    bool kills = call->command->id == KW_CMD_CLIENT_KILL, old_form = kills && call->argc == 3;
+    *filter = (struct client_filter){call, caller->id, kills && !old_form, old_form};
+    for (uint32_t at = 2; at < call->argc && !old_form; at += 1 + values_after(call, at)) {
+        if (is_among(call->argv[at], test_names) && at + 1 < call->argc)
+            check_value(filter, call->argv[at], call->argv[at + 1], error);
+        else
+            kw_write_error(error, "ERR syntax error");
+        if (kw_buf_len(error) || error->failed)
+            return false;
+    }
+    return true;
+}
+
+static bool filter_matches(const struct client_filter *filter, const struct kw_client *client)
+{
+    const struct kw_call *call = filter->call;
+    if (client->state == KW_CLIENT_LINGERING ||
+        (filter->skips_caller && client->id == filter->caller))
+        return false;
+    if (filter->old_form)
+        return equals(call->argv[2], client->address);
+    for (uint32_t at = 2, count; at < call->argc; at += 1 + count) {
+        bool passed = false;
+        count = values_after(call, at);
+        for (uint32_t i = 1; i <= count && !passed; i++)
+            passed = passes(client, call->argv[at], call->argv[at + i]);
+        if (!passed)
+            return false;
+    }
+    return true;
+}
 
 struct line {
     uint64_t id;
@@ -15,7 +135,7 @@ struct line {
 struct client_list {
     struct kw_local_command local;
     struct kw_broadcast broadcast;
-    struct kw_filter filter;
+    struct client_filter filter;
     struct kw_buf model; /* one of the server's lines */
     struct kw_buf text, lines;
     int64_t killed;
@@ -121,7 +241,7 @@ static void list_clients(struct kw_broadcast *broadcast, struct kw_worker *worke
 {
     struct client_list *list = KW_CONTAINER(broadcast, struct client_list, broadcast);
     for (const struct kw_client *client = worker->clients; client; client = client->hh.next)
-        if (kw_filter_matches(&list->filter, client))
+        if (filter_matches(&list->filter, client))
             list_client(list, client);
 }
 
@@ -152,7 +272,7 @@ static void kill_clients(struct kw_broadcast *broadcast, struct kw_worker *worke
     struct client_list *list = KW_CONTAINER(broadcast, struct client_list, broadcast);
     struct kw_client *client, *next;
     HASH_ITER (hh, worker->clients, client, next) {
-        if (!kw_filter_matches(&list->filter, client))
+        if (!filter_matches(&list->filter, client))
             continue;
         list->killed++;
         if (client->id == list->filter.caller)
@@ -180,7 +300,7 @@ static void on_allowed(struct kw_local_command *local, struct kw_str reply)
     KW_SCOPED_BUF(error);
     if (kw_local_command_failed(local, reply))
         return;
-    if (!kw_filter_parse(&list->filter, local->client, local->call, &error)) {
+    if (!parse_filter(&list->filter, local->client, local->call, &error)) {
         finish(list, kw_written(&error));
         return;
     }

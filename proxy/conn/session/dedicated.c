@@ -4,7 +4,6 @@
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/links/inflight.h"
 #include "proxy/conn/links/link_life.h"
-#include "proxy/conn/links/spares.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/session.h"
 

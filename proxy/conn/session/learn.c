@@ -1,6 +1,6 @@
-#include "proxy/conn/session/learn.h"
-
+/* Commands that the table lacks, from modules and newer servers, as COMMAND INFO describes them. */
 #include "protocol/write.h"
+#include "proxy/conn/session/session.h"
 
 #include <ctype.h>
 

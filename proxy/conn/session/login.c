@@ -4,7 +4,6 @@
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/links/link_life.h"
-#include "proxy/conn/links/spares.h"
 #include "proxy/conn/session/auth_check.h"
 #include "proxy/conn/session/dedicated.h"
 #include "proxy/conn/session/local_command.h"

@@ -1,7 +1,6 @@
 proxy_sources += files(
   'auth_check.c',
   'blocking.c',
-  'client_filter.c',
   'client_list.c',
   'client_name.c',
   'dedicated.c',

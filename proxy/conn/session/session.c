@@ -4,7 +4,6 @@
 #include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/session/dedicated.h"
-#include "proxy/conn/session/learn.h"
 #include "proxy/conn/session/pubsub.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/runtime/log.h"

@@ -44,6 +44,19 @@ kw_handler_fn kw_run_tracking, kw_run_tracking_query, kw_run_caching, kw_run_sta
     kw_run_unknown;
 kw_handler_fn kw_run_client_query, kw_run_client_set, kw_run_client_list;
 
+/* Bracket a client's wait in Redis. */
+void kw_blocking_begin(struct kw_client *client);
+void kw_blocking_end(struct kw_client *client);
+
+/* Ends a blocked client's wait as a timeout would. Call it again until that has happened. */
+void kw_blocking_interrupt(struct kw_client *client);
+
+/* Classifies a call that the table lacks, if Redis says that it works on data. Returns false,
+ * with the client parked, while Redis is being asked. */
+bool kw_learn(struct kw_client *client, struct kw_call *call);
+
+void kw_learned_free(struct kw_worker *worker);
+
 /* Passes on a RESP3 push that is no pub/sub frame, such as an invalidation. */
 void kw_tracking_push(struct kw_client *client, struct kw_str frame);
 

@@ -5,8 +5,8 @@
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
 #include "proxy/conn/cluster/redirect.h"
-#include "proxy/conn/session/blocking.h"
 #include "proxy/conn/session/dedicated.h"
+#include "proxy/conn/session/local_command.h"
 
 enum {
     MOST_SLOTS_TRIED = 8
