@@ -156,7 +156,7 @@ void kw_worker_stop(struct kw_worker *worker)
             kw_features[count]->stop(worker);
     kw_auth_check_stop(worker);
     finish_turn(worker);
-    kw_learned_free(worker);
+    kw_learned_sweep(worker, true);
     kw_backend_stop(worker);
     kw_timers_stop(worker);
     uv_close((uv_handle_t *)&worker->tick, NULL);

@@ -139,17 +139,6 @@ static inline bool kw_client_is_closed(const struct kw_client *client)
     return client->state == KW_CLIENT_CLOSED;
 }
 
-/* Whether it has sent WATCH, or CLIENT TRACKING ON. */
-static inline bool kw_client_is_watching(const struct kw_client *client)
-{
-    return client->modes.watching;
-}
-
-static inline bool kw_client_is_tracking(const struct kw_client *client)
-{
-    return client->modes.tracking;
-}
-
 static inline struct kw_str kw_client_user(const struct kw_client *client)
 {
     return client->pool->login->user;

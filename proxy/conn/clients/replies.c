@@ -256,8 +256,9 @@ void kw_client_answer(struct kw_client *client, struct kw_waiter *to, struct kw_
         kw_waiter_done(kw_client_reply_slot(client, to), reply);
 }
 
-static void count_direct(struct kw_client *client, uint32_t count)
+void kw_client_relay(struct kw_client *client, struct kw_str bytes, uint32_t count)
 {
+    emit(client, bytes);
     assert(count <= client->direct && client->direct <= client->pending);
     client->direct -= count;
     client->pending -= count;
@@ -265,17 +266,11 @@ static void count_direct(struct kw_client *client, uint32_t count)
         emit_kept(client);
 }
 
-void kw_client_relay(struct kw_client *client, struct kw_str bytes, uint32_t count)
-{
-    emit(client, bytes);
-    count_direct(client, count);
-}
-
 void kw_client_repeat(struct kw_client *client, struct kw_str reply, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++)
         emit_reply(client, reply, false);
-    count_direct(client, count);
+    kw_client_relay(client, KW_STR(""), count);
 }
 
 void kw_client_push(struct kw_client *client, struct kw_str frame, bool after_replies)

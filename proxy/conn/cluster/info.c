@@ -37,12 +37,6 @@ static struct kw_str text_of(const struct kw_merger *merger, uint32_t part)
     return kw_value_of(merger->parts[part].reply).text;
 }
 
-static struct kw_str next_line(struct kw_str *text)
-{
-    struct kw_str line = kw_str_cut(text, '\n');
-    return kw_str_cut(&line, '\r');
-}
-
 /* What follows `name` and `equals` in a list of items. */
 static struct kw_str value_in(struct kw_str list, char separator, struct kw_str name, char equals)
 {
@@ -108,7 +102,7 @@ static void merge_info(struct kw_merger *merger, struct kw_buf *out)
     KW_SCOPED_BUF(merged);
     bool in_keyspace = false;
     for (struct kw_str text = text_of(merger, 0); text.len;) {
-        struct kw_str line = next_line(&text), rest = line;
+        struct kw_str ended = kw_str_cut(&text, '\n'), line = kw_str_cut(&ended, '\r'), rest = line;
         if ((in_keyspace && line.len) || write_changed(merger, kw_str_cut(&rest, ':'), &merged))
             continue;
         kw_buf_add(&merged, line);

@@ -81,6 +81,17 @@ void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_
     }
 }
 
+void kw_route_arguments(struct kw_client *client, const struct kw_str *argv, uint32_t argc,
+                        struct kw_waiter *to)
+{
+    struct kw_call *call = kw_call_new(argv, argc);
+    if (call)
+        kw_route_call(client, call, 0, to);
+    else
+        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
+    free(call);
+}
+
 __attribute__((noinline)) static bool start_run(struct kw_client *client, struct kw_str command,
                                                 bool script)
 {

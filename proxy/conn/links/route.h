@@ -58,6 +58,8 @@ void kw_route(struct kw_client *client, const struct kw_call *call, struct kw_wa
 /* Sends a call as it is, with these KW_SEND_ flags. */
 void kw_route_call(struct kw_client *client, const struct kw_call *call, uint32_t flags,
                    struct kw_waiter *to);
+void kw_route_arguments(struct kw_client *client, const struct kw_str *argv, uint32_t argc,
+                        struct kw_waiter *to);
 
 /* The KW_SEND_ flags that follow from a command's own. */
 static inline uint32_t kw_send_flags(uint32_t command_flags)

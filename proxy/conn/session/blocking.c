@@ -36,18 +36,6 @@ void kw_run_blocking(struct kw_client *client, const struct kw_call *call, struc
     kw_route_call(client, call, KW_SEND_DEDICATED | KW_SEND_BLOCKS, &local->waiter);
 }
 
-/* The link is never lent again, so that a late CLIENT UNBLOCK cannot hit its next user. */
-static struct kw_link *claim_blocked_link(const struct kw_client *client)
-{
-    for (struct kw_link *link = client ? client->dedicated : NULL; link; link = link->next_peer) {
-        if (link->blocking && link->established) {
-            link->dirty = true;
-            return link;
-        }
-    }
-    return NULL;
-}
-
 static void send_unblock(struct kw_pool *pool, struct kw_node *node, int64_t id,
                          struct kw_str reason, struct kw_waiter *waiter)
 {
@@ -97,12 +85,16 @@ struct unblocking {
     const struct kw_node *node; /* the other worker's; its address never changes */
 };
 
+/* The link is never lent again, so that a late CLIENT UNBLOCK cannot hit its next user. */
 static void find_blocked(struct kw_broadcast *broadcast, struct kw_worker *worker)
 {
     struct unblocking *unblocking = KW_CONTAINER(broadcast, struct unblocking, broadcast);
-    const struct kw_link *link =
-        claim_blocked_link(kw_client_find(worker, (uint64_t)unblocking->client_id));
+    const struct kw_client *client = kw_client_find(worker, (uint64_t)unblocking->client_id);
+    struct kw_link *link = client ? client->dedicated : NULL;
+    while (link && !(link->blocking && link->established))
+        link = link->next_peer;
     if (link) {
+        link->dirty = true;
         unblocking->redis_id = link->redis_id;
         unblocking->node = link->node;
     }
@@ -150,5 +142,5 @@ void kw_run_unblock(struct kw_client *client, const struct kw_call *call, struct
     kw_local_command_hold(&unblocking->local);
     const struct kw_str probe[] = {call->argv[0], call->argv[1], KW_NOBODY,
                                    call->argv[call->argc - 1]};
-    kw_local_command_send(&unblocking->local, probe, call->argc);
+    kw_route_arguments(client, probe, call->argc, &unblocking->local.waiter);
 }

@@ -48,14 +48,9 @@ static bool take_monitor_line(struct kw_client *client, struct kw_str frame)
 static bool on_frame(struct kw_link *link, struct kw_str frame)
 {
     struct kw_client *client = link->context;
-    switch (kw_pubsub_frame(client, link, frame)) {
-    case KW_PUBSUB_TAKEN:
-        return true;
-    case KW_PUBSUB_REPLY:
-        return false;
-    case KW_PUBSUB_OTHER:
-        break;
-    }
+    enum kw_pubsub_verdict verdict = kw_pubsub_frame(client, link, frame);
+    if (verdict != KW_PUBSUB_OTHER)
+        return verdict == KW_PUBSUB_TAKEN;
     if (frame.ptr[0] == '>')
         kw_tracking_push(client, frame);
     else if (take_monitor_line(client, frame))

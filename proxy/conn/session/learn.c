@@ -24,10 +24,7 @@ struct kw_learned {
 static uint32_t flags_of(struct kw_str words)
 {
     uint32_t flags = 0;
-    while (words.len) {
-        struct kw_value word = kw_value_next(&words);
-        if (!word.type)
-            break;
+    for (struct kw_value word; (word = kw_value_next(&words)).type;) {
         flags |= kw_str_is(word.text, "write") ? KW_WRITES : 0;
         flags |= kw_str_is(word.text, "readonly") ? KW_READS : 0;
         flags |= kw_str_is(word.text, "blocking") ? KW_MAY_BLOCK : 0;
@@ -74,7 +71,7 @@ static bool has_lapsed(const struct kw_learned *entry)
            kw_now_ms(entry->worker) - entry->answered_ms >= UNKNOWN_FOR_MS;
 }
 
-static void forget(struct kw_worker *worker, bool all)
+void kw_learned_sweep(struct kw_worker *worker, bool all)
 {
     struct kw_learned *entry, *next;
     HASH_ITER (hh, worker->learned, entry, next) {
@@ -89,7 +86,7 @@ static void forget(struct kw_worker *worker, bool all)
 static struct kw_learned *add_entry(struct kw_worker *worker, struct kw_str name)
 {
     if (HASH_COUNT(worker->learned) == MOST_ENTRIES)
-        forget(worker, false);
+        kw_learned_sweep(worker, false);
     struct kw_learned *entry =
         HASH_COUNT(worker->learned) < MOST_ENTRIES ? calloc(1, sizeof *entry) : NULL;
     if (!entry)
@@ -143,9 +140,4 @@ bool kw_learn(struct kw_client *client, struct kw_call *call)
     if (entry && entry->command.id == KW_CMD_LEARNED)
         call->command = &entry->command;
     return true;
-}
-
-void kw_learned_free(struct kw_worker *worker)
-{
-    forget(worker, true);
 }

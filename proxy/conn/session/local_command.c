@@ -36,16 +36,6 @@ void kw_local_command_hold(struct kw_local_command *local)
     }
 }
 
-void kw_local_command_send(struct kw_local_command *local, const struct kw_str *argv, uint32_t argc)
-{
-    struct kw_call *call = kw_call_new(argv, argc);
-    if (call)
-        kw_route_call(local->client, call, 0, &local->waiter);
-    else
-        kw_waiter_done(&local->waiter, KW_REPLY_NO_MEMORY);
-    free(call);
-}
-
 void kw_local_command_finish(struct kw_local_command *local, struct kw_str reply)
 {
     kw_waiter_done(local->to, reply);

@@ -26,9 +26,8 @@ void *kw_local_command_new(struct kw_client *client, const struct kw_call *call,
 void kw_local_command_hold(struct kw_local_command *local);
 
 /* Sends a command as the client, or queues it in the transaction. */
-void kw_local_command_send(struct kw_local_command *local, const struct kw_str *argv,
-                           uint32_t argc);
-#define KW_LOCAL_COMMAND_SEND(local, ...) kw_local_command_send(local, KW_STRS(__VA_ARGS__))
+#define KW_LOCAL_COMMAND_SEND(local, ...) \
+    kw_route_arguments((local)->client, KW_STRS(__VA_ARGS__), &(local)->waiter)
 
 /* Sends `call` on the client's dedicated link, or on a Cluster on one to each primary. */
 void kw_stateful_send(struct kw_local_command *local, const struct kw_call *call);

@@ -26,23 +26,15 @@ static bool needs_password(const struct kw_client *client)
            !(client->socket->tls && proxy->tls_client_ca);
 }
 
-static void deny(struct kw_client *client, struct kw_str verdict)
-{
-    struct kw_session *session = kw_session_of(client);
-    if (!session) {
-        kw_client_close(client);
-        return;
-    }
-    client->auth = KW_AUTH_DENIED;
-    kw_buf_clear(&session->verdict);
-    kw_buf_add(&session->verdict, verdict);
-}
-
 static void on_verdict(void *context, struct kw_str verdict)
 {
     struct kw_client *client = context;
-    if (kw_reply_is_error(verdict)) {
-        deny(client, verdict);
+    if (kw_reply_is_error(verdict) && !kw_session_of(client)) {
+        kw_client_close(client);
+    } else if (kw_reply_is_error(verdict)) {
+        client->auth = KW_AUTH_DENIED;
+        kw_buf_clear(&client->session->verdict);
+        kw_buf_add(&client->session->verdict, verdict);
     } else if (needs_password(client)) {
         KW_METRIC(client->worker, connections_refused)++;
         kw_client_answer(client, NULL, REPLY_PROTECTED);

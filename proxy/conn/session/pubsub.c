@@ -157,11 +157,6 @@ static bool step_shards(struct kw_subscribing *command)
     return true;
 }
 
-static bool is_keyspace_channel(struct kw_str channel)
-{
-    return kw_str_starts(channel, KW_STR("__key"));
-}
-
 static bool step_other_primaries(struct kw_subscribing *command)
 {
     struct kw_client *client = command->local.client;
@@ -177,7 +172,7 @@ static bool step_other_primaries(struct kw_subscribing *command)
         }
         command->next_argument = at + 1;
         const struct kw_link *link = kw_dedicated_link(client, node);
-        bool concerned = at >= call->argc || is_keyspace_channel(call->argv[at]);
+        bool concerned = at >= call->argc || kw_str_starts(call->argv[at], KW_STR("__key"));
         if (concerned && node != client->session->channels_node &&
             (command->subscribes || (link && kw_pubsub_count(link)))) {
             send_step(command, call->argv + at, at < call->argc,

@@ -69,12 +69,7 @@ static void run_debug(struct kw_client *client, const struct kw_call *call, stru
 /* A capability would make Redis redirect the client past the proxy. Unknown ones are ignored. */
 static void run_capa(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct kw_call *harmless = KW_CALL_NEW(call->argv[0], call->argv[1], KW_STR("none"));
-    if (harmless)
-        kw_route_call(client, harmless, 0, to);
-    else
-        kw_client_answer(client, to, KW_REPLY_NO_MEMORY);
-    free(harmless);
+    kw_route_arguments(client, KW_STRS(call->argv[0], call->argv[1], KW_STR("none")), to);
 }
 
 static void run_cluster_mode(struct kw_client *client, const struct kw_call *call,

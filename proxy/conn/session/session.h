@@ -54,8 +54,7 @@ void kw_blocking_interrupt(struct kw_client *client);
 /* Classifies a call that the table lacks, if Redis says that it works on data. Returns false,
  * with the client parked, while Redis is being asked. */
 bool kw_learn(struct kw_client *client, struct kw_call *call);
-
-void kw_learned_free(struct kw_worker *worker);
+void kw_learned_sweep(struct kw_worker *worker, bool all);
 
 /* Passes on a RESP3 push that is no pub/sub frame, such as an invalidation. */
 void kw_tracking_push(struct kw_client *client, struct kw_str frame);

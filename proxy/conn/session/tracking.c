@@ -3,6 +3,7 @@
 #include "protocol/hidden.h"
 #include "protocol/write.h"
 #include "proxy/conn/clients/replies.h"
+#include "proxy/conn/cluster/fanout.h"
 #include "proxy/conn/session/local_command.h"
 
 #include <stdio.h>
@@ -73,16 +74,12 @@ void kw_run_tracking_query(struct kw_client *client, const struct kw_call *call,
  * needless invalidation; a stray NO would cost a needed one. */
 void kw_run_caching(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    if (!client->worker->backend->clustered || !client->modes.tracking || client->transaction) {
+    if (!client->worker->backend->clustered || !client->modes.tracking || client->transaction)
         kw_route_call(client, call, 0, to);
-    } else if (kw_str_is(call->argv[2], "no")) {
+    else if (kw_str_is(call->argv[2], "no"))
         kw_client_answer(client, to, KW_REPLY_OK);
-    } else {
-        struct kw_local_command *local =
-            kw_local_command_new(client, call, to, sizeof *local, kw_local_command_finish);
-        if (local)
-            kw_stateful_send(local, call);
-    }
+    else
+        kw_fanout_to_all(client, call, KW_SEND_DEDICATED, to);
 }
 
 static void on_set(struct kw_local_command *local, struct kw_str reply)
@@ -103,13 +100,10 @@ static void on_set(struct kw_local_command *local, struct kw_str reply)
 static void send_translated(struct tracking *tracking)
 {
     struct kw_local_command *local = &tracking->local;
-    struct kw_str *argv = (struct kw_str *)local->call->argv;
     char id[24];
     snprintf(id, sizeof id, "%lld", (long long)tracking->redis_id);
-    struct kw_str written = argv[tracking->id_at];
-    argv[tracking->id_at] = tracking->redis_id ? kw_str_of(id) : KW_NOBODY;
-    struct kw_call *call = kw_call_copy(local->call);
-    argv[tracking->id_at] = written;
+    struct kw_call *call = kw_call_changed(local->call, tracking->id_at,
+                                           tracking->redis_id ? kw_str_of(id) : KW_NOBODY);
     if (call)
         kw_stateful_send(local, call);
     else

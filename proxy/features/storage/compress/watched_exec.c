@@ -165,7 +165,7 @@ static void send_transaction(struct watched_exec *exec)
     if (client->worker->backend->clustered)
         outbound.node = kw_backend_node(client->worker, outbound.slot);
     exec->waiter.done = take_transaction;
-    if (kw_client_is_watching(client))
+    if (client->modes.watching)
         send_apart(exec, client->pool, &outbound);
     else
         kw_route_outbound(client, &outbound, &exec->waiter);
@@ -262,9 +262,9 @@ void kw_watched_exec_send(struct kw_client *client, const struct kw_call *call,
         return queue(exec, call);
     kw_client_hold(client);
     /* CLIENT CACHING holds for the next command or transaction only. */
-    bool tracked = kw_client_is_tracking(client) && !(call->command->flags & KW_WRITES);
+    bool tracked = client->modes.tracking && !(call->command->flags & KW_WRITES);
     bool scripts = kw_script_access_of(client) != KW_SCRIPTS_DENIED;
-    exec->watches_left = scripts && !kw_client_is_tracking(client) ? MOST_WATCHES : 0;
+    exec->watches_left = scripts && !client->modes.tracking ? MOST_WATCHES : 0;
     exec->waiter.done = take_permission;
     if (!scripts && !tracked && kw_handling_of(call) == KW_GUARDED)
         kw_permission_ask(client, call, &exec->waiter);
