@@ -126,8 +126,6 @@ struct kw_worker *kw_worker_new(struct kw_server *server, struct kw_config *conf
 int kw_worker_start(struct kw_worker *worker)
 {
     int status = kw_backend_start(worker);
-    if (!status)
-        status = kw_auth_check_start(worker);
     for (const struct kw_feature *const *feature = kw_features; *feature && !status; feature++)
         if ((*feature)->start)
             status = (*feature)->start(worker);

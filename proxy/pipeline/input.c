@@ -5,7 +5,7 @@
 #include "proxy/conn/clients/window.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/session/dedicated.h"
-#include "proxy/conn/session/preauth.h"
+#include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/pipeline/driver.h"
 #include "proxy/runtime/socket.h"

@@ -21,7 +21,8 @@ static void on_return(struct kw_message *message, struct kw_worker *worker)
 static void arrive(struct kw_message *message, struct kw_worker *worker)
 {
     struct kw_broadcast *broadcast = KW_CONTAINER(message, struct kw_broadcast, message);
-    broadcast->visit(broadcast, worker);
+    if (broadcast->visit)
+        broadcast->visit(broadcast, worker);
     if (worker->control) {
         message->deliver = on_return;
         kw_worker_post(broadcast->origin, message);

@@ -11,10 +11,6 @@ static void do_work(struct kw_broadcast *broadcast, struct kw_worker *worker)
     call->work(call, worker);
 }
 
-static void do_nothing(KW_UNUSED struct kw_broadcast *broadcast, KW_UNUSED struct kw_worker *worker)
-{
-}
-
 static void come_back(struct kw_broadcast *broadcast)
 {
     struct kw_control_call *call = KW_CONTAINER(broadcast, struct kw_control_call, broadcast);
@@ -22,7 +18,7 @@ static void come_back(struct kw_broadcast *broadcast)
         return kw_task_after(call->origin, &call->retry, call->retry_us);
     if (call->syncs_workers) { /* mailboxes keep their order */
         call->syncs_workers = false;
-        broadcast->visit = do_nothing;
+        broadcast->visit = NULL;
         return kw_broadcast_start(broadcast, call->origin);
     }
     call->done(call);

@@ -96,7 +96,7 @@ static inline uint64_t kw_unix_ms(void)
  * `done` where it started. So what the broadcast is embedded in needs no lock. Once the proxy is
  * stopping it visits no one, and `done` may run before kw_broadcast_start returns. */
 struct kw_broadcast {
-    void (*visit)(struct kw_broadcast *broadcast, struct kw_worker *worker);
+    void (*visit)(struct kw_broadcast *broadcast, struct kw_worker *worker); /* may be NULL */
     void (*done)(struct kw_broadcast *broadcast);
     struct kw_worker *origin;
     struct kw_message message;

@@ -155,7 +155,7 @@ static void keep_links(struct kw_worker *control)
     if (!pool || pool->login->refused || !control->backend->greeted)
         return;
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(control, node));)
-        kw_pool_link(pool, node);
+        kw_pool_link(pool, node, KW_GROUP_COMMON);
 }
 
 void kw_site_tick(struct kw_site *site)

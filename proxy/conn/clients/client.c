@@ -7,7 +7,6 @@
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/links/order.h"
 #include "proxy/conn/session/dedicated.h"
-#include "proxy/conn/session/preauth.h"
 #include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"
 #include "proxy/runtime/address.h"

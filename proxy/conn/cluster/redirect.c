@@ -74,16 +74,6 @@ static bool follow_redirect(struct kw_link *link, struct kw_inflight *inflight, 
     return true;
 }
 
-/* A client that knows of no Cluster must not be told to go elsewhere. */
-static bool give_up(struct kw_worker *worker, struct kw_inflight *inflight)
-{
-    kw_inflight_uncount(inflight);
-    kw_inflight_finish(
-        worker, inflight,
-        KW_STR("-TRYAGAIN The key's slot has been moving for 30 s; nothing was written\r\n"));
-    return true;
-}
-
 bool kw_redirect(struct kw_link *link, struct kw_inflight *inflight, struct kw_str replies)
 {
     struct kw_worker *worker = link->worker;
@@ -107,8 +97,15 @@ bool kw_redirect(struct kw_link *link, struct kw_inflight *inflight, struct kw_s
     if (first_time)
         inflight->redirected_ms = kw_now_ms(worker);
     uint64_t waited_ms = kw_now_ms(worker) - inflight->redirected_ms;
-    if (waited_ms >= (down ? worker->config->backend.connect_timeout : SETTLE_MS))
-        return !down && give_up(worker, inflight);
+    if (down && waited_ms >= worker->config->backend.connect_timeout)
+        return false;
+    if (!down && waited_ms >= SETTLE_MS) { /* a client knows of no Cluster, so gets no redirect */
+        kw_inflight_uncount(inflight);
+        kw_inflight_finish(
+            worker, inflight,
+            KW_STR("-TRYAGAIN The key's slot has been moving for 30 s; nothing was written\r\n"));
+        return true;
+    }
     inflight->node = NULL;
     inflight->flags &= ~(uint32_t)(KW_SEND_ASKING | KW_INFLIGHT_ASKED);
     if (!down && !again && !follow_redirect(link, inflight, error))

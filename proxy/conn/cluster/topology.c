@@ -248,7 +248,7 @@ static bool ping_doubted_primaries(struct kw_topology *topology)
         if (kw_node_is_healthy(worker, node))
             continue;
         struct kw_pool *pool = kw_pool_for_chores(topology->borrowed);
-        struct kw_link *link = pool ? kw_pool_link(pool, node) : NULL;
+        struct kw_link *link = pool ? kw_pool_link(pool, node, KW_GROUP_COMMON) : NULL;
         if (link && !link->first)
             kw_link_send(link, NULL, KW_STR("*1\r\n$4\r\npinG\r\n"), 1, &kw_ignore);
         any = true;

@@ -189,7 +189,7 @@ static void greet(struct kw_worker *worker)
 {
     struct kw_pool *pool = kw_pool_of_proxy(worker, 0, 2);
     if (pool)
-        kw_pool_link(pool, worker->backend->primary);
+        kw_pool_link(pool, worker->backend->primary, KW_GROUP_COMMON);
 }
 
 int kw_backend_start(struct kw_worker *worker)

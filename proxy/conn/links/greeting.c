@@ -11,9 +11,14 @@
 
 #include <utlist.h>
 
-void kw_link_write_greeting(struct kw_link *link, const struct kw_pool *from)
+void kw_link_greet(struct kw_link *link, const struct kw_pool *from)
 {
     const struct kw_pool *pool = link->pool;
+    link->state = pool ? KW_LINK_GREETING : KW_LINK_READY;
+    link->progress_ms = kw_now_ms(link->worker);
+    kw_tasks_add(&link->worker->link_writes, &link->write);
+    if (!pool)
+        return;
     const struct kw_login *login = pool->login;
     struct kw_buf *out = &link->greeting;
     struct kw_str version = pool->resp == 3 ? KW_STR("3") : KW_STR("2");

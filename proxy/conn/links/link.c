@@ -35,12 +35,8 @@ static void on_dialled(void *context, struct kw_socket *socket, const char *reas
     socket->ready = on_socket;
     socket->context = link;
     kw_socket_want(socket, true, false);
-    link->progress_ms = kw_now_ms(link->worker);
-    link->state = link->pool ? KW_LINK_GREETING : KW_LINK_READY;
     link->established = !link->pool;
-    if (link->pool)
-        kw_link_write_greeting(link, NULL);
-    kw_tasks_add(&link->worker->link_writes, &link->write);
+    kw_link_greet(link, NULL);
 }
 
 static void dial(struct kw_task *task)
@@ -86,18 +82,6 @@ struct kw_link *kw_link_open(struct kw_pool *pool, struct kw_node *node,
     if (link)
         kw_link_own(link, owner, context);
     return link;
-}
-
-void kw_link_switch_pool(struct kw_link *link, struct kw_pool *pool)
-{
-    const struct kw_pool *from = link->pool;
-    link->pool = pool;
-    if (from == pool || link->state == KW_LINK_CONNECTING)
-        return;
-    kw_link_write_greeting(link, from);
-    link->state = KW_LINK_GREETING;
-    link->progress_ms = kw_now_ms(link->worker);
-    kw_tasks_add(&link->worker->link_writes, &link->write);
 }
 
 void kw_link_note_pool(struct kw_link *link, struct kw_pool *pool)

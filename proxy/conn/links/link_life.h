@@ -11,9 +11,6 @@ void kw_link_own(struct kw_link *link, const struct kw_link_owner *owner, void *
 /* Takes it from its pool, its owner or the spares. Set its use next. */
 void kw_link_detach(struct kw_link *link);
 
-/* Moves a link to another pool of its login, telling Redis of the db and protocol first. */
-void kw_link_switch_pool(struct kw_link *link, struct kw_pool *pool);
-
 /* Records that its owner's commands have moved it to another pool. */
 void kw_link_note_pool(struct kw_link *link, struct kw_pool *pool);
 
@@ -27,12 +24,14 @@ void kw_link_refuse(struct kw_link *link, struct kw_str error);
 /* Stops sharing a link, so that no more commands wait behind a slow one. */
 void kw_link_retire(struct kw_link *link);
 
+/* Tells Redis of the link's pool: all of it, or what differs `from` the last one. */
+void kw_link_greet(struct kw_link *link, const struct kw_pool *from);
+
 /* Takes a reply to the greeting. */
 void kw_link_greeted(struct kw_link *link, struct kw_str reply);
 
 /* Lets a new link's commands go. */
 void kw_link_admit(struct kw_link *link);
-void kw_link_write_greeting(struct kw_link *link, const struct kw_pool *from);
 
 /* The command of the link's first run that `owed` replies are still to come from. Those before it
  * are forgotten. */

@@ -33,10 +33,10 @@ static struct kw_link *shared_link(struct kw_client *client, struct kw_node *nod
     struct kw_order *order = &client->order;
     if (!order->in_flight)
         order->group = group_for(client, flags);
-    struct kw_link *link = kw_pool_link_on(client->pool, node, order->group);
+    struct kw_link *link = kw_pool_link(client->pool, node, order->group);
     if (KW_UNLIKELY(link && kw_link_is_stalled(link)) && !order->in_flight) {
         kw_link_retire(link);
-        link = kw_pool_link_on(client->pool, node, order->group);
+        link = kw_pool_link(client->pool, node, order->group);
     }
     return link;
 }
@@ -160,7 +160,7 @@ void kw_order_send(struct kw_pool *pool, struct kw_inflight *inflight, const cha
     struct kw_client *client = inflight->client;
     struct kw_node *node = node_for(worker, inflight);
     if (!client) {
-        put(worker, kw_pool_link(pool, node), inflight, bytes);
+        put(worker, kw_pool_link(pool, node, KW_GROUP_COMMON), inflight, bytes);
     } else if (client->order.backlog.first ||
                must_wait(client, node, inflight->slot, inflight->flags)) {
         if (keep_copy(worker, inflight, bytes))
@@ -325,7 +325,7 @@ static void move_elsewhere(struct kw_link *link, struct kw_inflight *inflight, c
     put(worker,
         client->state >= KW_CLIENT_LOST
             ? NULL
-            : kw_pool_link_on(link->pool, worker->backend->primary, client->order.group),
+            : kw_pool_link(link->pool, worker->backend->primary, client->order.group),
         inflight, bytes);
 }
 

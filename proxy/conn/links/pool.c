@@ -121,7 +121,7 @@ static bool make_room(struct kw_pool *pool)
     return true;
 }
 
-struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned group)
+struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node, unsigned group)
 {
     uint32_t index = kw_pool_index(node, group);
     if (KW_UNLIKELY(index >= pool->link_count) && !make_room(pool))
@@ -136,11 +136,6 @@ struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsi
         link->group = (uint8_t)group;
     }
     return pool->links[index] = link;
-}
-
-struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node)
-{
-    return kw_pool_link_on(pool, node, KW_GROUP_COMMON);
 }
 
 struct kw_link *kw_spares_find(const struct kw_pool *pool, const struct kw_node *node)
@@ -163,7 +158,10 @@ struct kw_link *kw_spares_take(struct kw_pool *pool, struct kw_node *node)
     if (!link)
         return kw_link_new(pool->worker, pool, node);
     kw_link_detach(link);
-    kw_link_switch_pool(link, pool);
+    const struct kw_pool *from = link->pool;
+    link->pool = pool;
+    if (from != pool && link->state != KW_LINK_CONNECTING)
+        kw_link_greet(link, from);
     return link;
 }
 

@@ -75,10 +75,7 @@ static inline struct kw_pool *kw_pool_ref(struct kw_pool *pool)
 void kw_pool_unref(struct kw_pool *pool);
 
 /* The pool's shared link to a node, opened if need be. NULL if that fails at once. */
-struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node);
-
-/* The same in any link group. */
-struct kw_link *kw_pool_link_on(struct kw_pool *pool, struct kw_node *node, unsigned group);
+struct kw_link *kw_pool_link(struct kw_pool *pool, struct kw_node *node, unsigned group);
 
 static inline uint32_t kw_pool_index(const struct kw_node *node, unsigned group)
 {

@@ -4,7 +4,6 @@
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/conn/links/link_life.h"
 
-#include <errno.h>
 #include <utlist.h>
 
 enum {
@@ -40,7 +39,7 @@ struct kw_auth_check {
 void kw_auth_check_tick(struct kw_worker *worker)
 {
     struct kw_auth_check *checker = worker->auth_check;
-    struct kw_link *link = checker->link;
+    struct kw_link *link = checker ? checker->link : NULL;
     if (!link || link->node == worker->backend->primary)
         return;
     if (checker->current && link->established)
@@ -142,8 +141,10 @@ void kw_auth_check_ask(struct kw_client *client, struct kw_login *login, bool ba
                        kw_auth_fn *done, void *context)
 {
     struct kw_auth_check *checker = client->worker->auth_check;
-    struct asker *asker = login ? malloc(sizeof *asker) : NULL;
-    struct question *question = checker->queue;
+    if (!checker && (checker = client->worker->auth_check = malloc(sizeof *checker)))
+        *checker = (struct kw_auth_check){client->worker, .waiter = {on_replies}, .step.run = step};
+    struct asker *asker = login && checker ? malloc(sizeof *asker) : NULL;
+    struct question *question = asker ? checker->queue : NULL;
     while (question && (question->login != login || question->bare != bare))
         question = question->next;
     if (asker && !question && (question = malloc(sizeof *question))) {
@@ -166,20 +167,12 @@ void kw_auth_check_ask(struct kw_client *client, struct kw_login *login, bool ba
 
 bool kw_auth_check_wants_password(const struct kw_worker *worker)
 {
-    return worker->auth_check->wants_password;
-}
-
-int kw_auth_check_start(struct kw_worker *worker)
-{
-    if (!(worker->auth_check = malloc(sizeof *worker->auth_check)))
-        return -ENOMEM;
-    *worker->auth_check =
-        (struct kw_auth_check){.worker = worker, .waiter = {on_replies}, .step.run = step};
-    return 0;
+    return worker->auth_check && worker->auth_check->wants_password;
 }
 
 void kw_auth_check_stop(struct kw_worker *worker)
 {
-    kw_buf_free(&worker->auth_check->verdict);
+    if (worker->auth_check)
+        kw_buf_free(&worker->auth_check->verdict);
     free(worker->auth_check);
 }

@@ -15,6 +15,5 @@ void kw_auth_check_ask(struct kw_client *client, struct kw_login *login, bool ba
 /* Whether Redis wanted a password when last asked. */
 bool kw_auth_check_wants_password(const struct kw_worker *worker);
 
-KW_MUST_CHECK int kw_auth_check_start(struct kw_worker *worker);
 void kw_auth_check_tick(struct kw_worker *worker);
 void kw_auth_check_stop(struct kw_worker *worker);

@@ -28,10 +28,9 @@ void kw_run_blocking(struct kw_client *client, const struct kw_call *call, struc
         return;
     }
     struct kw_local_command *local =
-        kw_local_command_new(client, call, to, sizeof *local, on_woken);
+        kw_local_command_held(client, call, to, sizeof *local, on_woken);
     if (!local)
         return;
-    kw_local_command_hold(local);
     kw_blocking_begin(client);
     kw_route_call(client, call, KW_SEND_DEDICATED | KW_SEND_BLOCKS, &local->waiter);
 }
@@ -135,11 +134,10 @@ void kw_run_unblock(struct kw_client *client, const struct kw_call *call, struct
         return;
     }
     struct unblocking *unblocking =
-        kw_local_command_new(client, call, to, sizeof *unblocking, on_unblock_allowed);
+        kw_local_command_held(client, call, to, sizeof *unblocking, on_unblock_allowed);
     if (!unblocking)
         return;
     unblocking->client_id = id;
-    kw_local_command_hold(&unblocking->local);
     const struct kw_str probe[] = {call->argv[0], call->argv[1], KW_NOBODY,
                                    call->argv[call->argc - 1]};
     kw_route_arguments(client, probe, call->argc, &unblocking->local.waiter);

@@ -3,7 +3,7 @@
 #include "protocol/write.h"
 #include "proxy/conn/session/local_command.h"
 #include "proxy/conn/session/pubsub.h"
-#include "proxy/conn/session/transaction.h"
+#include "proxy/conn/session/queue.h"
 #include "proxy/runtime/socket.h"
 
 enum {
@@ -190,7 +190,7 @@ static void write_line(struct kw_buf *out, const struct kw_client *client, bool 
         {"sub", totals.channels, NULL},
         {"psub", totals.patterns, NULL},
         {"ssub", totals.shards, NULL},
-        {"multi", kw_transaction_length(client), NULL},
+        {"multi", client->transaction ? client->transaction->length : -1, NULL},
         {"watch", client->modes.watching, NULL},
         {"qbuf", (int64_t)(calling ? client->upcoming.len : kw_buf_len(&client->in)), NULL},
         {"omem", (int64_t)unsent, NULL},
@@ -318,13 +318,12 @@ static void on_allowed(struct kw_local_command *local, struct kw_str reply)
 
 void kw_run_client_list(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
-    struct client_list *list = kw_local_command_new(client, call, to, sizeof *list, on_allowed);
+    struct client_list *list = kw_local_command_held(client, call, to, sizeof *list, on_allowed);
     if (!list)
         return;
     struct kw_local_command *local = &list->local;
     const struct kw_str *argv = call->argv;
     uint32_t user_at = kw_call_find(call, 2, "user");
-    kw_local_command_hold(local);
     if (call->command->id != KW_CMD_CLIENT_KILL)
         KW_LOCAL_COMMAND_SEND(local, argv[0], argv[1]);
     else if (user_at && user_at % 2 == 0 && user_at + 1 < call->argc) /* it may not exist */

@@ -36,28 +36,19 @@ static bool shows_own_command(struct kw_str line)
            kw_name_is_hidden(line);
 }
 
-static bool take_monitor_line(struct kw_client *client, struct kw_str frame)
-{
-    if (!client->modes.monitoring || frame.ptr[0] != '+' || !isdigit((unsigned char)frame.ptr[1]))
-        return false;
-    if (!shows_own_command(frame))
-        kw_client_push(client, frame, false);
-    return true;
-}
-
 static bool on_frame(struct kw_link *link, struct kw_str frame)
 {
     struct kw_client *client = link->context;
     enum kw_pubsub_verdict verdict = kw_pubsub_frame(client, link, frame);
     if (verdict != KW_PUBSUB_OTHER)
         return verdict == KW_PUBSUB_TAKEN;
+    bool monitored =
+        client->modes.monitoring && frame.ptr[0] == '+' && isdigit((unsigned char)frame.ptr[1]);
     if (frame.ptr[0] == '>')
         kw_tracking_push(client, frame);
-    else if (take_monitor_line(client, frame))
-        return true;
-    else if (kw_link_awaits(link))
+    else if (!monitored && kw_link_awaits(link))
         return false;
-    else
+    else if (!monitored || !shows_own_command(frame))
         kw_client_push(client, frame, false);
     return true;
 }

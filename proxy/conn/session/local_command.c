@@ -1,6 +1,7 @@
 #include "proxy/conn/session/local_command.h"
 
 #include "protocol/write.h"
+#include "proxy/conn/session/queue.h"
 #include "proxy/conn/session/transaction.h"
 
 static void on_reply(struct kw_waiter *waiter, struct kw_str reply)
@@ -29,11 +30,20 @@ void *kw_local_command_new(struct kw_client *client, const struct kw_call *call,
 void kw_local_command_hold(struct kw_local_command *local)
 {
     if (local->queued) {
-        kw_transaction_isolate(local->client);
+        local->client->transaction->isolated = true;
     } else {
         local->holds = true;
         kw_client_hold(local->client);
     }
+}
+
+void *kw_local_command_held(struct kw_client *client, const struct kw_call *call,
+                            struct kw_waiter *to, size_t size, kw_local_command_fn *then)
+{
+    struct kw_local_command *local = kw_local_command_new(client, call, to, size, then);
+    if (local)
+        kw_local_command_hold(local);
+    return local;
 }
 
 void kw_local_command_finish(struct kw_local_command *local, struct kw_str reply)

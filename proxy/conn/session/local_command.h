@@ -25,6 +25,10 @@ void *kw_local_command_new(struct kw_client *client, const struct kw_call *call,
  * runs on a dedicated link. */
 void kw_local_command_hold(struct kw_local_command *local);
 
+/* Both of these. */
+void *kw_local_command_held(struct kw_client *client, const struct kw_call *call,
+                            struct kw_waiter *to, size_t size, kw_local_command_fn *then);
+
 /* Sends a command as the client, or queues it in the transaction. */
 #define KW_LOCAL_COMMAND_SEND(local, ...) \
     kw_route_arguments((local)->client, KW_STRS(__VA_ARGS__), &(local)->waiter)

@@ -7,9 +7,8 @@
 #include "proxy/conn/session/auth_check.h"
 #include "proxy/conn/session/dedicated.h"
 #include "proxy/conn/session/local_command.h"
-#include "proxy/conn/session/preauth.h"
+#include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"
-#include "proxy/conn/session/watch.h"
 
 #define REPLY_WRONG_PASSWORD \
     KW_STR("-WRONGPASS invalid username-password pair or user is disabled.\r\n")
@@ -285,9 +284,7 @@ void kw_run_reset(struct kw_client *client, const struct kw_call *call, struct k
     if (client->reply_mode == KW_REPLY_OFF)
         client->reply_mode = KW_REPLY_ON;
     struct kw_local_command *local =
-        kw_local_command_new(client, call, to, sizeof *local, on_link_reset);
-    if (local) {
-        kw_local_command_hold(local);
+        kw_local_command_held(client, call, to, sizeof *local, on_link_reset);
+    if (local)
         kw_link_send(client->dedicated, client, call->raw, 1, &local->waiter);
-    }
 }

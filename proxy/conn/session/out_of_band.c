@@ -48,10 +48,10 @@ void kw_run_out_of_band(struct kw_client *client, const struct kw_call *call, st
         kw_route_call(client, call, 0, to);
         return;
     }
-    struct out_of_band *command = kw_local_command_new(client, call, to, sizeof *command, on_reply);
+    struct out_of_band *command =
+        kw_local_command_held(client, call, to, sizeof *command, on_reply);
     if (!command)
         return;
-    kw_local_command_hold(&command->local);
     command->pending = 1;
     struct kw_pool *pool = kw_pool_get(client->pool->login, 0, client->pool->resp);
     for (struct kw_node *node = NULL; (node = kw_backend_next_primary(worker, node));) {

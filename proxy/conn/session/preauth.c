@@ -1,5 +1,5 @@
-#include "proxy/conn/session/preauth.h"
-
+/* Clients that have not logged in. Shared links stay logged in when Redis starts to want a
+ * password, so Redis is asked about each new client, even one that sends no AUTH. */
 #include "protocol/write.h"
 #include "proxy/conn/session/auth_check.h"
 #include "proxy/conn/session/session.h"

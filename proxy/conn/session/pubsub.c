@@ -78,11 +78,6 @@ static void show(struct kw_client *client, const struct subscription_kind *kind,
     kw_client_push(client, frame, false);
 }
 
-static bool is_message(struct kw_str name)
-{
-    return kw_str_is(name, "message") || kw_str_is(name, "pmessage") || kw_str_is(name, "smessage");
-}
-
 enum kw_pubsub_verdict kw_pubsub_frame(struct kw_client *client, struct kw_link *link,
                                        struct kw_str frame)
 {
@@ -91,7 +86,7 @@ enum kw_pubsub_verdict kw_pubsub_frame(struct kw_client *client, struct kw_link 
     if (frame.ptr[0] != (in_resp2_mode ? '*' : '>'))
         return KW_PUBSUB_OTHER;
     struct kw_str items = kw_value_of(frame).items, name = kw_value_next(&items).text;
-    if (is_message(name)) {
+    if (kw_str_is(name, "message") || kw_str_is(name, "pmessage") || kw_str_is(name, "smessage")) {
         KW_SCOPED_BUF(visible);
         if (kw_str_is(kw_value_next(&items).text, "__redis__:invalidate"))
             frame = kw_invalidation_visible(frame, &visible);
@@ -234,11 +229,10 @@ void kw_run_subscription(struct kw_client *client, const struct kw_call *call, s
         return;
     }
     struct kw_subscribing *command =
-        kw_local_command_new(client, call, to, sizeof *command, on_step_done);
+        kw_local_command_held(client, call, to, sizeof *command, on_step_done);
     if (!command)
         return;
     struct kw_local_command *local = &command->local;
-    kw_local_command_hold(local);
     if (local->queued) {
         local->then = on_executed;
         kw_route_call(client, call, 0, &local->waiter);

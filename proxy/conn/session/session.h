@@ -25,6 +25,18 @@ struct kw_session {
 struct kw_session *kw_session_of(struct kw_client *client);
 void kw_session_free(struct kw_client *client);
 
+/* The pool of a new connection. NULL if memory has run out. */
+struct kw_pool *kw_preauth_pool(struct kw_worker *worker);
+
+/* Starts the check for a new or reset client, unless its AUTH is likely to make that needless. */
+void kw_preauth_start(struct kw_client *client);
+
+/* Holds the client until Redis has said whether it needs a password. */
+void kw_preauth_check(struct kw_client *client);
+
+/* Returns false if the command must be offered again. */
+bool kw_preauth_run(struct kw_client *client, const struct kw_call *call);
+
 /* Whether the call may go to the stages now. It may classify an unknown command. */
 bool kw_session_ready(struct kw_client *client, struct kw_call *call);
 
@@ -55,6 +67,18 @@ void kw_blocking_interrupt(struct kw_client *client);
  * with the client parked, while Redis is being asked. */
 bool kw_learn(struct kw_client *client, struct kw_call *call);
 void kw_learned_sweep(struct kw_worker *worker, bool all);
+
+/* The slot of what the client watches, or KW_NO_SLOT. */
+int kw_watch_slot(const struct kw_client *client);
+
+/* Addresses a transaction to the node where the client watches. */
+void kw_watch_direct(const struct kw_client *client, struct kw_backend_request *outbound);
+
+/* Call when Redis has dropped the watches. */
+void kw_watch_ended(struct kw_client *client);
+
+/* Drops its watches, for a transaction that Redis never hears of. */
+void kw_watch_cancel(struct kw_client *client);
 
 /* Passes on a RESP3 push that is no pub/sub frame, such as an invalidation. */
 void kw_tracking_push(struct kw_client *client, struct kw_str frame);

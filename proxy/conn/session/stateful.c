@@ -22,16 +22,6 @@ static void on_reply(struct kw_local_command *local, struct kw_str reply)
     kw_local_command_finish(local, reply);
 }
 
-static struct kw_local_command *start(struct kw_client *client, const struct kw_call *call,
-                                      struct kw_waiter *to)
-{
-    struct kw_local_command *local =
-        kw_local_command_new(client, call, to, sizeof *local, on_reply);
-    if (local)
-        kw_local_command_hold(local);
-    return local;
-}
-
 void kw_run_stateful(struct kw_client *client, const struct kw_call *call, struct kw_waiter *to)
 {
     bool monitors = call->command->id == KW_CMD_MONITOR && !client->transaction;
@@ -39,7 +29,8 @@ void kw_run_stateful(struct kw_client *client, const struct kw_call *call, struc
         kw_client_answer(client, to, KW_STR(""));
         return;
     }
-    struct kw_local_command *local = start(client, call, to);
+    struct kw_local_command *local =
+        kw_local_command_held(client, call, to, sizeof *local, on_reply);
     if (!local)
         return;
     client->modes.monitoring |= monitors;
@@ -56,7 +47,8 @@ void kw_run_unknown(struct kw_client *client, const struct kw_call *call, struct
                                 "HELP.\r\n"));
         return;
     }
-    struct kw_local_command *local = start(client, call, to);
+    struct kw_local_command *local =
+        kw_local_command_held(client, call, to, sizeof *local, on_reply);
     if (local)
         kw_route_call(client, call, KW_SEND_DEDICATED, &local->waiter);
 }

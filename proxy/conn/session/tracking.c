@@ -166,10 +166,9 @@ void kw_run_tracking(struct kw_client *client, const struct kw_call *call, struc
                                 "Cluster; use RESP3 without REDIRECT\r\n"));
         return;
     }
-    struct tracking *tracking = kw_local_command_new(client, call, to, sizeof *tracking, on_set);
+    struct tracking *tracking = kw_local_command_held(client, call, to, sizeof *tracking, on_set);
     if (!tracking)
         return;
-    kw_local_command_hold(&tracking->local);
     tracking->id_at = id_at;
     tracking->retry.run = look_for_target;
     if (!kw_session_of(client))

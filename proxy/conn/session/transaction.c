@@ -7,7 +7,6 @@
 #include "proxy/conn/links/link_life.h"
 #include "proxy/conn/session/queue.h"
 #include "proxy/conn/session/session.h"
-#include "proxy/conn/session/watch.h"
 
 #define DISCARD KW_STR("*1\r\n$7\r\nDISCARD\r\n")
 
@@ -37,11 +36,6 @@ void kw_transaction_abandon(struct kw_client *client)
     close_transaction(transaction);
     kw_queue_cancel(transaction, KW_REPLY_ABORTED);
     kw_queue_unref(transaction);
-}
-
-int64_t kw_transaction_length(const struct kw_client *client)
-{
-    return client->transaction ? client->transaction->length : -1;
 }
 
 bool kw_transaction_reads_much(const struct kw_client *client)
@@ -270,9 +264,10 @@ void kw_run_transaction_end(struct kw_client *client, const struct kw_call *call
         end(client, call, to, KW_REPLY_OK);
     else if (client->transaction->doomed)
         end(client, call, to, KW_REPLY_ABORTED);
+    else if (client->session && client->session->watch_void)
+        end(client, call, to, watch_failure(client));
     else
-        end(client, call, to,
-            kw_watch_is_void(client) ? watch_failure(client) : (struct kw_str){0});
+        end(client, call, to, (struct kw_str){0});
 }
 
 static bool acts_at_once(const struct kw_call *call)
@@ -313,11 +308,6 @@ void kw_transaction_leave(struct kw_client *client)
     }
     queued->reply_slot = NULL;
     kw_waiter_done(reply_slot, reply);
-}
-
-void kw_transaction_isolate(struct kw_client *client)
-{
-    client->transaction->isolated = true;
 }
 
 /* What Redis would say at once, where the proxy has to say QUEUED or not for it. */

@@ -27,23 +27,17 @@ void kw_transaction_leave_open(struct kw_client *client, struct kw_task *finish)
 KW_MUST_CHECK bool kw_transaction_join(struct kw_client *client, const struct kw_call *call);
 void kw_transaction_finish(struct kw_client *client, const struct kw_buf *bytes, uint32_t flags);
 
-/* Has it run on a dedicated link, with the client's later commands waiting for it. */
-void kw_transaction_isolate(struct kw_client *client);
-
 /* Gets the replies that the client may be waiting for before it sends more. */
 void kw_transaction_flush(struct kw_client *client);
 
 /* Ends an open transaction without running it. Drop the client's dedicated links next. */
 void kw_transaction_abandon(struct kw_client *client);
 
-/* Commands queued so far, or -1 outside a transaction. */
-int64_t kw_transaction_length(const struct kw_client *client);
-
-/* Whether more of them read than a shared link allows. EXEC then waits for every QUEUED, so that
- * its reply can be passed on as it arrives, on a link that can be paused. */
+/* Whether more queued commands read than a shared link allows. EXEC then waits for every QUEUED, so
+ * that its reply can be passed on as it arrives, on a link that can be paused. */
 bool kw_transaction_reads_much(const struct kw_client *client);
 
-/* Those commands as RESP, end to end. */
+/* The queued commands as RESP, end to end. */
 struct kw_str kw_transaction_queued(const struct kw_client *client);
 
 /* MULTI to EXEC as they went to Redis, if this is a transaction's waiter; otherwise empty. */

@@ -191,14 +191,13 @@ void kw_run_wait(struct kw_client *client, const struct kw_call *call, struct kw
         kw_client_answer(client, to, session ? KW_REPLY_UNCERTAIN : KW_REPLY_NO_MEMORY);
         return;
     }
-    struct wait *wait = kw_local_command_new(client, call, to, sizeof *wait, NULL);
+    struct wait *wait = kw_local_command_held(client, call, to, sizeof *wait, NULL);
     if (!wait)
         return;
     wait->written = session->waited |= client->wrote;
     wait->pending = 1;
     wait->least[0] = wait->least[1] = INT64_MAX;
     client->wrote = 0;
-    kw_local_command_hold(&wait->local);
     kw_blocking_begin(client);
 
     /* All links first: a client takes no new one while it has commands in flight. */

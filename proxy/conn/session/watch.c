@@ -1,5 +1,5 @@
-#include "proxy/conn/session/watch.h"
-
+/* WATCH, which holds only on the link where it was sent. On a Cluster the transaction must follow
+ * it there; if its slot has moved meanwhile, EXEC fails as it does when a watched key changes. */
 #include "protocol/write.h"
 #include "proxy/conn/session/local_command.h"
 
@@ -11,11 +11,6 @@ static struct kw_node *watch_node(const struct kw_client *client)
 int kw_watch_slot(const struct kw_client *client)
 {
     return watch_node(client) ? client->session->watch_slot : KW_NO_SLOT;
-}
-
-bool kw_watch_is_void(const struct kw_client *client)
-{
-    return client->session && client->session->watch_void;
 }
 
 void kw_watch_direct(const struct kw_client *client, struct kw_backend_request *outbound)
