@@ -1,6 +1,6 @@
 /* keyweir check: what a policy file means, with no Redis and no secrets. */
-#include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/subcommand.h"
 #include "conf/options.h"
 #include "conf/print.h"
 #include "conf/text.h"
@@ -16,7 +16,7 @@ static json_t *json_option(const struct kw_option *option, const void *owner)
         json_array_append_new(values, kw_json_bytes(kw_buf_str(&text)));
         kw_buf_clear(&text);
     }
-    if (option->type->repeats && json_array_size(values))
+    if (option->type->item_size && json_array_size(values))
         return values;
     json_t *value = json_incref(json_array_get(values, 0));
     json_decref(values);
@@ -25,8 +25,7 @@ static json_t *json_option(const struct kw_option *option, const void *owner)
 
 static json_t *json_section(json_t *object, enum kw_heading section, const void *owner)
 {
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         json_t *value = option->section == section ? json_option(option, owner) : NULL;
         if (value)
             json_object_set_new(object, option->name, value);
@@ -66,15 +65,6 @@ static void print_policy(const struct kw_cli *cli, const struct kw_config *confi
                                 "defaults", json_rule(policy->rules), "rules", rules));
 }
 
-static bool matches_pattern(const struct kw_rule *rule, struct kw_str key)
-{
-    for (size_t i = 0; i < rule->patterns.count; i++) {
-        if (kw_glob_match(rule->patterns.items[i], key))
-            return true;
-    }
-    return !rule->patterns.count;
-}
-
 static void print_key(const struct kw_cli *cli, const struct kw_policy *policy, struct kw_str key,
                       uint32_t db)
 {
@@ -92,12 +82,15 @@ static void print_key(const struct kw_cli *cli, const struct kw_policy *policy, 
                  rule->index ? "gets the rule at " : "matches no rule and gets the defaults",
                  rule->index ? rule->place : "");
     for (uint32_t i = 1; i < (rule->index ? rule->index : policy->rule_count); i++) {
-        if (policy->rules[i].patterns.count && matches_pattern(&policy->rules[i], key))
+        bool matches = false;
+        for (size_t j = 0; j < policy->rules[i].patterns.count; j++)
+            matches |= kw_glob_match(policy->rules[i].patterns.items[j], key);
+        if (matches)
             kw_cli_print("; The rule at %s matches it only for another --db or --user",
                          policy->rules[i].place);
     }
     kw_buf_clear(&text);
-    kw_rule_print(rule, &text);
+    kw_rule_print(rule, NULL, &text);
     fputs(kw_text_of(&text), stdout);
 }
 
@@ -129,8 +122,7 @@ const struct kw_subcommand kw_check_subcommand = {
     .usage = "FILE [--key KEY]",
     .help = "Validate a policy, and print the rules in effect.",
     .example = "check policy.ini --key user:profile:42",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .arguments = 1,
     .flags = (const struct kw_cli_flag[]){{"key", "KEY", "Print only the rule that this key gets"},
                                           {"db", "N", "The key's database (0)"},
                                           {"user", "NAME", "The login that uses it (default)"},

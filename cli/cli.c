@@ -1,11 +1,12 @@
 /* Where the program starts: it serves, or runs one of the subcommands in the table. */
-#include "cli/cli.h"
+#include "cli/output.h"
 
-#include "cli/flags.h"
 #include "cli/remote.h"
+#include "cli/subcommand.h"
 #include "conf/text.h"
 #include "protocol/hash.h"
 #include "proxy/app/server.h"
+#include "proxy/jobs/admin.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -102,12 +103,15 @@ static enum kw_exit run(struct kw_cli *cli)
         return print_help(find_subcommand(cli->argc > 1 ? cli->argv[1] : ""));
     if (subcommand == &server && cli->argc)
         return refuse_word(cli, cli->argv[0]);
-    if (cli->argc < subcommand->least_arguments)
+    if (cli->argc < subcommand->arguments)
         return kw_cli_misuse(cli, "%s needs more arguments", subcommand->name);
-    if (cli->argc > subcommand->most_arguments)
+    if (cli->argc > subcommand->arguments + subcommand->optional_arguments)
         return kw_cli_misuse(cli, "too many arguments; quote any that has a space or a *");
     if (subcommand->local)
         return subcommand->run(cli);
+    const char *pace = kw_cli_flag(cli, "pace");
+    if (pace && !kw_pace_read(kw_str_of(pace), &(enum kw_pace){0}))
+        return kw_cli_misuse(cli, "--pace is adaptive or gentle");
     KW_SCOPED_BUF(key);
     if (cli->argc)
         cli->key = kw_str_of(cli->argv[0]);

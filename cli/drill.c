@@ -1,6 +1,7 @@
 /* keyweir drill: rehearses a hot key with a paced, read-only load. */
 #include "cli/remote.h"
 #include "protocol/commands/command.h"
+#include "proxy/runtime/worker.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -39,11 +40,6 @@ struct drill_client {
     size_t turn;
 };
 
-static uint64_t now_ms(void)
-{
-    return uv_hrtime() / 1000000;
-}
-
 static bool read_batch(struct drill_client *reader, struct kw_remote *remote, uint64_t count)
 {
     struct drill *drill = reader->drill;
@@ -73,7 +69,8 @@ static void run_reader(void *context)
     struct drill *drill = reader->drill;
     struct kw_remote remote = kw_remote_twin(drill->proxy);
     for (uint64_t done = 0; !drill->over;) {
-        uint64_t due = (now_ms() - drill->started_ms) * drill->rate / drill->clients / 1000;
+        uint64_t due =
+            (kw_clock_us() / 1000 - drill->started_ms) * drill->rate / drill->clients / 1000;
         /* What a slow server left undone is not made up for in a burst. */
         uint64_t count = KW_MIN(due - done, DEEPEST_PIPELINE);
         done = due;
@@ -129,14 +126,9 @@ static bool take_snapshot(struct drill *drill, struct load_snapshot *loads)
     freeReplyObject(loads->nodes);
     loads->nodes =
         KW_REMOTE_CALL(drill->proxy, KW_STR("KEYWEIR"), KW_STR("NODELOAD"), drill->argv[0]);
-    loads->at_ms = now_ms();
+    loads->at_ms = kw_clock_us() / 1000;
     loads->reads = drill->reads;
     return loads->nodes;
-}
-
-static struct kw_str field_text(const redisReply *pairs, const char *name)
-{
-    return kw_remote_str(kw_remote_field(pairs, name));
 }
 
 static json_int_t rate_of(const redisReply *before, const redisReply *after, const char *field,
@@ -154,10 +146,10 @@ static void add_rates(json_t *result, const struct load_snapshot *first,
     json_t *nodes = json_array();
     for (size_t i = 0; i < last->nodes->elements; i++) {
         const redisReply *after = last->nodes->element[i];
-        struct kw_str name = field_text(after, "node");
+        struct kw_str name = kw_remote_text(after, "node");
         for (size_t j = 0; j < first->nodes->elements; j++) {
             const redisReply *before = first->nodes->element[j];
-            if (!kw_str_equal(name, field_text(before, "node")))
+            if (!kw_str_equal(name, kw_remote_text(before, "node")))
                 continue;
             json_array_append_new(
                 nodes, json_pack("{so sI sI sf}", "node", kw_json_bytes(name), "reads_per_second",
@@ -178,14 +170,14 @@ static int poll_relief(struct drill *drill, json_t *result)
         KW_REMOTE_CALL(drill->proxy, KW_STR("KEYWEIR"), KW_STR("EXPLAIN"), drill->argv[1]);
     if (!reply)
         return -1;
-    json_int_t elapsed_ms = (json_int_t)(now_ms() - drill->started_ms);
+    json_int_t elapsed_ms = (json_int_t)(kw_clock_us() / 1000 - drill->started_ms);
     if (json_is_null(json_object_get(result, "flagged_after_ms")) &&
-        kw_str_is(field_text(reply, "hot"), "yes"))
+        kw_str_is(kw_remote_text(reply, "hot"), "yes"))
         json_object_set_new(result, "flagged_after_ms", json_integer(elapsed_ms));
-    json_t *relief = kw_json_bytes(field_text(reply, "relief"));
+    json_t *relief = kw_json_bytes(kw_remote_text(reply, "relief"));
     bool changed = !json_equal(relief, json_object_get(result, "relief"));
     json_object_set_new(result, "relief", relief);
-    json_object_set_new(result, "reason", kw_json_bytes(field_text(reply, "relief_reason")));
+    json_object_set_new(result, "reason", kw_json_bytes(kw_remote_text(reply, "relief_reason")));
     return changed;
 }
 
@@ -195,7 +187,7 @@ static bool measure(struct drill *drill, json_t *result)
     struct load_snapshot first = {0}, last = {0};
     bool going = true;
     for (uint64_t elapsed_ms = 0; going && elapsed_ms < drill->duration_ms && !drill->failed;
-         elapsed_ms = now_ms() - drill->started_ms) {
+         elapsed_ms = kw_clock_us() / 1000 - drill->started_ms) {
         int changed = poll_relief(drill, result);
         bool anew = !first.nodes || (changed && elapsed_ms < drill->duration_ms / 2);
         going = changed >= 0 && (!anew || take_snapshot(drill, &first));
@@ -214,7 +206,7 @@ static bool run_load(struct drill *drill, json_t *result)
 {
     struct drill_client readers[MOST_CLIENTS];
     size_t started = 0;
-    drill->started_ms = now_ms();
+    drill->started_ms = kw_clock_us() / 1000;
     for (; started < drill->clients; started++) {
         readers[started] =
             (struct drill_client){.drill = drill, .turn = started * 1000 / drill->clients};
@@ -229,33 +221,24 @@ static bool run_load(struct drill *drill, json_t *result)
     return done;
 }
 
-static const char *text_of(const json_t *object, const char *name)
-{
-    return json_string_value(json_object_get(object, name));
-}
-
-static double number_of(const json_t *object, const char *name)
-{
-    return json_number_value(json_object_get(object, name));
-}
-
 static void print(const json_t *result)
 {
-    kw_cli_print("Sent %.0f %s a second through %s.", number_of(result, "reads_per_second"),
-                 text_of(result, "command"), text_of(result, "proxy"));
+    kw_cli_print("Sent %.0f %s a second through %s.", kw_json_number(result, "reads_per_second"),
+                 kw_json_text(result, "command"), kw_json_text(result, "proxy"));
     if (json_is_null(json_object_get(result, "flagged_after_ms")))
         kw_cli_print("The key was not flagged: the load stayed under its thresholds.");
     else
         kw_cli_print("Flagged after %.0f ms. Relief: %s (%s).",
-                     number_of(result, "flagged_after_ms"), text_of(result, "relief"),
-                     text_of(result, "reason"));
+                     kw_json_number(result, "flagged_after_ms"), kw_json_text(result, "relief"),
+                     kw_json_text(result, "reason"));
     kw_cli_print("%-24s %12s %12s %7s", "node", "such reads/s", "commands/s", "CPU");
     const json_t *nodes = json_object_get(result, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
-        kw_cli_print("%-24s %12.0f %12.0f %6.1f%%", text_of(node, "node"),
-                     number_of(node, "reads_per_second"), number_of(node, "commands_per_second"),
-                     number_of(node, "cpu_percent"));
+        kw_cli_print("%-24s %12.0f %12.0f %6.1f%%", kw_json_text(node, "node"),
+                     kw_json_number(node, "reads_per_second"),
+                     kw_json_number(node, "commands_per_second"),
+                     kw_json_number(node, "cpu_percent"));
     }
 }
 
@@ -275,14 +258,14 @@ static enum kw_exit drill_one(struct kw_cli *cli, struct kw_remote *proxy)
     KW_SCOPED_REPLY(allowed) = KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("EXPLAIN"), key);
     if (!allowed || (!read && !choose_read(&drill, key)))
         return KW_EXIT_FAILED;
-    json_t *result = json_pack("{ss so so sn}", "proxy", proxy->name, "key", kw_json_bytes(key),
-                               "command", kw_json_bytes(drill.argv[0]), "flagged_after_ms");
+    KW_SCOPED_JSON(result) =
+        json_pack("{ss so so sn}", "proxy", proxy->name, "key", kw_json_bytes(key), "command",
+                  kw_json_bytes(drill.argv[0]), "flagged_after_ms");
     bool done = run_load(&drill, result);
     if (done && cli->json)
         kw_cli_print_json(json_incref(result));
     else if (done)
         print(result);
-    json_decref(result);
     freeReplyObject(drill.elements);
     return done ? KW_EXIT_DONE : KW_EXIT_FAILED;
 }
@@ -300,14 +283,13 @@ const struct kw_subcommand kw_drill_subcommand = {
     .usage = "KEY [--rate N] [--for TIME]",
     .help = "Rehearse a hot key with a bounded, read-only load.",
     .example = "drill item:1 --rate 50000 --for 10s",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .arguments = 1,
     .flags =
         (const struct kw_cli_flag[]){{"rate", "N", "Most reads a second (20000)"},
                                      {"for", "TIME", "How long, up to 10m (5s)"},
                                      {"clients", "N", "Connections, up to 256 (20)"},
                                      {"read", "COMMAND", "The read, without its key (by type)"},
-                                     KW_ESCAPED_FLAG,
                                      {0}},
+    .shared_flags = KW_ESCAPED_FLAG,
     .run = run,
 };

@@ -1,5 +1,5 @@
 /* Parses the flags of a subcommand, and prints their help. */
-#include "cli/flags.h"
+#include "cli/subcommand.h"
 
 #include "cli/remote.h"
 #include "conf/text.h"
@@ -17,9 +17,17 @@ static size_t list_flags(const struct kw_subcommand *subcommand,
 {
     static const struct kw_cli_flag json[] = {{"json", NULL, "Print the result as JSON"}, {0}};
     static const struct kw_cli_flag help[] = {{"help", NULL, "Print this help"}, {0}};
+    static const struct kw_cli_flag escaped[] = {
+        {"escaped", NULL, "In KEY, \\xHH is a byte, as scan shows it"}, {0}};
+    static const struct kw_cli_flag pace[] = {
+        {"pace", "PACE", "adaptive or gentle, in place of the policy's"}, {0}};
     const struct kw_cli_flag *tables[] = {subcommand->flags,
+                                          subcommand->shared_flags & KW_ESCAPED_FLAG ? escaped
+                                                                                     : NULL,
+                                          subcommand->shared_flags & KW_PACE_FLAG ? pace : NULL,
                                           subcommand->local ? NULL : kw_remote_flags,
-                                          subcommand->name[0] ? json : NULL, help};
+                                          subcommand->name[0] ? json : NULL,
+                                          help};
     size_t count = 0;
     for (size_t i = 0; i < KW_COUNT(tables); i++) {
         for (const struct kw_cli_flag *flag = tables[i]; flag && flag->name; flag++)
@@ -106,8 +114,7 @@ bool kw_cli_number(const struct kw_cli *cli, const char *name, const struct kw_m
 {
     const char *text = kw_cli_flag(cli, name);
     KW_SCOPED_BUF(why);
-    if (!text || (kw_quantity_parse(measure, kw_str_of(text), value, &why) &&
-                  kw_quantity_within(measure, *value, least, most, &why)))
+    if (!text || kw_quantity_parse(measure, kw_str_of(text), least, most, value, &why))
         return true;
     kw_cli_misuse(cli, "invalid --%s \"%s\": %s", name, text, kw_text_of(&why));
     return false;
@@ -115,26 +122,19 @@ bool kw_cli_number(const struct kw_cli *cli, const char *name, const struct kw_m
 
 static struct kw_source source_of_flags(struct kw_cli *cli)
 {
-    static const struct {
-        const char *flag, *option, *value;
-    } setters[] = {{"listen", "listen", NULL},
-                   {"metrics", "metrics", NULL},
-                   {"backend", "url", NULL},
-                   {"threads", "threads", NULL},
-                   {"observe", "observe", "yes"}};
-    struct {
-        struct kw_flag *items;
-        size_t count;
-    } flags = {0};
-    for (size_t i = 0; i < cli->given.count; i++) {
-        for (size_t j = 0; j < KW_COUNT(setters); j++) {
-            struct kw_flag flag = {setters[j].option,
-                                   setters[j].value ? setters[j].value : cli->given.items[i].value};
-            if (!strcmp(cli->given.items[i].option, setters[j].flag))
-                KW_ARENA_PUSH(&cli->arena, &flags, flag);
-        }
+    struct kw_flag *flags = kw_arena_alloc(&cli->arena, cli->given.count * sizeof *flags);
+    size_t count = 0;
+    for (size_t i = 0; flags && i < cli->given.count; i++) {
+        struct kw_flag flag = cli->given.items[i];
+        if (!strcmp(flag.option, "backend"))
+            flags[count++] = (struct kw_flag){"url", flag.value};
+        else if (!strcmp(flag.option, "observe"))
+            flags[count++] = (struct kw_flag){"observe", "yes"};
+        else if (!strcmp(flag.option, "listen") || !strcmp(flag.option, "metrics") ||
+                 !strcmp(flag.option, "threads"))
+            flags[count++] = flag;
     }
-    return (struct kw_source){.flags = flags.items, .flag_count = flags.count};
+    return (struct kw_source){.flags = flags, .flag_count = count};
 }
 
 struct kw_config *kw_cli_load(struct kw_cli *cli, const char *path, bool offline,
@@ -144,12 +144,12 @@ struct kw_config *kw_cli_load(struct kw_cli *cli, const char *path, bool offline
     source.offline = offline;
     KW_SCOPED_BUF(problems);
     /* Loading the flags alone tells wrong usage from an invalid file. */
-    struct kw_config *config = kw_config_load(&source, &problems);
+    struct kw_config *config = kw_config_load(&source, NULL, &problems);
     *status = config ? KW_EXIT_FAILED : KW_EXIT_USAGE;
     if (config && path) {
         kw_config_unref(config);
         source.path = path;
-        config = kw_config_load(&source, &problems);
+        config = kw_config_load(&source, NULL, &problems);
     }
     fputs(kw_text_of(&problems), stderr);
     return config;

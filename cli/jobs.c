@@ -2,9 +2,9 @@
 #include "cli/jobs.h"
 
 #include "conf/text.h"
-#include "proxy/jobs/admin.h"
 #include "proxy/jobs/write.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -30,31 +30,17 @@ void kw_job_command_pass(struct kw_job_command *words, const struct kw_cli *cli,
         kw_job_command_add(words, value);
 }
 
-bool kw_job_command_start(struct kw_job_command *words, const struct kw_cli *cli,
-                          const char *command)
+struct kw_job_command kw_job_command_of(const struct kw_cli *cli, const char *command)
 {
-    const char *pace = kw_cli_flag(cli, "pace");
-    *words = (struct kw_job_command){{KW_STR("KEYWEIR"), kw_str_of(command)}, .argc = 2};
-    if (cli->key.ptr)
-        words->argv[words->argc++] = cli->key;
-    kw_job_command_pass(words, cli, "pace", "PACE");
-    return !pace || kw_pace_read(kw_str_of(pace), &(enum kw_pace){0}) ||
-           !kw_cli_misuse(cli, "--pace is adaptive or gentle");
-}
-
-static struct kw_str text_in(const redisReply *job, const char *name)
-{
-    return kw_remote_str(kw_remote_field(job, name));
-}
-
-static long long number_in(const redisReply *job, const char *name)
-{
-    return kw_remote_field(job, name)->integer;
+    struct kw_job_command words = {{KW_STR("KEYWEIR"), kw_str_of(command), cli->key},
+                                   .argc = cli->key.ptr ? 3 : 2};
+    kw_job_command_pass(&words, cli, "pace", "PACE");
+    return words;
 }
 
 static bool has_ended(const redisReply *job)
 {
-    struct kw_str state = text_in(job, "state");
+    struct kw_str state = kw_remote_text(job, "state");
     return kw_str_is(state, "done") || kw_str_is(state, "failed") || kw_str_is(state, "cancelled");
 }
 
@@ -74,17 +60,17 @@ redisReply *kw_cli_wait_for_job(struct kw_remote *proxy, long long id)
         redisReply *job = kw_cli_ask_job(proxy, "JOB", id, NULL);
         if (!job || has_ended(job))
             return job;
-        bool paused = kw_str_is(text_in(job, "state"), "paused");
+        bool paused = kw_str_is(kw_remote_text(job, "state"), "paused");
         snprintf(label, sizeof label, "job %lld: %s", id,
-                 paused ? "paused" : text_in(job, "phase").ptr);
-        kw_cli_progress(label, (uint64_t)number_in(job, "done"), (uint64_t)number_in(job, "total"));
+                 paused ? "paused" : kw_remote_text(job, "phase").ptr);
+        kw_cli_progress(label, kw_remote_count(job, "done"), kw_remote_count(job, "total"));
         freeReplyObject(job);
     }
 }
 
 bool kw_cli_job_is_done(const redisReply *job)
 {
-    return kw_str_is(text_in(job, "state"), "done");
+    return kw_str_is(kw_remote_text(job, "state"), "done");
 }
 
 enum kw_exit kw_cli_print_outcome(const struct kw_cli *cli, const redisReply *job)
@@ -93,12 +79,12 @@ enum kw_exit kw_cli_print_outcome(const struct kw_cli *cli, const redisReply *jo
         return KW_EXIT_FAILED;
     bool done = kw_cli_job_is_done(job);
     KW_SCOPED_BUF(line);
-    kw_buf_add(&line, text_in(job, "kind"));
-    if (text_in(job, "key").len) {
+    kw_buf_add(&line, kw_remote_text(job, "kind"));
+    if (kw_remote_text(job, "key").len) {
         kw_buf_add(&line, KW_STR(" "));
-        kw_text_add_word(&line, text_in(job, "key"));
+        kw_text_add_word(&line, kw_remote_text(job, "key"));
     }
-    kw_buf_printf(&line, ": %s", text_in(job, "message").ptr);
+    kw_buf_printf(&line, ": %s", kw_remote_text(job, "message").ptr);
     if (cli->json)
         kw_cli_print_json(kw_json_pairs(job));
     else if (done)
@@ -106,31 +92,27 @@ enum kw_exit kw_cli_print_outcome(const struct kw_cli *cli, const redisReply *jo
     return done ? KW_EXIT_DONE : kw_cli_fail("%s", kw_text_of(&line));
 }
 
-enum kw_exit kw_cli_run_job(struct kw_cli *cli, bool on_every_proxy, const struct kw_str *argv,
-                            size_t argc)
+enum kw_exit kw_cli_run_job(const struct kw_cli *cli, struct kw_remote *proxy,
+                            const struct kw_job_command *words)
 {
-    enum kw_exit status = KW_EXIT_DONE;
-    for (size_t at = 0; at < (on_every_proxy ? cli->proxy_count : 1); at++) {
-        KW_SCOPED_REPLY(id) = kw_remote_call(&cli->proxies[at], argv, argc);
-        KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(&cli->proxies[at], id->integer) : NULL;
-        if (kw_cli_print_outcome(cli, job) != KW_EXIT_DONE)
-            status = KW_EXIT_FAILED;
-    }
-    return status;
+    KW_SCOPED_REPLY(id) = kw_remote_call(proxy, words->argv, words->argc);
+    KW_SCOPED_REPLY(job) = id ? kw_cli_wait_for_job(proxy, id->integer) : NULL;
+    return kw_cli_print_outcome(cli, job);
 }
 
 static void print_row(const redisReply *job)
 {
     KW_SCOPED_BUF(key);
-    if (text_in(job, "key").len)
-        kw_text_add_word(&key, text_in(job, "key"));
+    if (kw_remote_text(job, "key").len)
+        kw_text_add_word(&key, kw_remote_text(job, "key"));
     char progress[48];
-    snprintf(progress, sizeof progress, "%lld/%lld", number_in(job, "done"),
-             number_in(job, "total"));
-    kw_cli_print("%-10lld %-9s %-9s %17s %7.1fs %3lld  %s  %s", number_in(job, "id"),
-                 text_in(job, "kind").ptr, text_in(job, "state").ptr, progress,
-                 (double)number_in(job, "elapsed_ms") / 1000, number_in(job, "db"),
-                 kw_text_of(&key), text_in(job, has_ended(job) ? "message" : "phase").ptr);
+    snprintf(progress, sizeof progress, "%" PRIu64 "/%" PRIu64, kw_remote_count(job, "done"),
+             kw_remote_count(job, "total"));
+    kw_cli_print("%-10" PRIu64 " %-9s %-9s %17s %7.1fs %3" PRIu64 "  %s  %s",
+                 kw_remote_count(job, "id"), kw_remote_text(job, "kind").ptr,
+                 kw_remote_text(job, "state").ptr, progress,
+                 (double)kw_remote_count(job, "elapsed_ms") / 1000, kw_remote_count(job, "db"),
+                 kw_text_of(&key), kw_remote_text(job, has_ended(job) ? "message" : "phase").ptr);
 }
 
 static enum kw_exit list(struct kw_cli *cli)
@@ -174,6 +156,6 @@ const struct kw_subcommand kw_jobs_subcommand = {
     .usage = "[pause|resume|cancel ID]",
     .help = "List background jobs, or steer one",
     .example = "jobs pause 482113001",
-    .most_arguments = 2,
+    .optional_arguments = 2,
     .run = run,
 };

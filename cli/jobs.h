@@ -10,9 +10,8 @@ struct kw_job_command {
     char digits[20][24]; /* of the words that are numbers */
 };
 
-/* Passes the key on, if there is one, and --pace. Returns false after saying that it is wrong. */
-KW_MUST_CHECK bool kw_job_command_start(struct kw_job_command *words, const struct kw_cli *cli,
-                                        const char *command);
+/* Passes the key on, if there is one, and --pace. */
+struct kw_job_command kw_job_command_of(const struct kw_cli *cli, const char *command);
 void kw_job_command_add(struct kw_job_command *words, const char *word);
 void kw_job_command_add_number(struct kw_job_command *words, const char *keyword, uint64_t number);
 
@@ -20,15 +19,9 @@ void kw_job_command_add_number(struct kw_job_command *words, const char *keyword
 void kw_job_command_pass(struct kw_job_command *words, const struct kw_cli *cli, const char *flag,
                          const char *keyword);
 
-#define KW_PACE_FLAG \
-    { \
-        "pace", "PACE", "adaptive or gentle, in place of the policy's" \
-    }
-
-/* Sends a KEYWEIR command that answers with a job's id to each proxy in turn, or only to the first,
- * waits for the job, and prints its outcome. */
-enum kw_exit kw_cli_run_job(struct kw_cli *cli, bool on_every_proxy, const struct kw_str *argv,
-                            size_t argc);
+/* Starts the job, waits for it, and prints its outcome. */
+enum kw_exit kw_cli_run_job(const struct kw_cli *cli, struct kw_remote *proxy,
+                            const struct kw_job_command *words);
 
 /* Its parts. The wait returns the job as it ended, or NULL after saying why not. */
 redisReply *kw_cli_wait_for_job(struct kw_remote *proxy, long long id);

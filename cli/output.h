@@ -1,11 +1,17 @@
 /* What subcommands print. Results go to standard output, all else to standard error. */
 #pragma once
 
-#include "cli/cli.h"
 #include "conf/json.h"
 #include "protocol/buf.h"
 
 #include <hiredis/hiredis.h>
+
+/* The program's exit status. */
+enum kw_exit {
+    KW_EXIT_DONE,
+    KW_EXIT_FAILED,
+    KW_EXIT_USAGE
+};
 
 /* Prints one line of results. Bytes that could upset a terminal become \xHH; for a key that may
  * hold a NUL or a space, see kw_text_add_word. */

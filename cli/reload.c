@@ -1,7 +1,7 @@
 /* keyweir reload and keyweir override: one change, made on each proxy of a fleet. A proxy that
  * fails does not keep it from the others. */
 #include "cli/remote.h"
-#include "conf/override.h"
+#include "conf/options.h"
 #include "conf/text.h"
 #include "protocol/info.h"
 
@@ -13,7 +13,7 @@ static enum kw_exit push_to_all(struct kw_cli *cli, push_fn *push)
     if (kw_cli_flag(cli, "db"))
         return kw_cli_misuse(cli, "%s applies to every db", cli->subcommand->name);
     enum kw_exit status = KW_EXIT_DONE;
-    json_t *results = json_array();
+    KW_SCOPED_JSON(results) = json_array();
     for (size_t i = 0; i < cli->proxy_count; i++) {
         json_t *own = push(cli, &cli->proxies[i]);
         json_t *result = json_pack("{ss sb}", "proxy", cli->proxies[i].name, "ok", own != NULL);
@@ -24,9 +24,7 @@ static enum kw_exit push_to_all(struct kw_cli *cli, push_fn *push)
         json_array_append_new(results, result);
     }
     if (cli->json)
-        kw_cli_print_json(results);
-    else
-        json_decref(results);
+        kw_cli_print_json(json_incref(results));
     return status;
 }
 
@@ -65,11 +63,11 @@ const struct kw_subcommand kw_reload_subcommand = {
 static void print_override(const struct kw_remote *proxy, const redisReply *override)
 {
     KW_SCOPED_BUF(line);
-    kw_text_add_word(&line, kw_remote_str(kw_remote_field(override, "pattern")));
+    kw_text_add_word(&line, kw_remote_text(override, "pattern"));
     kw_buf_add(&line, KW_STR(" "));
-    kw_buf_add(&line, kw_remote_str(kw_remote_field(override, "option")));
+    kw_buf_add(&line, kw_remote_text(override, "option"));
     kw_buf_add(&line, KW_STR("="));
-    kw_text_add_word(&line, kw_remote_str(kw_remote_field(override, "value")));
+    kw_text_add_word(&line, kw_remote_text(override, "value"));
     long long ttl = kw_remote_field(override, "ttl")->integer;
     kw_cli_print("%s: %s, %lld:%02lld:%02lld left", proxy->name, kw_text_of(&line), ttl / 3600,
                  ttl / 60 % 60, ttl % 60);
@@ -142,7 +140,7 @@ const struct kw_subcommand kw_override_subcommand = {
     .usage = "[PATTERN OPTION=VALUE... --for TIME | --clear [PATTERN]]",
     .help = "Change rule options for a time; with no arguments, list the changes.",
     .example = "override 'report:*' max-value=1mb --for 30m",
-    .most_arguments = KW_MOST_OVERRIDES - 2,
+    .optional_arguments = KW_MOST_OVERRIDES - 2,
     .flags =
         (const struct kw_cli_flag[]){{"for", "TIME", "How long it lasts, such as 90s, 30m or 2h"},
                                      {"clear", NULL, "End the overrides of one pattern, or all"},

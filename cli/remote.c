@@ -3,7 +3,7 @@
 
 #include "conf/text.h"
 #include "conf/url.h"
-#include "protocol/write.h"
+#include "proxy/jobs/write.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -155,9 +155,8 @@ static bool log_in(struct kw_remote *remote)
     }
     if (!remote->db)
         return true;
-    KW_SCOPED_BUF(db);
-    kw_quantity_print(&kw_counts, remote->db, &db);
-    KW_SCOPED_REPLY(reply) = KW_REMOTE_CALL(remote, KW_STR("SELECT"), kw_buf_str(&db));
+    KW_SCOPED_REPLY(reply) =
+        KW_REMOTE_CALL(remote, KW_STR("SELECT"), KW_NUMBER((int64_t)remote->db));
     return reply != NULL;
 }
 

@@ -50,6 +50,16 @@ static inline struct kw_str kw_remote_str(const redisReply *reply)
     return reply->str ? (struct kw_str){reply->str, reply->len} : KW_STR("");
 }
 
+static inline struct kw_str kw_remote_text(const redisReply *pairs, const char *name)
+{
+    return kw_remote_str(kw_remote_field(pairs, name));
+}
+
+static inline uint64_t kw_remote_count(const redisReply *pairs, const char *name)
+{
+    return (uint64_t)kw_remote_field(pairs, name)->integer;
+}
+
 void kw_remote_close(struct kw_remote *remote);
 
 /* For cli.c: the flags that choose proxies, and their reading into cli->proxies. */

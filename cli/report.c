@@ -21,30 +21,26 @@ struct findings {
     json_t *hot_keys;
 };
 
-static uint64_t count_of(const redisReply *pairs, const char *name)
-{
-    return (uint64_t)kw_remote_field(pairs, name)->integer;
-}
-
 static bool add_row(struct kw_traffic *traffic, const redisReply *row)
 {
-    struct kw_figures figures = {.commands = count_of(row, "commands"),
-                                 .writes = count_of(row, "writes"),
-                                 .expiring = count_of(row, "expiring_writes"),
-                                 .lasting = count_of(row, "lasting_writes"),
-                                 .request_bytes = count_of(row, "request_bytes"),
-                                 .largest_reply = count_of(row, "largest_reply")};
+    struct kw_figures figures = {.commands = kw_remote_count(row, "commands"),
+                                 .writes = kw_remote_count(row, "writes"),
+                                 .expiring = kw_remote_count(row, "expiring_writes"),
+                                 .lasting = kw_remote_count(row, "lasting_writes"),
+                                 .request_bytes = kw_remote_count(row, "request_bytes"),
+                                 .largest_reply = kw_remote_count(row, "largest_reply")};
     const redisReply *sizes = kw_remote_field(row, "sizes");
     for (size_t i = 0; i + 1 < sizes->elements; i += 2)
         kw_histogram_add(&figures.sizes, (uint64_t)sizes->element[i]->integer,
                          (uint64_t)sizes->element[i + 1]->integer);
     for (int id = 0; id < KW_LIMIT_COUNT; id++) {
         const redisReply *limit = kw_remote_field(row, kw_limit_name(id));
-        figures.limits[id] = (struct kw_limit_figures){
-            count_of(limit, "largest"), count_of(limit, "refused"), count_of(limit, "observed")};
+        figures.limits[id] = (struct kw_limit_figures){kw_remote_count(limit, "largest"),
+                                                       kw_remote_count(limit, "refused"),
+                                                       kw_remote_count(limit, "observed")};
     }
     const redisReply *example = kw_remote_field(row, "example");
-    return kw_traffic_add(traffic, kw_remote_str(kw_remote_field(row, "pattern")),
+    return kw_traffic_add(traffic, kw_remote_text(row, "pattern"),
                           (struct kw_str){example->str, example->len}, &figures);
 }
 
@@ -52,10 +48,10 @@ static bool add_row(struct kw_traffic *traffic, const redisReply *row)
 static void add_hot_period(json_t *hot_keys, const redisReply *period)
 {
     KW_SCOPED_BUF(key);
-    kw_text_add_word(&key, kw_remote_str(kw_remote_field(period, "key")));
-    if (count_of(period, "db"))
-        kw_buf_printf(&key, " in db %" PRIu64, count_of(period, "db"));
-    json_int_t qps = (json_int_t)count_of(period, "qps");
+    kw_text_add_word(&key, kw_remote_text(period, "key"));
+    if (kw_remote_count(period, "db"))
+        kw_buf_printf(&key, " in db %" PRIu64, kw_remote_count(period, "db"));
+    json_int_t qps = (json_int_t)kw_remote_count(period, "qps");
     if (qps > json_integer_value(json_object_get(hot_keys, kw_text_of(&key))))
         json_object_set_new(hot_keys, kw_text_of(&key), json_integer(qps));
 }
@@ -65,7 +61,7 @@ static enum kw_exit ask(struct kw_remote *proxy, struct findings *findings)
     KW_SCOPED_REPLY(traffic) = KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("TRAFFIC"));
     if (!traffic)
         return KW_EXIT_FAILED;
-    findings->seconds = KW_MAX(findings->seconds, count_of(traffic, "seconds"));
+    findings->seconds = KW_MAX(findings->seconds, kw_remote_count(traffic, "seconds"));
     const redisReply *rows = kw_remote_field(traffic, "patterns");
     for (size_t i = 0; i < rows->elements; i++)
         if (!add_row(&findings->traffic, rows->element[i]))
@@ -129,14 +125,11 @@ static void print_row(const json_t *row, size_t width)
     kw_cli_print(";   %s", kw_text_of(&line));
 }
 
-static bool passed_a_limit(const json_t *figures)
-{
-    return kw_json_number(figures, "refused") || kw_json_number(figures, "observed");
-}
-
 static bool is_shown(const json_t *rows, size_t index)
 {
-    return index < SHOWN_PATTERNS || passed_a_limit(json_array_get(rows, index));
+    const json_t *row = json_array_get(rows, index);
+    return index < SHOWN_PATTERNS || kw_json_number(row, "refused") ||
+           kw_json_number(row, "observed");
 }
 
 static void print_traffic(const json_t *rows)

@@ -1,7 +1,7 @@
 /* What a subcommand declares and is given. The table of them is in cli.c. */
 #pragma once
 
-#include "cli/cli.h"
+#include "cli/output.h"
 #include "conf/config.h"
 #include "conf/quantity.h"
 
@@ -11,18 +11,19 @@ struct kw_cli_flag {
     const char *help;
 };
 
-#define KW_ESCAPED_FLAG \
-    { \
-        "escaped", NULL, "In KEY, \\xHH is a byte, as scan shows it" \
-    }
+enum {
+    KW_ESCAPED_FLAG = 1,
+    KW_PACE_FLAG = 2
+};
 
 struct kw_cli;
 
 struct kw_subcommand {
     const char *name, *usage, *help; /* "split", "KEY [--buckets N]", one short sentence */
     const char *example;             /* what follows "keyweir " */
-    size_t least_arguments, most_arguments;
+    size_t arguments, optional_arguments;
     const struct kw_cli_flag *flags; /* up to a row with no name; may be NULL */
+    unsigned shared_flags;           /* which of the two above follow those */
     bool local;                      /* talks to no proxy, so it has no --proxy */
     enum kw_exit (*run)(struct kw_cli *cli);
 };
@@ -54,6 +55,16 @@ KW_MUST_CHECK bool kw_cli_number(const struct kw_cli *cli, const char *name,
 
 /* Says what is wrong and how the subcommand is used. Returns KW_EXIT_USAGE. */
 KW_PRINTF(2) enum kw_exit kw_cli_misuse(const struct kw_cli *cli, const char *format, ...);
+
+/* Fills in the flags and arguments. argv[0] is skipped. */
+enum kw_exit kw_cli_parse(struct kw_cli *cli, int argc, char **argv);
+
+void kw_cli_print_flags(const struct kw_subcommand *subcommand);
+
+/* Loads the file, or none, with the flags that set options. On failure, says why and sets *status.
+ * The config borrows from `cli`. */
+struct kw_config *kw_cli_load(struct kw_cli *cli, const char *path, bool offline,
+                              enum kw_exit *status);
 
 extern const struct kw_subcommand kw_check_subcommand;
 extern const struct kw_subcommand kw_top_subcommand;

@@ -1,6 +1,6 @@
 #include "conf/config.h"
 
-#include "conf/types.h"
+#include "conf/options.h"
 
 #include <stdlib.h>
 
@@ -52,8 +52,7 @@ struct kw_config *kw_config_derive(struct kw_config *loaded, struct kw_config *s
                                  .draft = loaded->draft,
                                  .lenders = {kw_config_ref(loaded), kw_config_ref(started)}};
     /* A URL takes a new login only while it names the same server. */
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         bool same_server = option->type == &kw_type_url && kw_option_same(option, loaded, started);
         if ((option->flags & KW_OPTION_RESTART) && !same_server)
             kw_option_copy(option, config, started);
@@ -70,8 +69,7 @@ void kw_config_name_restarts(const struct kw_config *loaded, const struct kw_con
                              struct kw_buf *names)
 {
     const char *separator = "";
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         if ((option->flags & KW_OPTION_RESTART) && !kw_option_same(option, loaded, started)) {
             kw_buf_printf(names, "%s%s", separator, option->name);
             separator = ",";

@@ -104,14 +104,11 @@ struct kw_config *kw_config_ref(struct kw_config *config);
 /* Takes NULL too. */
 void kw_config_unref(struct kw_config *config);
 
-/* Each of these three returns NULL after adding a `file:line: cause` line for each mistake to
- * `problems`. Only one thread may load at a time. */
-struct kw_config *kw_config_load(const struct kw_source *source, struct kw_buf *problems);
-
-/* Also refuses files that changed while they were read. `inputs`, empty before, lists the files
- * even after a failure. */
-struct kw_config *kw_config_reload(const struct kw_source *source, struct kw_inputs *inputs,
-                                   struct kw_buf *problems);
+/* Each of these two returns NULL after adding a `file:line: cause` line for each mistake to
+ * `problems`. Only one thread may load at a time. A reload gives an empty `reloaded`, which lists
+ * the files even after a failure; files that changed while they were read are then refused too. */
+struct kw_config *kw_config_load(const struct kw_source *source, struct kw_inputs *reloaded,
+                                 struct kw_buf *problems);
 
 /* Loads the text of a policy file. */
 struct kw_config *kw_config_parse(const char *text, struct kw_buf *problems);

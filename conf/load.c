@@ -1,8 +1,8 @@
 /* One load: the file, then the flags, then the defaults, then what holds between options. */
 #include "conf/loader.h"
 
+#include "conf/options.h"
 #include "conf/text.h"
-#include "conf/types.h"
 #include "conf/url.h"
 
 #include <stdlib.h>
@@ -20,26 +20,11 @@ static struct kw_place *place_of(struct kw_loader *loader, enum kw_heading secti
     return &loader->set_at[option_named(section, name) - kw_options];
 }
 
-static void *owner_of(struct kw_loader *loader, const struct kw_option *option)
-{
-    return option->section == KW_UNDER_RULE ? (void *)&loader->defaults : loader->config;
-}
-
 /* Lists get theirs last, and only if nothing was written, since a value would add to it. */
 static void set_fallback(struct kw_loader *loader, const struct kw_option *option)
 {
     kw_loader_set(loader, (struct kw_place){0}, "", option, kw_str_of(option->fallback),
-                  owner_of(loader, option));
-}
-
-static void set_fallbacks(struct kw_loader *loader)
-{
-    KW_EACH_OPTION(option)
-    {
-        if (option->fallback && !option->type->repeats)
-            set_fallback(loader, option);
-    }
-    loader->defaults.name = "defaults";
+                  option->section == KW_UNDER_RULE ? (void *)&loader->defaults : loader->config);
 }
 
 static void apply_flags(struct kw_loader *loader)
@@ -51,7 +36,7 @@ static void apply_flags(struct kw_loader *loader)
         if (!option)
             option = option_named(KW_UNDER_BACKEND, flag->option);
         struct kw_place *place = &loader->set_at[option - kw_options];
-        if (place->line && option->type->repeats)
+        if (place->line && option->type->item_size)
             memset((char *)config + option->offset, 0, option->type->size);
         *place = (struct kw_place){"command line", 0};
         kw_loader_set(loader, *place, "", option, kw_str_of(flag->value), config);
@@ -78,8 +63,7 @@ static bool same_listener(const struct kw_address *a, const struct kw_address *b
 static void check_clashes(struct kw_loader *loader)
 {
     struct kw_addresses seen = {0};
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         const struct kw_addresses *list = (void *)((char *)loader->config + option->offset);
         for (size_t i = 0; option->type == &kw_type_listeners && i < list->count; i++) {
             for (size_t j = 0; j < seen.count; j++) {
@@ -125,8 +109,7 @@ static void settle_backend(struct kw_loader *loader)
 /* A renewed certificate is a change too. */
 static void watch_paths(struct kw_loader *loader)
 {
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         if (option->type != &kw_type_path)
             continue;
         const char *path = *(char **)((char *)loader->config + option->offset);
@@ -168,8 +151,7 @@ static void warn_of_ages(struct kw_loader *loader, struct kw_place place,
 static void inherit(struct kw_loader *loader, struct kw_written_rule *written)
 {
     bool selects = false;
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         if (written->sets[option - kw_options])
             selects |= (option->flags & KW_OPTION_SELECTS) != 0;
         else if (option->section == KW_UNDER_RULE)
@@ -197,11 +179,7 @@ static void settle_rules(struct kw_loader *loader)
     if (!rules || config->arena.failed)
         return;
     rules[0] = loader->defaults;
-    KW_EACH_OPTION(option)
-    {
-        if (!strcmp(option->name, "trim-age"))
-            warn_of_ages(loader, loader->set_at[option - kw_options], rules);
-    }
+    warn_of_ages(loader, *place_of(loader, KW_UNDER_RULE, "trim-age"), rules);
     for (uint32_t i = 1; i < count; i++) {
         struct kw_written_rule *written = &loader->rules.items[i - 1];
         written->rule.index = i;
@@ -219,15 +197,18 @@ static struct kw_config *load(const struct kw_source *source, const char *text,
                               struct kw_inputs *reloaded, struct kw_buf *problems)
 {
     struct kw_config *config = calloc(1, sizeof *config);
-    struct kw_loader loader = {.config = config, .reloading = reloaded, .problems = problems};
+    struct kw_loader loader = {
+        .config = config, .defaults.name = "defaults", .reloading = reloaded, .problems = problems};
     struct kw_place whole = {source->path, 0};
     if (config) {
         config->references = 1;
         config->source = *source;
         loader.inputs = reloaded ? reloaded : &config->inputs;
-        set_fallbacks(&loader);
+        KW_EACH_OPTION (option)
+            if (option->fallback && !option->type->item_size)
+                set_fallback(&loader, option);
         if (text)
-            kw_loader_read_text(&loader, "policy", kw_str_of(text));
+            kw_loader_read_text(&loader, "policy", kw_str_of(text), 0);
         else if (source->path)
             kw_loader_read_file(&loader, source->path);
         apply_flags(&loader);
@@ -247,15 +228,10 @@ static struct kw_config *load(const struct kw_source *source, const char *text,
     return NULL;
 }
 
-struct kw_config *kw_config_load(const struct kw_source *source, struct kw_buf *problems)
+struct kw_config *kw_config_load(const struct kw_source *source, struct kw_inputs *reloaded,
+                                 struct kw_buf *problems)
 {
-    return load(source, NULL, NULL, problems);
-}
-
-struct kw_config *kw_config_reload(const struct kw_source *source, struct kw_inputs *inputs,
-                                   struct kw_buf *problems)
-{
-    return load(source, NULL, inputs, problems);
+    return load(source, NULL, reloaded, problems);
 }
 
 struct kw_config *kw_config_parse(const char *text, struct kw_buf *problems)

@@ -3,7 +3,7 @@
 
 #include "conf/options.h"
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 /* A line of a file, a whole file (line 0), or the command line (no file). */
 struct kw_place {
@@ -15,11 +15,6 @@ struct kw_written_rule {
     struct kw_rule rule;
     struct kw_place place;
     bool sets[KW_MOST_OPTIONS]; /* for each row of the option table */
-};
-
-struct kw_file_id {
-    dev_t device;
-    ino_t inode;
 };
 
 struct kw_loader {
@@ -37,7 +32,7 @@ struct kw_loader {
         size_t count;
     } rules;
     struct {
-        struct kw_file_id *items;
+        struct stat *items;
         size_t count;
     } files;
 };
@@ -50,4 +45,19 @@ void kw_loader_set(struct kw_loader *loader, struct kw_place place, const char *
                    const struct kw_option *option, struct kw_str text, void *owner);
 
 void kw_loader_read_file(struct kw_loader *loader, const char *path);
-void kw_loader_read_text(struct kw_loader *loader, const char *name, struct kw_str text);
+void kw_loader_read_text(struct kw_loader *loader, const char *path, struct kw_str text,
+                         unsigned depth);
+
+/* Drops the comment and the quotes from the text after a line's `=`. Returns the reason for
+ * refusing the text, or NULL. */
+const char *kw_value_unquote(struct kw_str text, enum kw_notation notation, struct kw_buf *value,
+                             bool *quoted);
+
+/* The first variable that was not set. */
+struct kw_unset {
+    struct kw_str name;
+    bool beyond_login; /* some unset variable was not just a URL's user or password */
+};
+
+/* Replaces ${NAME} from the environment, and $${ with ${. An unset variable stays as written. */
+struct kw_unset kw_value_expand(struct kw_str text, bool is_url, struct kw_buf *value);

@@ -1,7 +1,6 @@
 #include "conf/options.h"
 
 #include "conf/text.h"
-#include "conf/types.h"
 #include "conf/url.h"
 
 #define PROXY(name, field, type) \
@@ -19,20 +18,14 @@ enum {
     BILLION = 1000 * 1000 * 1000
 };
 #define YEAR (UINT64_C(365) * DAY)
-enum {
-    FILE_ONLY = KW_OPTION_FILE_ONLY,
-    RESTART = KW_OPTION_RESTART,
-    SELECTS = KW_OPTION_SELECTS,
-    OFF = KW_OPTION_OFF
-};
 
 /* Each row: the option, its default, its least and most, and flags. docs/policy.md explains them.
  */
 const struct kw_option kw_options[] = {
-    {PROXY("listen", listen, listeners), "127.0.0.1:6380", 0, 0, RESTART},
-    {PROXY("tls-listen", tls_listen, listeners), "off", 0, 0, RESTART},
-    {PROXY("metrics", metrics, listeners), "off", 0, 0, RESTART},
-    {PROXY("threads", threads, threads), "auto", 1, 64, RESTART},
+    {PROXY("listen", listen, listeners), "127.0.0.1:6380", 0, 0, KW_OPTION_RESTART},
+    {PROXY("tls-listen", tls_listen, listeners), "off", 0, 0, KW_OPTION_RESTART},
+    {PROXY("metrics", metrics, listeners), "off", 0, 0, KW_OPTION_RESTART},
+    {PROXY("threads", threads, threads), "auto", 1, 64, KW_OPTION_RESTART},
     {KW_UNDER_PROXY, "include", 0, &kw_type_include, NULL, 0, 0, 0},
     {PROXY("observe", observe, switch), "no", 0, 0, 0},
     {PROXY("protected-mode", protected_mode, switch), "yes", 0, 0, 0},
@@ -47,18 +40,18 @@ const struct kw_option kw_options[] = {
     {PROXY("log-level", log_level, log_level), "info", 0, 0, 0},
     {PROXY("log-format", log_format, log_format), "text", 0, 0, 0},
     {PROXY("hot-cache-size", hot_cache_size, size), "64mb", 0, 0, 0},
-    {PROXY("scan-every", scan_every, duration), "off", SECOND, YEAR, OFF},
-    {PROXY("purge-every", purge_every, duration), "off", SECOND, YEAR, OFF},
+    {PROXY("scan-every", scan_every, duration), "off", SECOND, YEAR, KW_OPTION_OFF},
+    {PROXY("purge-every", purge_every, duration), "off", SECOND, YEAR, KW_OPTION_OFF},
     {PROXY("schedule-offset", schedule_offset, duration), "0", 0, YEAR, 0},
     {PROXY("webhook", webhook, webhook), NULL, 0, 0, 0},
 
-    {BACKEND("url", url, url), "redis://127.0.0.1:6379", 0, 0, RESTART},
+    {BACKEND("url", url, url), "redis://127.0.0.1:6379", 0, 0, KW_OPTION_RESTART},
     {BACKEND("user", user, name), NULL, 0, 0, 0},
     {BACKEND("password", password, secret), NULL, 0, 0, 0},
     {BACKEND("sentinel-user", sentinel_user, name), NULL, 0, 0, 0},
     {BACKEND("sentinel-password", sentinel_password, secret), NULL, 0, 0, 0},
     {BACKEND("on-backend-loss", on_backend_loss, loss), "close", 0, 0, 0},
-    {BACKEND("timeout", timeout, duration), "off", 0, DAY, OFF},
+    {BACKEND("timeout", timeout, duration), "off", 0, DAY, KW_OPTION_OFF},
     {BACKEND("connect-timeout", connect_timeout, duration), "1s", 1, DAY, 0},
     {BACKEND("tls-ca", tls_ca, path), NULL, 0, 0, 0},
     {BACKEND("tls-cert", tls_cert, path), NULL, 0, 0, 0},
@@ -66,34 +59,35 @@ const struct kw_option kw_options[] = {
     {BACKEND("tls-server-name", tls_server_name, name), NULL, 0, 0, 0},
     {BACKEND("tls-verify", tls_verify, switch), "yes", 0, 0, 0},
 
-    {RULE("match", patterns, patterns), NULL, 0, 0, SELECTS},
-    {RULE("db", dbs, dbs), NULL, 0, INT32_MAX, SELECTS},
-    {RULE("user", users, names), NULL, 0, 0, SELECTS},
+    {RULE("match", patterns, patterns), NULL, 0, 0, KW_OPTION_SELECTS},
+    {RULE("db", dbs, dbs), NULL, 0, INT32_MAX, KW_OPTION_SELECTS},
+    {RULE("user", users, names), NULL, 0, 0, KW_OPTION_SELECTS},
     {RULE("owner", owner, prose), NULL, 0, 0, 0},
     {RULE("mode", mode, mode), "enforce", 0, 0, 0},
-    {RULE("max-value", max_value, size_limit), "10kb observe", 1, 0, OFF},
-    {RULE("max-item", max_item, size_limit), "10kb observe", 1, 0, OFF},
-    {RULE("max-message", max_message, size_limit), "10kb observe", 1, 0, OFF},
-    {RULE("max-elements", max_elements, count_limit), "5000 observe", 1, 0, OFF},
-    {RULE("max-bytes", max_bytes, size_limit), "10mb observe", 1, 0, OFF},
-    {RULE("max-read", max_read, count_limit), "off", 1, 0, OFF},
+    {RULE("max-value", max_value, size_limit), "10kb observe", 1, 0, KW_OPTION_OFF},
+    {RULE("max-item", max_item, size_limit), "10kb observe", 1, 0, KW_OPTION_OFF},
+    {RULE("max-message", max_message, size_limit), "10kb observe", 1, 0, KW_OPTION_OFF},
+    {RULE("max-elements", max_elements, count_limit), "5000 observe", 1, 0, KW_OPTION_OFF},
+    {RULE("max-bytes", max_bytes, size_limit), "10mb observe", 1, 0, KW_OPTION_OFF},
+    {RULE("max-read", max_read, count_limit), "off", 1, 0, KW_OPTION_OFF},
     {RULE("on-refusal", on_refusal, on_refusal), "error", 0, 0, 0},
-    {RULE("rate", rate, rate_limit), "off", 1, BILLION, OFF},
-    {RULE("hot-qps", hot_qps, rate), "5000/s", 1, BILLION, OFF},
+    {RULE("rate", rate, rate_limit), "off", 1, BILLION, KW_OPTION_OFF},
+    {RULE("hot-qps", hot_qps, rate), "5000/s", 1, BILLION, KW_OPTION_OFF},
     {RULE("hot-window", hot_window, duration), "1s", 100, MINUTE, 0},
-    {RULE("hot-share", hot_share, share), "10%", 1, 1000000, OFF},
+    {RULE("hot-share", hot_share, share), "10%", 1, 1000000, KW_OPTION_OFF},
     {RULE("hot-floor", hot_floor, rate), "500/s", 0, BILLION, 0},
     {RULE("hot-action", hot_action, hot_action), "auto", 0, 0, 0},
     {RULE("hot-copies", hot_copies, small_count), "8", 1, 64, 0},
     {RULE("max-staleness", max_staleness, duration), "0", 0, DAY, 0},
-    {RULE("buckets", buckets, buckets), "off", 1, KW_MOST_BUCKETS, OFF},
-    {RULE("compress", compress, size), "off", 1, 0, OFF},
-    {RULE("trim-length", trim_length, count), "off", 1, 0, OFF | FILE_ONLY},
-    {RULE("trim-age", trim_age, duration), "off", 1, 0, OFF | FILE_ONLY},
-    {RULE("trim-unit", trim_unit, time_unit), "none", 0, 0, FILE_ONLY},
-    {RULE("trim-score", trim_score, score), "off", 0, 0, FILE_ONLY},
-    {RULE("trim-oldest", trim_oldest, list_end), "unknown", 0, 0, FILE_ONLY},
-    {RULE("trim-every", trim_every, duration), "10m", SECOND, YEAR, OFF | FILE_ONLY},
+    {RULE("buckets", buckets, buckets), "off", 1, KW_MOST_BUCKETS, KW_OPTION_OFF},
+    {RULE("compress", compress, size), "off", 1, 0, KW_OPTION_OFF},
+    {RULE("trim-length", trim_length, count), "off", 1, 0, KW_OPTION_OFF | KW_OPTION_FILE_ONLY},
+    {RULE("trim-age", trim_age, duration), "off", 1, 0, KW_OPTION_OFF | KW_OPTION_FILE_ONLY},
+    {RULE("trim-unit", trim_unit, time_unit), "none", 0, 0, KW_OPTION_FILE_ONLY},
+    {RULE("trim-score", trim_score, score), "off", 0, 0, KW_OPTION_FILE_ONLY},
+    {RULE("trim-oldest", trim_oldest, list_end), "unknown", 0, 0, KW_OPTION_FILE_ONLY},
+    {RULE("trim-every", trim_every, duration), "10m", SECOND, YEAR,
+     KW_OPTION_OFF | KW_OPTION_FILE_ONLY},
     {RULE("pace", pace, pace), "adaptive", 0, 0, 0},
     {0},
 };
@@ -114,8 +108,7 @@ static void explain_unknown(enum kw_heading section, struct kw_str name, struct 
     struct kw_nearest here = {.typed = name};
     struct kw_nearest anywhere = here;
     const struct kw_option *elsewhere = NULL;
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         if (belongs(option, section))
             kw_nearest_offer(&here, option->name);
         kw_nearest_offer(&anywhere, option->name);
@@ -140,8 +133,7 @@ static void explain_unknown(enum kw_heading section, struct kw_str name, struct 
 const struct kw_option *kw_option_find(enum kw_heading section, struct kw_str name,
                                        struct kw_buf *why)
 {
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         if (belongs(option, section) && kw_str_is(name, option->name))
             return option;
     }
@@ -172,8 +164,20 @@ bool kw_option_set(const struct kw_parse *parse, struct kw_str text, void *owner
 bool kw_option_print(const struct kw_option *option, const void *owner, size_t item,
                      struct kw_buf *out)
 {
-    return option->type->print &&
-           option->type->print(option, (const char *)owner + option->offset, item, out);
+    const struct kw_type *type = option->type;
+    const char *field = (const char *)owner + option->offset;
+    struct {
+        const char *items;
+        size_t count;
+    } list = {field, 1};
+    if (type->item_size)
+        memcpy(&list, field, type->size);
+    size_t before = kw_buf_len(out);
+    if (type->print && item < list.count)
+        type->print(option, list.items + item * type->item_size, out);
+    else if (!item && type == &kw_type_listeners)
+        kw_buf_printf(out, "off");
+    return kw_buf_len(out) > before;
 }
 
 static void print_all(const struct kw_option *option, const void *owner, struct kw_buf *out)

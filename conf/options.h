@@ -40,10 +40,10 @@ struct kw_type {
     size_t size;
     enum kw_notation notation;
     bool (*parse)(const struct kw_parse *parse, struct kw_str text, void *field);
-    /* Prints a list's item, or the value at item 0. Returns false if there is no such thing. */
-    bool (*print)(const struct kw_option *option, const void *field, size_t item,
-                  struct kw_buf *out);
-    bool repeats;
+    /* Prints the value, or one item of a list. */
+    void (*print)(const struct kw_option *option, const void *field, struct kw_buf *out);
+    size_t
+        item_size; /* 0 unless the option may repeat; then it is a struct of `items` and `count` */
     const struct kw_measure *measure;
     const char *const *words; /* of an enum, in order, ending with NULL */
 };
@@ -78,10 +78,32 @@ const struct kw_option *kw_option_find(enum kw_heading section, struct kw_str na
 /* `owner` is the rule or the config. On a refusal, the reason names the option. */
 KW_MUST_CHECK bool kw_option_set(const struct kw_parse *parse, struct kw_str text, void *owner);
 
-/* See kw_type's `print`. The text is safe on a terminal, and shows no secret. */
+/* Prints a list's item, or the value at item 0. Returns false if there is no such thing. The text
+ * is safe on a terminal, and shows no secret. */
 bool kw_option_print(const struct kw_option *option, const void *owner, size_t item,
                      struct kw_buf *out);
 
 /* Secrets, and the login in a URL, are not compared. */
 bool kw_option_same(const struct kw_option *option, const void *owner, const void *other);
 void kw_option_copy(const struct kw_option *option, void *to, const void *from);
+
+/* The kinds of value that options take. */
+extern const struct kw_type kw_type_size, kw_type_count, kw_type_duration, kw_type_rate,
+    kw_type_small_count, kw_type_share, kw_type_threads, kw_type_buckets;
+extern const struct kw_type kw_type_size_limit, kw_type_count_limit, kw_type_rate_limit;
+extern const struct kw_type kw_type_switch, kw_type_log_level, kw_type_log_format, kw_type_loss,
+    kw_type_hot_action, kw_type_pace, kw_type_mode, kw_type_on_refusal, kw_type_time_unit;
+extern const struct kw_type kw_type_name, kw_type_prose, kw_type_secret, kw_type_path, kw_type_url;
+extern const struct kw_type kw_type_list_end, kw_type_score, kw_type_webhook;
+extern const struct kw_type kw_type_listeners, kw_type_names, kw_type_patterns, kw_type_dbs;
+
+/* The loader acts on this one; it has no field. */
+extern const struct kw_type kw_type_include;
+
+/* Reads OPTION=VALUE into all of *override but its pattern and expiry. Returns false after adding
+ * the reason to `why`. */
+KW_MUST_CHECK bool kw_override_parse(struct kw_arena *arena, struct kw_str text,
+                                     struct kw_override *override, struct kw_buf *why);
+
+/* How long an override may last, in milliseconds. */
+KW_MUST_CHECK bool kw_override_parse_span(struct kw_str text, uint64_t *span, struct kw_buf *why);

@@ -1,4 +1,3 @@
-#include "conf/override.h"
 
 #include "conf/options.h"
 #include "conf/text.h"
@@ -42,8 +41,7 @@ bool kw_override_parse(struct kw_arena *arena, struct kw_str text, struct kw_ove
 bool kw_override_parse_span(struct kw_str text, uint64_t *span, struct kw_buf *why)
 {
     KW_SCOPED_BUF(reason);
-    if (kw_quantity_parse(&kw_durations, text, span, &reason) &&
-        kw_quantity_within(&kw_durations, *span, 1, LONGEST_SPAN, &reason))
+    if (kw_quantity_parse(&kw_durations, text, 1, LONGEST_SPAN, span, &reason))
         return true;
     kw_buf_printf(why, "invalid time for the override: %s", kw_text_of(&reason));
     return false;

@@ -1,7 +1,7 @@
 #include "conf/print.h"
 
+#include "conf/options.h"
 #include "conf/text.h"
-#include "conf/types.h"
 #include "policy/rules/index.h"
 #include "protocol/hash.h"
 
@@ -25,34 +25,26 @@ static bool is_inherited(const struct kw_option *option, const struct kw_rule *r
            kw_option_same(option, rule, defaults);
 }
 
-static void print_rule(const struct kw_rule *rule, const struct kw_rule *defaults,
-                       struct kw_buf *out)
+void kw_rule_print(const struct kw_rule *rule, const struct kw_rule *defaults, struct kw_buf *out)
 {
     kw_buf_printf(out, "[%s%s]\n", rule->index ? "rule " : "", rule->name);
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         if (option->section == KW_UNDER_RULE && !(defaults && is_inherited(option, rule, defaults)))
             print_option(option, rule, out);
     }
 }
 
-void kw_rule_print(const struct kw_rule *rule, struct kw_buf *out)
-{
-    print_rule(rule, NULL, out);
-}
-
 static bool is_hashed(const struct kw_option *option)
 {
     return !(option->flags & KW_OPTION_RESTART) && option->type != &kw_type_path &&
-           option->type != &kw_type_secret && option->type != &kw_type_webhook;
+           option->type->notation != KW_WRITTEN_AS_SECRET;
 }
 
 static void print_config(const struct kw_config *config, bool for_hash, struct kw_buf *out)
 {
     for (enum kw_heading section = 0; section < KW_UNDER_RULE; section++) {
         kw_buf_printf(out, "%s%s\n", section ? "\n" : "", kw_headings[section]);
-        KW_EACH_OPTION(option)
-        {
+        KW_EACH_OPTION (option) {
             if (option->section == section && (!for_hash || is_hashed(option)))
                 print_option(option, config, out);
         }
@@ -60,7 +52,7 @@ static void print_config(const struct kw_config *config, bool for_hash, struct k
     const struct kw_rule *rules = config->policy->rules;
     for (uint32_t i = 0; i < config->policy->rule_count; i++) {
         kw_buf_add(out, KW_STR("\n"));
-        print_rule(&rules[i], i ? rules : NULL, out);
+        kw_rule_print(&rules[i], i ? rules : NULL, out);
     }
 }
 

@@ -6,8 +6,8 @@
 /* Each rule shows only where it differs from the defaults. */
 void kw_config_print(const struct kw_config *config, struct kw_buf *out);
 
-/* Shows every option of one rule. */
-void kw_rule_print(const struct kw_rule *rule, struct kw_buf *out);
+/* Shows the options of one rule that differ from `defaults`, or all if that is NULL. */
+void kw_rule_print(const struct kw_rule *rule, const struct kw_rule *defaults, struct kw_buf *out);
 
 /* Adds a line for each rule or pattern that earlier rules leave no key to. */
 void kw_config_warn_of_shadows(const struct kw_config *config, struct kw_buf *out);

@@ -88,8 +88,8 @@ static bool refuse(struct kw_buf *why, const char *cause, const struct kw_measur
     return false;
 }
 
-bool kw_quantity_parse(const struct kw_measure *measure, struct kw_str text, uint64_t *value,
-                       struct kw_buf *why)
+bool kw_quantity_parse(const struct kw_measure *measure, struct kw_str text, uint64_t least,
+                       uint64_t most, uint64_t *value, struct kw_buf *why)
 {
     double rough = 0;
     uint64_t digits = 0;
@@ -109,16 +109,10 @@ bool kw_quantity_parse(const struct kw_measure *measure, struct kw_str text, uin
     *value = digits * (unit ? unit->factor : 1);
     while (decimals--)
         *value /= 10;
-    return true;
-}
-
-bool kw_quantity_within(const struct kw_measure *measure, uint64_t value, uint64_t least,
-                        uint64_t most, struct kw_buf *why)
-{
-    if (value >= least && value <= most)
+    if (*value >= least && *value <= most)
         return true;
-    kw_buf_printf(why, "must be at %s ", value < least ? "least" : "most");
-    kw_quantity_print(measure, value < least ? least : most, why);
+    kw_buf_printf(why, "must be at %s ", *value < least ? "least" : "most");
+    kw_quantity_print(measure, *value < least ? least : most, why);
     return false;
 }
 

@@ -22,11 +22,8 @@ extern const struct kw_measure kw_percentages; /* in millionths of the whole */
 
 /* Returns false after adding the reason to `why`. The value is at most INT64_MAX. */
 KW_MUST_CHECK bool kw_quantity_parse(const struct kw_measure *measure, struct kw_str text,
-                                     uint64_t *value, struct kw_buf *why);
-
-/* Returns false after adding the bound that the value breaks to `why`. */
-KW_MUST_CHECK bool kw_quantity_within(const struct kw_measure *measure, uint64_t value,
-                                      uint64_t least, uint64_t most, struct kw_buf *why);
+                                     uint64_t least, uint64_t most, uint64_t *value,
+                                     struct kw_buf *why);
 
 /* Exact, in the largest unit that divides the value. */
 void kw_quantity_print(const struct kw_measure *measure, uint64_t value, struct kw_buf *out);

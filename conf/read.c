@@ -2,9 +2,8 @@
 #include "conf/loader.h"
 
 #include "conf/ini.h"
+#include "conf/options.h"
 #include "conf/text.h"
-#include "conf/types.h"
-#include "conf/value.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -115,12 +114,12 @@ static bool was_read(struct kw_loader *loader, const char *path)
     struct stat status;
     if (stat(path, &status) != 0)
         return false;
-    struct kw_file_id id = {status.st_dev, status.st_ino};
     for (size_t i = 0; i < loader->files.count; i++) {
-        if (loader->files.items[i].inode == id.inode && loader->files.items[i].device == id.device)
+        const struct stat *known = &loader->files.items[i];
+        if (known->st_ino == status.st_ino && known->st_dev == status.st_dev)
             return true;
     }
-    KW_ARENA_PUSH(&loader->scratch, &loader->files, id);
+    KW_ARENA_PUSH(&loader->scratch, &loader->files, status);
     return false;
 }
 
@@ -321,7 +320,7 @@ static void set_option(struct file *file, struct kw_place place, const struct kw
     struct kw_place *set_at = file->part == IN_RULE ? file->set_at : loader->set_at;
     set_at += option - kw_options;
     KW_SCOPED_BUF(name);
-    if (set_at->line && !option->type->repeats)
+    if (set_at->line && !option->type->item_size)
         kw_loader_fail(loader, place, "%s is already set, at %s:%u", option->name, set_at->file,
                        set_at->line);
     else if (option->type != &kw_type_include)
@@ -362,8 +361,8 @@ static void on_mistake(void *context, unsigned line, const char *cause)
     kw_loader_fail(file->loader, (struct kw_place){file->path, line}, "%s", cause);
 }
 
-static void read_text(struct kw_loader *loader, const char *path, struct kw_str text,
-                      unsigned depth)
+void kw_loader_read_text(struct kw_loader *loader, const char *path, struct kw_str text,
+                         unsigned depth)
 {
     static const struct kw_ini_handler handler = {on_section, on_option, on_mistake};
     const char *slash = strrchr(path, '/');
@@ -384,7 +383,7 @@ static void read_file(struct kw_loader *loader, const char *path, struct kw_plac
     if (problem)
         kw_loader_fail(loader, from, "cannot read %s: %s", depth ? path : "the file", problem);
     else
-        read_text(loader, path, kw_buf_str(&text), depth);
+        kw_loader_read_text(loader, path, kw_buf_str(&text), depth);
 }
 
 void kw_loader_read_file(struct kw_loader *loader, const char *path)
@@ -392,9 +391,4 @@ void kw_loader_read_file(struct kw_loader *loader, const char *path)
     kw_inputs_add_file(loader->inputs, path);
     was_read(loader, path);
     read_file(loader, path, (struct kw_place){path, 0}, 0);
-}
-
-void kw_loader_read_text(struct kw_loader *loader, const char *name, struct kw_str text)
-{
-    read_text(loader, name, text, 0);
 }

@@ -1,6 +1,7 @@
 #include "conf/text.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <utf8proc.h>
 
 bool kw_text_take_prefix(struct kw_str *text, const char *word)
@@ -37,14 +38,9 @@ struct kw_str kw_text_trim(struct kw_str text)
 
 int kw_text_hex(struct kw_str text)
 {
-    int byte = 0;
-    for (size_t i = 0; i < 2; i++) {
-        int digit = i < text.len ? tolower((unsigned char)text.ptr[i]) : 0;
-        if (!isxdigit(digit))
-            return -1;
-        byte = byte * 16 + (isdigit(digit) ? digit - '0' : digit - 'a' + 10);
-    }
-    return byte;
+    if (text.len < 2 || !isxdigit((uint8_t)text.ptr[0]) || !isxdigit((uint8_t)text.ptr[1]))
+        return -1;
+    return (int)strtol((char[]){text.ptr[0], text.ptr[1], '\0'}, NULL, 16);
 }
 
 /* Controls, and the characters that hide or reorder text. */

@@ -1,4 +1,4 @@
-#include "conf/types.h"
+#include "conf/options.h"
 
 #include "conf/text.h"
 #include "conf/url.h"
@@ -18,14 +18,6 @@ static bool refuse(const struct kw_parse *parse, const char *reason)
     if (reason)
         kw_buf_add(parse->why, kw_str_of(reason));
     return !reason;
-}
-
-static bool print_text(struct kw_buf *out, size_t item, const char *text)
-{
-    if (item || !text)
-        return false;
-    kw_text_add_printable(out, kw_str_of(text));
-    return true;
 }
 
 static bool is_off(struct kw_str text)
@@ -50,21 +42,19 @@ static bool parse_number(const struct kw_parse *parse, struct kw_str text, void 
         *value = off_value(option);
         return true;
     }
-    if (kw_quantity_parse(option->type->measure, text, value, parse->why) &&
-        kw_quantity_within(option->type->measure, *value, option->least,
-                           option->most ? option->most : KW_UNLIMITED, parse->why))
+    if (kw_quantity_parse(option->type->measure, text, option->least,
+                          option->most ? option->most : KW_UNLIMITED, value, parse->why))
         return true;
     return refuse(parse, may_be_off ? ", or off" : "");
 }
 
-static bool print_number(const struct kw_option *option, const void *field, size_t item,
-                         struct kw_buf *out)
+static void print_number(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
     uint64_t value = *(const uint64_t *)field;
-    if (item || ((option->flags & KW_OPTION_OFF) && value == off_value(option)))
-        return print_text(out, item, "off");
-    kw_quantity_print(option->type->measure, value, out);
-    return true;
+    if ((option->flags & KW_OPTION_OFF) && value == off_value(option))
+        kw_buf_printf(out, "off");
+    else
+        kw_quantity_print(option->type->measure, value, out);
 }
 
 static bool parse_small(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -75,40 +65,33 @@ static bool parse_small(const struct kw_parse *parse, struct kw_str text, void *
     return parsed;
 }
 
-static bool print_small(const struct kw_option *option, const void *field, size_t item,
-                        struct kw_buf *out)
+static void print_small(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
     uint32_t value = *(const uint32_t *)field;
     if (value == KW_BUCKETS_AUTO)
-        return print_text(out, item, "auto");
-    return print_number(option, &(uint64_t){value ? value : KW_UNLIMITED}, item, out);
+        return kw_buf_printf(out, "auto");
+    print_number(option, &(uint64_t){value ? value : KW_UNLIMITED}, out);
 }
 
-static bool parse_or_auto(const struct kw_parse *parse, struct kw_str text, uint32_t *field,
-                          uint32_t automatic)
+static bool parse_or_auto(const struct kw_parse *parse, struct kw_str text, void *field)
 {
-    *field = automatic;
+    *(uint32_t *)field = KW_BUCKETS_AUTO;
     return kw_str_is(text, "auto") || parse_small(parse, text, field) || refuse(parse, ", or auto");
 }
 
 static bool parse_threads(const struct kw_parse *parse, struct kw_str text, void *field)
 {
-    uint64_t cores = uv_available_parallelism();
-    KW_CONTAINER(field, struct kw_proxy_config, threads)->threads_auto = kw_str_is(text, "auto");
-    return parse_or_auto(parse, text, field, (uint32_t)KW_MIN(cores, parse->option->most));
+    struct kw_proxy_config *proxy = KW_CONTAINER(field, struct kw_proxy_config, threads);
+    proxy->threads = (unsigned)KW_MIN(uv_available_parallelism(), parse->option->most);
+    proxy->threads_auto = kw_str_is(text, "auto");
+    return proxy->threads_auto || parse_or_auto(parse, text, field);
 }
 
-static bool print_threads(const struct kw_option *option, const void *field, size_t item,
-                          struct kw_buf *out)
+static void print_threads(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
-    return KW_CONTAINER(field, const struct kw_proxy_config, threads)->threads_auto
-               ? print_text(out, item, "auto")
-               : print_small(option, field, item, out);
-}
-
-static bool parse_buckets(const struct kw_parse *parse, struct kw_str text, void *field)
-{
-    return parse_or_auto(parse, text, field, KW_BUCKETS_AUTO);
+    if (KW_CONTAINER(field, const struct kw_proxy_config, threads)->threads_auto)
+        return kw_buf_printf(out, "auto");
+    print_small(option, field, out);
 }
 
 static bool parse_share(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -119,12 +102,11 @@ static bool parse_share(const struct kw_parse *parse, struct kw_str text, void *
     return parsed;
 }
 
-static bool print_share(const struct kw_option *option, const void *field, size_t item,
-                        struct kw_buf *out)
+static void print_share(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
     double share = *(const double *)field;
     uint64_t millionths = share > 1 ? KW_UNLIMITED : (uint64_t)llround(share * MILLION);
-    return print_number(option, &millionths, item, out);
+    print_number(option, &millionths, out);
 }
 
 static bool parse_limit(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -142,12 +124,11 @@ static bool parse_limit(const struct kw_parse *parse, struct kw_str text, void *
     return true;
 }
 
-static bool print_limit(const struct kw_option *option, const void *field, size_t item,
-                        struct kw_buf *out)
+static void print_limit(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
     const struct kw_limit *limit = field;
-    return print_number(option, &limit->value, item, out) &&
-           print_text(out, item, limit->mode == KW_LIMIT_OBSERVE ? " observe" : "");
+    print_number(option, &limit->value, out);
+    kw_buf_printf(out, "%s", limit->mode == KW_LIMIT_OBSERVE ? " observe" : "");
 }
 
 #define NUMERIC(ctype, parser, printer, unit) \
@@ -166,7 +147,7 @@ const struct kw_type kw_type_rate = NUMERIC(uint64_t, parse_number, print_number
 const struct kw_type kw_type_small_count = NUMERIC(uint32_t, parse_small, print_small, kw_counts);
 const struct kw_type kw_type_threads =
     NUMERIC(threads_and_auto, parse_threads, print_threads, kw_counts);
-const struct kw_type kw_type_buckets = NUMERIC(uint32_t, parse_buckets, print_small, kw_counts);
+const struct kw_type kw_type_buckets = NUMERIC(uint32_t, parse_or_auto, print_small, kw_counts);
 const struct kw_type kw_type_share = NUMERIC(double, parse_share, print_share, kw_percentages);
 const struct kw_type kw_type_size_limit =
     NUMERIC(struct kw_limit, parse_limit, print_limit, kw_sizes);
@@ -185,10 +166,10 @@ static bool parse_switch(const struct kw_parse *parse, struct kw_str text, void 
     return on || is_off(text) || kw_str_is(text, "0") || refuse(parse, "expected yes or no");
 }
 
-static bool print_switch(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+static void print_switch(KW_UNUSED const struct kw_option *option, const void *field,
                          struct kw_buf *out)
 {
-    return print_text(out, item, *(const bool *)field ? "yes" : "no");
+    kw_buf_printf(out, "%s", *(const bool *)field ? "yes" : "no");
 }
 
 static bool parse_word(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -209,10 +190,9 @@ static bool parse_word(const struct kw_parse *parse, struct kw_str text, void *f
     return false;
 }
 
-static bool print_word(const struct kw_option *option, const void *field, size_t item,
-                       struct kw_buf *out)
+static void print_word(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
-    return print_text(out, item, option->type->words[*(const unsigned *)field]);
+    kw_buf_printf(out, "%s", option->type->words[*(const unsigned *)field]);
 }
 
 #define WORDS(...) \
@@ -247,14 +227,14 @@ static bool parse_path(const struct kw_parse *parse, struct kw_str text, void *f
     return true;
 }
 
-static bool print_string(const struct kw_option *option, const void *field, size_t item,
-                         struct kw_buf *out)
+static void print_string(const struct kw_option *option, const void *field, struct kw_buf *out)
 {
     const char *text = *(char *const *)field;
-    return print_text(out, item,
-                      text && (option->type == &kw_type_secret || option->type == &kw_type_webhook)
-                          ? "***"
-                          : text);
+    if (text)
+        kw_text_add_printable(
+            out, kw_str_of(option->type->notation == KW_WRITTEN_AS_SECRET ? "***" : text));
+    else if (option->type == &kw_type_score)
+        kw_buf_printf(out, "off");
 }
 
 static bool parse_score(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -263,13 +243,6 @@ static bool parse_score(const struct kw_parse *parse, struct kw_str text, void *
     return !copy ||
            (isfinite(strtod(copy, &end)) && end > copy && !*end && text.len <= LONGEST_SCORE) ||
            refuse(parse, "expected a number such as 100 or -0.5, or off");
-}
-
-static bool print_score(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
-                        struct kw_buf *out)
-{
-    const char *text = *(char *const *)field;
-    return print_text(out, item, text ? text : "off");
 }
 
 static bool parse_webhook(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -288,27 +261,25 @@ static bool parse_url(const struct kw_parse *parse, struct kw_str text, void *fi
     return refuse(parse, kw_url_parse(parse->arena, text, REDIS_PORT, field));
 }
 
-static bool print_url(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+static void print_url(KW_UNUSED const struct kw_option *option, const void *field,
                       struct kw_buf *out)
 {
-    if (!item)
-        kw_url_print(field, out);
-    return !item;
+    kw_url_print(field, out);
 }
 
-#define TEXT(ctype, kind, parser, printer, list) \
+#define TEXT(ctype, kind, parser, printer, item) \
     { \
         .size = sizeof(ctype), .notation = KW_WRITTEN_AS_##kind, .parse = (parser), \
-        .print = (printer), .repeats = (list) \
+        .print = (printer), .item_size = (item) \
     }
 
-const struct kw_type kw_type_name = TEXT(char *, NAME, parse_string, print_string, false);
-const struct kw_type kw_type_prose = TEXT(char *, PROSE, parse_string, print_string, false);
-const struct kw_type kw_type_secret = TEXT(char *, SECRET, parse_string, print_string, false);
-const struct kw_type kw_type_webhook = TEXT(char *, SECRET, parse_webhook, print_string, false);
-const struct kw_type kw_type_score = TEXT(char *, NUMBER, parse_score, print_score, false);
-const struct kw_type kw_type_path = TEXT(char *, NAME, parse_path, print_string, false);
-const struct kw_type kw_type_url = TEXT(struct kw_url, NAME, parse_url, print_url, false);
+const struct kw_type kw_type_name = TEXT(char *, NAME, parse_string, print_string, 0);
+const struct kw_type kw_type_prose = TEXT(char *, PROSE, parse_string, print_string, 0);
+const struct kw_type kw_type_secret = TEXT(char *, SECRET, parse_string, print_string, 0);
+const struct kw_type kw_type_webhook = TEXT(char *, SECRET, parse_webhook, print_string, 0);
+const struct kw_type kw_type_score = TEXT(char *, NUMBER, parse_score, print_string, 0);
+const struct kw_type kw_type_path = TEXT(char *, NAME, parse_path, print_string, 0);
+const struct kw_type kw_type_url = TEXT(struct kw_url, NAME, parse_url, print_url, 0);
 
 /* Lists */
 
@@ -324,14 +295,10 @@ static bool parse_listener(const struct kw_parse *parse, struct kw_str text, voi
     return true;
 }
 
-static bool print_listener(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+static void print_listener(KW_UNUSED const struct kw_option *option, const void *field,
                            struct kw_buf *out)
 {
-    const struct kw_addresses *list = field;
-    if (item >= list->count)
-        return print_text(out, item, "off");
-    kw_address_print(&list->items[item], out);
-    return true;
+    kw_address_print(field, out);
 }
 
 static bool parse_name(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -344,13 +311,10 @@ static bool parse_name(const struct kw_parse *parse, struct kw_str text, void *f
     return true;
 }
 
-static bool print_name(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+static void print_name(KW_UNUSED const struct kw_option *option, const void *field,
                        struct kw_buf *out)
 {
-    const struct kw_strs *list = field;
-    if (item < list->count)
-        kw_text_add_word(out, list->items[item]);
-    return item < list->count;
+    kw_text_add_word(out, *(const struct kw_str *)field);
 }
 
 static bool parse_dbs(const struct kw_parse *parse, struct kw_str text, void *field)
@@ -365,22 +329,22 @@ static bool parse_dbs(const struct kw_parse *parse, struct kw_str text, void *fi
     return true;
 }
 
-static bool print_db(KW_UNUSED const struct kw_option *option, const void *field, size_t item,
+static void print_db(KW_UNUSED const struct kw_option *option, const void *field,
                      struct kw_buf *out)
 {
-    const struct kw_dbs *list = field;
-    if (item < list->count)
-        kw_buf_printf(out, "%u", list->items[item]);
-    return item < list->count;
+    kw_buf_printf(out, "%u", *(const uint32_t *)field);
 }
 
 const struct kw_type kw_type_listeners =
-    TEXT(struct kw_addresses, NAME, parse_listener, print_listener, true);
-const struct kw_type kw_type_names = TEXT(struct kw_strs, NAME, parse_name, print_name, true);
-const struct kw_type kw_type_patterns = TEXT(struct kw_strs, NAME, parse_name, print_name, true);
+    TEXT(struct kw_addresses, NAME, parse_listener, print_listener, sizeof(struct kw_address));
+const struct kw_type kw_type_names =
+    TEXT(struct kw_strs, NAME, parse_name, print_name, sizeof(struct kw_str));
+const struct kw_type kw_type_patterns =
+    TEXT(struct kw_strs, NAME, parse_name, print_name, sizeof(struct kw_str));
 const struct kw_type kw_type_dbs = {.size = sizeof(struct kw_dbs),
                                     .parse = parse_dbs,
                                     .print = print_db,
-                                    .repeats = true,
+                                    .item_size = sizeof(uint32_t),
                                     .measure = &kw_counts};
-const struct kw_type kw_type_include = {.notation = KW_WRITTEN_AS_NAME, .repeats = true};
+const struct kw_type kw_type_include = {.notation = KW_WRITTEN_AS_NAME,
+                                        .item_size = sizeof(char *)};

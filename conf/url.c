@@ -149,14 +149,6 @@ struct kw_str kw_url_login_part(struct kw_str text)
     return at ? (struct kw_str){rest.ptr, (size_t)(at - rest.ptr)} : (struct kw_str){text.ptr, 0};
 }
 
-static void parse_login(struct kw_arena *arena, struct kw_str login, struct kw_url *url)
-{
-    struct kw_str password = login;
-    struct kw_str user = kw_str_cut(&password, ':');
-    url->user = user.len ? decode(arena, user) : NULL;
-    url->password = user.len < login.len ? decode(arena, password) : NULL;
-}
-
 static const char *check_db(struct kw_str db)
 {
     if (!db.len || kw_str_is(db, "0"))
@@ -209,8 +201,10 @@ const char *kw_url_parse(struct kw_arena *arena, struct kw_str text, int default
     if (!scheme && kw_str_contains(text, KW_STR("://")))
         return "expected redis://, rediss://, unix://, redis+sentinel:// or rediss+sentinel://";
     *url = (struct kw_url){.tls = scheme && scheme->tls};
-    if (login.len)
-        parse_login(arena, login, url);
+    struct kw_str password = login;
+    struct kw_str user = kw_str_cut(&password, ':');
+    url->user = user.len ? decode(arena, user) : NULL;
+    url->password = user.len < login.len ? decode(arena, password) : NULL;
     struct kw_str query = kw_str_skip(text, login.len);
     kw_text_take_prefix(&query, "@");
     const char *problem = parse_place(arena, kw_str_cut(&query, '?'), scheme, default_port, url);

@@ -1,4 +1,5 @@
-#include "conf/value.h"
+/* From the text after a line's `=` to the value that it stands for. */
+#include "conf/loader.h"
 
 #include "conf/text.h"
 #include "conf/url.h"

@@ -115,25 +115,23 @@ static void add_chart(struct kw_buf *out, const char *title, const struct chart 
 
 static void add_chart_by(struct kw_buf *out, const json_t *offenders, const char *field)
 {
-    json_t *sums = json_object(), *sum;
+    KW_SCOPED_JSON(sums) = json_object();
     for (size_t i = 0; i < json_array_size(offenders); i++) {
         const json_t *row = json_array_get(offenders, i);
         const char *label = json_string_value(kw_field_of(row, field));
         label = label ? label : "none";
         json_object_set_new(sums, label,
-                            json_real(json_number_value(json_object_get(sums, label)) +
-                                      json_number_value(kw_field_of(row, "bytes"))));
+                            json_real(kw_json_number(sums, label) + kw_json_number(row, "bytes")));
     }
     struct chart chart = {0};
     const char *label;
-    json_object_foreach (sums, label, sum) {
+    json_t *sum;
+    json_object_foreach (sums, label, sum)
         offer_bar(&chart, (struct bar){label, json_number_value(sum), 0});
-    }
     KW_SCOPED_BUF(title);
     kw_buf_printf(&title, "Bytes by %s", field);
     if (chart.count > 1 || !strcmp(field, "pattern"))
         add_chart(out, kw_text_of(&title), &chart);
-    json_decref(sums);
 }
 
 static void add_charts(struct kw_buf *out, const json_t *offenders)
@@ -141,8 +139,8 @@ static void add_charts(struct kw_buf *out, const json_t *offenders)
     struct chart largest = {0}, growing = {0};
     for (size_t i = 0; i < json_array_size(offenders); i++) {
         const json_t *row = json_array_get(offenders, i);
-        struct bar bar = {json_string_value(kw_field_of(row, "key")),
-                          json_number_value(kw_field_of(row, "bytes")), 0};
+        struct bar bar = {json_string_value(kw_field_of(row, "key")), kw_json_number(row, "bytes"),
+                          0};
         if (bar.label)
             offer_bar(&largest, bar);
         bar.later = json_number_value(kw_field_of(row, "in_30_days.bytes"));
@@ -180,7 +178,7 @@ static void add_row(struct kw_buf *out, const struct kw_table *table, const json
 
 static void add_table(struct kw_buf *out, const struct kw_table *table, const json_t *report)
 {
-    json_t *rows = kw_table_rows(table, report);
+    KW_SCOPED_JSON(rows) = kw_table_rows(table, report);
     if (json_array_size(rows)) {
         kw_buf_printf(out, "<section><h2>%s</h2><table>\n", table->title);
         add_row(out, table, NULL);
@@ -188,7 +186,6 @@ static void add_table(struct kw_buf *out, const struct kw_table *table, const js
             add_row(out, table, json_array_get(rows, i));
         kw_buf_add(out, KW_STR("</table></section>\n"));
     }
-    json_decref(rows);
 }
 
 static void add_health(struct kw_buf *out, const json_t *warnings)

@@ -1,18 +1,16 @@
 /* keyweir snapshot, restore, delete and trim. Files are opened here, and never by the proxy. */
-#include "cli/bigkeys/keys.h"
 
 #include "cli/bigkeys/transfer.h"
-#include "cli/bigkeys/watch.h"
 #include "proxy/features/bigkeys/jobs.h"
 
 /* Returns the job, if the file is whole and under its name. */
-static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer,
-                            struct kw_job_command *words)
+static redisReply *save_key(struct kw_cli *cli, struct kw_writer *writer)
 {
-    kw_job_command_pass(words, cli, "drop-idmp", "DROPIDMP");
+    struct kw_job_command words = kw_job_command_of(cli, "SNAPSHOT");
+    kw_job_command_pass(&words, cli, "drop-idmp", "DROPIDMP");
     KW_SCOPED_WATCHER(watcher) = {0};
     bool watched = kw_key_watch_start(&watcher, cli);
-    redisReply *job = watcher.context ? kw_transfer_into(writer, cli, words) : NULL;
+    redisReply *job = watcher.context ? kw_transfer_into(writer, cli->proxies, &words) : NULL;
     if (job && kw_cli_job_is_done(job)) {
         writer->archive.ttl_ms = kw_remote_field(job, "ttl_ms")->integer;
         writer->archive.change = watched ? kw_key_watch_end(&watcher) : KW_UNWATCHED;
@@ -32,11 +30,8 @@ static const char *const change_texts[] = {
 
 static enum kw_exit run_snapshot(struct kw_cli *cli)
 {
-    struct kw_job_command words;
-    if (!kw_job_command_start(&words, cli, "SNAPSHOT"))
-        return KW_EXIT_USAGE;
     KW_SCOPED_WRITER(writer) = {.path = cli->argv[1], .overwrites = kw_cli_flag(cli, "force")};
-    KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
+    KW_SCOPED_REPLY(job) = save_key(cli, &writer);
     if (!job)
         return KW_EXIT_FAILED;
     enum kw_key_change change = writer.archive.change;
@@ -55,13 +50,10 @@ static enum kw_exit run_snapshot(struct kw_cli *cli)
 
 enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *advice)
 {
-    struct kw_job_command words;
     KW_SCOPED_WRITER(writer) = {.path = kw_cli_flag(cli, "snapshot")};
     if (!writer.path)
         return KW_EXIT_DONE;
-    if (!kw_job_command_start(&words, cli, "SNAPSHOT"))
-        return KW_EXIT_USAGE;
-    KW_SCOPED_REPLY(job) = save_key(cli, &writer, &words);
+    KW_SCOPED_REPLY(job) = save_key(cli, &writer);
     enum kw_key_change change = writer.archive.change;
     if (!job)
         return KW_EXIT_FAILED;
@@ -74,9 +66,7 @@ enum kw_exit kw_snapshot_first(struct kw_cli *cli, const char *advice)
 
 static enum kw_exit run_restore(struct kw_cli *cli)
 {
-    struct kw_job_command words;
-    if (!kw_job_command_start(&words, cli, "RESTORE"))
-        return KW_EXIT_USAGE;
+    struct kw_job_command words = kw_job_command_of(cli, "RESTORE");
     KW_SCOPED_READER(checked) = {.path = cli->argv[1]};
     for (struct kw_str page = KW_STR("-"); page.len;
          kw_cli_progress("checking", checked.elements, 0))
@@ -89,15 +79,13 @@ static enum kw_exit run_restore(struct kw_cli *cli)
         kw_job_command_add_number(&words, "AHEAD", checked.groups + checked.pending);
     kw_job_command_pass(&words, cli, "replace", "REPLACE");
     kw_job_command_pass(&words, cli, "persist", "PERSIST");
-    KW_SCOPED_REPLY(job) = kw_transfer_from(&checked, cli, &words);
+    KW_SCOPED_REPLY(job) = kw_transfer_from(&checked, cli->proxies, &words);
     return kw_cli_print_outcome(cli, job);
 }
 
 static enum kw_exit run_delete(struct kw_cli *cli)
 {
-    struct kw_job_command words;
-    if (!kw_job_command_start(&words, cli, "DELETE"))
-        return KW_EXIT_USAGE;
+    struct kw_job_command words = kw_job_command_of(cli, "DELETE");
     KW_SCOPED_WATCHER(watcher) = {0};
     bool careful = kw_cli_flag(cli, "snapshot") && !kw_cli_flag(cli, "force");
     if (careful && !kw_key_watch_start(&watcher, cli))
@@ -106,9 +94,9 @@ static enum kw_exit run_delete(struct kw_cli *cli)
                    : KW_EXIT_FAILED;
     enum kw_exit status = kw_snapshot_first(cli, careful ? "--force goes on regardless" : NULL);
     if (status || !careful)
-        return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
+        return status ? status : kw_cli_run_job(cli, cli->proxies, &words);
     kw_job_command_add(&words, "WATCH");
-    KW_SCOPED_REPLY(job) = kw_transfer_watch(&watcher, cli, &words);
+    KW_SCOPED_REPLY(job) = kw_transfer_watch(&watcher, cli->proxies, &words);
     return kw_cli_print_outcome(cli, job);
 }
 
@@ -146,9 +134,9 @@ static enum kw_exit dry_run_first(struct kw_cli *cli, struct kw_job_command word
 
 static enum kw_exit run_trim(struct kw_cli *cli)
 {
-    struct kw_job_command words;
-    if (check_trim(cli) || !kw_job_command_start(&words, cli, "TRIM"))
+    if (check_trim(cli))
         return KW_EXIT_USAGE;
+    struct kw_job_command words = kw_job_command_of(cli, "TRIM");
     kw_job_command_pass(&words, cli, "keep", "KEEP");
     kw_job_command_pass(&words, cli, "below", "BELOW");
     kw_job_command_pass(&words, cli, "older-than", "AGE");
@@ -165,9 +153,9 @@ static enum kw_exit run_trim(struct kw_cli *cli)
     KW_SCOPED_WRITER(writer) = {
         .path = kw_cli_flag(cli, "save"), .durable = true, .archive.ttl_ms = -1};
     if (status || dry || !writer.path)
-        return status ? status : kw_cli_run_job(cli, false, words.argv, words.argc);
+        return status ? status : kw_cli_run_job(cli, cli->proxies, &words);
     kw_job_command_add(&words, "SAVE");
-    KW_SCOPED_REPLY(job) = kw_transfer_into(&writer, cli, &words);
+    KW_SCOPED_REPLY(job) = kw_transfer_into(&writer, cli->proxies, &words);
     return kw_cli_print_outcome(cli, job);
 }
 
@@ -181,13 +169,10 @@ const struct kw_subcommand kw_snapshot_subcommand = {
     .usage = "KEY FILE",
     .help = "Save a key of any size to a gzip file.",
     .example = "snapshot user:index index.kws.gz",
-    .least_arguments = 2,
-    .most_arguments = 2,
-    .flags = (const struct kw_cli_flag[]){{"force", NULL, "Overwrite the file"},
-                                          DROP_IDMP_FLAG,
-                                          KW_ESCAPED_FLAG,
-                                          KW_PACE_FLAG,
-                                          {0}},
+    .arguments = 2,
+    .flags =
+        (const struct kw_cli_flag[]){{"force", NULL, "Overwrite the file"}, DROP_IDMP_FLAG, {0}},
+    .shared_flags = KW_ESCAPED_FLAG | KW_PACE_FLAG,
     .run = run_snapshot,
 };
 
@@ -196,13 +181,11 @@ const struct kw_subcommand kw_restore_subcommand = {
     .usage = "KEY FILE [--replace]",
     .help = "Build a key from a snapshot, and swap it in at once.",
     .example = "restore user:index index.kws.gz --replace",
-    .least_arguments = 2,
-    .most_arguments = 2,
+    .arguments = 2,
     .flags = (const struct kw_cli_flag[]){{"replace", NULL, "Overwrite the key"},
                                           {"persist", NULL, "Leave out the saved TTL"},
-                                          KW_ESCAPED_FLAG,
-                                          KW_PACE_FLAG,
                                           {0}},
+    .shared_flags = KW_ESCAPED_FLAG | KW_PACE_FLAG,
     .run = run_restore,
 };
 
@@ -211,15 +194,13 @@ const struct kw_subcommand kw_delete_subcommand = {
     .usage = "KEY [--snapshot FILE]",
     .help = "Delete a key at once, and free it without a stall.",
     .example = "delete old:index --snapshot index.kws.gz",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .arguments = 1,
     .flags = (const struct kw_cli_flag[]){KW_SNAPSHOT_FLAG,
                                           DROP_IDMP_FLAG,
                                           {"force", NULL,
                                            "Go on even if the key changed while it was saved"},
-                                          KW_ESCAPED_FLAG,
-                                          KW_PACE_FLAG,
                                           {0}},
+    .shared_flags = KW_ESCAPED_FLAG | KW_PACE_FLAG,
     .run = run_delete,
 };
 
@@ -228,8 +209,7 @@ const struct kw_subcommand kw_trim_subcommand = {
     .usage = "KEY [--keep N] [--below SCORE] [--older-than TIME] [--dry-run]",
     .help = "Remove the old entries of a list, sorted set or stream, in small batches.",
     .example = "trim events --older-than 30d --save old.kws.gz",
-    .least_arguments = 1,
-    .most_arguments = 1,
+    .arguments = 1,
     .flags =
         (const struct kw_cli_flag[]){
             {"keep", "N", "Remove all but the newest N, or the N highest scores"},
@@ -243,8 +223,7 @@ const struct kw_subcommand kw_trim_subcommand = {
             DROP_IDMP_FLAG,
             {"force", NULL,
              "Go on even if a consumer group needs the entries, or --snapshot saw a change"},
-            KW_ESCAPED_FLAG,
-            KW_PACE_FLAG,
             {0}},
+    .shared_flags = KW_ESCAPED_FLAG | KW_PACE_FLAG,
     .run = run_trim,
 };

@@ -5,5 +5,4 @@ proxy_sources += files(
   'scan.c',
   'tables.c',
   'transfer.c',
-  'watch.c',
 )

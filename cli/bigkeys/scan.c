@@ -32,18 +32,12 @@ static void lay_out(const struct kw_column *columns, const json_t *row, size_t *
         kw_cli_print("%s", kw_text_of(&line));
 }
 
-static void print_heading(const char *title)
-{
-    kw_cli_print("%s", "");
-    kw_cli_print("%s", title);
-}
-
 static void print_table(const struct kw_table *table, const json_t *report, size_t most)
 {
-    json_t *rows = kw_table_rows(table, report);
+    KW_SCOPED_JSON(rows) = kw_table_rows(table, report);
     size_t count = KW_MIN(json_array_size(rows), most), widths[MOST_COLUMNS] = {0};
     if (count)
-        print_heading(table->title);
+        printf("\n%s\n", table->title);
     for (int prints = 0; count && prints < 2; prints++) {
         lay_out(table->columns, NULL, widths, prints);
         for (size_t i = 0; i < count; i++)
@@ -51,27 +45,19 @@ static void print_table(const struct kw_table *table, const json_t *report, size
     }
     if (count < json_array_size(rows))
         kw_cli_print("  and %zu more", json_array_size(rows) - count);
-    json_decref(rows);
-}
-
-static const char *text_in(const json_t *object, const char *field, const char *otherwise)
-{
-    const char *text = json_string_value(kw_field_of(object, field));
-    return text ? text : otherwise;
 }
 
 static void print_advice(const json_t *offenders)
 {
-    json_t *given = json_object();
+    KW_SCOPED_JSON(given) = json_object();
     for (size_t i = 0; i < json_array_size(offenders); i++) {
         const json_t *row = json_array_get(offenders, i);
         if (!i)
-            print_heading("Cures");
-        if (!json_object_get(given, text_in(row, "advice", "")))
-            kw_cli_print("  %s: %s", text_in(row, "cure", ""), text_in(row, "advice", ""));
-        json_object_set_new(given, text_in(row, "advice", ""), json_true());
+            puts("\nCures");
+        if (!json_object_get(given, kw_json_text(row, "advice")))
+            kw_cli_print("  %s: %s", kw_json_text(row, "cure"), kw_json_text(row, "advice"));
+        json_object_set_new(given, kw_json_text(row, "advice"), json_true());
     }
-    json_decref(given);
 }
 
 static void print_report(const json_t *report, size_t most)
@@ -83,10 +69,10 @@ static void print_report(const json_t *report, size_t most)
     for (size_t i = 0; i < json_array_size(warnings); i++) {
         const json_t *warning = json_array_get(warnings, i);
         if (!i)
-            print_heading("Health");
-        kw_cli_print("  %s: %s", text_in(warning, "node", "keyweir"),
-                     text_in(warning, "problem", ""));
-        kw_cli_print("    Fix: %s", text_in(warning, "fix", ""));
+            puts("\nHealth");
+        const char *node = kw_json_text(warning, "node");
+        kw_cli_print("  %s: %s", *node ? node : "keyweir", kw_json_text(warning, "problem"));
+        kw_cli_print("    Fix: %s", kw_json_text(warning, "fix"));
     }
 }
 
@@ -115,28 +101,23 @@ static json_t *fetch_report(struct kw_cli *cli, long long id)
     return report;
 }
 
-static json_t *scan(struct kw_cli *cli, struct kw_job_command *words)
-{
-    kw_job_command_pass(words, cli, "match", "MATCH");
-    kw_job_command_pass(words, cli, "items", "ITEMS");
-    if (kw_cli_flag(cli, "db") || cli->proxies->db)
-        kw_job_command_add(words, "THISDB");
-    KW_SCOPED_REPLY(id) = kw_remote_call(cli->proxies, words->argv, words->argc);
-    return id ? fetch_report(cli, id->integer) : NULL;
-}
-
 static enum kw_exit run(struct kw_cli *cli)
 {
-    struct kw_job_command words;
     uint64_t most = SIZE_MAX, id = 0;
     if (!kw_cli_number(cli, "top", &kw_counts, 1, INT64_MAX, &most) ||
-        !kw_cli_number(cli, "job", &kw_counts, 1, INT64_MAX, &id) ||
-        !kw_job_command_start(&words, cli, "SCAN"))
+        !kw_cli_number(cli, "job", &kw_counts, 1, INT64_MAX, &id))
         return KW_EXIT_USAGE;
     const char *match = kw_cli_flag(cli, "match");
     if (match && !*match)
         return kw_cli_misuse(cli, "--match takes a pattern");
-    json_t *report = id ? fetch_report(cli, (long long)id) : scan(cli, &words);
+    struct kw_job_command words = kw_job_command_of(cli, "SCAN");
+    kw_job_command_pass(&words, cli, "match", "MATCH");
+    kw_job_command_pass(&words, cli, "items", "ITEMS");
+    if (kw_cli_flag(cli, "db") || cli->proxies->db)
+        kw_job_command_add(&words, "THISDB");
+    KW_SCOPED_REPLY(started) = id ? NULL : kw_remote_call(cli->proxies, words.argv, words.argc);
+    id = started ? (uint64_t)started->integer : id;
+    KW_SCOPED_JSON(report) = id ? fetch_report(cli, (long long)id) : NULL;
     if (!report)
         return KW_EXIT_FAILED;
     const char *path = kw_cli_flag(cli, "html");
@@ -149,7 +130,6 @@ static enum kw_exit run(struct kw_cli *cli)
         kw_cli_print("%s", kw_text_of(&summary));
     if (!cli->json && !written)
         print_report(report, most);
-    json_decref(report);
     return path && !written ? KW_EXIT_FAILED : KW_EXIT_DONE;
 }
 
@@ -165,7 +145,7 @@ const struct kw_subcommand kw_scan_subcommand = {
             {"html", "FILE", "Write the report as one page with charts"},
             {"top", "N", "Print at most this many rows of each table"},
             {"job", "ID", "Show the report of that scan, a scheduled one say, and start none"},
-            KW_PACE_FLAG,
             {0}},
+    .shared_flags = KW_PACE_FLAG,
     .run = run,
 };

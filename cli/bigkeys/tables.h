@@ -1,9 +1,8 @@
 /* A scan's report as tables of text, for a terminal or a page. */
 #pragma once
 
+#include "conf/json.h"
 #include "protocol/buf.h"
-
-#include <jansson.h>
 
 struct kw_column {
     const char *heading, *field; /* a field of "a.b" is b in the object a */

@@ -1,7 +1,6 @@
 /* The thread that keeps asking one proxy for its status, for `top`. */
 #include "cli/top/poller.h"
 
-#include "cli/top/status.h"
 #include "conf/text.h"
 #include "proxy/runtime/worker.h"
 
@@ -9,12 +8,6 @@ enum {
     PATIENCE_MS = 2000,
     STOP_MS = 300
 };
-
-json_t *kw_poll_once(struct kw_remote *proxy)
-{
-    KW_SCOPED_REPLY(info) = KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("INFO"));
-    return info ? kw_status_parse(kw_remote_str(info)) : NULL;
-}
 
 static json_t *explain(const struct kw_remote *proxy, const json_t *row)
 {

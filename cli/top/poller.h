@@ -20,7 +20,8 @@ struct kw_poller {
     bool stopping;
 };
 
-/* Asks once, on the caller's thread. Returns NULL after saying why. */
+/* Asks once, on the caller's thread. Returns the object that proxy/app/http/status_json.h
+ * describes, or NULL after saying why. */
 json_t *kw_poll_once(struct kw_remote *proxy);
 
 /* Takes over `status`, the first one. Returns 0 or an errno. */

@@ -1,5 +1,4 @@
 /* Draws `top` with curses, and reads its keys. */
-#include "cli/top/screen.h"
 
 #include "cli/grid.h"
 #include "cli/top/fleet.h"
@@ -154,9 +153,9 @@ static void draw_pane(struct screen *screen, unsigned index, size_t shown)
     size_t first = index == screen->pane && screen->row >= shown ? screen->row + 1 - shown : 0;
     attr_t title = A_BOLD | COLOR_PAIR(HEADING_COLOR);
     if (shown < count)
-        put(screen, title, "%s: %zu of %zu", kw_pane_title(pane), shown, count);
+        put(screen, title, "%s: %zu of %zu", pane->title, shown, count);
     else
-        put(screen, title, "%s%s", kw_pane_title(pane), count ? "" : ": none");
+        put(screen, title, "%s%s", pane->title, count ? "" : ": none");
     for (size_t i = 0; shown && i <= shown; i++) {
         const json_t *row = i ? json_array_get(pane->rows, first + i - 1) : NULL;
         const char *state = kw_json_text(row, "state");
@@ -228,8 +227,7 @@ static void draw_explanation(struct screen *screen)
 
 static void draw(struct screen *screen)
 {
-    for (unsigned i = 0; i < KW_PANES; i++)
-        kw_pane_fill(&screen->panes[i], screen->fleet, (size_t)KW_MAX(COLS - 1, 1));
+    kw_panes_fill(screen->panes, screen->fleet, (size_t)KW_MAX(COLS - 1, 1));
     find_selection(screen);
     erase();
     screen->y = 0;
@@ -347,8 +345,6 @@ bool kw_screen_run(struct kw_poller *pollers, size_t count)
     close(nowhere);
 
     struct screen screen = {.pollers = pollers, .poller_count = count};
-    for (unsigned i = 0; i < KW_PANES; i++)
-        screen.panes[i].kind = i;
     if (count > 1)
         napms(KEY_WAIT_MS); /* for the others' first answers */
     interact(&screen);

@@ -1,8 +1,8 @@
 /* Reads the text of KEYWEIR INFO, which proxies of every version give, into JSON. */
-#include "cli/top/status.h"
+#include "cli/top/poller.h"
 
 #include "conf/text.h"
-#include "proxy/app/http/advice.h"
+#include "proxy/app/http/status_json.h"
 
 #include <ctype.h>
 
@@ -69,10 +69,13 @@ static void add_line(json_t *status, struct kw_str line)
     json_array_append_new(json_object_getn(status, list.ptr, list.len), value);
 }
 
-json_t *kw_status_parse(struct kw_str info)
+json_t *kw_poll_once(struct kw_remote *proxy)
 {
+    KW_SCOPED_REPLY(reply) = KW_REMOTE_CALL(proxy, KW_STR("KEYWEIR"), KW_STR("INFO"));
+    if (!reply)
+        return NULL;
     json_t *status = json_object();
-    while (info.len) {
+    for (struct kw_str info = kw_remote_str(reply); info.len;) {
         struct kw_str line = kw_str_cut(&info, '\n');
         line = kw_str_cut(&line, '\r');
         if (line.len && *line.ptr != '#')

@@ -1,6 +1,5 @@
 /* keyweir top. */
 #include "cli/top/fleet.h"
-#include "cli/top/screen.h"
 #include "cli/top/view.h"
 #include "conf/text.h"
 
@@ -17,7 +16,7 @@ enum {
 static void print_pane(const struct kw_pane *pane)
 {
     size_t count = json_array_size(pane->rows);
-    printf("\n%s%s\n", kw_pane_title(pane), count ? "" : ": none");
+    printf("\n%s%s\n", pane->title, count ? "" : ": none");
     for (size_t i = 0; count && i <= count; i++) {
         KW_SCOPED_BUF(line);
         kw_pane_add_line(&line, pane, i ? json_array_get(pane->rows, i - 1) : NULL);
@@ -31,14 +30,9 @@ static void print_pane(const struct kw_pane *pane)
 static void print_once(json_t *fleet, bool as_json)
 {
     struct kw_pane panes[KW_PANES] = {0};
-    for (unsigned i = 0; i < KW_PANES; i++) {
-        panes[i].kind = i;
-        kw_pane_fill(&panes[i], fleet, SNAPSHOT_WIDTH);
-    }
-    if (as_json) {
-        kw_cli_print_json(json_incref(fleet));
-        return;
-    }
+    kw_panes_fill(panes, fleet, SNAPSHOT_WIDTH);
+    if (as_json)
+        return kw_cli_print_json(json_incref(fleet));
     KW_SCOPED_BUF(summary);
     kw_view_add_summary(&summary, fleet);
     kw_cli_print("%s", kw_text_of(&summary));

@@ -71,7 +71,7 @@ struct column {
     void (*add_cell)(struct kw_buf *out, const json_t *row);
 };
 
-static const struct pane_kind {
+static const struct kw_pane_kind {
     const char *list, *title;
     unsigned usual_order;
     struct column columns[KW_MOST_COLUMNS];
@@ -133,7 +133,7 @@ static const struct pane_kind {
       {"HOT QPS", "hot_qps", .add_number = kw_add_count}}},
 };
 
-static size_t count_columns(const struct pane_kind *kind)
+static size_t count_columns(const struct kw_pane_kind *kind)
 {
     size_t count = 1;
     while (count < KW_MOST_COLUMNS && kind->columns[count].heading)
@@ -143,7 +143,7 @@ static size_t count_columns(const struct pane_kind *kind)
 
 static const struct column *sorting_column(const struct kw_pane *pane)
 {
-    const struct pane_kind *kind = &kinds[pane->kind];
+    const struct kw_pane_kind *kind = pane->kind;
     size_t at = kind->usual_order;
     for (unsigned steps = pane->sorting; steps; steps -= kind->columns[at].add_cell != add_trail)
         at = (at + 1) % count_columns(kind);
@@ -211,7 +211,7 @@ static size_t line_width(const struct kw_pane *pane, size_t cap)
 
 static void fit(struct kw_pane *pane, size_t width)
 {
-    const struct column *columns = kinds[pane->kind].columns;
+    const struct column *columns = pane->kind->columns;
     for (unsigned order = KW_MOST_COLUMNS; order; order--)
         for (size_t i = 0; i < KW_MOST_COLUMNS; i++)
             if (columns[i].drop_order == order && &columns[i] != sorting_column(pane) &&
@@ -235,26 +235,25 @@ static void total_heat(json_t *node, const json_t *hot_keys)
     json_object_set_new(node, "hot_qps", json_integer((json_int_t)qps));
 }
 
-void kw_pane_fill(struct kw_pane *pane, json_t *fleet, size_t width)
+void kw_panes_fill(struct kw_pane panes[KW_PANES], json_t *fleet, size_t width)
 {
-    const struct pane_kind *kind = &kinds[pane->kind];
-    pane->rows = json_object_get(fleet, kind->list);
-    for (size_t i = 0; !strcmp(kind->list, "node") && i < json_array_size(pane->rows); i++)
-        total_heat(json_array_get(pane->rows, i), json_object_get(fleet, "hotkey"));
-    sort(pane);
-    for (size_t i = 0; i < count_columns(kind); i++)
-        pane->widths[i] = natural_width(pane, &kind->columns[i]);
-    fit(pane, width);
-}
-
-const char *kw_pane_title(const struct kw_pane *pane)
-{
-    return kinds[pane->kind].title;
+    const json_t *nodes = json_object_get(fleet, "node");
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        total_heat(json_array_get(nodes, i), json_object_get(fleet, "hotkey"));
+    for (struct kw_pane *pane = panes; pane < panes + KW_PANES; pane++) {
+        pane->kind = &kinds[pane - panes];
+        pane->title = pane->kind->title;
+        pane->rows = json_object_get(fleet, pane->kind->list);
+        sort(pane);
+        for (size_t i = 0; i < count_columns(pane->kind); i++)
+            pane->widths[i] = natural_width(pane, &pane->kind->columns[i]);
+        fit(pane, width);
+    }
 }
 
 void kw_pane_add_line(struct kw_buf *out, const struct kw_pane *pane, const json_t *row)
 {
-    const struct column *columns = kinds[pane->kind].columns;
+    const struct column *columns = pane->kind->columns;
     size_t start = kw_buf_len(out);
     for (size_t i = 0; i < KW_MOST_COLUMNS; i++) {
         if (!pane->widths[i])

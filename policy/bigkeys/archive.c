@@ -4,7 +4,7 @@
 
 #define SIGNATURE KW_STR("keyweir-snapshot")
 
-const char *const kw_key_change_names[] = {"unchanged", "changed", "unwatched"};
+static const char *const change_names[] = {"unchanged", "changed", "unwatched"};
 
 static const char *const record_names[] = {"add",      "front",   "field-ttl", "group",
                                            "consumer", "pending", "ids",       "idmp"};
@@ -234,7 +234,7 @@ void kw_archive_write_end(const struct kw_archive *archive, struct kw_buf *out)
     kw_write_array(out, 4);
     kw_write_word(out, "end");
     kw_write_bulk_int(out, archive->ttl_ms);
-    kw_write_word(out, kw_key_change_names[archive->change]);
+    kw_write_word(out, change_names[archive->change]);
     kw_write_bulk_int(out, crc_after(archive->crc, kw_str_skip(kw_buf_str(out), before)));
 }
 
@@ -253,8 +253,8 @@ static const char *read_end(struct kw_archive *archive, struct kw_str record, st
 {
     bool has_ttl = kw_str_to_int(kw_value_next(&items).text, &archive->ttl_ms);
     struct kw_str change = kw_value_next(&items).text;
-    for (size_t i = 0; i < KW_COUNT(kw_key_change_names); i++)
-        if (kw_str_is(change, kw_key_change_names[i]))
+    for (size_t i = 0; i < KW_COUNT(change_names); i++)
+        if (kw_str_is(change, change_names[i]))
             archive->change = (enum kw_key_change)i;
     kw_archive_count(archive, (struct kw_str){record.ptr, record.len - items.len});
     int64_t crc;

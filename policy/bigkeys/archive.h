@@ -55,8 +55,6 @@ enum kw_key_change {
     KW_UNWATCHED
 };
 
-extern const char *const kw_key_change_names[];
-
 /* What the first and last records say, for a writer or a reader. Zero it first. */
 struct kw_archive {
     enum kw_key_type type;

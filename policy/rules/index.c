@@ -14,12 +14,9 @@ enum kind {
     KINDS
 };
 
-/* Past this many finds in one key, trying each infix pattern once is the cheaper way. */
 enum {
-    MOST_INFIX_FINDS = 16
-};
-
-enum {
+    /* Past this many finds in one key, trying each infix pattern once is the cheaper way. */
+    MOST_INFIX_FINDS = 16,
     SIEVE_BITS_AN_ENTRY = 32
 };
 
@@ -381,14 +378,6 @@ static inline void walk(struct search *search, const struct node *node, struct k
     }
 }
 
-static void walk_suffix(struct search *search, const struct trie *trie)
-{
-    const struct filter *filter = &trie->filter;
-    if (search->key.len >= filter->width &&
-        lets_through(filter, first_window(filter, search->key, true)))
-        walk(search, trie->root, search->key, true);
-}
-
 static void walk_infixes(struct search *search, const struct trie *trie)
 {
     const struct filter filter = trie->filter;
@@ -413,8 +402,10 @@ uint32_t kw_index_find(const struct kw_index *index, struct kw_str key, uint32_t
     walk(&search, index->tries[PREFIX].root, key, false);
     walk(&search, index->tries[USER].root, user, false);
     walk(&search, index->tries[DB].root, db_anchor(&db), false);
-    if (index->tries[SUFFIX].root)
-        walk_suffix(&search, &index->tries[SUFFIX]);
+    const struct trie *suffixes = &index->tries[SUFFIX];
+    if (suffixes->root && key.len >= suffixes->filter.width &&
+        lets_through(&suffixes->filter, first_window(&suffixes->filter, key, true)))
+        walk(&search, suffixes->root, key, true);
     if (index->tries[INFIX].root)
         walk_infixes(&search, &index->tries[INFIX]);
     return search.best == UINT32_MAX ? 0 : search.best;

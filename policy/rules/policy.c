@@ -15,16 +15,12 @@ struct variant {
     struct variant *next;
 };
 
-struct variants {
-    struct variant *_Atomic first;
-};
-
 struct kw_matcher {
     struct kw_policy policy;
     struct kw_policy_draft draft;
     struct kw_arena arena;
     const struct kw_index *index;
-    struct variants *variants; /* for each rule */
+    struct variant *_Atomic *variants; /* a list for each rule */
 };
 
 static void only_observe(struct kw_rule *rule)
@@ -72,11 +68,11 @@ static void summarise_rule(struct kw_policy_summary *all, struct kw_rule rule)
 {
     enum kw_limit_mode collection = KW_MAX(rule.max_elements.mode, rule.max_bytes.mode);
     all->least_value = KW_MIN(all->least_value, rule.max_value.value);
-    all->least_item = KW_MIN(all->least_item, rule.max_item.value);
-    all->least_message = KW_MIN(all->least_message, rule.max_message.value);
+    all->least_size =
+        KW_MIN(all->least_size,
+               KW_MIN(all->least_value, KW_MIN(rule.max_item.value, rule.max_message.value)));
     all->has_rate |= rule.rate.mode != KW_LIMIT_OFF;
     all->has_max_read |= rule.max_read.mode != KW_LIMIT_OFF;
-    all->has_collection_limit |= collection != KW_LIMIT_OFF;
     all->enforces_collection_limit |= collection == KW_LIMIT_ENFORCE;
     all->has_buckets |= rule.buckets != KW_BUCKETS_OFF;
     all->has_compress |= rule.compress != KW_UNLIMITED;
@@ -85,14 +81,12 @@ static void summarise_rule(struct kw_policy_summary *all, struct kw_rule rule)
     all->least_hot_floor = KW_MIN(all->least_hot_floor, rule.hot_floor);
     all->least_hot_share = KW_MIN(all->least_hot_share, rule.hot_share);
     all->least_hot_window = KW_MIN(all->least_hot_window, rule.hot_window);
-    all->most_hot_window = KW_MAX(all->most_hot_window, rule.hot_window);
 }
 
 static struct kw_policy_summary summarise(const struct kw_policy_draft *draft)
 {
     struct kw_policy_summary all = {.least_value = KW_UNLIMITED,
-                                    .least_item = KW_UNLIMITED,
-                                    .least_message = KW_UNLIMITED,
+                                    .least_size = KW_UNLIMITED,
                                     .least_hot_qps = KW_UNLIMITED,
                                     .least_hot_floor = KW_UNLIMITED,
                                     .least_hot_share = INFINITY,
@@ -103,8 +97,6 @@ static struct kw_policy_summary summarise(const struct kw_policy_draft *draft)
         for (uint32_t j = 0; j < draft->override_count; j++)
             summarise_rule(&all, with_overrides(draft, i, UINT64_C(1) << j));
     }
-    all.least_size = KW_MIN(all.least_value, all.least_item);
-    all.least_size = KW_MIN(all.least_size, all.least_message);
     return all;
 }
 
@@ -143,7 +135,7 @@ void kw_policy_free(const struct kw_policy *policy)
         return;
     struct kw_matcher *matcher = policy->matcher;
     for (uint32_t i = 0; matcher->variants && i < policy->rule_count; i++) {
-        for (struct variant *next = matcher->variants[i].first; next;) {
+        for (struct variant *next = matcher->variants[i]; next;) {
             struct variant *variant = next;
             next = variant->next;
             free(variant);
@@ -179,8 +171,8 @@ bool kw_policy_enforces(const struct kw_policy *policy)
 static const struct kw_rule *find_variant(struct kw_matcher *matcher, uint32_t index,
                                           uint64_t overrides)
 {
-    struct variants *list = &matcher->variants[index];
-    for (const struct variant *known = list->first; known; known = known->next) {
+    struct variant *_Atomic *list = &matcher->variants[index];
+    for (const struct variant *known = *list; known; known = known->next) {
         if (known->rule.overrides == overrides)
             return &known->rule;
     }
@@ -189,8 +181,8 @@ static const struct kw_rule *find_variant(struct kw_matcher *matcher, uint32_t i
         return &matcher->policy.rules[index];
     variant->rule = resolve(&matcher->draft, index, overrides);
     do
-        variant->next = list->first;
-    while (!atomic_compare_exchange_weak(&list->first, &variant->next, variant));
+        variant->next = *list;
+    while (!atomic_compare_exchange_weak(list, &variant->next, variant));
     return &variant->rule;
 }
 

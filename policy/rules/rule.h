@@ -129,15 +129,14 @@ enum {
 
 /* What holds for every key, so that most requests need no match. It errs towards matching. */
 struct kw_policy_summary {
-    uint64_t least_value, least_item, least_message; /* observed or enforced */
-    uint64_t least_size;                             /* the least of those three */
-    bool has_rate, has_max_read;                     /* observed or enforced */
-    bool has_collection_limit;                       /* max-elements or max-bytes */
-    bool enforces_collection_limit;
+    uint64_t least_value;           /* observed or enforced */
+    uint64_t least_size;            /* of max-value, max-item and max-message */
+    bool has_rate, has_max_read;    /* observed or enforced */
+    bool enforces_collection_limit; /* max-elements or max-bytes */
     bool has_buckets, has_compress, has_evict;
     uint64_t least_hot_qps, least_hot_floor;
     double least_hot_share;
-    uint64_t least_hot_window, most_hot_window;
+    uint64_t least_hot_window;
 };
 
 struct kw_policy {

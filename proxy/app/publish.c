@@ -10,8 +10,6 @@ struct publication {
     struct kw_config *config;
     struct kw_tls_contexts tls;
     bool has_certificates;
-    void (*published)(void *context);
-    void *context;
 };
 
 static void replace_context(SSL_CTX **place, SSL_CTX *context)
@@ -57,30 +55,21 @@ static void conclude(struct kw_broadcast *broadcast)
 {
     struct publication *publication = KW_CONTAINER(broadcast, struct publication, broadcast);
     kw_log_configure(&publication->config->proxy);
-    publication->published(publication->context);
     kw_config_unref(publication->config);
     kw_tls_free(&publication->tls);
     free(publication);
 }
 
-bool kw_server_publish(struct kw_worker *control, struct kw_config *config, struct kw_buf *problems,
-                       void (*published)(void *context), void *context)
+bool kw_server_publish(struct kw_worker *control, struct kw_config *config, struct kw_buf *problems)
 {
     struct publication *publication = calloc(1, sizeof *publication);
-    if (!publication) {
-        if (problems)
-            kw_buf_printf(problems, "out of memory");
-        return false;
-    }
-    publication->has_certificates = problems;
-    if (problems && !kw_tls_load(&publication->tls, config, problems)) {
+    if (!publication || (problems && !kw_tls_load(&publication->tls, config, problems))) {
         free(publication);
         return false;
     }
+    publication->has_certificates = problems;
     publication->broadcast = (struct kw_broadcast){.visit = put_in_force, .done = conclude};
     publication->config = kw_config_ref(config);
-    publication->published = published;
-    publication->context = context;
     kw_broadcast_start(&publication->broadcast, control);
     return true;
 }

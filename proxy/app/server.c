@@ -1,14 +1,9 @@
 #include "proxy/app/server.h"
 
 #include "proxy/app/listen/listener.h"
-#include "proxy/app/shutdown.h"
 #include "proxy/runtime/log.h"
 
 #include <sys/resource.h>
-
-enum {
-    MOST_WORKERS = 64 + 1
-};
 
 static void prepare_process(void)
 {
@@ -41,7 +36,7 @@ static bool set_up(struct kw_server *server, struct kw_config *config)
             return false;
         }
     }
-    server->listeners = kw_listeners_open(server->workers[0]);
+    server->listeners = kw_listeners_open(server->workers[0], NULL);
     return server->listeners;
 }
 
@@ -53,10 +48,8 @@ static void run_loop(void *worker)
 int kw_server_run(struct kw_config *config)
 {
     /* Static, because a failed start leaves the rest to the end of the process. */
-    static struct kw_worker *workers[MOST_WORKERS];
-    static struct kw_message stops[MOST_WORKERS];
+    static struct kw_worker *workers[KW_MOST_WORKERS];
     static struct kw_server server = {.workers = workers};
-    static struct kw_shutdown shutdown = {.server = &server, .stops = stops};
 
     server.threads = config->proxy.threads;
     kw_log_configure(&config->proxy);
@@ -65,7 +58,7 @@ int kw_server_run(struct kw_config *config)
     kw_config_unref(config);
     if (!ready)
         return EXIT_FAILURE;
-    kw_shutdown_watch(&shutdown);
+    kw_shutdown_watch(&server);
     for (unsigned i = 0; i < server.threads; i++) {
         int status = uv_thread_create(&workers[i]->thread, run_loop, workers[i]);
         if (status) {

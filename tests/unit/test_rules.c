@@ -1,5 +1,5 @@
 #include "conf/config.h"
-#include "conf/override.h"
+#include "conf/options.h"
 #include "conf/text.h"
 #include "policy/rules/glob.h"
 #include "policy/rules/index.h"

@@ -1,5 +1,5 @@
 /* The sentences of advice that the status page and `top` show. */
-#include "proxy/app/http/advice.h"
+#include "proxy/app/http/status_json.h"
 
 #include "conf/text.h"
 

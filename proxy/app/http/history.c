@@ -1,5 +1,5 @@
 /* Keeps the points of the status page's charts. */
-#include "proxy/app/http/history.h"
+#include "proxy/app/http/pages.h"
 
 /* A field of the report, a field of that, or the sum of one over a list. */
 static const struct {

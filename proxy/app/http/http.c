@@ -24,12 +24,6 @@ struct kw_http {
     bool handed_over;
 };
 
-/* Its connection is suspended while the page is being written. */
-struct pending_page {
-    struct kw_page page;
-    struct MHD_Connection *connection;
-};
-
 static void run(struct kw_task *task)
 {
     struct kw_http *http = KW_CONTAINER(task, struct kw_http, run);
@@ -48,7 +42,7 @@ static void on_readable(uv_poll_t *poll, KW_UNUSED int status, KW_UNUSED int eve
 static void on_page_written(struct kw_page *page)
 {
     struct kw_http *http = KW_CONTAINER(page->site, struct kw_http, site);
-    MHD_resume_connection(KW_CONTAINER(page, struct pending_page, page)->connection);
+    MHD_resume_connection(page->connection);
     kw_task_defer(http->site.control, &http->run);
 }
 
@@ -89,7 +83,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   size_t *upload_size, void **state)
 {
     struct kw_http *http = context;
-    struct pending_page *pending = *state;
+    struct kw_page *pending = *state;
     if (!pending) {
         *state = calloc(1, sizeof *pending);
         return *state ? MHD_YES : MHD_NO;
@@ -99,22 +93,21 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return MHD_YES;
     }
     if (pending->connection)
-        return respond(connection, &pending->page);
-    *pending = (struct pending_page){{.site = &http->site, .written = on_page_written}, connection};
+        return respond(connection, pending);
+    *pending = (struct kw_page){&http->site, connection, .written = on_page_written};
     MHD_suspend_connection(connection);
     const char *host =
         MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_HOST);
-    kw_page_write(&pending->page,
-                  &(struct kw_http_request){method, path, host, is_local(connection)});
+    kw_page_write(pending, method, path, host, is_local(connection));
     return MHD_YES;
 }
 
 static void on_request_ended(KW_UNUSED void *context, KW_UNUSED struct MHD_Connection *connection,
                              void **state, KW_UNUSED enum MHD_RequestTerminationCode how)
 {
-    struct pending_page *pending = *state;
+    struct kw_page *pending = *state;
     if (pending)
-        kw_buf_free(&pending->page.body);
+        kw_buf_free(&pending->body);
     free(pending);
 }
 
@@ -157,7 +150,7 @@ static int start(struct kw_worker *worker)
     }
     worker->http = http;
     uv_poll_start(&http->poll, UV_READABLE, on_readable);
-    http->listeners = kw_listeners_open_http(worker, &worker->config->proxy.metrics, on_connection);
+    http->listeners = kw_listeners_open(worker, on_connection);
     return http->listeners ? 0 : -EADDRNOTAVAIL;
 }
 

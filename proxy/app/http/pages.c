@@ -1,7 +1,6 @@
 /* The paths of the monitoring port, and who may read them. */
 #include "proxy/app/http/pages.h"
 
-#include "proxy/app/http/prometheus.h"
 #include "proxy/app/http/status_json.h"
 #include "proxy/conn/links/backend.h"
 #include "proxy/conn/links/pool.h"
@@ -111,25 +110,26 @@ static const struct route {
     {"/readyz", PLAIN_TEXT, .write = write_readiness},
 };
 
-void kw_page_write(struct kw_page *page, const struct kw_http_request *request)
+void kw_page_write(struct kw_page *page, const char *method, const char *path, const char *host,
+                   bool local)
 {
     const struct kw_proxy_config *config = &page->site->control->config->proxy;
     const struct route *route = NULL;
     for (size_t i = 0; i < KW_COUNT(routes); i++)
-        if (!strcmp(request->path, routes[i].path))
+        if (!strcmp(path, routes[i].path))
             route = &routes[i];
     page->type = PLAIN_TEXT;
-    if (strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
         finish(page, MHD_HTTP_METHOD_NOT_ALLOWED, KW_STR("This port is read-only.\n"));
     } else if (!route) {
         finish(page, MHD_HTTP_NOT_FOUND,
                KW_STR("Try /, /status.json, /metrics, /healthz or /readyz.\n"));
-    } else if (route->names_keys && !request->local && config->protected_mode) {
+    } else if (route->names_keys && !local && config->protected_mode) {
         finish(page, MHD_HTTP_FORBIDDEN,
                KW_STR("This page names keys and clients and has no login, so only loopback gets "
                       "it. Use a "
                       "tunnel, or set protected-mode = no under [proxy].\n"));
-    } else if (route->names_keys && is_foreign(config, request->host)) {
+    } else if (route->names_keys && is_foreign(config, host)) {
         finish(page, MHD_HTTP_FORBIDDEN,
                KW_STR("Over loopback, ask for this page by IP address or as localhost.\n"));
     } else {

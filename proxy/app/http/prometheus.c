@@ -1,5 +1,5 @@
 /* Which fields of a report become which series. */
-#include "proxy/app/http/prometheus.h"
+#include "proxy/app/http/pages.h"
 
 #include "conf/text.h"
 #include "policy/traffic/histogram.h"

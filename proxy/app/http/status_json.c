@@ -2,7 +2,6 @@
 #include "proxy/app/http/status_json.h"
 
 #include "conf/text.h"
-#include "proxy/app/http/advice.h"
 
 #include <math.h>
 

@@ -16,3 +16,9 @@ json_t *kw_render_json(const struct kw_report *report);
 
 /* Sets `key`, as redis-cli reads it and cut if it is long, and `key_id`, whole and as in INFO. */
 void kw_status_set_key(json_t *row, struct kw_str key);
+
+/* Sets `advice` in a row of one of a status's lists, if there is any. */
+void kw_advise(struct kw_str list, json_t *row);
+
+/* Sentences about whatever in a proxy's own state needs attention. */
+json_t *kw_notices(const json_t *status);

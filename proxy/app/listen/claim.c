@@ -77,12 +77,6 @@ int kw_claims_lock(void)
     return -1;
 }
 
-void kw_claims_unlock(int lock)
-{
-    if (lock >= 0)
-        close(lock);
-}
-
 static uint64_t hash_of(const struct kw_url *url, const struct kw_address *address)
 {
     char *path = address->path ? realpath(address->path, NULL) : NULL;
@@ -99,41 +93,39 @@ static uint64_t hash_of(const struct kw_url *url, const struct kw_address *addre
     return XXH3_64bits(kw_buf_str(&text).ptr, kw_buf_len(&text));
 }
 
-struct socket_id {
-    unsigned long long device, inode;
-};
-
-static struct name protocol_name(struct socket_id id, unsigned protocol)
+static struct name protocol_name(const struct stat *file, unsigned protocol)
 {
-    return name_of("keyweir/1/%llu/%llu/%u", id.device, id.inode, protocol);
+    return name_of("keyweir/1/%llu/%llu/%u", (unsigned long long)file->st_dev,
+                   (unsigned long long)file->st_ino, protocol);
 }
 
-static struct name backend_name(struct socket_id id, struct kw_service service, size_t index)
+static struct name backend_name(const struct stat *file, struct kw_service service, size_t index)
 {
     const struct kw_url *url = service.backend;
-    return name_of("keyweir/1/%llu/%llu/%u/%016llx", id.device, id.inode,
-                   (unsigned)service.protocol,
+    return name_of("keyweir/1/%llu/%llu/%u/%016llx", (unsigned long long)file->st_dev,
+                   (unsigned long long)file->st_ino, (unsigned)service.protocol,
                    (unsigned long long)hash_of(url, &url->addresses.items[index]));
 }
 
 /* A list of seeds or Sentinels may change in an upgrade, so one address in common is enough. */
-static bool serves_the_same(struct socket_id id, struct kw_service service)
+static bool serves_the_same(const struct stat *file, struct kw_service service)
 {
     for (size_t i = 0; i < service.backend->addresses.count; i++)
-        if (is_taken(backend_name(id, service, i)))
+        if (is_taken(backend_name(file, service, i)))
             return true;
     return false;
 }
 
 /* For a listener that has not claimed the same service. `pid` is 0 if it is not known. */
-static bool may_be_the_same(struct socket_id id, struct kw_service service, pid_t pid, char *reason)
+static bool may_be_the_same(const struct stat *file, struct kw_service service, pid_t pid,
+                            char *reason)
 {
     static const char *const protocols[] = {"plain clients", "TLS clients", "HTTP"};
     char process[32] = "", name[KW_PROCESS_NAME];
     if (pid)
         snprintf(process, sizeof process, " (process %d)", (int)pid);
     for (unsigned i = 0; i < KW_COUNT(protocols); i++) {
-        if (is_taken(protocol_name(id, i))) {
+        if (is_taken(protocol_name(file, i))) {
             snprintf(reason, KW_CLAIM_REASON, "a keyweir%s listens there for %s", process,
                      i == service.protocol ? "another backend" : protocols[i]);
             return false;
@@ -156,26 +148,21 @@ bool kw_claim_may_join(struct kw_service service, const struct sockaddr *address
 {
     KW_SCOPED_BUF(holders);
     if (!kw_holders_of_port(address, len, &holders))
-        return may_be_the_same((struct socket_id){0}, service, 0, reason);
+        return may_be_the_same(&(struct stat){0}, service, 0, reason);
     const ino_t *inodes = (const ino_t *)holders.data;
     for (size_t i = 0; i < kw_buf_len(&holders) / sizeof *inodes; i++) {
-        struct socket_id id = {0, inodes[i]};
-        if (!serves_the_same(id, service) &&
-            !may_be_the_same(id, service, kw_holder_of_socket(inodes[i]), reason))
+        const struct stat *file = &(struct stat){.st_ino = inodes[i]};
+        if (!serves_the_same(file, service) &&
+            !may_be_the_same(file, service, kw_holder_of_socket(inodes[i]), reason))
             return false;
     }
     return true;
 }
 
-static struct socket_id id_of(const struct stat *file, bool has_path)
-{
-    return (struct socket_id){has_path ? file->st_dev : 0, file->st_ino};
-}
-
 bool kw_claim_exists(const struct stat *file)
 {
     for (unsigned protocol = 0; protocol <= KW_SERVES_HTTP; protocol++)
-        if (is_taken(protocol_name(id_of(file, true), protocol)))
+        if (is_taken(protocol_name(file, protocol)))
             return true;
     return false;
 }
@@ -183,20 +170,18 @@ bool kw_claim_exists(const struct stat *file)
 bool kw_claim_may_replace(struct kw_service service, const char *path, const struct stat *file,
                           char reason[KW_CLAIM_REASON])
 {
-    struct socket_id id = id_of(file, true);
-    pid_t pid = serves_the_same(id, service) ? -1 : kw_holder_of_path(path);
-    return pid < 0 || may_be_the_same(id, service, pid, reason);
+    pid_t pid = serves_the_same(file, service) ? -1 : kw_holder_of_path(path);
+    return pid < 0 || may_be_the_same(file, service, pid, reason);
 }
 
-bool kw_claim_make(struct kw_claim *claim, struct kw_service service, const struct stat *file,
-                   bool has_path)
+bool kw_claim_make(struct kw_claim *claim, struct kw_service service, const struct stat *file)
 {
-    struct socket_id id = id_of(file, has_path);
     size_t addresses = service.backend->addresses.count;
     if (!(claim->fds = calloc(addresses + 1, sizeof *claim->fds)))
         return false;
     for (size_t i = 0; i <= addresses; i++) {
-        int fd = take(i ? backend_name(id, service, i - 1) : protocol_name(id, service.protocol));
+        int fd =
+            take(i ? backend_name(file, service, i - 1) : protocol_name(file, service.protocol));
         if (fd >= 0)
             claim->fds[claim->count++] = fd;
         else if (errno != EADDRINUSE) /* a URL may give an address twice */

@@ -29,10 +29,10 @@ enum {
     KW_CLAIM_REASON = 160
 };
 
-/* Hold this from a check until the claim is made, so that two processes cannot both pass. */
+/* Keep this descriptor open from a check until the claim is made, so that two processes cannot both
+ * pass. */
 int kw_claims_lock(void);
 int kw_claims_try_lock(void); /* fails with EADDRINUSE instead of waiting */
-void kw_claims_unlock(int lock);
 
 /* These return false, with the reason, if someone listens there for anything else. */
 bool kw_claim_may_join(struct kw_service service, const struct sockaddr *address, socklen_t len,
@@ -43,8 +43,8 @@ bool kw_claim_may_replace(struct kw_service service, const char *path, const str
 /* Whether a keyweir listens on the unix socket that `file` describes. */
 bool kw_claim_exists(const struct stat *file);
 
-/* `file` describes a unix socket's path, or else the socket itself. Returns false with errno set;
- * drop the claim either way. */
+/* `file` describes a unix socket's path, or else the socket itself with a device of 0. Returns
+ * false with errno set; drop the claim either way. */
 KW_MUST_CHECK bool kw_claim_make(struct kw_claim *claim, struct kw_service service,
-                                 const struct stat *file, bool has_path);
+                                 const struct stat *file);
 void kw_claim_drop(struct kw_claim *claim);

@@ -52,26 +52,19 @@ static struct in6_addr parse_host(struct kw_str hex)
 /* Returns whether the row is a listener's. Those come first in the table. */
 static bool take_row(char *row, const struct in6_addr *wanted, unsigned port, struct kw_buf *inodes)
 {
-    enum {
-        LOCAL = 1,
-        STATE = 3,
-        INODE = 9
-    };
-    char *fields[INODE + 1], *place;
-    for (int i = 0; i <= INODE; i++)
-        if (!(fields[i] = strtok_r(i ? NULL : row, " ", &place)))
-            return false;
-    struct kw_str local = kw_str_of(fields[LOCAL]);
-    struct in6_addr host = parse_host(kw_str_cut(&local, ':'));
-    ino_t inode = strtoull(fields[INODE], NULL, 10);
-    if (strtoul(fields[STATE], NULL, 16) != TCP_LISTEN || !local.len)
+    char address[33], its_port[8], state[8], number[24];
+    if (sscanf(row, "%*s %32[^:]:%7s %*s %7s %*s %*s %*s %*s %*s %23s", address, its_port, state,
+               number) != 4 ||
+        strtoul(state, NULL, 16) != TCP_LISTEN)
         return false;
+    struct in6_addr host = parse_host(kw_str_of(address));
+    ino_t inode = strtoull(number, NULL, 10);
     /* The table does not say whether [::] takes IPv4 too. keyweir's own never does. */
     bool overlaps =
         IN6_IS_ADDR_UNSPECIFIED(&host) ||
         (IN6_IS_ADDR_V4MAPPED(&host) == IN6_IS_ADDR_V4MAPPED(wanted) &&
          (is_wildcard(&host) || is_wildcard(wanted) || IN6_ARE_ADDR_EQUAL(&host, wanted)));
-    if (overlaps && strtoul(local.ptr, NULL, 16) == port)
+    if (overlaps && strtoul(its_port, NULL, 16) == port)
         kw_buf_add(inodes, (struct kw_str){(const char *)&inode, sizeof inode});
     return true;
 }

@@ -192,7 +192,7 @@ static const char *open_unix(struct kw_listeners *all, const char *path, bool tl
         return uv_strerror(fd);
     struct listener *listener = add(all, fd, tls);
     if (!listener || !(listener->path.name = strdup(path)) || lstat(address.sun_path, &file) ||
-        !kw_claim_make(&listener->claim, service_of(all, tls), &file, true))
+        !kw_claim_make(&listener->claim, service_of(all, tls), &file))
         return uv_strerror(-errno);
     listener->path.inode = file.st_ino;
     if (replacing && !lstat(path, &file))
@@ -206,7 +206,8 @@ static int add_tcp(struct kw_listeners *all, int fd, bool tls)
     struct listener *listener = add(all, fd, tls);
     if (!listener)
         return UV_ENOMEM;
-    if (fstat(fd, &file) || !kw_claim_make(&listener->claim, service_of(all, tls), &file, false))
+    if (fstat(fd, &file) || !kw_claim_make(&listener->claim, service_of(all, tls),
+                                           &(struct stat){.st_ino = file.st_ino}))
         return -errno;
     kw_handover_reset(fd);
     return 0;
@@ -274,9 +275,8 @@ static void close_all(struct kw_listeners *all)
     free(all);
 }
 
-static struct kw_listeners *open_all(struct kw_worker *worker, const struct kw_addresses *plain,
-                                     const struct kw_addresses *tls,
-                                     void (*take)(struct kw_worker *worker, int fd))
+struct kw_listeners *kw_listeners_open(struct kw_worker *worker,
+                                       void (*take)(struct kw_worker *worker, int fd))
 {
     struct kw_listeners *all = calloc(1, sizeof *all);
     if (!all) {
@@ -287,25 +287,15 @@ static struct kw_listeners *open_all(struct kw_worker *worker, const struct kw_a
     all->take = take;
     all->spare_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
     int lock = kw_claims_lock();
-    if (!open_each(all, plain, false) || !open_each(all, tls, true)) {
+    const struct kw_proxy_config *proxy = &worker->config->proxy;
+    if (!open_each(all, take ? &proxy->metrics : &proxy->listen, false) ||
+        (!take && !open_each(all, &proxy->tls_listen, true))) {
         close_all(all);
         all = NULL;
     }
-    kw_claims_unlock(lock);
+    if (lock >= 0)
+        close(lock);
     return all;
-}
-
-struct kw_listeners *kw_listeners_open(struct kw_worker *worker)
-{
-    const struct kw_proxy_config *proxy = &worker->config->proxy;
-    return open_all(worker, &proxy->listen, &proxy->tls_listen, NULL);
-}
-
-struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
-                                            const struct kw_addresses *addresses,
-                                            void (*take)(struct kw_worker *worker, int fd))
-{
-    return open_all(worker, addresses, &(struct kw_addresses){0}, take);
 }
 
 /* May close the listener, in favour of a new one. */
@@ -314,8 +304,9 @@ static void take_back(struct listener *listener)
     struct kw_listeners *all = listener->all;
     const struct listener *first = all->first;
     const char *path = listener->path.name;
-    const char *reason =
-        kw_unix_path_take_back(&listener->path) ? NULL : open_unix(all, path, listener->tls);
+    const char *reason = kw_unix_path_put_back(&listener->path, listener->path.inode)
+                             ? NULL
+                             : open_unix(all, path, listener->tls);
     if (!reason)
         kw_log(KW_LOG_INFO, "listening on %s again", path);
     else if (!listener->complained)
@@ -339,7 +330,8 @@ void kw_listeners_tick(struct kw_listeners *listeners)
             return;
         if (kw_unix_path_is_vacant(&listener->path))
             take_back(listener);
-        kw_claims_unlock(lock);
+        if (lock >= 0)
+            close(lock);
     }
 }
 

@@ -4,13 +4,10 @@
 
 #include "proxy/runtime/worker.h"
 
-/* Returns NULL after logging why. */
-struct kw_listeners *kw_listeners_open(struct kw_worker *worker);
-
-/* The same for the monitoring port, whose connections go to `take`. */
-struct kw_listeners *kw_listeners_open_http(struct kw_worker *worker,
-                                            const struct kw_addresses *addresses,
-                                            void (*take)(struct kw_worker *worker, int fd));
+/* With `take`, opens the monitoring port, whose connections go to it, and otherwise the ports for
+ * clients. Returns NULL after logging why. */
+struct kw_listeners *kw_listeners_open(struct kw_worker *worker,
+                                       void (*take)(struct kw_worker *worker, int fd));
 
 /* Takes back the paths of unix sockets that a newer process has left. */
 void kw_listeners_tick(struct kw_listeners *listeners);

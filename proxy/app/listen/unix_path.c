@@ -34,7 +34,7 @@ static void remove_second_name(const struct kw_unix_path *path, ino_t inode)
         unlink(name.text);
 }
 
-static bool put_back(const struct kw_unix_path *path, ino_t inode)
+bool kw_unix_path_put_back(const struct kw_unix_path *path, ino_t inode)
 {
     struct second_name name = second_name(path, inode);
     return leads_to(name.text, inode) && !rename(name.text, path->name);
@@ -77,15 +77,10 @@ bool kw_unix_path_is_vacant(const struct kw_unix_path *path)
     return !leads_to(path->name, path->inode) && is_abandoned(path->name);
 }
 
-bool kw_unix_path_take_back(const struct kw_unix_path *path)
-{
-    return put_back(path, path->inode);
-}
-
 void kw_unix_path_leave(struct kw_unix_path *path)
 {
     kw_unix_path_tidy(path);
-    if (leads_to(path->name, path->inode) && !put_back(path, path->previous))
+    if (leads_to(path->name, path->inode) && !kw_unix_path_put_back(path, path->previous))
         unlink(path->name);
     remove_second_name(path, path->previous);
     remove_second_name(path, path->inode);

@@ -20,8 +20,8 @@ void kw_unix_path_tidy(struct kw_unix_path *path);
 /* Whether there is no file, or only a socket on which no one listens. */
 bool kw_unix_path_is_vacant(const struct kw_unix_path *path);
 
-/* Returns false if this process's socket has no name left, so that a new one is needed. */
-bool kw_unix_path_take_back(const struct kw_unix_path *path);
+/* Gives the path back to a socket. Returns false if that has no second name left. */
+bool kw_unix_path_put_back(const struct kw_unix_path *path, ino_t inode);
 
 /* Gives the path to the previous process, or else removes it, unless a newer one has taken it. */
 void kw_unix_path_leave(struct kw_unix_path *path);

@@ -12,7 +12,7 @@ static void on_hangup(uv_signal_t *handle, KW_UNUSED int number)
     if (!reload->started->source.path)
         kw_log(KW_LOG_WARNING, "SIGHUP ignored: keyweir was started without --config");
     else if (!reload->worker->stopping)
-        kw_reload_now(reload, "SIGHUP");
+        kw_reload_now(reload, "SIGHUP", false);
 }
 
 static int start(struct kw_worker *worker)

@@ -1,7 +1,7 @@
 /* KEYWEIR OVERRIDE. The overrides live in the current config, so each change makes a new list. */
 #include "proxy/app/reload/reload.h"
 
-#include "conf/override.h"
+#include "conf/options.h"
 #include "conf/quantity.h"
 #include "conf/text.h"
 #include "protocol/write.h"
@@ -58,7 +58,7 @@ static int drop(struct kw_reload *reload, struct override_filter filter, const c
     struct overrides kept;
     keep_all_but(&kept, policy->overrides, policy->override_count, filter);
     int dropped = (int)(policy->override_count - kept.count);
-    if (dropped && !kw_reload_set_overrides(reload, kept.items, kept.count))
+    if (dropped && !kw_reload_publish(reload, reload->loaded, kept.items, kept.count, NULL))
         dropped = -1;
     for (uint32_t i = 0; dropped > 0 && i < policy->override_count; i++) {
         if (matches(&policy->overrides[i], filter))
@@ -142,7 +142,7 @@ static void set(struct kw_reload *reload, struct kw_admin_request *request, cons
     if (!kw_override_parse_span(request->argv[request->argc - 1], &span, &why) ||
         !add_all(&list, request, now + span, &arena, &why)) {
         kw_write_error(&request->reply, "ERR %s", kw_text_of(&why));
-    } else if (!kw_reload_set_overrides(reload, list.items, list.count)) {
+    } else if (!kw_reload_publish(reload, reload->loaded, list.items, list.count, NULL)) {
         kw_buf_add(&request->reply, KW_REPLY_NO_MEMORY);
     } else {
         log_new(reload->current->policy, request->argv[0], now + span, span, caller);

@@ -19,28 +19,17 @@ enum {
     ATTEMPTS_WHILE_CHANGING = 3
 };
 
-static void on_published(KW_UNUSED void *context)
-{
-}
-
-/* With no `problems`, the certificates are not read again. */
-static bool publish(struct kw_reload *reload, struct kw_config *loaded,
-                    const struct kw_override *overrides, uint32_t count, struct kw_buf *problems)
+bool kw_reload_publish(struct kw_reload *reload, struct kw_config *loaded,
+                       const struct kw_override *overrides, uint32_t count, struct kw_buf *problems)
 {
     struct kw_config *config = kw_config_derive(loaded, reload->started, overrides, count);
-    if (!config || !kw_server_publish(reload->worker, config, problems, on_published, NULL)) {
+    if (!config || !kw_server_publish(reload->worker, config, problems)) {
         kw_config_unref(config);
         return false;
     }
     kw_config_unref(reload->current);
     reload->current = config;
     return true;
-}
-
-bool kw_reload_set_overrides(struct kw_reload *reload, const struct kw_override *overrides,
-                             uint32_t count)
-{
-    return publish(reload, reload->loaded, overrides, count, NULL);
 }
 
 void kw_reload_note_loaded(struct kw_reload *reload)
@@ -62,7 +51,7 @@ static struct kw_config *load(struct kw_reload *reload, struct kw_buf *problems)
         kw_buf_clear(problems);
         kw_buf_clear(&inputs->patterns);
         inputs->stamp = 0;
-        struct kw_config *config = kw_config_reload(&reload->started->source, inputs, problems);
+        struct kw_config *config = kw_config_load(&reload->started->source, inputs, problems);
         if (config || attempt == ATTEMPTS_WHILE_CHANGING ||
             kw_inputs_stamp(inputs) == inputs->stamp)
             return config;
@@ -84,12 +73,13 @@ static void succeed(struct kw_reload *reload, struct kw_config *loaded, const ch
         kw_log(KW_LOG_WARNING, "a restart is needed to change: %s", kw_text_of(&names));
 }
 
-static bool attempt_reload(struct kw_reload *reload, const char *cause, bool is_retry)
+bool kw_reload_now(struct kw_reload *reload, const char *cause, bool is_retry)
 {
     KW_SCOPED_BUF(problems);
     const struct kw_policy *policy = reload->current->policy;
     struct kw_config *loaded = load(reload, &problems);
-    if (loaded && publish(reload, loaded, policy->overrides, policy->override_count, &problems)) {
+    if (loaded &&
+        kw_reload_publish(reload, loaded, policy->overrides, policy->override_count, &problems)) {
         succeed(reload, loaded, cause);
         return true;
     }
@@ -108,11 +98,6 @@ static bool attempt_reload(struct kw_reload *reload, const char *cause, bool is_
     return false;
 }
 
-bool kw_reload_now(struct kw_reload *reload, const char *cause)
-{
-    return attempt_reload(reload, cause, false);
-}
-
 void kw_reload_watch(struct kw_reload *reload)
 {
     struct kw_file_watch *watch = &reload->watch;
@@ -129,7 +114,7 @@ void kw_reload_watch(struct kw_reload *reload)
     uint64_t quiet = now - watch->seen_ms;
     if ((changed || retry) && quiet >= SETTLE_MS &&
         (quiet >= LONGEST_WRITE_MS || !kw_inputs_being_written(&watch->inputs)))
-        attempt_reload(reload, changed ? "a file changed" : "on another try", !changed);
+        kw_reload_now(reload, changed ? "a file changed" : "on another try", !changed);
 }
 
 struct reload_call {
@@ -174,7 +159,7 @@ static void reload_for_caller(struct kw_reload *reload, struct kw_admin_request 
     kw_buf_printf(&cause, "KEYWEIR RELOAD from %s", caller);
     if (!reload->started->source.path) {
         kw_write_error(&request->reply, "ERR keyweir was started without --config");
-    } else if (kw_reload_now(reload, kw_text_of(&cause))) {
+    } else if (kw_reload_now(reload, kw_text_of(&cause), false)) {
         kw_buf_add(&request->reply, KW_REPLY_OK);
     } else {
         struct kw_str rest = kw_buf_str(&reload->error);

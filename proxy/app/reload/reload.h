@@ -24,15 +24,18 @@ struct kw_reload {
     uv_signal_t hangup;
 };
 
-/* Reads the files again. On failure nothing changes but reload->error. */
-bool kw_reload_now(struct kw_reload *reload, const char *cause);
+/* Reads the files again. On failure nothing changes but reload->error. A retry does not log
+ * the same failure twice. */
+bool kw_reload_now(struct kw_reload *reload, const char *cause, bool is_retry);
 
 /* Reloads once changed files have settled. */
 void kw_reload_watch(struct kw_reload *reload);
 
-/* Puts other overrides in force. Fails only for want of memory. */
-KW_MUST_CHECK bool kw_reload_set_overrides(struct kw_reload *reload,
-                                           const struct kw_override *overrides, uint32_t count);
+/* Puts a config and overrides in force. With no `problems` the certificates are not read again, and
+ * it fails only for want of memory. */
+KW_MUST_CHECK bool kw_reload_publish(struct kw_reload *reload, struct kw_config *loaded,
+                                     const struct kw_override *overrides, uint32_t count,
+                                     struct kw_buf *problems);
 
 /* Notes the hash and the time of reload->loaded, and logs its warnings. */
 void kw_reload_note_loaded(struct kw_reload *reload);

@@ -15,7 +15,8 @@ static bool read_value(struct kw_admin_request *request, const struct kw_keyword
         *keyword->given = true;
     if (keyword->text)
         *keyword->text = value;
-    if (!keyword->measure || kw_quantity_parse(keyword->measure, value, keyword->number, &why))
+    if (!keyword->measure ||
+        kw_quantity_parse(keyword->measure, value, 0, INT64_MAX, keyword->number, &why))
         return true;
     kw_write_error(&request->reply, "ERR invalid %s: %s", keyword->name, kw_text_of(&why));
     return false;

@@ -72,28 +72,22 @@ static void describe(struct kw_report *report, const struct kw_hot_shared *share
     describe_senders(report, &heat->senders);
 }
 
-static void list_present(struct kw_report *report, const struct kw_hot_shared *shared, size_t most)
+static void list(struct kw_report *report, const struct kw_hot_shared *shared, bool past,
+                 size_t most)
 {
     const struct kw_heat *keys[KW_HOT_TABLE_KEYS];
-    size_t count = kw_hot_table_hottest(shared->table, keys);
+    size_t count = past ? shared->history.count : kw_hot_table_hottest(shared->table, keys);
     for (size_t i = 0; i < KW_MIN(count, most); i++) {
+        const struct kw_hot_period *period = past ? &shared->history.periods[count - 1 - i] : NULL;
         kw_report_row(report, NULL);
-        describe(report, shared, keys[i]);
-        kw_report_count(report, "hot_ms", shared->table->judged_ms - keys[i]->hot_since_ms);
-        kw_report_close(report);
-    }
-}
-
-static void list_past(struct kw_report *report, const struct kw_hot_shared *shared, size_t most)
-{
-    const struct kw_history *history = &shared->history;
-    for (size_t i = 1; i <= KW_MIN(history->count, most); i++) {
-        const struct kw_hot_period *period = &history->periods[history->count - i];
-        kw_report_row(report, NULL);
-        describe(report, shared, period->peak);
-        kw_report_count(report, "first_seen", period->first_ms / 1000);
-        kw_report_count(report, "last_seen", period->last_ms / 1000);
-        kw_report_count(report, "hits", (uint64_t)llround(period->hits));
+        describe(report, shared, past ? period->peak : keys[i]);
+        if (past) {
+            kw_report_count(report, "first_seen", period->first_ms / 1000);
+            kw_report_count(report, "last_seen", period->last_ms / 1000);
+            kw_report_count(report, "hits", (uint64_t)llround(period->hits));
+        } else {
+            kw_report_count(report, "hot_ms", shared->table->judged_ms - keys[i]->hot_since_ms);
+        }
         kw_report_close(report);
     }
 }
@@ -110,7 +104,7 @@ void kw_hotkeys_run(struct kw_admin_request *request)
     KW_SCOPED_REPORT(report);
     kw_report_list(&report, "hotkey");
     uv_mutex_lock(&shared->lock);
-    (past ? list_past : list_present)(&report, shared, most);
+    list(&report, shared, past, most);
     uv_mutex_unlock(&shared->lock);
     kw_admin_answer(request, &report);
 }

@@ -132,10 +132,8 @@ static void run_bigkeys(struct kw_admin_request *request)
     if (!kw_admin_count(request, 0, &most))
         return;
     struct big_key_listing *listing = malloc(sizeof *listing);
-    if (!listing) {
-        answer_with(request, &request->worker->limits->shared->big_keys, most);
-        return;
-    }
+    if (!listing)
+        return answer_with(request, &request->worker->limits->shared->big_keys, most);
     *listing = (struct big_key_listing){request, most, 1};
     for (struct listed_key *recheck = plan_rechecks(listing), *next; recheck; recheck = next) {
         next = recheck->next;
@@ -206,18 +204,6 @@ struct explained_size {
     struct kw_report *report;
 };
 
-static void explain_rejects(struct kw_report *report)
-{
-    struct kw_limits_shared *shared = report->worker->limits->shared;
-    pthread_mutex_lock(&shared->lock);
-    const struct kw_offender *offender =
-        kw_offenders_find(&shared->rejects, kw_key_id(report->client->db, report->key));
-    if (offender)
-        summarize(report, "rejects", offender);
-    pthread_mutex_unlock(&shared->lock);
-    kw_report_next(report);
-}
-
 static void explain_size(struct kw_size_probe *measure)
 {
     struct kw_report *report = KW_CONTAINER(measure, struct explained_size, measure)->report;
@@ -236,7 +222,14 @@ static void explain_size(struct kw_size_probe *measure)
         kw_report_text(report, "over", breach.mode ? kw_limit_name(breach.limit) : "none");
         kw_report_close(report);
     }
-    explain_rejects(report);
+    struct kw_limits_shared *shared = report->worker->limits->shared;
+    pthread_mutex_lock(&shared->lock);
+    const struct kw_offender *offender =
+        kw_offenders_find(&shared->rejects, kw_key_id(report->client->db, report->key));
+    if (offender)
+        summarize(report, "rejects", offender);
+    pthread_mutex_unlock(&shared->lock);
+    kw_report_next(report);
 }
 
 void kw_limits_explain(struct kw_report *report)
