@@ -230,8 +230,7 @@ static void the_manual_lists_every_option_with_its_default(KW_UNUSED void **stat
     assert_null(kw_ini_read("docs/policy.md", true, &manual));
     const char *at = strstr(kw_text_of(&manual), "\n## Options\n");
     assert_non_null(at);
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         KW_SCOPED_BUF(row);
         kw_buf_printf(&row, "\n| `%s` | ", option->name);
         kw_buf_printf(&row, option->fallback ? "`%s` |" : "%s|", option->fallback ?: "");

@@ -54,8 +54,7 @@ void kw_reload_explain(struct kw_report *report)
     kw_report_text(report, "rule", rule->name);
     if (rule->place)
         kw_report_prose(report, "rule_place", kw_str_of(rule->place));
-    KW_EACH_OPTION(option)
-    {
+    KW_EACH_OPTION (option) {
         KW_SCOPED_BUF(value);
         if (option->section == KW_UNDER_RULE && !(option->flags & KW_OPTION_SELECTS) &&
             kw_option_print(option, rule, 0, &value))
