@@ -44,8 +44,8 @@ static void submit(struct kw_control_call *call, struct kw_worker *control)
 {
     struct job_command *command = (struct job_command *)call;
     struct kw_login *login = kw_login_get(control, command->login->user, command->login->password);
-    struct kw_job *job =
-        login ? command->make(control, command->request, command->db, login->user) : NULL;
+    struct kw_job_order order = {command->request, command->db, command->login->user, control};
+    struct kw_job *job = login ? command->make(&order) : NULL;
     if (job) {
         kw_write_int(&command->request->reply, (int64_t)job->id);
         kw_job_submit(job, login);
@@ -63,13 +63,9 @@ void kw_admin_start_job(struct kw_admin_request *request, kw_job_maker *make)
         submit);
 }
 
-static uint64_t elapsed_ms(const struct kw_job *job)
-{
-    return (kw_job_has_ended(job) ? job->ended_ms : kw_now_ms(job->worker)) - job->started_ms;
-}
-
 static void describe(struct kw_report *report, const struct kw_job *job)
 {
+    uint64_t until_ms = kw_job_has_ended(job) ? job->ended_ms : kw_now_ms(job->worker);
     kw_report_count(report, "id", job->id);
     kw_report_text(report, "kind", job->name);
     kw_report_key(report, job->key);
@@ -78,7 +74,7 @@ static void describe(struct kw_report *report, const struct kw_job *job)
     kw_report_text(report, "phase", job->phase);
     kw_report_count(report, "done", job->done);
     kw_report_count(report, "total", job->total);
-    kw_report_count(report, "elapsed_ms", elapsed_ms(job));
+    kw_report_count(report, "elapsed_ms", until_ms - job->started_ms);
     kw_report_bytes(report, "message", kw_buf_str(&job->message));
     KW_EACH_FIELD (result, &job->results.top)
         kw_report_add(report, *result);

@@ -41,7 +41,7 @@ static struct queue *queue_of(const struct kw_job *job)
 void kw_job_free(struct kw_job *job)
 {
     kw_job_close_link(job);
-    if (job->kind->release)
+    if (job->kind->release && !kw_job_has_ended(job))
         job->kind->release(job);
     if (job->login)
         kw_login_unref(job->login);
@@ -49,6 +49,7 @@ void kw_job_free(struct kw_job *job)
     kw_buf_free(&job->message);
     kw_report_free(&job->results);
     kw_buf_free(&job->identity);
+    kw_buf_free(&job->pipe.page);
     kw_buf_free(&job->request);
     free(job);
 }
@@ -244,6 +245,10 @@ void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format,
     kw_job_close_link(job);
     if (job->kind->ended)
         job->kind->ended(job);
+    if (job->kind->release)
+        job->kind->release(job);
+    if (!job->pipe.keeps_page)
+        kw_buf_free(&job->pipe.page);
     if (job->parent)
         tell_parent(job);
     if (job->listed)

@@ -30,15 +30,24 @@ struct kw_job;
 /* The reply is never an error, unless the step was asked to see errors. */
 typedef void kw_job_step(struct kw_job *job, struct kw_str reply);
 
+/* The data that a job passes to or from the subcommand that started it. */
+struct kw_pipe {
+    bool exists;
+    bool keeps_page; /* after the job's end, to be pulled any number of times */
+    struct kw_buf page;
+    unsigned state;
+    kw_job_step *then;
+    uint64_t touched_ms;
+};
+
 struct kw_job_kind {
     const char *name;
     size_t size;            /* of the struct that starts with the job */
     unsigned most_at_once;  /* of those that no operator asked for; 0 is no limit */
     bool waits_out_outages; /* resends for up to a minute while Redis is away or busy */
     kw_job_step *start;
-    void (*release)(struct kw_job *job); /* may be NULL */
-    void (*ended)(struct kw_job *job);   /* may be NULL; a listed job is released much later */
-    size_t pipe;                         /* the offset of its struct kw_pipe, if it has one */
+    void (*release)(struct kw_job *job); /* once, when it ends or is dropped; may be NULL */
+    void (*ended)(struct kw_job *job);   /* just before that, if it has ended; may be NULL */
 
     /* For a job whose state is in Redis; may be NULL. Returns false to leave the verb to the
      * engine. Otherwise it sets `steering` until Redis has it. */
@@ -64,6 +73,7 @@ struct kw_job {
     struct kw_report results;
     bool listed;
 
+    struct kw_pipe pipe;
     struct kw_link *link; /* see kw_job_open_link */
     struct kw_node *node; /* see kw_job_for_primaries */
 

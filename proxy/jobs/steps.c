@@ -87,28 +87,20 @@ void kw_job_fail_with(struct kw_job *job, struct kw_str error)
                text.ptr);
 }
 
-static void deliver_reply(struct kw_waiter *waiter, struct kw_str reply)
+static void answered(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
     job->in_flight = false;
     if (job->worker->stopping || kw_job_has_ended(job))
         return;
+    if (retries(job, reply))
+        return schedule(job, 1000 * RETRY_MS, transmit);
     if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS))
         return kw_job_fail_with(job, reply);
     if (job->send_flags & KW_JOB_PACED)
         kw_pacer_learn(&job->pacer, job->ping_us, kw_clock_us() - job->sent_us,
                        kw_jobs_working(job->worker));
     job->next(job, reply);
-}
-
-static void answered(struct kw_waiter *waiter, struct kw_str reply)
-{
-    struct kw_job *job = KW_CONTAINER(waiter, struct kw_job, waiter);
-    job->in_flight = false;
-    if (!job->worker->stopping && !kw_job_has_ended(job) && retries(job, reply))
-        schedule(job, 1000 * RETRY_MS, transmit);
-    else
-        deliver_reply(waiter, reply);
 }
 
 static void send_now(struct kw_job *job, struct kw_backend_request outbound,
@@ -204,15 +196,15 @@ void kw_job_close_link(struct kw_job *job)
 
 void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next)
 {
+    assert(!job->kind->waits_out_outages); /* which would resend it on another link */
     job->send_flags = flags;
     job->next = next;
-    job->waiter.done = deliver_reply;
+    job->waiter.done = answered;
     job->in_flight = true;
     if (job->link && !job->request.failed)
         kw_link_send(job->link, NULL, kw_buf_str(&job->request), commands, &job->waiter);
     else
-        deliver_reply(&job->waiter,
-                      job->request.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE);
+        answered(&job->waiter, job->request.failed ? KW_REPLY_NO_MEMORY : KW_REPLY_UNREACHABLE);
 }
 
 uint32_t kw_job_batch_size(const struct kw_job *job)

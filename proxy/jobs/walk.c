@@ -31,15 +31,6 @@ void kw_walk_ask(struct kw_walk *walk, size_t commands, uint32_t flags, kw_job_s
         next(job, KW_STR(""));
 }
 
-bool kw_walk_lost(struct kw_walk *walk, struct kw_str replies)
-{
-    bool lost = kw_reply_is_error(replies) && !kw_walk_key_has_moved(replies) &&
-                !kw_reply_has_code(replies, "NOPERM") && !kw_reply_has_code(replies, "WRONGTYPE");
-    if (lost)
-        kw_job_fail_with(&walk->job, replies);
-    return lost;
-}
-
 static void ask_for_page(struct kw_walk *walk);
 
 static void take_page(struct kw_job *job, struct kw_str reply)
@@ -258,9 +249,9 @@ static void ask_nodes(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_for_primaries(job, ask_node, after_nodes);
 }
 
-void kw_walk_start(struct kw_walk *walk)
+void kw_walk_start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct kw_job *job = &walk->job;
+    struct kw_walk *walk = (struct kw_walk *)job;
     walk->cursor = KW_STR("0");
     walk->state = 0;
     walk->walked = walk->incomplete = false;
@@ -277,5 +268,4 @@ void kw_walk_free(struct kw_walk *walk)
     kw_buf_free(&walk->page);
     kw_buf_free(&walk->dbs);
     free(walk->names);
-    walk->names = NULL;
 }

@@ -46,7 +46,7 @@ struct kw_walk {
     "a slot moved, dbs were swapped or a node changed during the walk, so it may have missed keys"
 
 /* It may be started again once `then` has been reached. */
-void kw_walk_start(struct kw_walk *walk);
+void kw_walk_start(struct kw_job *job, struct kw_str reply);
 void kw_walk_go_on(struct kw_job *job, struct kw_str reply);
 
 /* Sends the job's request, of this many commands, to the node in hand. Errors come to `next`. */
@@ -56,9 +56,6 @@ static inline bool kw_walk_key_has_moved(struct kw_str reply)
 {
     return kw_reply_has_code(reply, "MOVED") || kw_reply_has_code(reply, "ASK");
 }
-
-/* Fails the job, and says so, if the replies are one error that is about no key. */
-bool kw_walk_lost(struct kw_walk *walk, struct kw_str replies);
 
 void kw_walk_free(struct kw_walk *walk);
 

@@ -10,7 +10,6 @@
 
 struct deletion {
     struct kw_job job;
-    struct kw_pipe pipe;
     enum kw_key_type type;
     bool watches;
 };
@@ -65,7 +64,7 @@ static void take_watch(struct kw_job *job, struct kw_str replies)
 {
     if (kw_first_error(replies).len)
         return kw_job_fail_with(job, kw_first_error(replies));
-    kw_buf_add(&((struct deletion *)job)->pipe.page, KW_STR("watching"));
+    kw_buf_add(&job->pipe.page, KW_STR("watching"));
     kw_pipe_open(job, KW_PIPE_OFFERING_FOR_ACK, delete_unchanged);
 }
 
@@ -82,19 +81,13 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send_on_link(job, 2, 0, take_watch);
 }
 
-struct kw_job *kw_delete_make(struct kw_worker *control, struct kw_admin_request *request,
-                              uint32_t db, struct kw_str user)
+struct kw_job *kw_delete_make(const struct kw_job_order *order)
 {
     /* Never resent: a second try could delete what an application has written since the first. */
-    static const struct kw_job_kind kind = {.name = "delete",
-                                            .size = sizeof(struct deletion),
-                                            .pipe = offsetof(struct deletion, pipe),
-                                            .start = start,
-                                            .ended = kw_pipe_close,
-                                            .release = kw_pipe_close};
-    struct deletion *deletion = kw_job_on_key(control, request, db, user, &kind);
+    static const struct kw_job_kind kind = {"delete", sizeof(struct deletion), .start = start};
+    struct deletion *deletion = kw_job_on_key(order, &kind);
     if (!deletion)
         return NULL;
     const struct kw_keyword keywords[] = {{"WATCH", .given = &deletion->watches}, {0}};
-    return kw_keywords_read(request, 1, keywords, &deletion->job);
+    return kw_keywords_read(order->request, 1, keywords, &deletion->job);
 }

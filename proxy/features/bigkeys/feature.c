@@ -2,18 +2,10 @@
 #include "proxy/pipeline/feature.h"
 
 #include "proxy/features/bigkeys/pipe.h"
-#include "proxy/features/bigkeys/schedule.h"
 
 static void reconfigure(struct kw_worker *worker, KW_UNUSED const struct kw_config *old)
 {
-    if (worker->control)
-        kw_schedule_reconfigure(worker);
-}
-
-static int start(struct kw_worker *worker)
-{
-    reconfigure(worker, NULL);
-    return 0;
+    kw_schedule_start(worker);
 }
 
 KW_JOB_COMMAND(run_scan, kw_scan_make)
@@ -40,7 +32,7 @@ static const struct kw_admin_command commands[] = {
 };
 
 const struct kw_feature kw_bigkeys_feature = {
-    .start = start,
+    .start = kw_schedule_start,
     .tick = kw_schedule_tick,
     .reconfigure = reconfigure,
     .stop = kw_schedule_stop,

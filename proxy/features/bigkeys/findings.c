@@ -61,27 +61,16 @@ static struct kw_breach breach_of(const struct kw_scanned_key *finding, uint64_t
     return breach;
 }
 
-static bool make_room(struct kw_findings *findings)
-{
-    if (findings->count >= 2 * MOST_FINDINGS)
-        kw_findings_settle(findings);
-    if (findings->count < findings->capacity)
-        return true;
-    size_t capacity = 2 * findings->capacity + 64;
-    struct kw_scanned_key *items = reallocarray(findings->items, capacity, sizeof *items);
-    if (items) {
-        findings->items = items;
-        findings->capacity = capacity;
-    }
-    return items;
-}
-
 void kw_findings_offer(struct kw_findings *findings, struct kw_scanned_key finding, bool near)
 {
     finding.offends = breach_of(&finding, 1).mode;
     if (!finding.offends && !(near && breach_of(&finding, 2).mode))
         return;
-    char *key = make_room(findings) ? malloc(finding.key.len + 1) : NULL;
+    if (findings->count == 2 * MOST_FINDINGS)
+        kw_findings_settle(findings);
+    if (!findings->items) /* only the pages that are used take memory */
+        findings->items = reallocarray(NULL, 2 * MOST_FINDINGS, sizeof *findings->items);
+    char *key = findings->items ? malloc(finding.key.len + 1) : NULL;
     findings->failed |= !key;
     if (key) {
         finding.key.ptr = memcpy(key, finding.key.ptr, finding.key.len);
@@ -94,7 +83,6 @@ void kw_findings_free(struct kw_findings *findings)
     for (size_t i = 0; i < findings->count; i++)
         free((char *)findings->items[i].key.ptr);
     free(findings->items);
-    *findings = (struct kw_findings){0};
 }
 
 /* Sets "cure", a word for what to do about the key, and "advice", which says how. */

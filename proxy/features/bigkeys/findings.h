@@ -20,7 +20,7 @@ struct kw_scanned_key {
 /* Zero it first. It keeps the largest, and counts the offenders that it has to leave out. */
 struct kw_findings {
     struct kw_scanned_key *items;
-    size_t count, capacity;
+    size_t count;
     uint64_t omitted;
     bool failed;
 };

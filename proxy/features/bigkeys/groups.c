@@ -20,7 +20,7 @@ static void write_text(struct kw_buf *out, struct kw_value map, const char *name
 static void take_pending(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
-    struct kw_buf *page = &snapshot->pipe.page;
+    struct kw_buf *page = &job->pipe.page;
     struct kw_value entries = kw_value_of(reply);
     bool more = false;
     while (entries.items.len) {
@@ -53,9 +53,9 @@ static void take_consumers(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     for (struct kw_str consumers = kw_value_of(reply).items; consumers.len;) {
-        kw_record_start(&snapshot->pipe.page, KW_RECORD_CONSUMER, 2);
-        kw_write_bulk(&snapshot->pipe.page, group_in_hand(snapshot));
-        write_text(&snapshot->pipe.page, kw_value_next(&consumers), "name");
+        kw_record_start(&job->pipe.page, KW_RECORD_CONSUMER, 2);
+        kw_write_bulk(&job->pipe.page, group_in_hand(snapshot));
+        write_text(&job->pipe.page, kw_value_next(&consumers), "name");
     }
     kw_buf_clear(&snapshot->cursor);
     kw_buf_add(&snapshot->cursor, KW_STR("-"));
@@ -75,7 +75,7 @@ static void next_group(struct kw_job *job, struct kw_str reply)
 static void take_groups(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
-    struct kw_buf *page = &snapshot->pipe.page;
+    struct kw_buf *page = &job->pipe.page;
     for (struct kw_str groups = kw_value_of(reply).items; groups.len;) {
         struct kw_value group = kw_value_next(&groups);
         kw_record_start(page, KW_RECORD_GROUP, 3);
@@ -104,7 +104,7 @@ bool kw_snapshot_can_hold(struct kw_job *job, struct kw_value stream)
 
 static void take_counters(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_buf *page = &((struct kw_snapshot *)job)->pipe.page;
+    struct kw_buf *page = &job->pipe.page;
     struct kw_value stream = kw_value_of(reply);
     if (!kw_snapshot_can_hold(job, stream))
         return;

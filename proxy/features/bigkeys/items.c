@@ -12,11 +12,6 @@ enum {
     MOST_OVERHEAD = 128 /* of an element in memory */
 };
 
-static bool is_scanned(enum kw_key_type type)
-{
-    return type != KW_TYPE_LIST && type != KW_TYPE_STREAM;
-}
-
 static uint32_t buckets_in(struct kw_layout layout)
 {
     return layout.prefix.len ? KW_MAX(layout.buckets, 1U) : 0;
@@ -114,20 +109,17 @@ static bool is_accounted_for(const struct kw_scan_candidate *candidate)
 
 static void read_more(struct kw_scan *scan);
 
-static void take_pages(struct kw_job *job, struct kw_str replies)
+static void take_pages(struct kw_scan *scan, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
-    if (kw_walk_lost(&scan->walk, replies))
-        return;
     for (struct kw_scan_candidate *each = scan->candidates; each < scan->candidates + scan->asked;
          each++) {
         if (!each->reading.more)
             continue;
         struct kw_value page = kw_value_next(&replies);
-        each->reading.more =
-            page.type == '*' &&
-            (is_scanned(each->finding.type) ? take_scan(each, page) : take_range(each, page)) &&
-            (scan->every_item || !is_accounted_for(each));
+        bool ranged = each->finding.type == KW_TYPE_LIST || each->finding.type == KW_TYPE_STREAM;
+        each->reading.more = page.type == '*' &&
+                             (ranged ? take_range(each, page) : take_scan(each, page)) &&
+                             (scan->every_item || !is_accounted_for(each));
     }
     read_more(scan);
 }
@@ -145,7 +137,7 @@ static void read_more(struct kw_scan *scan)
         }
     }
     if (commands)
-        return kw_walk_ask(&scan->walk, commands, KW_JOB_PACED, take_pages);
+        return kw_scan_ask(scan, commands, KW_JOB_PACED, take_pages);
     for (size_t i = 0; i < scan->candidate_count; i++)
         if (!scan->candidates[i].unknown)
             kw_findings_offer(&scan->findings, scan->candidates[i].finding, scan->forecasts);

@@ -13,10 +13,15 @@ struct kw_trim_log;
 kw_job_maker kw_scan_make, kw_delete_make, kw_trim_make, kw_snapshot_make, kw_restore_make;
 
 /* These return NULL if memory has run out. */
-struct kw_job *kw_scheduled_scan_new(struct kw_worker *control);
+struct kw_job *kw_scan_new(struct kw_worker *control, uint32_t db);
 struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_rule *rule,
                                      struct kw_trim_log *log);
 struct kw_job *kw_purge_new(struct kw_worker *control);
+
+/* The policy's scheduled scans, purges and trims. Start it again when the policy has changed. */
+int kw_schedule_start(struct kw_worker *worker);
+void kw_schedule_tick(struct kw_worker *control);
+void kw_schedule_stop(struct kw_worker *control);
 
 /* For the `ended` of a job that leaves this key half built. Waits for the job's last command, and
  * for Redis if that is away. */
@@ -35,10 +40,9 @@ struct kw_keyword {
     uint64_t *number; /* gets the value, in that measure */
 };
 
-/* A new job on the request's first argument, at its rule's pace; or NULL, as from a kw_job_maker.
- */
-void *kw_job_on_key(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
-                    struct kw_str user, const struct kw_job_kind *kind);
+/* A new job with a pipe, on the request's first argument and at its rule's pace; or NULL, as from a
+ * kw_job_maker. */
+void *kw_job_on_key(const struct kw_job_order *order, const struct kw_job_kind *kind);
 
 /* Reads the arguments from `first` on: PACE into the job, and the rest by a table that ends in a
  * row with no name. Returns the job, or frees it and returns NULL after writing the error. */

@@ -52,15 +52,17 @@ struct kw_job *kw_keywords_read(struct kw_admin_request *request, uint32_t first
     return valid ? job : NULL;
 }
 
-void *kw_job_on_key(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
-                    struct kw_str user, const struct kw_job_kind *kind)
+void *kw_job_on_key(const struct kw_job_order *order, const struct kw_job_kind *kind)
 {
-    if (kw_name_is_hidden(request->argv[0])) {
-        kw_write_error(&request->reply, "ERR that name is one of keyweir's own");
+    struct kw_str key = order->request->argv[0];
+    if (kw_name_is_hidden(key)) {
+        kw_write_error(&order->request->reply, "ERR that name is one of keyweir's own");
         return NULL;
     }
-    struct kw_job *job = kw_job_new(control, kind, db, request->argv[0]);
-    if (job)
-        job->pace = kw_policy_match(control->config->policy, job->key, db, user)->pace;
+    struct kw_job *job = kw_job_new(order->control, kind, order->db, key);
+    if (job) {
+        job->pace = kw_order_rule(order)->pace;
+        job->pipe.exists = true;
+    }
     return job;
 }

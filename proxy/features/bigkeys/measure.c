@@ -16,6 +16,20 @@ enum {
     SAMPLED_BUCKETS = 32
 };
 
+static void take_replies(struct kw_job *job, struct kw_str replies)
+{
+    if (kw_reply_is_error(replies) && !kw_walk_key_has_moved(replies) &&
+        !kw_reply_has_code(replies, "NOPERM") && !kw_reply_has_code(replies, "WRONGTYPE"))
+        return kw_job_fail_with(job, replies);
+    ((struct kw_scan *)job)->next((struct kw_scan *)job, replies);
+}
+
+void kw_scan_ask(struct kw_scan *scan, size_t commands, uint32_t flags, kw_scan_step *next)
+{
+    scan->next = next;
+    kw_walk_ask(&scan->walk, commands, flags, take_replies);
+}
+
 static void write_usage(struct kw_buf *out, struct kw_str key, int64_t samples)
 {
     kw_buf_add(out, KW_STR("*5\r\n$6\r\nMEMORY\r\n$5\r\nUSAGE\r\n"));
@@ -37,11 +51,8 @@ static bool needs_more_samples(const struct kw_scanned_key *finding)
 
 static void sample_more(struct kw_scan *scan);
 
-static void take_samples(struct kw_job *job, struct kw_str replies)
+static void take_samples(struct kw_scan *scan, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
-    if (kw_walk_lost(&scan->walk, replies))
-        return;
     for (; scan->sampled < scan->asked; scan->sampled++) {
         struct kw_scan_candidate *candidate = &scan->candidates[scan->sampled];
         struct kw_scanned_key *finding = &candidate->finding;
@@ -69,10 +80,9 @@ static uint32_t write_bucket_usages(struct kw_buf *out, struct kw_layout layout)
 
 static void sample_more(struct kw_scan *scan)
 {
-    struct kw_job *job = &scan->walk.job;
     if (scan->sampled == scan->candidate_count)
         return kw_scan_read_items(scan);
-    struct kw_buf *out = kw_job_request(job);
+    struct kw_buf *out = kw_job_request(&scan->walk.job);
     size_t commands = 0;
     for (uint64_t samples = 0; scan->asked < scan->candidate_count && samples < SAMPLES_A_BATCH;) {
         const struct kw_scan_candidate *candidate = &scan->candidates[scan->asked++];
@@ -86,7 +96,7 @@ static void sample_more(struct kw_scan *scan)
         samples += buckets * FIRST_SAMPLES;
         commands += buckets;
     }
-    kw_walk_ask(&scan->walk, commands, KW_JOB_PACED, take_samples);
+    kw_scan_ask(scan, commands, KW_JOB_PACED, take_samples);
 }
 
 static void take_marker(struct kw_scan_candidate *candidate, struct kw_str reply)
@@ -102,15 +112,12 @@ static void take_marker(struct kw_scan_candidate *candidate, struct kw_str reply
     candidate->layouts[1] = marker.old;
 }
 
-static void take_lengths(struct kw_job *job, struct kw_str replies)
+static void take_lengths(struct kw_scan *scan, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
-    if (kw_walk_lost(&scan->walk, replies))
-        return;
     kw_buf_clear(&scan->answers);
     kw_buf_add(&scan->answers, replies);
     if (scan->answers.failed)
-        return kw_job_out_of_memory(job);
+        return kw_job_out_of_memory(&scan->walk.job);
     replies = kw_buf_str(&scan->answers);
     for (size_t i = 0; i < scan->candidate_count; i++) {
         struct kw_scan_candidate *candidate = &scan->candidates[i];
@@ -137,12 +144,9 @@ static uint64_t scaled(const struct kw_scan *scan, uint64_t limit)
     return limit >> scan->forecasts;
 }
 
-static void take_types(struct kw_job *job, struct kw_str replies)
+static void take_types(struct kw_scan *scan, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
-    if (kw_walk_lost(&scan->walk, replies))
-        return;
-    struct kw_buf *out = kw_job_request(job);
+    struct kw_buf *out = kw_job_request(&scan->walk.job);
     size_t kept = 0, commands = 0;
     for (size_t i = 0; i < scan->candidate_count; i++) {
         struct kw_scanned_key finding = scan->candidates[i].finding;
@@ -161,7 +165,7 @@ static void take_types(struct kw_job *job, struct kw_str replies)
             kw_marker_ask(out, finding.key);
     }
     scan->candidate_count = kept;
-    kw_walk_ask(&scan->walk, commands, 0, take_lengths);
+    kw_scan_ask(scan, commands, 0, take_lengths);
 }
 
 /* The most memory that a key can take and certainly be within these limits. */
@@ -202,18 +206,15 @@ void kw_scan_set_filter(struct kw_scan *scan)
         kw_write_bulk_int(&scan->walk.filter_arguments, (int64_t)KW_MIN(arguments[i], INT64_MAX));
 }
 
-static void take_estimates(struct kw_job *job, struct kw_str replies)
+static void take_estimates(struct kw_scan *scan, struct kw_str replies)
 {
-    struct kw_scan *scan = (struct kw_scan *)job;
-    struct kw_walk *walk = &scan->walk;
-    if (kw_walk_lost(walk, replies))
-        return;
+    struct kw_job *job = &scan->walk.job;
     struct kw_str user = job->login ? job->login->user : KW_STR("");
     struct kw_buf *out = kw_job_request(job);
     scan->candidate_count = 0;
-    for (size_t i = 0; i < walk->count; i++) {
+    for (size_t i = 0; i < scan->walk.count; i++) {
         struct kw_value usage = kw_value_next(&replies);
-        struct kw_str key = walk->names[i];
+        struct kw_str key = scan->walk.names[i];
         const struct kw_rule *rule = kw_policy_match(scan->config->policy, key, job->db, user);
         scan->denied += kw_reply_has_code(usage.raw, "NOPERM");
         if (usage.type != ':' || (uint64_t)usage.number <= small_size(scan, rule))
@@ -222,11 +223,11 @@ static void take_estimates(struct kw_job *job, struct kw_str replies)
             (struct kw_scan_candidate){.finding = {.key = key,
                                                    .db = job->db,
                                                    .size.bytes = (uint64_t)usage.number,
-                                                   .node = walk->job.node->name,
+                                                   .node = job->node->name,
                                                    .rule = rule}};
         KW_WRITE_COMMAND(out, KW_STR("TYPE"), key);
     }
-    kw_walk_ask(walk, scan->candidate_count, 0, take_types);
+    kw_scan_ask(scan, scan->candidate_count, 0, take_types);
 }
 
 void kw_scan_measure_page(struct kw_walk *walk)
@@ -238,5 +239,5 @@ void kw_scan_measure_page(struct kw_walk *walk)
     struct kw_buf *out = kw_job_request(&walk->job);
     for (size_t i = 0; i < walk->count; i++)
         write_usage(out, walk->names[i], FIRST_SAMPLES);
-    kw_walk_ask(walk, walk->count, KW_JOB_PACED, take_estimates);
+    kw_scan_ask(scan, walk->count, KW_JOB_PACED, take_estimates);
 }

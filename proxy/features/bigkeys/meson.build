@@ -13,7 +13,6 @@ proxy_sources += files(
   'scan.c',
   'schedule.c',
   'snapshot.c',
-  'streamed_set.c',
   'temp_key.c',
   'trim.c',
   'trim_log.c',

@@ -10,45 +10,33 @@ enum {
     LONGEST_WAIT_MS = 200
 };
 
-static struct kw_pipe *pipe_of(struct kw_job *job)
-{
-    return (struct kw_pipe *)((char *)job + job->kind->pipe);
-}
-
 static void wait_for_caller(struct kw_job *job, struct kw_str reply)
 {
-    struct kw_pipe *pipe = pipe_of(job);
-    if (pipe->state == KW_PIPE_CLOSED) {
+    if (job->pipe.state == KW_PIPE_CLOSED) {
         kw_job_set_idle(job, false);
-        pipe->then(job, reply);
-    } else if (kw_now_ms(job->worker) - pipe->touched_ms > ABANDONED_MS) {
+        job->pipe.then(job, reply);
+    } else if (kw_now_ms(job->worker) - job->pipe.touched_ms > ABANDONED_MS) {
         kw_job_end(job, KW_JOB_FAILED, "the command that started it has gone away");
     } else {
         kw_job_sleep(job, POLL_MS, wait_for_caller);
     }
 }
 
-void kw_pipe_open(struct kw_job *job, unsigned state, kw_job_step *then)
+void kw_pipe_open(struct kw_job *job, enum kw_pipe_state state, kw_job_step *then)
 {
-    struct kw_pipe *pipe = pipe_of(job);
-    if (pipe->page.failed)
+    if (job->pipe.page.failed)
         return kw_job_out_of_memory(job);
-    pipe->state = state == KW_PIPE_ASKING || kw_buf_len(&pipe->page) ? state : KW_PIPE_CLOSED;
-    pipe->then = then;
-    pipe->touched_ms = kw_now_ms(job->worker);
+    job->pipe.state =
+        state == KW_PIPE_ASKING || kw_buf_len(&job->pipe.page) ? state : KW_PIPE_CLOSED;
+    job->pipe.then = then;
+    job->pipe.touched_ms = kw_now_ms(job->worker);
     kw_job_set_idle(job, true);
     kw_job_sleep(job, 0, wait_for_caller);
 }
 
-void kw_pipe_close(struct kw_job *job)
-{
-    pipe_of(job)->state = KW_PIPE_CLOSED;
-    kw_buf_free(&pipe_of(job)->page);
-}
-
 static void resume_job(struct kw_job *job)
 {
-    pipe_of(job)->state = KW_PIPE_CLOSED;
+    job->pipe.state = KW_PIPE_CLOSED;
     kw_job_sleep(job, 0, wait_for_caller);
 }
 
@@ -63,26 +51,25 @@ struct pipe_command {
 
 static void pull(struct kw_job *job, struct kw_buf *reply)
 {
-    struct kw_pipe *pipe = pipe_of(job);
-    if (pipe->state == KW_PIPE_AWAITING_ACK) {
+    if (job->pipe.state == KW_PIPE_AWAITING_ACK) {
         resume_job(job);
-    } else if (pipe->state == KW_PIPE_OFFERING || pipe->state == KW_PIPE_OFFERING_FOR_ACK) {
-        kw_write_bulk(reply, kw_buf_str(&pipe->page));
+    } else if (job->pipe.state == KW_PIPE_OFFERING || job->pipe.state == KW_PIPE_OFFERING_FOR_ACK) {
+        kw_write_bulk(reply, kw_buf_str(&job->pipe.page));
         if (reply->failed)
             return;
-        kw_buf_clear(&pipe->page);
-        if (pipe->state == KW_PIPE_OFFERING)
+        kw_buf_clear(&job->pipe.page);
+        if (job->pipe.state == KW_PIPE_OFFERING)
             resume_job(job);
         else
-            pipe->state = KW_PIPE_AWAITING_ACK;
+            job->pipe.state = KW_PIPE_AWAITING_ACK;
     }
 }
 
 static void push(struct kw_job *job, struct kw_buf *reply, struct kw_str page)
 {
-    if (pipe_of(job)->state != KW_PIPE_ASKING)
+    if (job->pipe.state != KW_PIPE_ASKING)
         return;
-    kw_buf_add(&pipe_of(job)->page, page);
+    kw_buf_add(&job->pipe.page, page);
     kw_write_int(reply, 1);
     resume_job(job);
 }
@@ -92,13 +79,13 @@ static void try_command(struct kw_control_call *call, struct kw_worker *control)
     const struct pipe_command *command = (struct pipe_command *)call;
     struct kw_admin_request *request = command->request;
     struct kw_job *job = kw_job_find(control, (uint64_t)command->id);
-    if (!job || !job->kind->pipe || (job->login && !kw_str_equal(job->login->user, command->user)))
+    if (!job || !job->pipe.exists || (job->login && !kw_str_equal(job->login->user, command->user)))
         return kw_write_error(&request->reply, "ERR this login has no such job that passes data");
-    if (kw_job_has_ended(job) && kw_buf_len(&pipe_of(job)->page))
-        return kw_write_bulk(&request->reply, kw_buf_str(&pipe_of(job)->page));
+    if (kw_job_has_ended(job) && kw_buf_len(&job->pipe.page))
+        return kw_write_bulk(&request->reply, kw_buf_str(&job->pipe.page));
     if (kw_job_has_ended(job))
         return kw_write_nil(&request->reply, request->resp);
-    pipe_of(job)->touched_ms = kw_now_ms(control);
+    job->pipe.touched_ms = kw_now_ms(control);
     if (request->argc == 1)
         pull(job, &request->reply);
     else

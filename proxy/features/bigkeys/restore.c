@@ -7,7 +7,7 @@
 #include "policy/limits/growth.h"
 #include "protocol/info.h"
 #include "proxy/features/bigkeys/pipe.h"
-#include "proxy/features/bigkeys/streamed_set.h"
+#include "proxy/runtime/socket.h"
 #include "proxy/shared/forms.h"
 
 #include <inttypes.h>
@@ -19,12 +19,19 @@ enum {
     LEAST_STREAMED = 16 * 1024 * 1024
 };
 
+/* A huge string is stored with one SET, whose value is passed on piece by piece over the job's own
+ * link. Redis reads such an argument into the block that it then keeps, whereas APPEND makes it
+ * copy all that it has so far, again and again. */
+struct streamed_set {
+    struct kw_buf bytes; /* yet to be written */
+    uint64_t size, added;
+};
+
 struct restore {
     struct kw_job job;
-    struct kw_pipe pipe;
     struct kw_archive archive;
     struct kw_buf temp_key;
-    struct kw_streamed_set streamed;
+    struct streamed_set streamed;
     uint64_t ahead;            /* records yet to come before the snapshot */
     uint64_t bytes;            /* the least that the whole key needs */
     struct kw_buf batch, idmp; /* commands yet to be sent */
@@ -171,6 +178,22 @@ static struct kw_str piece_in(struct kw_value record)
     return kw_value_next(&record.items).text;
 }
 
+/* Returns false, adding nothing, if the value would pass its size. */
+static bool add_to_set(struct streamed_set *set, struct kw_str key, struct kw_str piece)
+{
+    if (piece.len > set->size - set->added)
+        return false;
+    if (!set->added && piece.len) {
+        kw_write_array(&set->bytes, 5);
+        kw_write_word(&set->bytes, "SET");
+        kw_write_bulk(&set->bytes, key);
+        kw_write_header(&set->bytes, '$', (int64_t)set->size);
+    }
+    kw_buf_add(&set->bytes, piece);
+    set->added += piece.len;
+    return true;
+}
+
 /* Returns how many commands it wrote. */
 static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, struct kw_value record)
 {
@@ -190,26 +213,26 @@ static uint32_t write_beginning(struct restore *restore, struct kw_buf *out, str
     return 1;
 }
 
-/* These three count the commands that they write, and return what is wrong, or NULL. */
-static const char *write_ahead(struct restore *restore, struct kw_buf *out, struct kw_value record,
-                               uint32_t *commands)
+/* These three add commands to the batch, and return what is wrong, or NULL. */
+static const char *write_ahead(struct restore *restore, struct kw_value record)
 {
     enum kw_record_kind kind;
     if (!kw_record_goes_ahead(record, &kind))
         return KW_MALFORMED_RECORD;
     restore->ahead--;
     restore->went_ahead = true;
-    *commands += kw_record_apply_ahead(out, record, kw_buf_str(&restore->temp_key));
+    restore->commands +=
+        kw_record_apply_ahead(&restore->batch, record, kw_buf_str(&restore->temp_key));
     return NULL;
 }
 
-static const char *write_record(struct restore *restore, struct kw_buf *out, struct kw_value record,
-                                uint32_t *commands)
+static const char *write_record(struct restore *restore, struct kw_value record)
 {
     bool content;
     const char *problem = kw_archive_read(&restore->archive, record.raw, &content);
     if (problem || !content)
         return problem;
+    struct kw_buf *out = &restore->batch;
     struct kw_str temp_key = kw_buf_str(&restore->temp_key);
     enum kw_record_kind kind;
     restore->fields_expire |= kw_record_is(record, KW_RECORD_FIELD_TTL);
@@ -220,35 +243,35 @@ static const char *write_record(struct restore *restore, struct kw_buf *out, str
                    : NULL;
     }
     if (restore->went_ahead && kw_record_goes_ahead(record, &kind)) {
-        *commands += kw_record_apply_again(out, record, temp_key);
+        restore->commands += kw_record_apply_again(out, record, temp_key);
         return NULL;
     }
-    if (!*commands && !restore->begun && !restore->streamed.added)
-        *commands += write_beginning(restore, out, record);
-    bool streams =
-        restore->streamed.added || (restore->archive.type == KW_TYPE_STRING &&
-                                    restore->streamed.size && !*commands && !restore->begun);
+    if (!restore->commands && !restore->begun && !restore->streamed.added)
+        restore->commands += write_beginning(restore, out, record);
+    bool streams = restore->streamed.added ||
+                   (restore->archive.type == KW_TYPE_STRING && restore->streamed.size &&
+                    !restore->commands && !restore->begun);
     int64_t count = kw_record_apply(streams ? NULL : out, record, restore->archive.type, temp_key);
     if (count < 0)
         return KW_MALFORMED_RECORD;
-    if (streams && !kw_streamed_set_add(&restore->streamed, temp_key, piece_in(record)))
+    if (streams && !add_to_set(&restore->streamed, temp_key, piece_in(record)))
         return "it is longer than its SIZE";
-    *commands += !streams;
+    restore->commands += !streams;
     restore->job.done += (uint64_t)count;
     return NULL;
 }
 
-static const char *write_records(struct restore *restore, struct kw_buf *out, uint32_t *commands)
+static const char *write_records(struct restore *restore)
 {
     struct kw_job *job = &restore->job;
-    struct kw_buf *page = &restore->pipe.page;
+    struct kw_buf *page = &job->pipe.page;
     for (int64_t left = kw_job_batch_size(job);
-         left > 0 && kw_buf_len(page) && kw_buf_len(out) < BATCH_BYTES;) {
+         left > 0 && kw_buf_len(page) && kw_buf_len(&restore->batch) < BATCH_BYTES;) {
         struct kw_str rest = kw_buf_str(page);
         struct kw_value record = kw_value_next(&rest);
         uint64_t done = job->done;
-        const char *problem = restore->ahead ? write_ahead(restore, out, record, commands)
-                                             : write_record(restore, out, record, commands);
+        const char *problem =
+            restore->ahead ? write_ahead(restore, record) : write_record(restore, record);
         if (problem)
             return problem;
         left -= (int64_t)KW_MAX(job->done - done, 1);
@@ -294,10 +317,31 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
     kw_job_send_outbound(job, outbound, KW_JOB_PACED, take_batch);
 }
 
-static void finish_streamed_set(struct restore *restore)
+/* Writes straight to the socket: the link is idle, and would keep the bytes until their reply. */
+static void flush_set(struct kw_job *job, struct streamed_set *set)
 {
-    restore->job.abandonable = false; /* else the SET could reach Redis after the cleanup */
-    kw_streamed_set_finish(&restore->streamed, &restore->job, KW_TEMP_KEY_TTL, swap);
+    if (set->bytes.failed)
+        return kw_job_out_of_memory(job);
+    ssize_t put = job->link ? kw_socket_write(job->link->socket, kw_buf_str(&set->bytes)) : -1;
+    if (put < 0)
+        return kw_job_end(job, KW_JOB_FAILED,
+                          "the connection to Redis was lost; nothing was restored");
+    kw_buf_take(&set->bytes, (size_t)put);
+    uint64_t gap_ms = kw_pacer_gap_us(&job->pacer, job->pace) / 1000;
+    kw_job_sleep(job, kw_buf_len(&set->bytes) ? 1 : gap_ms, send_batch);
+}
+
+/* Until now, Redis has stored nothing. */
+static void finish_set(struct kw_job *job, const struct streamed_set *set)
+{
+    if (set->added < set->size)
+        return kw_job_end(job, KW_JOB_FAILED, "the value is shorter than its SIZE");
+    job->abandonable = false; /* else the SET could reach Redis after the cleanup */
+    struct kw_buf *out = kw_job_request(job);
+    kw_buf_add(out, KW_STR("\r\n"));
+    kw_write_word(out, "PX");
+    kw_write_bulk(out, KW_TEMP_KEY_TTL);
+    kw_job_send_on_link(job, 1, 0, swap);
 }
 
 static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -305,9 +349,7 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct restore *restore = (struct restore *)job;
     kw_buf_clear(&restore->batch);
     restore->commands = 0;
-    const char *problem = kw_buf_len(&restore->streamed.bytes)
-                              ? NULL
-                              : write_records(restore, &restore->batch, &restore->commands);
+    const char *problem = kw_buf_len(&restore->streamed.bytes) ? NULL : write_records(restore);
     if (problem)
         kw_job_end(job, KW_JOB_FAILED, "the snapshot cannot be used: %s", problem);
     else if (restore->batch.failed)
@@ -315,20 +357,27 @@ static void send_batch(struct kw_job *job, KW_UNUSED struct kw_str reply)
     else if (restore->commands)
         ask_for_memory(restore, send_if_room);
     else if (kw_buf_len(&restore->streamed.bytes) || restore->streamed.bytes.failed)
-        kw_streamed_set_flush(&restore->streamed, job, send_batch);
-    else if (kw_buf_len(&restore->pipe.page))
+        flush_set(job, &restore->streamed);
+    else if (kw_buf_len(&job->pipe.page))
         kw_job_sleep(job, 0, send_batch);
     else if (restore->archive.ended && restore->streamed.added)
-        finish_streamed_set(restore);
+        finish_set(job, &restore->streamed);
     else if (restore->archive.ended)
         complete(restore);
     else
         kw_pipe_open(job, KW_PIPE_ASKING, send_batch);
 }
 
+/* Redis copies a command whole to propagate it, which stalls the append-only file ten times as long
+ * as APPEND does, and overflows a replica's buffer. And for a moment it counts the value twice,
+ * which must not cause eviction. */
 static void take_info(struct kw_job *job, struct kw_str reply)
 {
-    if (kw_streamed_set_suits(kw_value_of(reply).text, job->total))
+    struct kw_str info = kw_value_of(reply).text;
+    int64_t cap = kw_info_number(info, "maxmemory"), used = kw_info_number(info, "used_memory");
+    if (used && !kw_info_number(info, "aof_enabled") &&
+        !kw_info_number(info, "repl_backlog_active") &&
+        (!cap || used + 3 * (int64_t)job->total <= cap))
         ((struct restore *)job)->streamed.size = job->total;
     kw_pipe_open(job, KW_PIPE_ASKING, send_batch);
 }
@@ -339,7 +388,7 @@ static void begin_if_room(struct kw_job *job, struct kw_str info)
     if (!has_room(job, info, KW_MAX(restore->bytes, job->total)))
         return;
     kw_temp_key_name(&restore->temp_key, job, job->key);
-    restore->pipe.page.failed |= restore->temp_key.failed;
+    job->pipe.page.failed |= restore->temp_key.failed;
     job->phase = "writing";
     if (job->total < LEAST_STREAMED)
         return kw_pipe_open(job, KW_PIPE_ASKING, send_batch);
@@ -375,7 +424,6 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void release(struct kw_job *job)
 {
-    kw_pipe_close(job);
     kw_buf_free(&((struct restore *)job)->streamed.bytes);
     kw_buf_free(&((struct restore *)job)->temp_key);
     kw_buf_free(&((struct restore *)job)->batch);
@@ -387,19 +435,16 @@ static void clear_up(struct kw_job *job)
     struct restore *restore = (struct restore *)job;
     if (job->state != KW_JOB_DONE && kw_buf_len(&restore->temp_key))
         kw_temp_key_delete(job, kw_buf_str(&restore->temp_key));
-    release(job);
 }
 
-struct kw_job *kw_restore_make(struct kw_worker *control, struct kw_admin_request *request,
-                               uint32_t db, struct kw_str user)
+struct kw_job *kw_restore_make(const struct kw_job_order *order)
 {
     static const struct kw_job_kind kind = {.name = "restore",
                                             .size = sizeof(struct restore),
-                                            .pipe = offsetof(struct restore, pipe),
                                             .start = start,
                                             .ended = clear_up,
                                             .release = release};
-    struct restore *restore = kw_job_on_key(control, request, db, user, &kind);
+    struct restore *restore = kw_job_on_key(order, &kind);
     if (!restore)
         return NULL;
     const struct kw_keyword keywords[] = {{"REPLACE", .given = &restore->replace},
@@ -408,5 +453,5 @@ struct kw_job *kw_restore_make(struct kw_worker *control, struct kw_admin_reques
                                           {"BYTES", .measure = &kw_counts, &restore->bytes},
                                           {"AHEAD", .measure = &kw_counts, &restore->ahead},
                                           {0}};
-    return kw_keywords_read(request, 1, keywords, &restore->job);
+    return kw_keywords_read(order->request, 1, keywords, &restore->job);
 }

@@ -35,7 +35,7 @@ static void forget_old_reports(const struct kw_job *latest)
     for (struct kw_job *job = kw_jobs_listed(latest->worker); job && kept >= KEPT_REPORTS;
          job = job->next_listed) {
         if (job->kind == latest->kind && kw_job_has_ended(job)) {
-            kw_pipe_close(job);
+            kw_buf_free(&job->pipe.page);
             kept--;
         }
     }
@@ -87,7 +87,7 @@ void kw_scan_conclude(struct kw_job *job, struct kw_str reply)
     kw_findings_settle(&scan->findings);
     json_t *report = json_report(scan, followed ? &sizes : NULL);
     char *text = json_dumps(report, JSON_COMPACT);
-    kw_buf_add(&scan->pipe.page, kw_str_of(text ? text : ""));
+    kw_buf_add(&job->pipe.page, kw_str_of(text ? text : ""));
     free(text);
     kw_buf_clear(&scan->history);
     kw_size_history_write(&sizes, &scan->history);
@@ -98,7 +98,7 @@ void kw_scan_conclude(struct kw_job *job, struct kw_str reply)
     }
     json_decref(report);
     forget_old_reports(job);
-    if (!kw_buf_len(&scan->pipe.page) || scan->history.failed)
+    if (!kw_buf_len(&job->pipe.page) || scan->history.failed)
         return kw_job_out_of_memory(job);
     if (job->login || !followed)
         return finish(job, reply);
@@ -116,7 +116,7 @@ static void take_history(struct kw_job *job, struct kw_str reply)
     job->db = scan->first_db;
     job->phase = "scanning";
     kw_scan_set_filter(scan);
-    kw_walk_start(&scan->walk);
+    kw_walk_start(job, reply);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
@@ -137,7 +137,7 @@ static void look_for_orphans(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_await(job, kw_scan_check_health);
 }
 
-static void keep_only_report(struct kw_job *job)
+static void release(struct kw_job *job)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
     job->db = scan->first_db;
@@ -149,24 +149,11 @@ static void keep_only_report(struct kw_job *job)
     kw_config_unref(scan->config);
     json_decref(scan->health);
     free(scan->candidates);
-    scan->config = NULL;
-    scan->health = NULL;
-    scan->candidates = NULL;
 }
 
-static void release(struct kw_job *job)
+struct kw_job *kw_scan_new(struct kw_worker *control, uint32_t db)
 {
-    keep_only_report(job);
-    kw_pipe_close(job);
-}
-
-static struct kw_scan *new_scan(struct kw_worker *control, uint32_t db)
-{
-    static const struct kw_job_kind kind = {.name = "scan",
-                                            .size = sizeof(struct kw_scan),
-                                            .pipe = offsetof(struct kw_scan, pipe),
-                                            .start = start,
-                                            .ended = keep_only_report,
+    static const struct kw_job_kind kind = {"scan", sizeof(struct kw_scan), .start = start,
                                             .release = release};
     struct kw_scan *scan = kw_job_new(control, &kind, db, KW_STR(""));
     if (!scan)
@@ -178,18 +165,13 @@ static struct kw_scan *new_scan(struct kw_worker *control, uint32_t db)
     scan->config = kw_config_ref(control->config);
     scan->health = json_array();
     scan->first_db = db;
-    return scan;
+    scan->walk.job.pipe = (struct kw_pipe){.exists = true, .keeps_page = true}; /* the report */
+    return &scan->walk.job;
 }
 
-struct kw_job *kw_scheduled_scan_new(struct kw_worker *control)
+struct kw_job *kw_scan_make(const struct kw_job_order *order)
 {
-    return (struct kw_job *)new_scan(control, 0);
-}
-
-struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *request,
-                            uint32_t db, KW_UNUSED struct kw_str user)
-{
-    struct kw_scan *scan = new_scan(control, db);
+    struct kw_scan *scan = (struct kw_scan *)kw_scan_new(order->control, order->db);
     if (!scan)
         return NULL;
     struct kw_str match = {0};
@@ -197,7 +179,7 @@ struct kw_job *kw_scan_make(struct kw_worker *control, struct kw_admin_request *
                                           {"THISDB", .given = &scan->walk.one_db},
                                           {"ITEMS", .given = &scan->every_item},
                                           {0}};
-    struct kw_job *job = kw_keywords_read(request, 0, keywords, &scan->walk.job);
+    struct kw_job *job = kw_keywords_read(order->request, 0, keywords, &scan->walk.job);
     if (job)
         kw_buf_add(&scan->walk.match, match);
     return job;

@@ -19,9 +19,11 @@ struct kw_scan_candidate {
     } reading;
 };
 
+struct kw_scan;
+typedef void kw_scan_step(struct kw_scan *scan, struct kw_str replies);
+
 struct kw_scan {
     struct kw_walk walk;
-    struct kw_pipe pipe;      /* keeps the report */
     struct kw_config *config; /* that the findings' rules are in */
     struct kw_buf history;    /* as stored */
     bool forecasts;           /* there is a history, or will be */
@@ -31,6 +33,7 @@ struct kw_scan {
 
     struct kw_scan_candidate *candidates; /* of the page in hand */
     size_t candidate_count;
+    kw_scan_step *next;
     size_t sampled, asked; /* those that are done, and those that the last request reached */
     struct kw_buf answers; /* that the candidates' markers point into */
 
@@ -42,6 +45,9 @@ struct kw_scan {
 
 void kw_scan_set_filter(struct kw_scan *scan);
 void kw_scan_measure_page(struct kw_walk *walk);
+
+/* As kw_walk_ask, but fails the job if the replies are one error that is about no key. */
+void kw_scan_ask(struct kw_scan *scan, size_t commands, uint32_t flags, kw_scan_step *next);
 
 /* Ends the page, by offering its candidates as findings. */
 void kw_scan_read_items(struct kw_scan *scan);

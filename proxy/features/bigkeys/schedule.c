@@ -1,5 +1,4 @@
-#include "proxy/features/bigkeys/schedule.h"
-
+/* Runs the policy's scheduled scans, purges and trims, each on one proxy of a fleet. */
 #include "conf/text.h"
 #include "policy/bigkeys/scripts.h"
 #include "proxy/features/bigkeys/jobs.h"
@@ -29,35 +28,28 @@ struct kw_scheduled_task {
     char name[]; /* scan, purge, or trim: and a rule */
 };
 
-/* What the policy says of a task now. */
-struct task_settings {
-    uint64_t every;
-    const struct kw_rule *rule;
-};
-
-static struct task_settings settings_of(const struct kw_scheduled_task *task)
+/* How often the policy now wants a task run. For a trim, also sets *rule. */
+static uint64_t interval_of(const struct kw_scheduled_task *task, const struct kw_rule **rule)
 {
     const struct kw_config *config = task->control->config;
     struct kw_str name = kw_str_of(task->name);
     if (!kw_text_take_prefix(&name, "trim:"))
-        return (struct task_settings){.every = kw_str_is(name, "scan") ? config->proxy.scan_every
-                                                                       : config->proxy.purge_every};
-    for (const struct kw_rule *rule = config->policy->rules;
-         rule < config->policy->rules + config->policy->rule_count; rule++)
-        if (!strcmp(rule->name, name.ptr) && kw_rule_trims(rule))
-            return (struct task_settings){rule->trim_every, rule};
-    return (struct task_settings){.every = KW_UNLIMITED};
+        return kw_str_is(name, "scan") ? config->proxy.scan_every : config->proxy.purge_every;
+    const struct kw_policy *policy = config->policy;
+    for (*rule = policy->rules; *rule < policy->rules + policy->rule_count; ++*rule)
+        if (!strcmp((*rule)->name, name.ptr) && kw_rule_trims(*rule))
+            return (*rule)->trim_every;
+    return KW_UNLIMITED;
 }
 
 static void start_job(struct kw_scheduled_task *task)
 {
-    struct task_settings settings = settings_of(task);
-    if (settings.every == KW_UNLIMITED)
+    const struct kw_rule *rule = NULL;
+    if (interval_of(task, &rule) == KW_UNLIMITED)
         return;
-    struct kw_job *job = settings.rule
-                             ? kw_scheduled_trim_new(task->control, settings.rule, &task->trim_log)
+    struct kw_job *job = rule ? kw_scheduled_trim_new(task->control, rule, &task->trim_log)
                          : strcmp(task->name, "scan") != 0 ? kw_purge_new(task->control)
-                                                           : kw_scheduled_scan_new(task->control);
+                                                           : kw_scan_new(task->control, 0);
     if ((job = kw_job_offer(job, kw_str_of(task->name)))) {
         kw_job_list(job, job->name);
         task->job = job->id;
@@ -103,7 +95,8 @@ static void poll_task(struct kw_scheduled_task *task)
     bool ended = task->job && (!job || kw_job_has_ended(job));
     if (task->asking || (!ended && kw_now_ms(task->control) < task->ask_at_ms))
         return;
-    uint64_t every = settings_of(task).every;
+    const struct kw_rule *rule;
+    uint64_t every = interval_of(task, &rule);
     if (ended) {
         task->job = 0;
         ask(task, every, job && job->state == KW_JOB_FAILED ? KW_MIN(every, RETRY_MS) : 0, false);
@@ -139,14 +132,17 @@ static void add_task(struct kw_worker *control, const char *prefix, const char *
     }
 }
 
-void kw_schedule_reconfigure(struct kw_worker *control)
+int kw_schedule_start(struct kw_worker *worker)
 {
-    const struct kw_policy *policy = control->config->policy;
-    add_task(control, "scan", "");
-    add_task(control, "purge", "");
+    if (!worker->control)
+        return 0;
+    const struct kw_policy *policy = worker->config->policy;
+    add_task(worker, "scan", "");
+    add_task(worker, "purge", "");
     for (uint32_t i = 0; i < policy->rule_count; i++)
         if (kw_rule_trims(&policy->rules[i]))
-            add_task(control, "trim:", policy->rules[i].name);
+            add_task(worker, "trim:", policy->rules[i].name);
+    return 0;
 }
 
 void kw_schedule_stop(struct kw_worker *control)

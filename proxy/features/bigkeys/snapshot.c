@@ -76,7 +76,7 @@ static void offer(struct kw_snapshot *snapshot)
 {
     kw_job_step *rest =
         snapshot->type == KW_TYPE_STREAM ? kw_snapshot_read_groups : kw_snapshot_finish;
-    snapshot->pipe.page.failed |= snapshot->cursor.failed || snapshot->held.failed;
+    snapshot->job.pipe.page.failed |= snapshot->cursor.failed || snapshot->held.failed;
     kw_pipe_open(&snapshot->job, KW_PIPE_OFFERING, snapshot->last_page ? rest : read_page);
 }
 
@@ -87,8 +87,8 @@ static uint64_t batch_of(const struct kw_snapshot *snapshot)
 
 static void add_piece(struct kw_snapshot *snapshot, struct kw_str piece)
 {
-    kw_record_start(&snapshot->pipe.page, KW_RECORD_ADD, 1);
-    kw_write_bulk(&snapshot->pipe.page, piece);
+    kw_record_start(&snapshot->job.pipe.page, KW_RECORD_ADD, 1);
+    kw_write_bulk(&snapshot->job.pipe.page, piece);
     snapshot->job.done += piece.len;
 }
 
@@ -135,7 +135,7 @@ static void take_piece(struct kw_job *job, struct kw_str reply)
 /* Sizes the next page by this one. */
 static void count_page(struct kw_snapshot *snapshot, uint64_t count)
 {
-    uint64_t bytes = kw_buf_len(&snapshot->pipe.page);
+    uint64_t bytes = kw_buf_len(&snapshot->job.pipe.page);
     snapshot->job.done += count;
     snapshot->ran_dry = !count;
     if (count && bytes)
@@ -146,7 +146,7 @@ static void take_range(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     struct kw_value items = kw_value_of(reply), entry = {0};
-    uint64_t count = kw_records_add(&snapshot->pipe.page, KW_RECORD_ADD, snapshot->type, items);
+    uint64_t count = kw_records_add(&job->pipe.page, KW_RECORD_ADD, snapshot->type, items);
     bool full = count >= snapshot->asked;
     count_page(snapshot, count);
     while (snapshot->type == KW_TYPE_STREAM && items.items.len)
@@ -171,7 +171,7 @@ static void take_members(struct kw_job *job, struct kw_str reply)
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     struct kw_str items = kw_value_of(reply).items;
     take_cursor(snapshot, &items);
-    count_page(snapshot, kw_records_add(&snapshot->pipe.page, KW_RECORD_ADD, snapshot->type,
+    count_page(snapshot, kw_records_add(&job->pipe.page, KW_RECORD_ADD, snapshot->type,
                                         kw_value_next(&items)));
     offer(snapshot);
 }
@@ -191,9 +191,9 @@ static void take_field_ttls(struct kw_job *job, struct kw_str reply)
         int64_t ttl = kw_value_next(&ttls).number;
         if (ttl == -1)
             continue;
-        kw_record_start(&snapshot->pipe.page, KW_RECORD_FIELD_TTL, 2);
-        kw_buf_add(&snapshot->pipe.page, field);
-        kw_write_bulk_int(&snapshot->pipe.page, KW_MAX(ttl, 1));
+        kw_record_start(&job->pipe.page, KW_RECORD_FIELD_TTL, 2);
+        kw_buf_add(&job->pipe.page, field);
+        kw_write_bulk_int(&job->pipe.page, KW_MAX(ttl, 1));
     }
     offer(snapshot);
 }
@@ -224,7 +224,7 @@ static void take_buckets(struct kw_job *job, struct kw_str reply)
     for (struct kw_str buckets = kw_value_next(&items).items; buckets.len;) {
         for (struct kw_str parts = kw_value_next(&buckets).items; parts.len;)
             elements = kw_value_next(&parts);
-        count += kw_records_add(&snapshot->pipe.page, KW_RECORD_ADD, snapshot->type, elements);
+        count += kw_records_add(&job->pipe.page, KW_RECORD_ADD, snapshot->type, elements);
     }
     count_page(snapshot, count);
     if (snapshot->field_ttls && !split && count)
@@ -279,7 +279,7 @@ static void read_page(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void offer_head(struct kw_snapshot *snapshot, bool has_idmp)
 {
     kw_archive_write_head(&(struct kw_archive){.type = snapshot->type, .has_idmp = has_idmp},
-                          &snapshot->pipe.page, snapshot->job.key);
+                          &snapshot->job.pipe.page, snapshot->job.key);
     offer(snapshot);
 }
 
@@ -294,7 +294,7 @@ static void take_sample(struct kw_job *job, struct kw_str reply)
 {
     struct kw_snapshot *snapshot = (struct kw_snapshot *)job;
     kw_buf_add(&snapshot->sample, reply);
-    snapshot->pipe.page.failed |= snapshot->sample.failed;
+    job->pipe.page.failed |= snapshot->sample.failed;
     if (snapshot->type != KW_TYPE_STREAM)
         return offer_head(snapshot, false);
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("XINFO"), KW_STR("STREAM"), job->key);
@@ -330,7 +330,6 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 static void release(struct kw_job *job)
 {
-    kw_pipe_close(job);
     kw_buf_free(&((struct kw_snapshot *)job)->cursor);
     kw_buf_free(&((struct kw_snapshot *)job)->held);
     kw_buf_free(&((struct kw_snapshot *)job)->sample);
@@ -339,22 +338,19 @@ static void release(struct kw_job *job)
 static void end(struct kw_job *job)
 {
     KW_FORMS_CALL(note_damage, job->worker, job->db, job->key, kw_buf_str(&job->message));
-    release(job);
 }
 
-struct kw_job *kw_snapshot_make(struct kw_worker *control, struct kw_admin_request *request,
-                                uint32_t db, struct kw_str user)
+struct kw_job *kw_snapshot_make(const struct kw_job_order *order)
 {
     static const struct kw_job_kind kind = {.name = "snapshot",
                                             .size = sizeof(struct kw_snapshot),
-                                            .pipe = offsetof(struct kw_snapshot, pipe),
                                             .waits_out_outages = true,
                                             .start = start,
                                             .ended = end,
                                             .release = release};
-    struct kw_snapshot *snapshot = kw_job_on_key(control, request, db, user, &kind);
+    struct kw_snapshot *snapshot = kw_job_on_key(order, &kind);
     if (!snapshot)
         return NULL;
     const struct kw_keyword keywords[] = {{"DROPIDMP", .given = &snapshot->drop_idmp}, {0}};
-    return kw_keywords_read(request, 1, keywords, &snapshot->job);
+    return kw_keywords_read(order->request, 1, keywords, &snapshot->job);
 }

@@ -7,7 +7,6 @@
 
 struct kw_snapshot {
     struct kw_job job;
-    struct kw_pipe pipe;
     enum kw_key_type type;
     bool field_ttls, last_page;
     bool ran_dry;   /* the last page was empty */

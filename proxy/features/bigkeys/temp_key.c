@@ -22,7 +22,7 @@ static void try_next_db(struct kw_job *job)
     struct kw_str rest = kw_buf_str(keyspace);
     uint64_t keys;
     if (!kw_keyspace_take(&rest, &job->db, &keys))
-        return kw_job_end(job, KW_JOB_DONE, "cleared");
+        return kw_job_done(job, KW_STR(""));
     keyspace->head += kw_buf_len(keyspace) - rest.len;
     attempt(job, KW_STR(""));
 }
@@ -33,24 +33,18 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
     try_next_db(job);
 }
 
-static void look_elsewhere(struct kw_job *job)
-{
-    struct cleanup *cleanup = (struct cleanup *)job;
-    if (cleanup->searched)
-        return try_next_db(job);
-    cleanup->searched = true;
-    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
-    kw_job_send(job, job->key, KW_JOB_SEES_ERRORS, take_keyspace);
-}
-
 static void take_outcome(struct kw_job *job, struct kw_str reply)
 {
+    struct cleanup *cleanup = (struct cleanup *)job;
     if (kw_job_error_will_pass(reply) && kw_now_ms(job->worker) - job->started_ms < GIVE_UP_MS)
-        kw_job_sleep(job, AGAIN_MS, attempt);
-    else if (!kw_reply_is_error(reply)) /* a batch may have made it anew after a SWAPDB */
-        look_elsewhere(job);
-    else
-        kw_job_end(job, KW_JOB_DONE, "cleared");
+        return kw_job_sleep(job, AGAIN_MS, attempt);
+    if (kw_reply_is_error(reply))
+        return kw_job_done(job, reply);
+    if (cleanup->searched)
+        return try_next_db(job);
+    cleanup->searched = true; /* a batch may have made it anew after a SWAPDB */
+    KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
+    kw_job_send(job, job->key, KW_JOB_SEES_ERRORS, take_keyspace);
 }
 
 /* Waits for the builder's last batch, which the UNLINK could overtake on another link. */

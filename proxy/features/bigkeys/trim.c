@@ -19,7 +19,6 @@ static const char *const unit_names[] = {"", "s", "ms", "us", "ns"};
 
 struct trim {
     struct kw_job job;
-    struct kw_pipe pipe;
     uint64_t keep, age_ms; /* or KW_UNLIMITED */
     char below[LONGEST_BOUND];
     enum kw_list_end oldest;
@@ -129,7 +128,7 @@ static void drop(struct kw_job *job, KW_UNUSED struct kw_str reply)
 static void save(struct trim *trim, struct kw_value entries)
 {
     bool from_tail = trim->type == KW_TYPE_LIST && trim->oldest == KW_END_TAIL;
-    kw_records_add(&trim->pipe.page, from_tail ? KW_RECORD_FRONT : KW_RECORD_ADD, trim->type,
+    kw_records_add(&trim->job.pipe.page, from_tail ? KW_RECORD_FRONT : KW_RECORD_ADD, trim->type,
                    entries);
     trim->saved_count = (size_t)entries.number;
     kw_buf_clear(&trim->saved);
@@ -173,7 +172,7 @@ static void act_on_plan(struct trim *trim, uint64_t due)
         return finish(job, KW_STR(""));
     job->phase = "trimming";
     if (trim->saves)
-        kw_archive_write_head(&(struct kw_archive){.type = trim->type}, &trim->pipe.page, job->key);
+        kw_archive_write_head(&(struct kw_archive){.type = trim->type}, &job->pipe.page, job->key);
     kw_pipe_open(job, KW_PIPE_OFFERING_FOR_ACK, next_batch);
 }
 
@@ -245,7 +244,6 @@ static void release(struct kw_job *job)
     struct trim *trim = (struct trim *)job;
     if (kw_buf_len(&trim->rule) && job->done)
         kw_trim_log_removal(kw_text_of(&trim->rule), job, trim->length);
-    kw_pipe_close(job);
     kw_buf_free(&trim->saved);
     kw_buf_free(&trim->group);
     kw_buf_free(&trim->rule);
@@ -256,23 +254,22 @@ static void ended(struct kw_job *job)
 {
     struct trim *trim = (struct trim *)job;
     struct rule_trim *run = (struct rule_trim *)job->parent;
+    if (!run)
+        return;
     const char *why = job->state == KW_JOB_FAILED ? kw_text_of(&job->message)
                       : kw_buf_len(&trim->group)  ? "entries are unread or unacknowledged by "
                                                     "consumer "
                                                   : kw_text_of(&trim->skip_reason);
-    if (run)
-        run->removed += job->done;
-    if (run && *why) {
+    run->removed += job->done;
+    if (*why) {
         run->left_alone++;
         kw_trim_log_passed_over(run->log, kw_text_of(&run->rule), job, why,
                                 kw_text_of(&trim->group));
     }
-    release(job);
 }
 
 static const struct kw_job_kind trim_kind = {.name = "trim",
                                              .size = sizeof(struct trim),
-                                             .pipe = offsetof(struct trim, pipe),
                                              .most_at_once = TRIMS_AT_ONCE,
                                              .waits_out_outages = true,
                                              .start = start,
@@ -320,13 +317,12 @@ static void take_rule(struct trim *trim, const struct kw_rule *rule)
     trim->unit = rule->trim_unit;
 }
 
-struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *request,
-                            uint32_t db, struct kw_str user)
+struct kw_job *kw_trim_make(const struct kw_job_order *order)
 {
-    struct trim *trim = kw_job_on_key(control, request, db, user, &trim_kind);
+    struct trim *trim = kw_job_on_key(order, &trim_kind);
     if (!trim)
         return NULL;
-    take_rule(trim, kw_policy_match(control->config->policy, trim->job.key, db, user));
+    take_rule(trim, kw_order_rule(order));
     trim->keep = trim->age_ms = KW_UNLIMITED;
     struct trim_words words = {0};
     const struct kw_keyword keywords[] = {
@@ -339,11 +335,11 @@ struct kw_job *kw_trim_make(struct kw_worker *control, struct kw_admin_request *
         {"DRYRUN", .given = &trim->dry},
         {"SAVE", .given = &trim->saves},
         {0}};
-    struct kw_job *job = kw_keywords_read(request, 1, keywords, &trim->job);
+    struct kw_job *job = kw_keywords_read(order->request, 1, keywords, &trim->job);
     const char *mistake = job ? apply_words(trim, words) : NULL;
     if (!mistake)
         return job;
-    kw_write_error(&request->reply, "ERR %s", mistake);
+    kw_write_error(&order->request->reply, "ERR %s", mistake);
     kw_job_free(job);
     return NULL;
 }
@@ -384,12 +380,6 @@ static void end_run(struct kw_job *job, KW_UNUSED struct kw_str reply)
                kw_text_of(&job->message));
 }
 
-static void start_run(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    job->phase = "trimming";
-    kw_walk_start((struct kw_walk *)job);
-}
-
 static void release_run(struct kw_job *job)
 {
     kw_walk_free((struct kw_walk *)job);
@@ -401,13 +391,13 @@ struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_
 {
     static const struct kw_job_kind kind = {.name = "trim-rule",
                                             .size = sizeof(struct rule_trim),
-                                            .start = start_run,
-                                            .ended = release_run,
+                                            .start = kw_walk_start,
                                             .release = release_run};
     struct rule_trim *run = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!run)
         return NULL;
     run->log = log;
+    run->walk.job.phase = "trimming";
     run->walk.job.abandonable = true;
     run->walk.on_page = trim_page;
     run->walk.allows_incomplete = true; /* the next run finds what this one misses */

@@ -4,11 +4,10 @@
 #include "proxy/jobs/admin.h"
 
 /* Reads what follows the key. Only SPLIT has a bucket count, with or without its keyword. */
-static bool read_options(struct kw_worker *control, struct kw_admin_request *request, uint32_t db,
-                         struct kw_move_options *options)
+static bool read_options(const struct kw_job_order *order, struct kw_move_options *options)
 {
-    options->pace =
-        kw_policy_match(control->config->policy, request->argv[0], db, options->user)->pace;
+    struct kw_admin_request *request = order->request;
+    options->pace = kw_order_rule(order)->pace;
     bool splits = options->goal == KW_GOAL_SPLIT;
     for (uint32_t at = 1; at < request->argc; at++) {
         struct kw_str word = request->argv[at];
@@ -32,72 +31,63 @@ static bool read_options(struct kw_worker *control, struct kw_admin_request *req
     return true;
 }
 
-static struct kw_job *make_move(struct kw_worker *control, struct kw_admin_request *request,
-                                uint32_t db, struct kw_move_options options)
+static struct kw_job *make_move(const struct kw_job_order *order, enum kw_goal goal)
 {
-    return read_options(control, request, db, &options)
-               ? kw_move_new(control, db, request->argv[0], &options)
-               : NULL;
+    struct kw_move_options options = {goal, .user = order->user};
+    if (!read_options(order, &options))
+        return NULL;
+    return kw_move_new(order->control, order->db, order->request->argv[0], &options);
 }
 
-static struct kw_job *make_split(struct kw_worker *control, struct kw_admin_request *request,
-                                 uint32_t db, struct kw_str user)
+static struct kw_job *make_split(const struct kw_job_order *order)
 {
-    if (!control->config->proxy.observe)
-        return make_move(control, request, db,
-                         (struct kw_move_options){KW_GOAL_SPLIT, .user = user});
-    kw_write_error(&request->reply, "UNSUPPORTED A proxy that observes splits nothing new; "
-                                    "use one that runs without --observe");
+    if (!order->control->config->proxy.observe)
+        return make_move(order, KW_GOAL_SPLIT);
+    kw_write_error(&order->request->reply, "UNSUPPORTED A proxy that observes splits nothing new; "
+                                           "use one that runs without --observe");
     return NULL;
 }
 
-static struct kw_job *make_merge(struct kw_worker *control, struct kw_admin_request *request,
-                                 uint32_t db, struct kw_str user)
+static struct kw_job *make_merge(const struct kw_job_order *order)
 {
-    return make_move(control, request, db, (struct kw_move_options){KW_GOAL_MERGE, .user = user});
+    return make_move(order, KW_GOAL_MERGE);
 }
 
-static struct kw_job *make_verify(struct kw_worker *control, struct kw_admin_request *request,
-                                  uint32_t db, struct kw_str user)
+static struct kw_job *make_verify(const struct kw_job_order *order)
 {
-    struct kw_move_options options = {.user = user};
-    return read_options(control, request, db, &options)
-               ? kw_verify_new(control, db, request->argv[0], options.pace)
-               : NULL;
+    struct kw_move_options options = {0};
+    if (!read_options(order, &options))
+        return NULL;
+    return kw_verify_new(order->control, order->db, order->request->argv[0], options.pace);
 }
 
-/* Whether the keyword stands at `at`, as the last argument. Fails the request on anything else. */
-static bool read_keyword(struct kw_admin_request *request, uint32_t at, const char *keyword,
-                         bool *given)
+/* Fails the request if it has an argument at `at`, its last, and that is not the keyword. */
+static bool allows_only(struct kw_admin_request *request, uint32_t at, const char *keyword)
 {
-    *given = request->argc > at;
-    if (!*given || kw_str_is(request->argv[at], keyword))
+    if (request->argc <= at || kw_str_is(request->argv[at], keyword))
         return true;
     kw_write_error(&request->reply, "ERR expected %s or nothing", keyword);
     return false;
 }
 
-static struct kw_job *make_merge_all(struct kw_worker *control, struct kw_admin_request *request,
-                                     KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
+static struct kw_job *make_merge_all(const struct kw_job_order *order)
 {
-    bool dry_run;
-    return read_keyword(request, 0, "DRYRUN", &dry_run) ? kw_merge_all_new(control, dry_run) : NULL;
+    bool dry = order->request->argc > 0;
+    return allows_only(order->request, 0, "DRYRUN") ? kw_merge_all_new(order->control, dry) : NULL;
 }
 
-static struct kw_job *make_repair(struct kw_worker *control, struct kw_admin_request *request,
-                                  uint32_t db, KW_UNUSED struct kw_str user)
+static struct kw_job *make_repair(const struct kw_job_order *order)
 {
-    bool accepts;
-    return read_keyword(request, 1, "ACCEPTLOSS", &accepts)
-               ? kw_repair_new(control, db, request->argv[0], accepts)
-               : NULL;
+    if (!allows_only(order->request, 1, "ACCEPTLOSS"))
+        return NULL;
+    return kw_repair_new(order->control, order->db, order->request->argv[0],
+                         order->request->argc > 1);
 }
 
-static struct kw_job *make_orphans(struct kw_worker *control, struct kw_admin_request *request,
-                                   KW_UNUSED uint32_t db, KW_UNUSED struct kw_str user)
+static struct kw_job *make_orphans(const struct kw_job_order *order)
 {
-    bool frees;
-    return read_keyword(request, 0, "FREE", &frees) ? kw_orphans_new(control, frees) : NULL;
+    bool frees = order->request->argc > 0;
+    return allows_only(order->request, 0, "FREE") ? kw_orphans_new(order->control, frees) : NULL;
 }
 
 KW_JOB_COMMAND(run_split, make_split)

@@ -213,8 +213,8 @@ static void take_registry(struct kw_job *job, struct kw_str reply)
     if (version.text.len && !kw_str_is(version.text, "1"))
         return report(merge_all, "its registry is in a format that this keyweir does not know");
     job->phase = "undoing compression";
-    for (const struct kw_stored_form *const *form = kw_stored_forms; *form; form++)
-        if ((*form)->back_out && (!merge_all->round || lists_form(reply, *form)))
+    KW_EACH_FORM (form, back_out)
+        if (!merge_all->round || lists_form(reply, *form))
             (*form)->back_out(job, merge_all->scan.only_counts, &merge_all->expanded);
     kw_job_await(job, start_scan);
 }
@@ -223,11 +223,6 @@ static void start_round(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("HGETALL"), KW_REGISTRY);
     kw_job_send(job, KW_REGISTRY, 0, take_registry);
-}
-
-static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    kw_orphan_scan_find_dbs((struct kw_orphan_scan *)job, next_db);
 }
 
 static void release(struct kw_job *job)
@@ -242,13 +237,14 @@ static void release(struct kw_job *job)
 struct kw_job *kw_merge_all_new(struct kw_worker *control, bool dry_run)
 {
     static const struct kw_job_kind kind = {"merge-all", sizeof(struct merge_all),
-                                            .waits_out_outages = true, .start = start,
-                                            .release = release};
+                                            .waits_out_outages = true,
+                                            .start = kw_orphan_scan_find_dbs, .release = release};
     struct kw_orphan_scan *scan = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!scan)
         return NULL;
     scan->only_counts = dry_run;
     scan->frees = true;
+    scan->then = next_db;
     scan->on_marker = merge;
     scan->on_hidden = drop_hidden;
     return &scan->walk.job;

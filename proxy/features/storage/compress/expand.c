@@ -234,10 +234,10 @@ static void take_room(struct kw_job *job, struct kw_str reply)
         kw_walk_go_on(job, reply);
 }
 
-static void start_walk(struct kw_job *job, KW_UNUSED struct kw_str reply)
+static void start_walk(struct kw_job *job, struct kw_str reply)
 {
     ((struct expansion *)job)->found = 0;
-    kw_walk_start((struct kw_walk *)job);
+    kw_walk_start(job, reply);
 }
 
 static void take_closed(struct kw_job *job, struct kw_str reply)

@@ -19,7 +19,6 @@ struct kw_inspection kw_inspection_of(struct kw_str reply)
     struct kw_inspection key = {
         .fault = kw_value_field(fields, "fault").text,
         .type_name = kw_value_field(fields, "type").text,
-        .foreign = kw_value_field(fields, "foreign").number == 1,
         .emptied = kw_value_field(fields, "emptied").text,
         .compact = kw_value_field(fields, "compact").number == 1,
         .compact_buckets = kw_value_field(fields, "compact-buckets").number == 1,

@@ -10,7 +10,6 @@ struct kw_inspection {
     struct kw_str type_name;
     bool can_split, split; /* it is a hash or a set; it has `marker` */
     struct kw_marker marker;
-    bool foreign;          /* its marker is another key's, which is its fault */
     struct kw_str emptied; /* the prefix of the layout whose marker this stream was */
     uint64_t count, element_size;
     bool compact, compact_buckets;

@@ -45,6 +45,10 @@ struct kw_job *kw_reclaim_new(struct kw_worker *control, uint32_t db, struct kw_
 struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct kw_str key,
                                 struct kw_layout layout, enum kw_evidence evidence);
 
+/* Spawns one for each layout of the marker of the parent's key. */
+void kw_reclaim_spawn(struct kw_job *parent, uint32_t db, const struct kw_marker *marker,
+                      enum kw_evidence evidence);
+
 struct kw_job *kw_repair_new(struct kw_worker *control, uint32_t db, struct kw_str key,
                              bool accepts_loss);
 

@@ -316,30 +316,26 @@ static void take_buckets(struct kw_job *job, struct kw_str reply)
         kw_move_inspect(job, reply);
 }
 
-/* The marker came from another db. A reclaim job there moves the buckets after it. */
-static void fetch_buckets(struct kw_move *move, const struct kw_inspection *key)
-{
-    struct kw_job *job = &move->job;
-    const struct kw_layout layouts[] = {key->marker.layout, key->marker.old};
-    move->buckets_fetched = true;
-    for (int at = 0; at < 1 + kw_marker_is_moving(&key->marker); at++)
-        kw_job_spawn(kw_reclaim_new(job->worker, key->bucket_db, job->key, layouts[at],
-                                    KW_EVIDENCE_NONE, NULL),
-                     job);
-    kw_job_await(job, take_buckets);
-}
-
 static void take_inspection(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
     struct kw_inspection key = kw_inspection_of(reply);
     job->element_size = key.element_size;
-    if (key.stranded && !move->buckets_fetched)
-        return fetch_buckets(move, &key);
+    /* The marker came from another db. A reclaim job there moves the buckets after it. */
+    if (key.stranded && !move->buckets_fetched) {
+        move->buckets_fetched = true;
+        kw_reclaim_spawn(job, key.bucket_db, &key.marker, KW_EVIDENCE_NONE);
+        return kw_job_await(job, take_buckets);
+    }
     bool unlisted = move->options.unlisted;
     move->options.unlisted = false;
-    if (key.split)
-        kw_move_keep_layouts(move, &key.marker);
+    if (key.split) {
+        kw_buf_clear(&move->inspected);
+        kw_buf_add(&move->inspected, reply);
+        if (move->inspected.failed)
+            return kw_job_out_of_memory(job);
+        move->marker = kw_inspection_of(kw_buf_str(&move->inspected)).marker;
+    }
     if (key.split && !move->followed &&
         (kw_marker_names_other_key(&key.marker, job->key) || (key.expires && key.eviction.len)))
         kw_maintain_buckets(job->worker, job->db, job->key, &key.marker, KW_EVIDENCE_NONE);
@@ -368,9 +364,7 @@ static void release(struct kw_job *job)
     struct kw_move *move = (struct kw_move *)job;
     kw_buf_free(&move->user);
     kw_exposure_free(&move->exposure);
-    kw_buf_free(&move->identity);
-    kw_buf_free(&move->layouts[0]);
-    kw_buf_free(&move->layouts[1]);
+    kw_buf_free(&move->inspected);
 }
 
 struct kw_job *kw_move_new(struct kw_worker *control, uint32_t db, struct kw_str key,

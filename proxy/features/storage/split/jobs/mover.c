@@ -17,28 +17,21 @@ enum {
 
 static void take_step(struct kw_job *job, struct kw_str reply);
 
-static void write_groups(struct kw_buf *out, struct kw_value groups, uint32_t buckets)
+/* Returns how many arguments it wrote. */
+static size_t write_groups(struct kw_buf *out, struct kw_value groups, uint32_t buckets)
 {
+    size_t count = 0;
     while (groups.number--) {
         struct kw_str group = kw_value_next(&groups.items).items;
         kw_write_bulk_int(out, kw_value_next(&group).number);
         struct kw_value names = kw_value_of(group);
         kw_write_bulk_int(out, names.number);
+        count += 2 + 2 * (size_t)names.number;
         while (names.number--) {
             struct kw_value name = kw_value_next(&names.items);
             kw_write_bulk_int(out, kw_element_crc(name.text) % KW_MAX(buckets, 1U));
             kw_buf_add(out, name.raw);
         }
-    }
-}
-
-static size_t count_arguments(struct kw_value groups)
-{
-    size_t count = 0;
-    while (groups.number--) {
-        struct kw_str group = kw_value_next(&groups.items).items;
-        kw_value_next(&group);
-        count += 2 + 2 * (size_t)kw_value_of(group).number;
     }
     return count;
 }
@@ -47,13 +40,14 @@ static void send_step(struct kw_move *move, struct kw_value groups)
 {
     struct kw_job *job = &move->job;
     struct kw_buf *out = kw_job_request(job);
-    kw_script_on_key(out, &kw_script_step, job->key, 3 + count_arguments(groups));
-    kw_write_bulk(out, kw_buf_str(&move->identity));
+    uint32_t buckets = move->marker.layout.buckets;
+    KW_SCOPED_BUF(placed);
+    kw_script_on_key(out, &kw_script_step, job->key, 3 + write_groups(&placed, groups, buckets));
+    kw_write_bulk(out, move->marker.identity);
     kw_write_bulk_int(out, move->name);
-    kw_write_bulk_int(out,
-                      KW_MIN(kw_job_batch_size(job), move->buckets ? UINT32_MAX : MOST_MERGED));
-    out->failed |= move->identity.failed;
-    write_groups(out, groups, move->buckets);
+    kw_write_bulk_int(out, KW_MIN(kw_job_batch_size(job), buckets ? UINT32_MAX : MOST_MERGED));
+    kw_buf_add(out, kw_buf_str(&placed));
+    out->failed |= placed.failed;
     kw_job_send(job, job->key, groups.type ? KW_JOB_PACED : 0, take_step);
 }
 
@@ -62,23 +56,11 @@ static void first_step(struct kw_job *job, KW_UNUSED struct kw_str reply)
     send_step((struct kw_move *)job, (struct kw_value){0});
 }
 
-void kw_move_keep_layouts(struct kw_move *move, const struct kw_marker *marker)
-{
-    const struct kw_layout layouts[] = {marker->layout, marker->old};
-    for (int at = 0; at < 2; at++) {
-        kw_buf_clear(&move->layouts[at]);
-        kw_buf_add(&move->layouts[at], layouts[at].prefix);
-        move->layout_buckets[at] = layouts[at].buckets;
-    }
-}
-
 void kw_move_end_evicted(struct kw_move *move)
 {
     struct kw_job *job = &move->job;
-    struct kw_marker marker = {.layout = {move->layout_buckets[0], kw_buf_str(&move->layouts[0])},
-                               .old = {move->layout_buckets[1], kw_buf_str(&move->layouts[1])}};
     kw_eviction_report(job->worker, job->db, job->key);
-    kw_maintain_buckets(job->worker, job->db, job->key, &marker, KW_EVIDENCE_NONE);
+    kw_maintain_buckets(job->worker, job->db, job->key, &move->marker, KW_EVIDENCE_NONE);
     kw_job_end(job, KW_JOB_FAILED, "it was evicted whole, as Redis may evict any of its buckets");
 }
 
@@ -88,15 +70,12 @@ static void end_move(struct kw_move *move)
     struct kw_job *job = &move->job;
     KW_METRIC(job->worker, split_moves)++;
     job->done = job->total;
-    for (int at = move->buckets ? 1 : 0; at < 2; at++) {
-        struct kw_layout layout = {move->layout_buckets[at], kw_buf_str(&move->layouts[at])};
-        kw_agenda_post(job, (struct kw_agenda_entry){job->key, layout}, -1);
-    }
-    move->options.unlisted |= !move->buckets;
-    if (move->buckets)
-        kw_move_inspect(job, KW_STR(""));
-    else
-        kw_unregister(job, job->key, false, 0, kw_move_inspect);
+    kw_agenda_post(job, (struct kw_agenda_entry){job->key, move->marker.old}, -1);
+    if (move->marker.layout.buckets)
+        return kw_move_inspect(job, KW_STR(""));
+    kw_agenda_post(job, (struct kw_agenda_entry){job->key, move->marker.layout}, -1);
+    move->options.unlisted = true;
+    kw_unregister(job, job->key, false, 0, kw_move_inspect);
 }
 
 static void take_step(struct kw_job *job, struct kw_str reply)
@@ -141,11 +120,6 @@ static void write_steer(struct kw_buf *out, const struct kw_move *move, const ch
                          KW_NUMBER(move->job.id), KW_NUMBER(move->name));
 }
 
-static const char *name_of(const struct kw_marker *marker)
-{
-    return !marker->layout.buckets ? "merge" : marker->old.buckets ? "regrow" : "split";
-}
-
 void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
 {
     struct kw_job *job = &move->job;
@@ -156,7 +130,9 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
             return kw_job_end(job, KW_JOB_DONE, "another job is at it");
         job->id = key->job ? key->job : job->id;
         job->pace = key->pace;
-        kw_job_list(job, name_of(marker));
+        kw_job_list(job, !marker->layout.buckets ? "merge"
+                         : marker->old.buckets   ? "regrow"
+                                                 : "split");
     }
     /* Whoever does the steps keeps to the move's pace, or its own job would be left waiting. */
     if (key->job != job->id && move->options.goal != KW_GOAL_MERGE)
@@ -168,9 +144,6 @@ void kw_move_follow(struct kw_move *move, const struct kw_inspection *key)
         kw_memo_set(job->worker->split, KW_MEMO_LEFT_ALONE, job->db, job->key, CANCEL_RESPECTED_MS);
     move->followed = true;
     move->waited = false;
-    kw_buf_clear(&move->identity);
-    kw_buf_add(&move->identity, marker->identity);
-    move->buckets = marker->layout.buckets;
     job->total = key->count;
     job->done = key->moved;
     kw_agenda_set_move(job, true);

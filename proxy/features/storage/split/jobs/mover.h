@@ -23,18 +23,14 @@ struct kw_move {
     unsigned attempts, listings;
 
     /* The move in progress. */
-    uint32_t buckets;
-    struct kw_buf identity;
+    struct kw_marker marker; /* from the latest inspection that found one */
+    struct kw_buf inspected; /* the reply that it borrows from */
     bool followed, waited, met_field_ttl, ran_short;
     int64_t name; /* by which this job is told from others at the same move */
-    struct kw_buf layouts[2];
-    uint32_t layout_buckets[2];
     struct kw_waiter steered;
 };
 
 void kw_move_inspect(struct kw_job *job, struct kw_str reply);
-/* Keeps the marker's layouts, so that kw_move_end_evicted can have their buckets freed. */
-void kw_move_keep_layouts(struct kw_move *move, const struct kw_marker *marker);
 void kw_move_end_evicted(struct kw_move *move);
 
 void kw_move_follow(struct kw_move *move, const struct kw_inspection *key);

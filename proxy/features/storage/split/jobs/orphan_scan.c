@@ -31,11 +31,6 @@ static struct kw_seen_layout *note_layout(struct kw_orphan_scan *scan, struct kw
     return layout;
 }
 
-static void forget_layouts(struct kw_orphan_scan *scan)
-{
-    KW_HASH_FREE(scan->layouts, free);
-}
-
 static void note_in_use(struct kw_orphan_scan *scan, struct kw_layout layout)
 {
     struct kw_seen_layout *seen = layout.prefix.len ? note_layout(scan, layout.prefix) : NULL;
@@ -73,15 +68,13 @@ static void take_inspections(struct kw_job *job, struct kw_str replies)
 static void inspect_renamed(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
+    if (scan->renamed.failed)
+        return kw_job_out_of_memory(job);
     struct kw_buf *out = kw_job_request(job);
     size_t count = 0;
-    for (struct kw_str keys = kw_buf_str(&scan->renamed); keys.len && !scan->renamed.failed;
-         count++)
+    for (struct kw_str keys = kw_buf_str(&scan->renamed); keys.len; count++)
         kw_inspection_write(out, job->db, kw_value_next(&keys).text);
-    if (scan->renamed.failed)
-        kw_job_out_of_memory(job);
-    else
-        kw_walk_ask(&scan->walk, count, 0, take_inspections);
+    kw_walk_ask(&scan->walk, count, 0, take_inspections);
 }
 
 static void take_markers(struct kw_job *job, struct kw_str replies)
@@ -102,11 +95,10 @@ static void take_markers(struct kw_job *job, struct kw_str replies)
         enum kw_marker_status status = kw_marker_of_reply(kw_value_next(&replies).raw, &marker);
         if (status == KW_NO_MARKER || !kw_key_can_split(key, job->worker->backend->clustered))
             continue;
-        if (status == KW_MARKER_OK && kw_marker_names_other_key(&marker, key)) {
+        if (status == KW_MARKER_OK && kw_marker_names_other_key(&marker, key))
             kw_write_bulk(&scan->renamed, key);
-        } else {
+        else
             visit_marker(scan, key, status == KW_MARKER_OK ? &marker : NULL);
-        }
     }
     kw_job_await(job, inspect_renamed);
 }
@@ -166,7 +158,7 @@ static void start_walk(struct kw_orphan_scan *scan, bool hidden, kw_job_step *th
     walk->memory_flags = KW_JOB_AS_PROXY;
     walk->on_page = hidden ? read_hidden : read_streams;
     walk->then = then;
-    kw_walk_start(walk);
+    kw_walk_start(&walk->job, KW_STR(""));
 }
 
 static void end(struct kw_job *job, struct kw_str reply)
@@ -228,7 +220,7 @@ static void look_for_hidden(struct kw_job *job, KW_UNUSED struct kw_str reply)
 
 void kw_orphan_scan_start(struct kw_orphan_scan *scan, kw_job_step *then)
 {
-    forget_layouts(scan);
+    KW_HASH_FREE(scan->layouts, free);
     scan->found = (struct kw_orphan_counts){0};
     scan->any_in_use = scan->has_unused_pieces = false;
     scan->first_pass = true;
@@ -268,10 +260,8 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
 }
 
 /* The first question is routed by slot, so its answer means that a Cluster's nodes are known. */
-void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then)
+void kw_orphan_scan_find_dbs(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    struct kw_job *job = &scan->walk.job;
-    scan->then = then;
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("INFO"), KW_STR("keyspace"));
     kw_job_send(job, KW_REGISTRY, 0, take_keyspace);
 }
@@ -288,7 +278,7 @@ bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan)
 
 void kw_orphan_scan_free(struct kw_orphan_scan *scan)
 {
-    forget_layouts(scan);
+    KW_HASH_FREE(scan->layouts, free);
     kw_buf_free(&scan->renamed);
     kw_buf_free(&scan->dbs);
     kw_walk_free(&scan->walk);

@@ -35,16 +35,18 @@ struct kw_orphan_scan {
     bool any_in_use;
     bool node_evicts; /* the node in hand has a memory cap and may evict keys */
 
+    kw_job_step *then; /* after the dbs are found, or one is scanned */
+
     /* The orphan scan's. */
     struct kw_seen_layout *layouts;
     struct kw_buf renamed; /* keys of the page whose markers name another key's buckets */
     struct kw_buf dbs;     /* yet to visit, each a uint32_t */
     bool first_pass, has_unused_pieces, short_of_memory;
-    kw_job_step *then;
 };
 
-/* For a job over every db: finds them, and then makes each in turn the job's. */
-void kw_orphan_scan_find_dbs(struct kw_orphan_scan *scan, kw_job_step *then);
+/* For a job over every db: the first finds them and goes on to `then`; the second makes each in
+ * turn the job's. */
+void kw_orphan_scan_find_dbs(struct kw_job *job, struct kw_str reply);
 bool kw_orphan_scan_next_db(struct kw_orphan_scan *scan);
 
 /* Of job.db. It may be started again once `then` has been reached. */

@@ -83,11 +83,6 @@ static void next_db(struct kw_job *job, KW_UNUSED struct kw_str reply)
         report(listing);
 }
 
-static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
-{
-    kw_orphan_scan_find_dbs((struct kw_orphan_scan *)job, next_db);
-}
-
 static void release(struct kw_job *job)
 {
     struct orphan_listing *listing = (struct orphan_listing *)job;
@@ -98,13 +93,14 @@ static void release(struct kw_job *job)
 struct kw_job *kw_orphans_new(struct kw_worker *control, bool frees)
 {
     static const struct kw_job_kind kind = {"orphans", sizeof(struct orphan_listing),
-                                            .waits_out_outages = true, .start = start,
-                                            .release = release};
+                                            .waits_out_outages = true,
+                                            .start = kw_orphan_scan_find_dbs, .release = release};
     struct orphan_listing *listing = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!listing)
         return NULL;
     listing->scan.only_counts = !frees;
     listing->scan.frees = frees;
+    listing->scan.then = next_db;
     listing->scan.on_marker = take_marker;
     listing->scan.on_orphan = take_orphan;
     listing->scan.walk.job.abandonable = !frees;

@@ -32,7 +32,7 @@ static struct kw_agenda_entry entry_of(const struct reclaim *reclaim)
 
 static void take_step(struct kw_job *job, struct kw_str reply);
 
-static void write_step(struct reclaim *reclaim)
+static void send_step(struct reclaim *reclaim, uint32_t flags)
 {
     static const char *const words[] = {"", "due", "swept", "ended", "freed"};
     struct kw_job *job = &reclaim->job;
@@ -47,14 +47,14 @@ static void write_step(struct reclaim *reclaim)
     kw_write_random(job->worker, out);
     kw_write_word(out, words[reclaim->evidence]);
     out->failed |= reclaim->prefix.failed;
+    kw_job_send(job, job->key, flags, take_step);
 }
 
 static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     kw_job_set_idle(job, false);
     job->done = 0;
-    write_step((struct reclaim *)job);
-    kw_job_send(job, job->key, 0, take_step);
+    send_step((struct reclaim *)job, 0);
 }
 
 static void take_orphan_noted(struct kw_job *job, struct kw_str reply)
@@ -111,8 +111,7 @@ static void take_dead(struct reclaim *reclaim, struct kw_str items)
     if (!next)
         return kw_job_end(job, KW_JOB_DONE, "the buckets are deleted");
     kw_job_list(job, "reclaim");
-    write_step(reclaim);
-    kw_job_send(job, job->key, KW_JOB_PACED, take_step);
+    send_step(reclaim, KW_JOB_PACED);
 }
 
 /* Buckets with no owner record have only the agenda to say since when they are orphans. */
@@ -204,6 +203,15 @@ struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct k
     return &standing->job;
 }
 
+void kw_reclaim_spawn(struct kw_job *parent, uint32_t db, const struct kw_marker *marker,
+                      enum kw_evidence evidence)
+{
+    const struct kw_layout layouts[] = {marker->layout, marker->old};
+    for (int at = 0; at < 1 + kw_marker_is_moving(marker); at++)
+        kw_job_spawn(kw_reclaim_new(parent->worker, db, parent->key, layouts[at], evidence, NULL),
+                     parent);
+}
+
 void kw_reclaim_ended(struct kw_job *job, struct kw_value fields)
 {
     struct kw_marker marker;
@@ -212,9 +220,5 @@ void kw_reclaim_ended(struct kw_job *job, struct kw_value fields)
     job->phase = "deleting buckets";
     /* The job's login may lack the right to them. */
     kw_maintain_buckets(job->worker, job->db, job->key, &marker, KW_EVIDENCE_ENDED);
-    const struct kw_layout layouts[] = {marker.layout, marker.old};
-    for (size_t i = 0; i < KW_COUNT(layouts) && layouts[i].prefix.len; i++)
-        kw_job_spawn(
-            kw_reclaim_new(job->worker, job->db, job->key, layouts[i], KW_EVIDENCE_ENDED, NULL),
-            job);
+    kw_reclaim_spawn(job, job->db, &marker, KW_EVIDENCE_ENDED);
 }
