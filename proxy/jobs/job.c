@@ -1,7 +1,6 @@
 #include "proxy/jobs/job.h"
 
 #include "conf/text.h"
-#include "proxy/jobs/engine.h"
 #include "proxy/runtime/log.h"
 
 #include <assert.h>
@@ -38,11 +37,17 @@ static struct queue *queue_of(const struct kw_job *job)
     return queue;
 }
 
+static void release(struct kw_job *job)
+{
+    kw_link_clear(&job->link);
+    if (job->kind->release)
+        job->kind->release(job);
+}
+
 void kw_job_free(struct kw_job *job)
 {
-    kw_job_close_link(job);
-    if (job->kind->release && !kw_job_has_ended(job))
-        job->kind->release(job);
+    if (!kw_job_has_ended(job))
+        release(job);
     if (job->login)
         kw_login_unref(job->login);
     kw_task_cancel(&job->task);
@@ -74,8 +79,7 @@ static void run(struct kw_job *job)
     queue_of(job)->active += !job->asked_for;
     job->state = KW_JOB_RUNNING;
     job->started_ms = kw_now_ms(job->worker);
-    job->next = job->kind->start;
-    kw_job_wake(job);
+    kw_job_sleep(job, 0, job->kind->start);
 }
 
 static void admit(struct queue *queue)
@@ -216,7 +220,7 @@ static void tell_parent(const struct kw_job *job)
         kw_buf_add(&parent->message, kw_buf_str(&job->message));
     }
     if (!--parent->children)
-        kw_job_wake(parent);
+        kw_job_sleep(parent, 0, parent->next);
 }
 
 void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format, ...)
@@ -242,11 +246,9 @@ void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format,
     if (job->hh.tbl)
         HASH_DEL(jobs->offered, job);
     kw_job_set_idle(job, true);
-    kw_job_close_link(job);
     if (job->kind->ended)
         job->kind->ended(job);
-    if (job->kind->release)
-        job->kind->release(job);
+    release(job);
     if (!job->pipe.keeps_page)
         kw_buf_free(&job->pipe.page);
     if (job->parent)

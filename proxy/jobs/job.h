@@ -27,7 +27,7 @@ enum kw_job_verb {
 
 struct kw_job;
 
-/* The reply is never an error, unless the step was asked to see errors. */
+/* No reply is an error, unless the step was asked to see errors. */
 typedef void kw_job_step(struct kw_job *job, struct kw_str reply);
 
 /* The data that a job passes to or from the subcommand that started it. */
@@ -147,11 +147,6 @@ void kw_job_next_primary(struct kw_job *job, struct kw_str reply);
 
 uint32_t kw_job_batch_size(const struct kw_job *job);
 
-static inline struct kw_backend_request kw_job_key_outbound(const struct kw_job *job)
-{
-    return (struct kw_backend_request){.slot = kw_backend_slot(job->worker, job->key)};
-}
-
 /* Gives the job a link of its own to its key's node, until it ends. job->link is NULL if that
  * fails, and once the link is lost. */
 void kw_job_open_link(struct kw_job *job);
@@ -193,6 +188,9 @@ struct kw_pool *kw_job_pool(const struct kw_job *job, uint32_t flags);
 /* Listed jobs, oldest first, by next_listed. */
 struct kw_job *kw_jobs_listed(const struct kw_worker *control);
 struct kw_job *kw_job_find(const struct kw_worker *control, uint64_t id);
+
+/* How many jobs are sending batches at the adaptive pace now. */
+unsigned kw_jobs_working(const struct kw_worker *control);
 
 static inline bool kw_job_has_ended(const struct kw_job *job)
 {

@@ -1,5 +1,5 @@
 /* Takes a job from one step to the next. A stopping proxy leaves its jobs where they are. */
-#include "proxy/jobs/engine.h"
+#include "proxy/jobs/job.h"
 
 #include <assert.h>
 
@@ -42,11 +42,6 @@ static void schedule(struct kw_job *job, uint64_t delay_us, void (*run)(struct k
         kw_task_after(job->worker, &job->task, delay_us);
     else
         kw_task_defer(job->worker, &job->task);
-}
-
-void kw_job_wake(struct kw_job *job)
-{
-    schedule(job, 0, run_next);
 }
 
 void kw_job_sleep(struct kw_job *job, uint64_t ms, kw_job_step *next)
@@ -95,8 +90,8 @@ static void answered(struct kw_waiter *waiter, struct kw_str reply)
         return;
     if (retries(job, reply))
         return schedule(job, 1000 * RETRY_MS, transmit);
-    if (kw_reply_is_error(reply) && !(job->send_flags & KW_JOB_SEES_ERRORS))
-        return kw_job_fail_with(job, reply);
+    if (!(job->send_flags & KW_JOB_SEES_ERRORS) && kw_first_error(reply).len)
+        return kw_job_fail_with(job, kw_first_error(reply));
     if (job->send_flags & KW_JOB_PACED)
         kw_pacer_learn(&job->pacer, job->ping_us, kw_clock_us() - job->sent_us,
                        kw_jobs_working(job->worker));
@@ -185,13 +180,8 @@ void kw_job_for_primaries(struct kw_job *job, kw_job_step *each, kw_job_step *th
 
 void kw_job_open_link(struct kw_job *job)
 {
-    struct kw_node *node = kw_backend_node(job->worker, kw_job_key_outbound(job).slot);
+    struct kw_node *node = kw_backend_node(job->worker, kw_backend_slot(job->worker, job->key));
     job->link = kw_link_open(kw_job_pool(job, 0), node, &kw_link_variable, &job->link);
-}
-
-void kw_job_close_link(struct kw_job *job)
-{
-    kw_link_clear(&job->link);
 }
 
 void kw_job_send_on_link(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next)

@@ -126,7 +126,7 @@ static void add_db(struct kw_walk *walk, uint32_t db)
     kw_buf_add(&walk->dbs, (struct kw_str){(const char *)&next, sizeof next});
 }
 
-bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys)
+int64_t kw_keyspace_take(struct kw_str *info, uint32_t *db)
 {
     while (info->len) {
         struct kw_str line = kw_str_cut(info, '\n');
@@ -134,22 +134,21 @@ bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys)
         if (kw_text_take_prefix(&line, "db") && kw_str_to_int(kw_str_cut(&line, ':'), &number) &&
             kw_text_take_prefix(&line, "keys=") && kw_str_to_int(kw_str_cut(&line, ','), &count)) {
             *db = (uint32_t)number;
-            *keys = (uint64_t)count;
-            return true;
+            return count;
         }
     }
-    return false;
+    return -1;
 }
 
 static void read_keyspace(struct kw_walk *walk, struct kw_str info)
 {
     bool sees_all = !kw_buf_len(&walk->match) && !walk->type && !walk->hidden;
-    uint64_t keys;
-    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);) {
+    uint32_t db;
+    for (int64_t keys; (keys = kw_keyspace_take(&info, &db)) >= 0;) {
         if (!walk->one_db)
             add_db(walk, db);
         if (sees_all && (!walk->one_db || db == walk->job.db))
-            walk->job.total += keys;
+            walk->job.total += (uint64_t)keys;
     }
 }
 
@@ -261,8 +260,9 @@ void kw_walk_start(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send(job, KW_STR(""), KW_JOB_SEES_ERRORS, ask_nodes);
 }
 
-void kw_walk_free(struct kw_walk *walk)
+void kw_walk_free(struct kw_job *job)
 {
+    struct kw_walk *walk = (struct kw_walk *)job;
     kw_buf_free(&walk->match);
     kw_buf_free(&walk->filter_arguments);
     kw_buf_free(&walk->page);

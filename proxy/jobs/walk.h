@@ -57,7 +57,7 @@ static inline bool kw_walk_key_has_moved(struct kw_str reply)
     return kw_reply_has_code(reply, "MOVED") || kw_reply_has_code(reply, "ASK");
 }
 
-void kw_walk_free(struct kw_walk *walk);
+void kw_walk_free(struct kw_job *job);
 
-/* Takes the next db, and its number of keys, off the text of INFO keyspace. */
-bool kw_keyspace_take(struct kw_str *info, uint32_t *db, uint64_t *keys);
+/* Takes the next db off the text of INFO keyspace. Returns its number of keys, or -1 at the end. */
+int64_t kw_keyspace_take(struct kw_str *info, uint32_t *db);

@@ -40,11 +40,9 @@ static void take_remains(struct kw_job *job, struct kw_str reply)
 
 static void take_outcome(struct kw_job *job, struct kw_str replies)
 {
-    struct kw_str error = kw_first_error(replies);
     kw_value_next(&replies);
     struct kw_value results = kw_value_of(replies);
-    if (!error.len)
-        error = kw_first_error(results.items);
+    struct kw_str error = kw_first_error(results.items);
     if (error.len)
         kw_job_fail_with(job, error);
     else if (results.type != '*')
@@ -60,10 +58,8 @@ static void delete_unchanged(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_send_on_link(job, 2, 0, take_outcome);
 }
 
-static void take_watch(struct kw_job *job, struct kw_str replies)
+static void take_watch(struct kw_job *job, KW_UNUSED struct kw_str replies)
 {
-    if (kw_first_error(replies).len)
-        return kw_job_fail_with(job, kw_first_error(replies));
     kw_buf_add(&job->pipe.page, KW_STR("watching"));
     kw_pipe_open(job, KW_PIPE_OFFERING_FOR_ACK, delete_unchanged);
 }

@@ -152,11 +152,10 @@ static void send_batch(struct kw_job *job, struct kw_str reply);
 static void take_batch(struct kw_job *job, struct kw_str replies)
 {
     struct restore *restore = (struct restore *)job;
-    struct kw_str error = kw_first_error(replies), results = KW_STR("");
+    struct kw_str results = KW_STR("");
     while (replies.len)
         results = kw_value_next(&replies).items;
-    if (!error.len)
-        error = kw_first_error(results);
+    struct kw_str error = kw_first_error(results);
     bool exists = kw_value_next(&results).number == 1;
     bool whole = kw_value_next(&results).number == restore->length || restore->fields_expire;
     bool lost = restore->begun && !(exists && whole);
@@ -311,9 +310,9 @@ static void send_if_room(struct kw_job *job, struct kw_str info)
     KW_WRITE_COMMAND(out, KW_STR("PEXPIRE"), temp_key, KW_TEMP_KEY_TTL);
     KW_WRITE_COMMAND(out, measure, temp_key);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
-    struct kw_backend_request outbound = kw_job_key_outbound(job);
-    outbound.replies = restore->commands + 6;
-    outbound.flags = KW_SEND_WRITES;
+    struct kw_backend_request outbound = {.replies = restore->commands + 6,
+                                          .slot = kw_backend_slot(job->worker, job->key),
+                                          .flags = KW_SEND_WRITES};
     kw_job_send_outbound(job, outbound, KW_JOB_PACED, take_batch);
 }
 
@@ -401,8 +400,6 @@ static void begin_if_room(struct kw_job *job, struct kw_str info)
 static void take_existence(struct kw_job *job, struct kw_str replies)
 {
     struct restore *restore = (struct restore *)job;
-    if (kw_first_error(replies).len)
-        return kw_job_fail_with(job, kw_first_error(replies));
     kw_value_next(&replies);
     kw_value_next(&replies);
     if (kw_str_equal(replies, KW_STR("*1\r\n:1\r\n")) && !restore->replace)
@@ -417,8 +414,8 @@ static void start(struct kw_job *job, KW_UNUSED struct kw_str reply)
     KW_WRITE_COMMAND(out, KW_STR("MULTI"));
     KW_WRITE_COMMAND(out, KW_STR("EXISTS"), job->key);
     KW_WRITE_COMMAND(out, KW_STR("EXEC"));
-    struct kw_backend_request outbound = kw_job_key_outbound(job);
-    outbound.replies = 3;
+    struct kw_backend_request outbound = {.replies = 3,
+                                          .slot = kw_backend_slot(job->worker, job->key)};
     kw_job_send_outbound(job, outbound, 0, take_existence);
 }
 

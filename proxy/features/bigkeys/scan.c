@@ -141,7 +141,7 @@ static void release(struct kw_job *job)
 {
     struct kw_scan *scan = (struct kw_scan *)job;
     job->db = scan->first_db;
-    kw_walk_free(&scan->walk);
+    kw_walk_free(job);
     kw_findings_free(&scan->findings);
     kw_buf_free(&scan->history);
     kw_buf_free(&scan->answers);

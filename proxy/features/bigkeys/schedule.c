@@ -126,6 +126,7 @@ static void add_task(struct kw_worker *control, const char *prefix, const char *
     } else if (len && (task = calloc(1, sizeof *task + len + 1))) {
         *task = (struct kw_scheduled_task){control, kw_random(control), .waiter.done = take_answer};
         memcpy(task->name, kw_text_of(&name), len);
+        task->trim_log.rule = task->name + strlen(prefix);
         HASH_ADD(hh, control->schedule, name, len, task);
         if (!task->hh.tbl)
             free(task);

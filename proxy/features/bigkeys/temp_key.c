@@ -20,8 +20,7 @@ static void try_next_db(struct kw_job *job)
 {
     struct kw_buf *keyspace = &((struct cleanup *)job)->keyspace;
     struct kw_str rest = kw_buf_str(keyspace);
-    uint64_t keys;
-    if (!kw_keyspace_take(&rest, &job->db, &keys))
+    if (kw_keyspace_take(&rest, &job->db) < 0)
         return kw_job_done(job, KW_STR(""));
     keyspace->head += kw_buf_len(keyspace) - rest.len;
     attempt(job, KW_STR(""));

@@ -37,7 +37,6 @@ struct trim {
 /* One run of a rule's schedule, and the parent of each key's trim. */
 struct rule_trim {
     struct kw_walk walk;
-    struct kw_buf rule; /* its name */
     struct kw_trim_log *log;
     uint64_t removed, left_alone;
 };
@@ -263,8 +262,7 @@ static void ended(struct kw_job *job)
     run->removed += job->done;
     if (*why) {
         run->left_alone++;
-        kw_trim_log_passed_over(run->log, kw_text_of(&run->rule), job, why,
-                                kw_text_of(&trim->group));
+        kw_trim_log_passed_over(run->log, job, why, kw_text_of(&trim->group));
     }
 }
 
@@ -284,27 +282,21 @@ enum kw_time_unit kw_time_unit_named(struct kw_str name)
     return KW_UNIT_NONE;
 }
 
-/* The options of KEYWEIR TRIM that are checked once all have been read. */
-struct trim_words {
-    bool has_limit; /* KEEP or AGE */
-    struct kw_str below, oldest, unit;
-};
-
-/* Returns what is wrong with them, or NULL. */
-static const char *apply_words(struct trim *trim, struct trim_words words)
+/* Takes the options that are checked once all have been read. Returns what is wrong, or NULL. */
+static const char *apply_words(struct trim *trim, bool has_limit, struct kw_str below,
+                               struct kw_str oldest, struct kw_str unit)
 {
-    if (!words.has_limit && !words.below.len)
+    if (!has_limit && !below.len)
         return "say what to remove, with KEEP, BELOW or AGE";
-    if (words.below.len >= LONGEST_BOUND ||
-        (words.below.len && memchr(words.below.ptr, 0, words.below.len)))
+    if (below.len >= LONGEST_BOUND || (below.len && memchr(below.ptr, 0, below.len)))
         return "BELOW takes a score or a stream id";
-    if (words.oldest.ptr && !kw_str_is(words.oldest, "head") && !kw_str_is(words.oldest, "tail"))
+    if (oldest.ptr && !kw_str_is(oldest, "head") && !kw_str_is(oldest, "tail"))
         return "OLDEST takes head or tail";
-    if (words.unit.ptr && !(trim->unit = kw_time_unit_named(words.unit)))
+    if (unit.ptr && !(trim->unit = kw_time_unit_named(unit)))
         return "UNIT takes s, ms, us or ns";
-    if (words.oldest.ptr)
-        trim->oldest = kw_str_is(words.oldest, "head") ? KW_END_HEAD : KW_END_TAIL;
-    set_bound(trim, words.below);
+    if (oldest.ptr)
+        trim->oldest = kw_str_is(oldest, "head") ? KW_END_HEAD : KW_END_TAIL;
+    set_bound(trim, below);
     trim->saves &= !trim->dry;
     return NULL;
 }
@@ -324,19 +316,20 @@ struct kw_job *kw_trim_make(const struct kw_job_order *order)
         return NULL;
     take_rule(trim, kw_order_rule(order));
     trim->keep = trim->age_ms = KW_UNLIMITED;
-    struct trim_words words = {0};
+    bool has_limit = false;
+    struct kw_str below = {0}, oldest = {0}, unit = {0};
     const struct kw_keyword keywords[] = {
-        {"KEEP", &words.has_limit, .measure = &kw_counts, &trim->keep},
-        {"BELOW", .text = &words.below},
-        {"AGE", &words.has_limit, .measure = &kw_durations, &trim->age_ms},
-        {"OLDEST", .text = &words.oldest},
-        {"UNIT", .text = &words.unit},
+        {"KEEP", &has_limit, .measure = &kw_counts, &trim->keep},
+        {"BELOW", .text = &below},
+        {"AGE", &has_limit, .measure = &kw_durations, &trim->age_ms},
+        {"OLDEST", .text = &oldest},
+        {"UNIT", .text = &unit},
         {"FORCE", .given = &trim->force},
         {"DRYRUN", .given = &trim->dry},
         {"SAVE", .given = &trim->saves},
         {0}};
     struct kw_job *job = kw_keywords_read(order->request, 1, keywords, &trim->job);
-    const char *mistake = job ? apply_words(trim, words) : NULL;
+    const char *mistake = job ? apply_words(trim, has_limit, below, oldest, unit) : NULL;
     if (!mistake)
         return job;
     kw_write_error(&order->request->reply, "ERR %s", mistake);
@@ -353,7 +346,7 @@ static void trim_page(struct kw_walk *walk)
     for (size_t i = 0; i < walk->count; i++) {
         const struct kw_rule *rule =
             &policy->rules[kw_policy_match(policy, walk->names[i], job->db, KW_STR(""))->index];
-        if (strcmp(rule->name, kw_text_of(&run->rule)) != 0 || !kw_rule_trims(rule))
+        if (strcmp(rule->name, run->log->rule) != 0 || !kw_rule_trims(rule))
             continue;
         struct trim *trim = kw_job_new(job->worker, &trim_kind, job->db, walk->names[i]);
         if (!trim)
@@ -362,7 +355,7 @@ static void trim_page(struct kw_walk *walk)
         trim->keep = rule->trim_length;
         trim->age_ms = rule->trim_age;
         set_bound(trim, kw_str_of(rule->trim_score ? rule->trim_score : ""));
-        kw_buf_add(&trim->rule, kw_buf_str(&run->rule));
+        kw_buf_add(&trim->rule, kw_str_of(rule->name));
         kw_job_spawn(&trim->job, job);
     }
     kw_job_await(job, kw_walk_go_on);
@@ -373,17 +366,10 @@ static void end_run(struct kw_job *job, KW_UNUSED struct kw_str reply)
     struct rule_trim *run = (struct rule_trim *)job;
     kw_job_result_int(job, "removed", run->removed);
     kw_job_result_int(job, "left_alone", run->left_alone);
-    kw_trim_log_run(run->log, kw_text_of(&run->rule));
+    kw_trim_log_run(run->log);
     kw_job_end(job, job->failed_children ? KW_JOB_FAILED : KW_JOB_DONE,
-               "removed %" PRIu64 " entries under rule %s%s%s", run->removed,
-               kw_text_of(&run->rule), job->failed_children ? ", but not from " : "",
-               kw_text_of(&job->message));
-}
-
-static void release_run(struct kw_job *job)
-{
-    kw_walk_free((struct kw_walk *)job);
-    kw_buf_free(&((struct rule_trim *)job)->rule);
+               "removed %" PRIu64 " entries under rule %s%s%s", run->removed, run->log->rule,
+               job->failed_children ? ", but not from " : "", kw_text_of(&job->message));
 }
 
 struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_rule *rule,
@@ -392,7 +378,7 @@ struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_
     static const struct kw_job_kind kind = {.name = "trim-rule",
                                             .size = sizeof(struct rule_trim),
                                             .start = kw_walk_start,
-                                            .release = release_run};
+                                            .release = kw_walk_free};
     struct rule_trim *run = kw_job_new(control, &kind, 0, KW_STR(""));
     if (!run)
         return NULL;
@@ -403,7 +389,6 @@ struct kw_job *kw_scheduled_trim_new(struct kw_worker *control, const struct kw_
     run->walk.allows_incomplete = true; /* the next run finds what this one misses */
     run->walk.then = end_run;
     run->walk.job.pace = rule->pace;
-    kw_buf_add(&run->rule, kw_str_of(rule->name));
     if (rule->patterns.count == 1)
         kw_buf_add(&run->walk.match, rule->patterns.items[0]);
     return &run->walk.job;

@@ -26,12 +26,12 @@ void kw_trim_log_removal(const char *rule, const struct kw_job *job, uint64_t le
            name_key(&key, job), rule, job->done, length);
 }
 
-void kw_trim_log_passed_over(struct kw_trim_log *log, const char *rule, const struct kw_job *job,
-                             const char *reason, const char *detail)
+void kw_trim_log_passed_over(struct kw_trim_log *log, const struct kw_job *job, const char *reason,
+                             const char *detail)
 {
     uint64_t now = kw_now_ms(job->worker);
     if (now >= log->until_ms)
-        *log = (struct kw_trim_log){.until_ms = now + QUIET_MS};
+        *log = (struct kw_trim_log){log->rule, .until_ms = now + QUIET_MS};
     uint64_t reason_hash = kw_hash(kw_str_of(reason)), key_hash = kw_hash(job->key) + job->db;
     size_t alike = 0;
     for (size_t i = 0; i < log->count; i++) {
@@ -47,14 +47,14 @@ void kw_trim_log_passed_over(struct kw_trim_log *log, const char *rule, const st
     log->named[log->count++].key = key_hash;
     KW_SCOPED_BUF(key);
     kw_log(KW_LOG_WARNING, "scheduled trim held back: %s rule=%s because %s%s", name_key(&key, job),
-           rule, reason, detail);
+           log->rule, reason, detail);
 }
 
-void kw_trim_log_run(struct kw_trim_log *log, const char *rule)
+void kw_trim_log_run(struct kw_trim_log *log)
 {
     if (log->unnamed && !log->summed_up)
-        kw_log(KW_LOG_WARNING, "scheduled trim held back: rule=%s on %" PRIu64 " more keys", rule,
-               log->unnamed);
+        kw_log(KW_LOG_WARNING, "scheduled trim held back: rule=%s on %" PRIu64 " more keys",
+               log->rule, log->unnamed);
     log->summed_up |= log->unnamed > 0;
     log->unnamed = 0;
 }

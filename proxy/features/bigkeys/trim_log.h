@@ -4,8 +4,9 @@
 
 #include "proxy/jobs/job.h"
 
-/* One rule's memory of what it has said in this hour. Zero it first. */
+/* One rule's memory of what it has said in this hour. It starts with only `rule` set. */
 struct kw_trim_log {
+    const char *rule; /* its name */
     struct {
         uint64_t reason, key; /* hashes */
     } named[100];
@@ -18,8 +19,8 @@ struct kw_trim_log {
 void kw_trim_log_removal(const char *rule, const struct kw_job *job, uint64_t length);
 
 /* The detail goes on from the reason, and may differ from key to key. */
-void kw_trim_log_passed_over(struct kw_trim_log *log, const char *rule, const struct kw_job *job,
-                             const char *reason, const char *detail);
+void kw_trim_log_passed_over(struct kw_trim_log *log, const struct kw_job *job, const char *reason,
+                             const char *detail);
 
 /* At the end of a run, counts the keys that were not named. */
-void kw_trim_log_run(struct kw_trim_log *log, const char *rule);
+void kw_trim_log_run(struct kw_trim_log *log);

@@ -187,8 +187,7 @@ static void end_round(struct kw_job *job, struct kw_str reply)
     if (merge_all->scan.any_in_use)
         return start_round(job, reply);
     unlink_name(job, KW_AGENDA);
-    kw_expand_write_step(job, "unlink");
-    kw_job_send(job, KW_REGISTRY, 0, wait_out_leases);
+    kw_expand_send_step(job, "unlink", wait_out_leases);
 }
 
 static void start_scan(struct kw_job *job, KW_UNUSED struct kw_str reply)

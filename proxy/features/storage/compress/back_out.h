@@ -10,5 +10,5 @@ void kw_expand_db(struct kw_job *parent, bool dry, uint64_t *count);
 /* Spawns a job that deletes the function libraries in which earlier releases listed patterns. */
 void kw_catalog_remove(struct kw_job *parent);
 
-/* Writes the call of lua/close.lua. */
-void kw_expand_write_step(struct kw_job *job, const char *step);
+/* Sends the call of lua/close.lua. */
+void kw_expand_send_step(struct kw_job *job, const char *step, kw_job_step *next);

@@ -39,11 +39,12 @@ struct expansion {
 
 static void expand_next(struct kw_job *job, struct kw_str reply);
 
-void kw_expand_write_step(struct kw_job *job, const char *step)
+void kw_expand_send_step(struct kw_job *job, const char *step, kw_job_step *next)
 {
     KW_WRITE_SCRIPT(kw_job_request(job), &kw_script_close, KW_REGISTRY,
                     KW_NUMBER((int64_t)(uv_hrtime() ^ job->id << 32) & INT64_MAX),
                     KW_NUMBER(job->id), kw_str_of(step));
+    kw_job_send(job, KW_REGISTRY, 0, next);
 }
 
 /* A key that has moved, or is no string any more, is left to the next walk. */
@@ -256,8 +257,7 @@ static void close_and_walk(struct kw_job *job)
     if (expansion->walks++ == MOST_WALKS)
         return kw_job_end(job, KW_JOB_FAILED, "%s",
                           expansion->walk.incomplete ? KW_WALK_INCOMPLETE : KEEPS_COMPRESSING);
-    kw_expand_write_step(job, "close");
-    kw_job_send(job, KW_REGISTRY, 0, take_closed);
+    kw_expand_send_step(job, "close", take_closed);
 }
 
 /* A proxy that reads an envelope lists its pattern again, if that was lost. */
@@ -284,13 +284,12 @@ static void end_walk(struct kw_job *job, struct kw_str reply)
         return kw_job_end(job, KW_JOB_FAILED,
                           "the compressed value of %s cannot be read; SET or DEL it",
                           kw_text_of(&expansion->damaged));
-    kw_expand_write_step(job, "drop");
-    kw_job_send(job, KW_REGISTRY, 0, take_rest);
+    kw_expand_send_step(job, "drop", take_rest);
 }
 
 static void release(struct kw_job *job)
 {
-    kw_walk_free((struct kw_walk *)job);
+    kw_walk_free(job);
     kw_buf_free(&((struct expansion *)job)->skipped);
     kw_buf_free(&((struct expansion *)job)->damaged);
     free(((struct expansion *)job)->lengths);

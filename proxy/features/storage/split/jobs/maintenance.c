@@ -139,8 +139,7 @@ static void take_sweep_claim(struct kw_job *job, struct kw_str reply)
 
 static void poll_agenda(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
-    kw_sweep_write_turn(kw_job_request(job), SWEEP_CLAIM_MS, false);
-    kw_job_send(job, KW_REGISTRY, 0, take_sweep_claim);
+    kw_sweep_turn(job, SWEEP_CLAIM_MS, false, take_sweep_claim);
 }
 
 static void take_usage(struct kw_job *job, struct kw_str reply)
@@ -178,8 +177,7 @@ void kw_maintain_db(struct kw_worker *worker, uint32_t db)
 static void take_keyspace(struct kw_job *job, struct kw_str reply)
 {
     struct kw_str info = kw_value_of(reply).text;
-    uint64_t keys;
-    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
+    for (uint32_t db; kw_keyspace_take(&info, &db) >= 0;)
         offer_poller(job->worker, db);
     kw_job_end(job, KW_JOB_DONE, "the dbs are known");
 }

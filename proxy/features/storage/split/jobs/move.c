@@ -81,8 +81,7 @@ static void begin(struct kw_job *job, KW_UNUSED struct kw_str reply)
     kw_job_list(job, !move->size.buckets ? "merge" : move->from_plain ? "split" : "regrow");
     kw_maintain_db(job->worker, job->db);
     kw_agenda_set_move(job, true);
-    struct kw_buf *out = kw_job_request(job);
-    kw_script_on_key(out, &kw_script_begin, job->key, 9);
+    struct kw_buf *out = kw_job_script(job, &kw_script_begin, 0, 9);
     kw_write_bulk_int(out, move->size.buckets);
     kw_write_bulk_int(out, (int64_t)move->size.sizing);
     kw_write_word(out, move->generation);
@@ -228,7 +227,7 @@ static void plan_move(struct kw_move *move, const struct kw_inspection *key)
 static void check_exposure(struct kw_job *job, struct kw_str replies)
 {
     struct kw_move *move = (struct kw_move *)job;
-    struct kw_backend_request outbound = kw_job_key_outbound(job);
+    struct kw_backend_request outbound = {.slot = kw_backend_slot(job->worker, job->key)};
     if ((outbound.replies = kw_exposure_step(&move->exposure, replies, kw_job_request(job))))
         kw_job_send_outbound(job, outbound, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, check_exposure);
     else if (kw_exposure_forbids(&move->exposure, move->options.force))

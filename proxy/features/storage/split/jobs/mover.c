@@ -39,10 +39,10 @@ static size_t write_groups(struct kw_buf *out, struct kw_value groups, uint32_t 
 static void send_step(struct kw_move *move, struct kw_value groups)
 {
     struct kw_job *job = &move->job;
-    struct kw_buf *out = kw_job_request(job);
     uint32_t buckets = move->marker.layout.buckets;
     KW_SCOPED_BUF(placed);
-    kw_script_on_key(out, &kw_script_step, job->key, 3 + write_groups(&placed, groups, buckets));
+    size_t arguments = 3 + write_groups(&placed, groups, buckets);
+    struct kw_buf *out = kw_job_script(job, &kw_script_step, 0, arguments);
     kw_write_bulk(out, move->marker.identity);
     kw_write_bulk_int(out, move->name);
     kw_write_bulk_int(out, KW_MIN(kw_job_batch_size(job), buckets ? UINT32_MAX : MOST_MERGED));

@@ -248,8 +248,7 @@ static void take_keyspace(struct kw_job *job, struct kw_str reply)
 {
     struct kw_orphan_scan *scan = (struct kw_orphan_scan *)job;
     struct kw_str info = kw_value_of(reply).text;
-    uint64_t keys;
-    for (uint32_t db; kw_keyspace_take(&info, &db, &keys);)
+    for (uint32_t db; kw_keyspace_take(&info, &db) >= 0;)
         add_db(&scan->dbs, db);
     if (scan->dbs.failed)
         kw_job_out_of_memory(job);
@@ -281,5 +280,5 @@ void kw_orphan_scan_free(struct kw_orphan_scan *scan)
     KW_HASH_FREE(scan->layouts, free);
     kw_buf_free(&scan->renamed);
     kw_buf_free(&scan->dbs);
-    kw_walk_free(&scan->walk);
+    kw_walk_free(&scan->walk.job);
 }

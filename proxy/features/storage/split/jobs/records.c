@@ -6,10 +6,11 @@
 #include "proxy/pipeline/query.h"
 #include "proxy/runtime/random.h"
 
-void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless)
+void kw_sweep_turn(struct kw_job *job, uint64_t next_in_ms, bool regardless, kw_job_step *next)
 {
-    KW_WRITE_SCRIPT(out, &kw_script_turn, KW_REGISTRY, KW_NUMBER(next_in_ms),
+    KW_WRITE_SCRIPT(kw_job_request(job), &kw_script_turn, KW_REGISTRY, KW_NUMBER(next_in_ms),
                     kw_str_of(regardless ? "now" : ""));
+    kw_job_send(job, KW_REGISTRY, 0, next);
 }
 
 static void write_field(struct kw_buf *out, struct kw_str text, bool is_pattern)

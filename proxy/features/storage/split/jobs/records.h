@@ -5,8 +5,8 @@
 #include "policy/layout/marker.h"
 #include "proxy/jobs/job.h"
 
-/* Writes the call of lua/turn.lua. */
-void kw_sweep_write_turn(struct kw_buf *out, uint64_t next_in_ms, bool regardless);
+/* Sends the call of lua/turn.lua. */
+void kw_sweep_turn(struct kw_job *job, uint64_t next_in_ms, bool regardless, kw_job_step *next);
 
 /* Sends the call that lists a key in the registry. `is_new` says that it has yet to be split. */
 void kw_register(struct kw_job *job, struct kw_str key, bool is_new, kw_job_step *next);

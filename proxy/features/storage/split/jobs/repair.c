@@ -7,6 +7,7 @@
 #include "proxy/features/storage/split/jobs/jobs.h"
 #include "proxy/features/storage/split/jobs/orphan_scan.h"
 #include "proxy/features/storage/split/jobs/records.h"
+#include "proxy/jobs/write.h"
 #include "proxy/runtime/random.h"
 
 #include <inttypes.h>
@@ -54,9 +55,8 @@ static void take_outcome(struct kw_job *job, struct kw_str reply)
 static void send_script(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     const struct repair *repair = (struct repair *)job;
-    struct kw_buf *out = kw_job_request(job);
     job->phase = "counting";
-    kw_script_on_key(out, &kw_script_repair, job->key, 2 + 2 * repair->layout_count);
+    struct kw_buf *out = kw_job_script(job, &kw_script_repair, 0, 2 + 2 * repair->layout_count);
     kw_write_word(out, repair->accepts_loss ? "accept" : "");
     kw_write_random(job->worker, out);
     kw_buf_add(out, kw_buf_str(&repair->layouts));

@@ -69,9 +69,7 @@ static void tidy_registry(struct kw_job *job, struct kw_str reply)
         if (!sweep->entry->in_use)
             return kw_unregister(job, sweep->entry->text, sweep->entry->is_pattern,
                                  LEAST_ENTRY_AGE_MS + took_ms, tidy_registry);
-    kw_sweep_write_turn(kw_job_request(job), KW_MAX(REST_FACTOR * took_ms, LEAST_INTERVAL_MS),
-                        true);
-    kw_job_send(job, KW_REGISTRY, 0, kw_job_done);
+    kw_sweep_turn(job, KW_MAX(REST_FACTOR * took_ms, LEAST_INTERVAL_MS), true, kw_job_done);
 }
 
 static void read_registry(struct kw_job *job, struct kw_str reply)
