@@ -166,11 +166,6 @@ void kw_job_result_int(struct kw_job *job, const char *name, int64_t value)
     kw_report_add(&job->results, (struct kw_field){name, KW_FIELD_INTEGER, .integer = value});
 }
 
-void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str value)
-{
-    kw_report_bytes(&job->results, name, value.ptr ? value : KW_STR(""));
-}
-
 /* The proxy's own go first, so that an operator's outcome is not crowded out before it is read. */
 static void forget_one(struct kw_jobs *jobs)
 {

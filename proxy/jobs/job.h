@@ -137,7 +137,7 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 void kw_job_send_outbound(struct kw_job *job, struct kw_backend_request outbound, uint32_t flags,
                           kw_job_step *next);
 
-/* Sends it, as this many commands, to job->node. */
+/* Sends it, as this many commands, to job->node, or to any node if that is NULL. */
 void kw_job_send_to_node(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next);
 
 /* Runs `each` with job->node set to every primary in turn, and then `then` with it NULL. The steps
@@ -162,7 +162,6 @@ void kw_job_await(struct kw_job *job, kw_job_step *next);
 void kw_job_set_idle(struct kw_job *job, bool idle);
 
 void kw_job_result_int(struct kw_job *job, const char *name, int64_t value);
-void kw_job_result_text(struct kw_job *job, const char *name, struct kw_str value);
 
 /* The job must not be used afterwards. */
 KW_PRINTF(3) void kw_job_end(struct kw_job *job, enum kw_job_state state, const char *format, ...);

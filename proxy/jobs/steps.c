@@ -158,7 +158,6 @@ void kw_job_send(struct kw_job *job, struct kw_str key, uint32_t flags, kw_job_s
 
 void kw_job_send_to_node(struct kw_job *job, uint32_t commands, uint32_t flags, kw_job_step *next)
 {
-    assert(job->node);
     struct kw_backend_request outbound = {
         .replies = commands, .slot = KW_NO_SLOT, .node = job->node};
     kw_job_send_outbound(job, outbound, flags, next);

@@ -33,7 +33,7 @@ static void take_remains(struct kw_job *job, struct kw_str reply)
         return kw_job_end(job, KW_JOB_FAILED, "no such key");
     ((struct deletion *)job)->type = kw_key_type_named(type);
     job->total = (uint64_t)kw_value_next(&items).number;
-    kw_job_result_text(job, "type", type);
+    kw_report_bytes(&job->results, "type", type);
     KW_FORMS_CALL(free_pieces, job, kw_value_of(items));
     kw_job_await(job, finish);
 }

@@ -171,17 +171,14 @@ static void take_own_ping(struct kw_job *job, struct kw_str reply)
             argv[argc++] = kw_str_cut(&words, ' ');
         kw_permission_write(out, own_user(job), argv, argc);
     }
-    struct kw_backend_request outbound = {.replies = (uint32_t)count_needs(job),
-                                          .slot = KW_NO_SLOT};
-    kw_job_send_outbound(job, outbound, KW_JOB_SEES_ERRORS, take_rights);
+    kw_job_send_to_node(job, (uint32_t)count_needs(job), KW_JOB_SEES_ERRORS, take_rights);
 }
 
 static void check_proxy(struct kw_job *job, KW_UNUSED struct kw_str reply)
 {
     check_walks(job);
     KW_WRITE_COMMAND(kw_job_request(job), KW_STR("PING"));
-    kw_job_send_outbound(job, (struct kw_backend_request){.slot = KW_NO_SLOT},
-                         KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_own_ping);
+    kw_job_send_to_node(job, 1, KW_JOB_AS_PROXY | KW_JOB_SEES_ERRORS, take_own_ping);
 }
 
 static void take_node(struct kw_job *job, struct kw_str replies)

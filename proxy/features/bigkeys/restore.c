@@ -50,7 +50,7 @@ static void finish(struct kw_job *job, KW_UNUSED struct kw_str reply)
     if (pool &&
         kw_policy_match(job->worker->config->policy, job->key, job->db, job->login->user)->buckets)
         KW_FORMS_CALL(consider, pool, job->key);
-    kw_job_result_text(job, "type", kw_str_of(kw_key_type_name(archive->type)));
+    kw_report_text(&job->results, "type", kw_key_type_name(archive->type));
     kw_job_end(job, KW_JOB_DONE, "restored a %s of %" PRIu64 " %s%s%s",
                kw_key_type_name(archive->type), job->done, kw_unit_of(archive->type),
                archive->change == KW_CHANGED ? ", which changed while it was being saved" : "",

@@ -315,7 +315,7 @@ static void take_description(struct kw_job *job, struct kw_str reply)
                           type.ptr);
     job->total = snapshot->length = (uint64_t)kw_value_next(&items).number;
     job->phase = "reading";
-    kw_job_result_text(job, "type", type);
+    kw_report_bytes(&job->results, "type", type);
     snapshot->fitting = 1;
     snapshot->field_ttls = snapshot->type == KW_TYPE_HASH;
     kw_buf_add(&snapshot->cursor, KW_STR("0"));

@@ -95,23 +95,19 @@ struct agenda_poller {
 
 static void poll_agenda(struct kw_job *job, struct kw_str reply);
 
-static void start_entry(struct kw_job *job, struct kw_agenda_entry entry)
-{
-    kw_agenda_post(job, entry, (int64_t)kw_unix_ms() + KW_AGENDA_RETRY_MS);
-    if (entry.layout.prefix.len)
-        kw_reclaim_offer(job->worker, job->db, entry.key, entry.layout, KW_EVIDENCE_DUE);
-    else
-        kw_move_resume(job->worker, job->db, entry.key, false);
-}
-
 static void take_due_entries(struct kw_job *job, struct kw_str reply)
 {
     struct kw_value members = kw_value_of(reply);
     bool more = members.number == AGENDA_PAGE;
     while (members.number--) {
         struct kw_agenda_entry entry;
-        if (kw_agenda_parse(kw_value_next(&members.items).text, &entry))
-            start_entry(job, entry);
+        if (!kw_agenda_parse(kw_value_next(&members.items).text, &entry))
+            continue;
+        kw_agenda_post(job, entry, (int64_t)kw_unix_ms() + KW_AGENDA_RETRY_MS);
+        if (entry.layout.prefix.len)
+            kw_reclaim_offer(job->worker, job->db, entry.key, entry.layout, KW_EVIDENCE_DUE);
+        else
+            kw_move_resume(job->worker, job->db, entry.key, false);
     }
     kw_job_sleep(job, more ? AGENDA_POLL_MS / 10 : AGENDA_POLL_MS, poll_agenda);
 }

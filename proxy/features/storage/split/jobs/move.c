@@ -46,15 +46,6 @@ static void fail_damaged(struct kw_job *job)
     kw_job_end(job, KW_JOB_FAILED, KW_DAMAGED_TEXT);
 }
 
-static void fail_for_room(struct kw_move *move, int64_t room)
-{
-    leave_alone(&move->job, REFUSAL_RESPECTED_MS);
-    kw_job_end(&move->job, KW_JOB_FAILED,
-               "it does not fit under maxmemory: the move needs about %" PRIu64
-               " bytes, and %" PRId64 " can be spared; nothing was changed",
-               kw_size_growth(move->footprint, move->size.buckets), room);
-}
-
 static void take_begin(struct kw_job *job, struct kw_str reply)
 {
     struct kw_move *move = (struct kw_move *)job;
@@ -66,8 +57,14 @@ static void take_begin(struct kw_job *job, struct kw_str reply)
         return kw_move_end_evicted(move);
     if (kw_str_is(status, "damaged"))
         return fail_damaged(job);
-    if (kw_str_is(status, "no-room"))
-        return fail_for_room(move, kw_value_of(items).number);
+    if (kw_str_is(status, "no-room")) {
+        leave_alone(job, REFUSAL_RESPECTED_MS);
+        return kw_job_end(job, KW_JOB_FAILED,
+                          "it does not fit under maxmemory: the move needs about %" PRIu64
+                          " bytes, and %" PRId64 " can be spared; nothing was changed",
+                          kw_size_growth(move->footprint, move->size.buckets),
+                          kw_value_of(items).number);
+    }
     /* In case the registry was flushed meanwhile. */
     move->options.unlisted |= move->begun && move->from_plain;
     kw_move_inspect(job, reply);

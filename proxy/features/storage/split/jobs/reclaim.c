@@ -197,10 +197,9 @@ struct kw_job *kw_reclaim_offer(struct kw_worker *control, uint32_t db, struct k
     struct kw_job *job =
         identity.failed ? NULL : kw_reclaim_new(control, db, key, layout, evidence, NULL);
     struct reclaim *standing = (struct reclaim *)kw_job_offer(job, kw_buf_str(&identity));
-    if (!standing)
-        return NULL;
-    standing->evidence = KW_MAX(standing->evidence, evidence);
-    return &standing->job;
+    if (standing)
+        standing->evidence = KW_MAX(standing->evidence, evidence);
+    return (struct kw_job *)standing;
 }
 
 void kw_reclaim_spawn(struct kw_job *parent, uint32_t db, const struct kw_marker *marker,

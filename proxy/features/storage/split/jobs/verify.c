@@ -60,7 +60,7 @@ static void report(struct kw_job *job, struct kw_str audit)
     const struct pass *pass = &verify->pass;
     char digest[9];
     snprintf(digest, sizeof digest, "%08" PRIx32, pass->digest);
-    kw_job_result_text(job, "crc32", kw_str_of(digest));
+    kw_report_bytes(&job->results, "crc32", kw_str_of(digest));
     kw_job_result_int(job, "elements", job->done);
     kw_job_result_int(job, "buckets", verify->buckets);
     kw_job_result_int(job, "misplaced", pass->misplaced);
