@@ -59,6 +59,7 @@ def test_every_command_that_ran_is_answered(redis, new_proxy):
         replies = client.read_to_end()
         client.socket.shutdown(socket.SHUT_RDWR)
     assert replies.endswith(b":%s\r\n" % redis.call("GET", "n"))
+    proxy.wait_for_exit()
 
 
 def test_waiters_are_unblocked(redis, new_proxy):
