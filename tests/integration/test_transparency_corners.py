@@ -98,6 +98,8 @@ def test_shutdown_delivers_a_popped_job_to_a_slow_client(redis, proxy, client):
     time.sleep(0.8)  # longer than it lingers for a client that has everything
     client.send("PING")
     assert client.read() == job
+    client.close()
+    proxy.wait_for_exit()
 
 
 def test_scan_and_wait_while_the_first_slot_moves(new_cluster, new_proxy):
