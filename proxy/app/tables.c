@@ -22,12 +22,6 @@ const struct kw_feature *const kw_features[] = {
     NULL,
 };
 
-const struct kw_stage *const kw_stages[KW_STAGE_COUNT] = {
-    [KW_STAGE_COMPRESS] = &kw_compress_stage, [KW_STAGE_STATS] = &kw_stats_stage,
-    [KW_STAGE_LIMITS] = &kw_limits_stage,     [KW_STAGE_HOTKEYS] = &kw_hotkeys_stage,
-    [KW_STAGE_STORAGE] = &kw_storage_stage,
-};
-
 static void ignore(KW_UNUSED struct kw_waiter *waiter, KW_UNUSED struct kw_str reply)
 {
 }

@@ -9,6 +9,9 @@
 
 #include <assert.h>
 
+#define STAGE_ROW(id, name) &kw_##name##_stage,
+static const struct kw_stage *const stages[KW_STAGE_COUNT] = {KW_STAGES(STAGE_ROW)};
+
 static void on_observed(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_observer *observer = KW_CONTAINER(waiter, struct kw_observer, waiter);
@@ -77,7 +80,7 @@ void kw_request_rewrite(struct kw_request *request, struct kw_call *call)
     request->call = request->rewritten = call;
 }
 
-struct kw_waiter *kw_request_take(struct kw_request *request)
+inline struct kw_waiter *kw_request_take(struct kw_request *request)
 {
     struct kw_client *client = request->client;
     if (request->taken)
@@ -100,13 +103,13 @@ enum kw_verdict kw_request_answer(struct kw_request *request, struct kw_str repl
     return KW_TAKEN;
 }
 
-static void release(struct kw_request *request)
+static inline void release(struct kw_request *request)
 {
     for (enum kw_stage_id stage = 0; stage < KW_STAGE_COUNT; stage++) {
         if (KW_LIKELY(!request->state[stage]))
             continue;
-        if (kw_stages[stage]->release)
-            kw_stages[stage]->release(request, request->state[stage]);
+        if (stages[stage]->release)
+            stages[stage]->release(request, request->state[stage]);
         free(request->state[stage]);
     }
     if (request->permission)
@@ -115,7 +118,7 @@ static void release(struct kw_request *request)
 }
 
 /* Closes what kw_request_take opened. */
-static void finish(struct kw_request *request)
+static inline void finish(struct kw_request *request)
 {
     struct kw_client *client = request->client;
     assert(request->taken);
@@ -126,22 +129,20 @@ static void finish(struct kw_request *request)
     release(request);
 }
 
-/* Unrolled, so that the linker can put each stage's `wants` in line. */
+#define IF_IT_WANTS(id, name) \
+    KW_UNLIKELY(from <= KW_STAGE_##id && kw_##name##_wants(client, call)) ? KW_STAGE_##id:
+
 __attribute__((always_inline)) static inline enum kw_stage_id
 first_to_want(enum kw_stage_id from, struct kw_client *client, const struct kw_call *call)
 {
-#pragma GCC unroll 8
-    for (enum kw_stage_id stage = 0; stage < KW_STAGE_COUNT; stage++)
-        if (stage >= from && KW_UNLIKELY(kw_stages[stage]->wants(client, call)))
-            return stage;
-    return KW_STAGE_COUNT;
+    return KW_STAGES(IF_IT_WANTS) KW_STAGE_COUNT;
 }
 
 /* Starts at a stage that wants the request. Returns false if one waits. */
 static bool run_stages(struct kw_request *request)
 {
     while (request->stage < KW_STAGE_COUNT) {
-        const struct kw_stage *stage = kw_stages[request->stage];
+        const struct kw_stage *stage = stages[request->stage];
         if (!request->taken && stage->ready && !stage->ready(request))
             return false;
         enum kw_verdict verdict = stage->run(request);
@@ -157,7 +158,7 @@ static bool run_stages(struct kw_request *request)
 bool kw_request_ready_below(struct kw_request *request)
 {
     for (enum kw_stage_id stage = request->stage + 1; stage < KW_STAGE_COUNT; stage++)
-        if (!request->taken && kw_stages[stage]->ready && !kw_stages[stage]->ready(request))
+        if (!request->taken && stages[stage]->ready && !stages[stage]->ready(request))
             return false;
     return true;
 }
@@ -178,7 +179,7 @@ bool kw_passes_below(enum kw_stage_id stage, const struct kw_client *client,
                      const struct kw_call *call)
 {
     while (++stage < KW_STAGE_COUNT)
-        if (kw_stages[stage]->passes && !kw_stages[stage]->passes(client, call))
+        if (stages[stage]->passes && !stages[stage]->passes(client, call))
             return false;
     return true;
 }
@@ -186,8 +187,8 @@ bool kw_passes_below(enum kw_stage_id stage, const struct kw_client *client,
 void kw_bypass_below(enum kw_stage_id stage, struct kw_client *client, const struct kw_call *call)
 {
     while (++stage < KW_STAGE_COUNT)
-        if (kw_stages[stage]->on_bypass)
-            kw_stages[stage]->on_bypass(client, call);
+        if (stages[stage]->on_bypass)
+            stages[stage]->on_bypass(client, call);
 }
 
 static void abandon(struct kw_request *request)
@@ -276,22 +277,22 @@ void kw_drive_refusal(struct kw_client *client, const struct kw_call *call, stru
 void kw_drive_partial(struct kw_partial *partial)
 {
     for (enum kw_stage_id stage = 0; stage < KW_STAGE_COUNT; stage++)
-        if (kw_stages[stage]->on_partial)
-            kw_stages[stage]->on_partial(partial);
+        if (stages[stage]->on_partial)
+            stages[stage]->on_partial(partial);
 }
 
 void kw_stages_notice(struct kw_notice *notice)
 {
     for (enum kw_stage_id stage = 0; stage < KW_STAGE_COUNT; stage++)
-        if (kw_stages[stage]->on_notice)
-            kw_stages[stage]->on_notice(notice);
+        if (stages[stage]->on_notice)
+            stages[stage]->on_notice(notice);
 }
 
 struct kw_str kw_stages_rewrite(const struct kw_marked *marked, struct kw_buf *out)
 {
     for (enum kw_stage_id stage = 0; stage < KW_STAGE_COUNT; stage++)
-        if (kw_stages[stage]->on_marked)
-            return kw_stages[stage]->on_marked(marked, out);
+        if (stages[stage]->on_marked)
+            return stages[stage]->on_marked(marked, out);
     return marked->reply;
 }
 

@@ -33,6 +33,3 @@ extern const struct kw_feature *const kw_features[];
 extern const struct kw_feature kw_core_feature, kw_reload_feature, kw_limits_feature,
     kw_hot_feature, kw_storage_feature, kw_jobs_feature, kw_bigkeys_feature, kw_stats_feature,
     kw_http_feature, kw_webhook_feature;
-
-extern const struct kw_stage kw_compress_stage, kw_stats_stage, kw_limits_stage, kw_hotkeys_stage,
-    kw_storage_stage;

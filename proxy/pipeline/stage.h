@@ -11,14 +11,13 @@
 struct kw_client;
 struct kw_request;
 
-/* In the order that commands pass them. */
+/* In the order that commands pass them. Each defines kw_NAME_stage and kw_NAME_wants. */
+#define KW_STAGES(X) \
+    X(COMPRESS, compress) X(STATS, stats) X(LIMITS, limits) X(HOTKEYS, hotkeys) X(STORAGE, storage)
+
+#define KW_STAGE_ID(id, name) KW_STAGE_##id,
 enum kw_stage_id {
-    KW_STAGE_COMPRESS,
-    KW_STAGE_STATS,
-    KW_STAGE_LIMITS,
-    KW_STAGE_HOTKEYS,
-    KW_STAGE_STORAGE,
-    KW_STAGE_COUNT
+    KW_STAGES(KW_STAGE_ID) KW_STAGE_COUNT
 };
 
 enum kw_verdict {
@@ -41,11 +40,8 @@ struct kw_partial {
     size_t dropped;        /* with `shorter`: bytes to throw away of what comes next */
 };
 
-/* All but `wants` and `run` may be NULL. */
+/* All but `run` may be NULL. */
 struct kw_stage {
-    /* Asked once for each command, and before it has a request, so it must be cheap. */
-    bool (*wants)(struct kw_client *client, const struct kw_call *call);
-
     /* Says no after parking or holding the client, or to wait for its earlier replies. The request
      * then goes on at this stage, and earlier ones do not see it again. It must be harmless to
      * repeat, also for a call that the stage does not want. */
@@ -69,5 +65,9 @@ struct kw_stage {
     struct kw_str (*on_marked)(const struct kw_marked *marked, struct kw_buf *out);
 };
 
-/* In proxy/app/tables.c. */
-extern const struct kw_stage *const kw_stages[KW_STAGE_COUNT];
+/* `wants` is asked once for each command, and before it has a request, so it must be cheap. It is
+ * no member, so that the linker can put it in line. */
+#define KW_STAGE_DECLARE(id, name) \
+    extern const struct kw_stage kw_##name##_stage; \
+    bool kw_##name##_wants(struct kw_client *client, const struct kw_call *call);
+KW_STAGES(KW_STAGE_DECLARE)

@@ -126,7 +126,7 @@ __attribute__((noinline)) static bool count_one_key(struct kw_client *client,
            (key && (key->hot_key || key->reply_wanted) && is_plain_read(client, call));
 }
 
-static bool wants(struct kw_client *client, const struct kw_call *call)
+inline bool kw_hotkeys_wants(struct kw_client *client, const struct kw_call *call)
 {
     if (KW_UNLIKELY(!has_one_key(call)))
         return count_keys(client, call);
@@ -179,4 +179,4 @@ static void on_bypass(struct kw_client *client, const struct kw_call *call)
     count_keys(client, call);
 }
 
-const struct kw_stage kw_hotkeys_stage = {.wants = wants, .run = run, .on_bypass = on_bypass};
+const struct kw_stage kw_hotkeys_stage = {.run = run, .on_bypass = on_bypass};

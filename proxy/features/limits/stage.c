@@ -35,13 +35,27 @@ bool kw_limits_parse(struct kw_worker *worker, struct kw_str *bytes, struct kw_c
     return true;
 }
 
-static bool wants(struct kw_client *client, const struct kw_call *call)
+/* The common case of a write to a collection: it is small, and its limits are only observed. */
+static bool is_only_sampled(const struct kw_limits *limits, const struct kw_call *call)
 {
-    const struct kw_limits *limits = client->worker->limits;
+    return call->raw.len <= limits->least_size &&
+           limits->concerns[call->command->id] == KW_CONCERN_SAMPLES && kw_call_arity_ok(call);
+}
+
+inline bool kw_limits_wants(struct kw_client *client, const struct kw_call *call)
+{
+    struct kw_limits *limits = client->worker->limits;
     unsigned concerns = limits->concerns[call->command->id];
+    if (call->raw.len > limits->least_size)
+        return true;
+    if (KW_LIKELY(!concerns))
+        return false;
+    bool estimates = atomic_load_explicit(&limits->shared->estimate_count, memory_order_relaxed);
     if (concerns == KW_CONCERN_ESTIMATES)
-        concerns = atomic_load_explicit(&limits->shared->estimate_count, memory_order_relaxed);
-    return concerns || call->raw.len > limits->least_size;
+        return estimates;
+    if (concerns == KW_CONCERN_SCRIPT) /* under the built-in limits, a flood is only sampled */
+        return estimates || limits->scripts_timed++ < SCRIPTS_A_TICK;
+    return !is_only_sampled(limits, call) || kw_sampler_see_write(client, call);
 }
 
 static void judge_values(const struct kw_client *client, const struct kw_call *call,
@@ -180,19 +194,13 @@ static bool adds_elements(const struct kw_call *call)
            (kw_command_grows(command) || command->effect == KW_EFFECT_MOVES);
 }
 
-static void count_write(struct kw_request *request)
-{
-    if (kw_sampler_see_write(request->client, request->call))
-        kw_observe_length(request);
-}
-
 static enum kw_verdict pass(struct kw_request *request)
 {
     const struct kw_call *call = request->call;
     const struct kw_command *command = call->command;
     const struct kw_pending_check *pending = kw_pending_check_find(request);
-    if (adds_elements(call))
-        count_write(request);
+    if (adds_elements(call) && kw_sampler_see_write(request->client, call))
+        kw_observe_length(request);
 
     if (pending && pending->reserved.size.length)
         return kw_growth_settle_on_reply(request) ? KW_NEXT
@@ -259,21 +267,11 @@ enum kw_verdict kw_limits_refuse(struct kw_request *request, const struct kw_bre
 
 static enum kw_verdict run(struct kw_request *request)
 {
-    struct kw_limits *limits = request->client->worker->limits;
-    const struct kw_call *call = request->call;
     assert(!request->taken); /* or `ready` would not have been asked */
-    unsigned concerns =
-        call->raw.len <= limits->least_size ? limits->concerns[call->command->id] : 0;
-    /* The common case: a small write to a collection whose limits are only observed. */
-    if (concerns == KW_CONCERN_SAMPLES && kw_call_arity_ok(call)) {
-        count_write(request);
-        return KW_NEXT;
-    }
-    /* Under the built-in limits, a flood of scripts is only sampled. */
-    if (concerns == KW_CONCERN_SCRIPT && !limits->shared->estimate_count &&
-        limits->scripts_timed++ >= SCRIPTS_A_TICK)
-        return KW_NEXT;
-    return judge(request);
+    if (!is_only_sampled(request->client->worker->limits, request->call))
+        return judge(request);
+    kw_observe_length(request);
+    return KW_NEXT;
 }
 
 /* `run` sees the whole of a command that is not refused here. */
@@ -298,8 +296,7 @@ static void on_notice(struct kw_notice *notice)
         kw_unlink_rights_changed(notice->client->worker);
 }
 
-const struct kw_stage kw_limits_stage = {.wants = wants,
-                                         .ready = ready,
+const struct kw_stage kw_limits_stage = {.ready = ready,
                                          .run = run,
                                          .release = kw_pending_check_release,
                                          .on_partial = on_partial,

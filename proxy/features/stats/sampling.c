@@ -190,7 +190,7 @@ static void perhaps_time(struct kw_request *request, struct kw_str key, uint64_t
     memcpy(timing->key, key.ptr, timing->key_len);
 }
 
-static bool wants(struct kw_client *client, const struct kw_call *call)
+inline bool kw_stats_wants(struct kw_client *client, const struct kw_call *call)
 {
     struct kw_sampling *sampling = &client->worker->stats->sampling;
     return --sampling->countdown <= 0 || call->raw.len > sampling->outsized;
@@ -214,4 +214,4 @@ static enum kw_verdict run(struct kw_request *request)
     return KW_NEXT;
 }
 
-const struct kw_stage kw_stats_stage = {.wants = wants, .run = run};
+const struct kw_stage kw_stats_stage = {.run = run};

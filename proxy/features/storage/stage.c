@@ -104,7 +104,7 @@ void kw_route_written(struct kw_client *client, const struct kw_buf *command, st
     free(call);
 }
 
-static bool wants(struct kw_client *client, const struct kw_call *call)
+inline bool kw_storage_wants(struct kw_client *client, const struct kw_call *call)
 {
     return !kw_db_is_plain(client->worker, client->db) || watched[call->command->id];
 }
@@ -195,9 +195,5 @@ static void on_notice(struct kw_notice *notice)
     KW_FORMS_CALL(on_notice, notice);
 }
 
-const struct kw_stage kw_storage_stage = {.wants = wants,
-                                          .ready = ready,
-                                          .run = run,
-                                          .release = release,
-                                          .passes = passes,
-                                          .on_notice = on_notice};
+const struct kw_stage kw_storage_stage = {
+    .ready = ready, .run = run, .release = release, .passes = passes, .on_notice = on_notice};

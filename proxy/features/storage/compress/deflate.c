@@ -125,7 +125,7 @@ static struct kw_call *with_envelopes(struct kw_client *client, const struct kw_
 }
 
 /* It also wants a value that a read could take for an envelope, to put it inside a real one. */
-static bool wants(struct kw_client *client, const struct kw_call *call)
+inline bool kw_compress_wants(struct kw_client *client, const struct kw_call *call)
 {
     if (KW_LIKELY(!kw_command_sets_strings(call->command)))
         return false;
@@ -150,8 +150,5 @@ static void on_partial(struct kw_partial *partial)
         awaits_value(partial->client, &partial->frame->call, partial->frame->known);
 }
 
-const struct kw_stage kw_compress_stage = {.wants = wants,
-                                           .ready = ready,
-                                           .run = run,
-                                           .on_partial = on_partial,
-                                           .on_marked = kw_inflate_reply};
+const struct kw_stage kw_compress_stage = {
+    .ready = ready, .run = run, .on_partial = on_partial, .on_marked = kw_inflate_reply};
