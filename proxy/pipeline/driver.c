@@ -207,6 +207,7 @@ __attribute__((noinline)) static bool start(struct kw_client *client, const stru
     struct kw_request request = {client, call, call, .stage = stage};
     if (client->request) {
         request = *client->request;
+        request.waited = true;
         request.original = call;
         request.call = request.rewritten ? request.rewritten : call;
     }

@@ -30,6 +30,7 @@ struct kw_request {
     const struct kw_call *original, *call; /* as sent; as rewritten so far. Valid during a hook */
     enum kw_stage_id stage;
     struct kw_request *parent; /* the one that a stage has just taken in order to send this */
+    bool waited;
 
     /* The driver's. */
     bool taken;

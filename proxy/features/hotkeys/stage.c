@@ -157,7 +157,7 @@ static enum kw_verdict run(struct kw_request *request)
     const struct kw_call *call = request->call;
     struct kw_hot *hot = client->worker->hot;
     /* Unless the request has had to wait, its key is the last that was counted. */
-    uint64_t id = client->request ? kw_key_id(client->db, call->argv[1]) : hot->last_id;
+    uint64_t id = request->waited ? kw_key_id(client->db, call->argv[1]) : hot->last_id;
     struct kw_tracked *key = is_plain_read(client, call) ? kw_meter_find(&hot->meter, id) : NULL;
     assert(id == kw_key_id(client->db, call->argv[1]));
     bool relieves = key && key->hot_key && kw_call_reads_key(call, key->hot_key->info.name);
