@@ -321,3 +321,15 @@ def test_the_limit_holds_while_clients_vanish_and_the_policy_changes(redis, new_
                 proxy.reload(policies[seed // 15 % 3])
             for key, length in (("h0", "HLEN"), ("l0", "LLEN"), ("s0", "SCARD"), ("z0", "ZCARD")):
                 assert redis.call(length, key) <= 5
+
+
+@pytest.mark.parametrize("command", [("MOVE", "l", 1), ("COPY", "l", "l", "DB", 1),
+                                     ("SWAPDB", 0, 1)], ids=lambda command: command[0])
+def test_a_key_from_another_db_is_measured_when_it_has_come(new_proxy, command):
+    proxy = new_proxy(limits(max_elements=8))
+    mover, writer = proxy.client(), proxy.client()
+    mover.call("RPUSH", "l", *range(8))
+    mover.pipeline([("MULTI",), command])
+    assert writer.pipeline([("SELECT", 1), ("RPUSH", "l", 1), ("LPOP", "l")]) == ["OK", 1, b"1"]
+    mover.call("EXEC")
+    assert writer.error("RPUSH", "l", 1).startswith("TOOBIG")

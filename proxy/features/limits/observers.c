@@ -127,16 +127,27 @@ static void learn_changed(struct observed_call *seen, struct kw_str reply)
         learn_length(seen, reply);
 }
 
-/* Returns whether a limit needs to hear when the write has run. */
-static bool forget_estimates(struct kw_client *client, const struct kw_call *call,
-                             struct kw_keys keys)
+/* An estimate that was made while the command waited, or was queued, is of another key now. */
+static struct kw_str forget_all(struct kw_observer *observer, struct kw_str reply,
+                                KW_UNUSED struct kw_buf *scratch)
 {
+    kw_estimates_forget_all(observer->client->worker->limits->shared->estimates);
+    return reply;
+}
+
+/* Returns whether a limit needs to hear when the write has run. */
+static bool forget_estimates(struct kw_request *request, struct kw_keys keys)
+{
+    struct kw_client *client = request->client;
+    const struct kw_call *call = request->call;
     const struct kw_command *command = call->command;
     struct kw_limits_shared *shared = client->worker->limits->shared;
     bool crosses_dbs = command->id == KW_CMD_SWAPDB || command->id == KW_CMD_MOVE ||
                        (command->id == KW_CMD_COPY && kw_call_find(call, 3, "db"));
-    if (crosses_dbs)
+    if (crosses_dbs) {
         kw_estimates_forget_all(shared->estimates);
+        kw_request_observe(request, sizeof(struct kw_observer), forget_all);
+    }
     bool matters = command->effect == KW_EFFECT_RESULT || command->flags & KW_SCRIPT;
     bool unmeasured = command->type != KW_TYPE_STRING && command->id != KW_CMD_LEARNED &&
                       (!kw_command_grows(command) || kw_call_growth(call).capped);
@@ -154,7 +165,7 @@ void kw_observe_write(struct kw_request *request)
     struct kw_client *client = request->client;
     const struct kw_call *call = request->call;
     struct kw_keys keys = kw_call_destinations(call);
-    bool matters = forget_estimates(client, call, keys);
+    bool matters = forget_estimates(request, keys);
     if (call->command->effect == KW_EFFECT_APPENDS && keys.count && call->argv[2].len) {
         /* A piece that is too large by itself has been counted already. */
         struct kw_limit limit = kw_client_rule(client, call->argv[1])->max_value;
