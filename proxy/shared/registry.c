@@ -81,6 +81,7 @@ static void succeed(struct kw_lease *lease)
 {
     struct kw_worker *worker = lease->worker;
     lease->loaded = lease->readable = true;
+    lease->failing = false;
     kw_buf_free(&lease->outage);
     if (lease->unlisted && kw_now_ms(worker) > LINGER_MS)
         lease->unlisted = kw_registry_prune(&lease->registry, kw_now_ms(worker) - LINGER_MS);
@@ -93,6 +94,7 @@ static void fail(struct kw_lease *lease, struct kw_str error)
 {
     bool denied = kw_reply_is_denial(error) || kw_reply_has_code(error, "WRONGTYPE");
     lease->readable &= !denied;
+    lease->failing = !denied;
     kw_buf_clear(&lease->outage);
     if (!lease->loaded && kw_reply_is_outage(error))
         kw_buf_add(&lease->outage, kw_reply_is_loss(error) ? KW_REPLY_UNREACHABLE : error);

@@ -22,6 +22,7 @@ struct kw_lease {
     uint64_t watched_until_ms; /* until then it is renewed even while no command comes */
     bool loaded;               /* a read has succeeded */
     bool readable;             /* and none has been denied since */
+    bool failing;              /* the last read failed */
     struct kw_buf outage;      /* why none has succeeded yet, as a reply */
 
     /* While the proxy's login may not read the registry, clients' logins are tried. */

@@ -1,4 +1,4 @@
-"""A proxy that could not yet read the registry takes no split key for a plain one."""
+"""Split keys while Redis is loading, slow or away."""
 import re
 import time
 
@@ -45,3 +45,23 @@ def test_while_the_registry_s_node_is_away(policy, cluster, new_proxy):
     client.call("PING")
     with away.paused():
         assert client.pipeline([["HGET", key, "f"], ["HSET", plain, "f", "v"]]) == [b"v", 1]
+
+
+@pytest.mark.parametrize("command", [["HSET", "s:1", "g", "w"], ["STRLEN", "z:1"]], ids=str)
+def test_a_command_fails_while_redis_is_away(redis, new_relay, new_proxy, command):
+    split(new_proxy().client(), {"s:1": {"f": "v"}})
+    relay = new_relay(redis)
+    client = new_proxy(ERRORS + "[rule z]\nmatch = z:*\ncompress = 100\n", relay).client()
+    client.call("SET", "z:1", "x" * 500)
+    relay.close()
+    client.error("GET", "plain")
+    assert client.error(*command).startswith("UNREACHABLE")
+
+
+def test_a_command_ends_when_each_round_trip_outlasts_the_lease(redis, new_relay, new_proxy):
+    relay = new_relay(redis)
+    client = new_proxy(backend=relay).client()
+    split(client, {"s:1": ["a", "b"]})
+    client.call("SADD", "s:1", "a")
+    relay.on_reply = lambda link, data: time.sleep(0.55) or data
+    assert sorted(client.call("SUNION", "s:1", "none")) == [b"a", b"b"]

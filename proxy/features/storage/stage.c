@@ -6,6 +6,10 @@
 
 #include <utlist.h>
 
+enum {
+    MOST_LEASE_WAITS = 4
+};
+
 #define REPLY_NOT_LOADED \
     KW_STR("-TRYAGAIN keyweir cannot yet read which keys are split; nothing was written\r\n")
 
@@ -116,6 +120,21 @@ static bool needs_lease(const struct kw_call *call)
            call->command->flags & KW_SCRIPT;
 }
 
+/* While Redis is slow or away, the lease lapses during each of a request's other questions, and
+ * their answers while it is renewed. So the request ends up going by the last copy, as one that is
+ * delayed on its way to Redis does. */
+static bool lease_ready(struct kw_request *request)
+{
+    const struct kw_lease *lease = kw_lease_of(request->client);
+    unsigned *waits = kw_storage_state_find(request, &kw_storage_stage);
+    if ((waits && lease && *waits >= (lease->failing ? 1 : MOST_LEASE_WAITS)) ||
+        kw_lease_ready(request->client))
+        return true;
+    if ((waits = kw_storage_state(request, &kw_storage_stage, sizeof *waits)))
+        ++*waits;
+    return false;
+}
+
 static bool ready(struct kw_request *request)
 {
     struct kw_client *client = request->client;
@@ -123,7 +142,7 @@ static bool ready(struct kw_request *request)
         return kw_swapdb_ready(request);
     if (kw_db_is_plain(client->worker, client->db) || !needs_lease(request->call))
         return true;
-    if (!kw_lease_ready(client))
+    if (!lease_ready(request))
         return false;
     KW_EACH_FORM (form, ready)
         if (!(*form)->ready(request))
