@@ -1,2 +1,2 @@
 core_sources += files('archive.c', 'size_history.c')
-unit_tests += ['cure_formats']
+unit_tests += ['bigkeys']

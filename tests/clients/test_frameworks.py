@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from admission_helpers import metric
+from limits_helpers import metric
 from support.keyweir import ROOT
 
 SIZE = 40_000

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from redis import Redis, ResponseError, WatchError
 
-from admission_helpers import STRING_LIMIT
+from limits_helpers import STRING_LIMIT
 
 HERE = Path(__file__).parent
 

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from admission_helpers import limits, metric, refused
+from limits_helpers import limits, metric, refused
 from hot_helpers import hot_policy, relieve
 from support import encode, wait_until
 

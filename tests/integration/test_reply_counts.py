@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from admission_helpers import metric
+from limits_helpers import metric
 from support import Error, encode, key_slot, wait_until
 
 pytestmark = pytest.mark.versions

@@ -1,7 +1,7 @@
 """max-value, max-item and max-message."""
 import pytest
 
-from admission_helpers import STRING_LIMIT, TYPES, fill, limits, listed, metric, passed, refused
+from limits_helpers import STRING_LIMIT, TYPES, fill, limits, listed, metric, passed, refused
 from support import encode
 
 BIG = "x" * 10241

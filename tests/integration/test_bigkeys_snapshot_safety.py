@@ -2,7 +2,7 @@
 import gzip
 
 import pytest
-from cure_helpers import ADDERS, build, cli, content, hidden, refusal
+from bigkeys_helpers import ADDERS, build, cli, content, hidden, refusal
 from split_helpers import as_dict, job, wait_for_job
 from support import encode, run_cli, wait_until
 

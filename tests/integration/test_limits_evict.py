@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from admission_helpers import limits, listed, metric, refused
+from limits_helpers import limits, listed, metric, refused
 from hot_helpers import explain, relieve
 from split_helpers import bucket_count, fields, fill, run_job
 from support import Error, encode, run_cli, wait_until

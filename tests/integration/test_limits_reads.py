@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from admission_helpers import fill, limits, metric, passed, refused
+from limits_helpers import fill, limits, metric, passed, refused
 from support import Error, wait_until
 
 TOO_MANY = """

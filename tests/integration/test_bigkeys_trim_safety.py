@@ -3,7 +3,7 @@ import re
 import time
 
 import pytest
-from cure_helpers import build, cli, content, hidden, refusal
+from bigkeys_helpers import build, cli, content, hidden, refusal
 from split_helpers import MARK, as_dict, run_job, wait_for_job
 from support import wait_until
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from admission_helpers import (TYPES, add, fill, limits, listed, metric, passed,
-                               wait_for_big_key)
+from limits_helpers import (TYPES, add, fill, limits, listed, metric, passed,
+                            wait_for_big_key)
 from support import parse_info, wait_until
 
 ODD_KEY = b"a\r\nb \x1b[31m,=\xff"

@@ -6,7 +6,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from cure_helpers import cli, hidden, refusal
+from bigkeys_helpers import cli, hidden, refusal
 from split_helpers import REGISTRY
 from support import key_slot, wait_until
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from admission_helpers import command_table, limits, refused
+from limits_helpers import command_table, limits, refused
 from support import Error
 
 pytestmark = pytest.mark.versions

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from admission_helpers import LENGTH, TYPES, add, fill, limits, listed, metric, passed, refused
+from limits_helpers import LENGTH, TYPES, add, fill, limits, listed, metric, passed, refused
 from support import Error, encode, wait_until
 
 

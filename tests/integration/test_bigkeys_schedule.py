@@ -4,7 +4,7 @@ import socket
 import time
 
 import pytest
-from cure_helpers import Hook, build, cli
+from bigkeys_helpers import Hook, build, cli
 from split_helpers import MARK, as_dict, bucket_count
 from support import wait_until
 

@@ -8,7 +8,7 @@ import time
 import zlib
 
 import pytest
-from cure_helpers import cli, hidden, refusal
+from bigkeys_helpers import cli, hidden, refusal
 from split_helpers import REGISTRY, wait_for_job
 from support import free_port, key_slot, wait_until
 

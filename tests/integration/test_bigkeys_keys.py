@@ -5,7 +5,7 @@ import random
 import time
 
 import pytest
-from cure_helpers import ADDERS, build, cli, content, hidden, refusal
+from bigkeys_helpers import ADDERS, build, cli, content, hidden, refusal
 from split_helpers import as_dict, bucket_count, buckets, job, run_job, wait_for_job
 from support import key_slot, run_cli, wait_until
 

@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from cure_helpers import build, cli, content
+from bigkeys_helpers import build, cli, content
 from split_helpers import MARK, REGISTRY
 from support import encode, wait_until
 

@@ -3,7 +3,7 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from cure_helpers import ADDERS, build, cli, hidden, refusal
+from bigkeys_helpers import ADDERS, build, cli, hidden, refusal
 from split_helpers import run_job
 from support import run_cli
 
