@@ -1,7 +1,6 @@
 /* A subcommand's connection to a proxy: its URL, TLS, the login, and commands. */
 #include "cli/remote.h"
 
-#include "conf/text.h"
 #include "conf/url.h"
 #include "proxy/jobs/write.h"
 

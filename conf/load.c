@@ -2,7 +2,6 @@
 #include "conf/loader.h"
 
 #include "conf/options.h"
-#include "conf/text.h"
 #include "conf/url.h"
 
 #include <stdlib.h>

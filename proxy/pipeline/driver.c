@@ -1,6 +1,5 @@
 #include "proxy/pipeline/driver.h"
 
-#include "protocol/write.h"
 #include "proxy/conn/clients/hooks.h"
 #include "proxy/conn/session/session.h"
 #include "proxy/conn/session/transaction.h"

@@ -1,6 +1,5 @@
 #include "proxy/shared/webhook.h"
 
-#include "conf/json.h"
 #include "conf/text.h"
 #include "proxy/pipeline/feature.h"
 #include "proxy/runtime/log.h"

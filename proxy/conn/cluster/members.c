@@ -2,7 +2,6 @@
 
 #include "proxy/conn/cluster/topology.h"
 #include "proxy/runtime/log.h"
-#include "proxy/runtime/server.h"
 
 bool kw_map_next_node(struct kw_map_walk *walk)
 {

@@ -1,6 +1,5 @@
 #include "proxy/features/hotkeys/offload.h"
 
-#include "protocol/write.h"
 #include "proxy/features/hotkeys/batch.h"
 #include "proxy/features/hotkeys/hot_key.h"
 #include "proxy/pipeline/query.h"

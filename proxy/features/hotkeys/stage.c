@@ -2,7 +2,6 @@
  * needs a request. `run` gets only reads: those to relieve, and those whose reply is measured. */
 #include "proxy/features/hotkeys/batch.h"
 #include "proxy/features/hotkeys/hot_key.h"
-#include "proxy/pipeline/feature.h"
 
 #include <assert.h>
 

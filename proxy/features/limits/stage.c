@@ -11,7 +11,6 @@
 #include "proxy/features/limits/records.h"
 #include "proxy/features/limits/sampler.h"
 #include "proxy/features/limits/unlink.h"
-#include "proxy/pipeline/feature.h"
 
 #include <assert.h>
 #include <inttypes.h>

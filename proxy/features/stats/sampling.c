@@ -3,7 +3,6 @@
 #include "policy/limits/growth.h"
 #include "protocol/reply.h"
 #include "proxy/features/stats/state.h"
-#include "proxy/pipeline/feature.h"
 #include "proxy/pipeline/request.h"
 
 #include <math.h>

@@ -2,7 +2,6 @@
 #include "proxy/features/storage/stage.h"
 
 #include "proxy/features/storage/dbs.h"
-#include "proxy/pipeline/feature.h"
 
 #include <utlist.h>
 

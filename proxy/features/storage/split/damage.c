@@ -1,7 +1,6 @@
 #include "proxy/features/storage/split/damage.h"
 
 #include "conf/text.h"
-#include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/jobs/write.h"
 #include "proxy/runtime/log.h"

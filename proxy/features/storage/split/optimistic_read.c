@@ -2,7 +2,6 @@
 
 #include "policy/layout/names.h"
 #include "protocol/write.h"
-#include "proxy/features/storage/split/batches.h"
 
 /* A read that goes by itself, through routing. */
 struct lone_read {

@@ -1,8 +1,5 @@
 #include "proxy/features/storage/split/state.h"
 
-#include "policy/layout/names.h"
-#include "protocol/write.h"
-
 #include <stdatomic.h>
 
 enum {

@@ -1,6 +1,5 @@
 /* Decides whether to split, regrow or merge a key, checks that it is safe, and begins the move. */
 #include "conf/text.h"
-#include "policy/layout/names.h"
 #include "policy/layout/registry.h"
 #include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/damage.h"

@@ -1,7 +1,5 @@
 #include "proxy/features/storage/split/jobs/mover.h"
 
-#include "policy/layout/names.h"
-#include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/jobs/maintenance.h"
 #include "proxy/features/storage/split/jobs/records.h"

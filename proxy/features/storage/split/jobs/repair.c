@@ -1,7 +1,6 @@
 /* KEYWEIR REPAIR: runs lua/repair.lua, after looking for the buckets of a key with no marker. */
 #include "conf/text.h"
 #include "policy/layout/names.h"
-#include "policy/layout/scripts.h"
 #include "proxy/features/storage/split/damage.h"
 #include "proxy/features/storage/split/jobs/inspection.h"
 #include "proxy/features/storage/split/jobs/jobs.h"
