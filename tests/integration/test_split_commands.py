@@ -391,3 +391,15 @@ def test_markers_that_were_tampered_with(redis, client):
     assert "format" in client.error("HGET", "s:future", "f")
     assert "format" in run_job(client, "MERGEALL", state="failed")["message"]
     assert redis.call("EXISTS", REGISTRY, "s:future") == 2
+
+
+@pytest.mark.parametrize("ending", [[], [["EXEC"]]], ids=["open", "ended"])
+def test_what_runs_after_a_refused_multi_gets_its_own_reply(redis, proxy, client, ending):
+    redis.call("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all", "-multi")
+    split(client, {"h": {"a": "1"}})
+    app = proxy.client()
+    app.pipeline([["AUTH", "app", "pw"], ["HSET", "h", "a", 1]])
+    refusal, *replies = app.pipeline([["MULTI"], ["HGET", "h", "a"], ["HSET", "h", "b", 2],
+                                      ["INCR", "n"], ["HLEN", "h"], *ending])
+    assert refusal.startswith("NOPERM")
+    assert replies[:4] == [b"1", 1, 1, 2]

@@ -66,12 +66,22 @@ bool kw_queue_add_part(struct kw_transaction *transaction, struct kw_str bytes,
     return true;
 }
 
+static void answer_once(struct kw_waiter **waiter, struct kw_str reply)
+{
+    struct kw_waiter *once = *waiter;
+    *waiter = NULL;
+    if (once)
+        kw_waiter_done(once, reply);
+}
+
 static void on_result(struct kw_waiter *waiter, struct kw_str reply)
 {
     struct kw_queued *queued = KW_CONTAINER(waiter, struct kw_queued, result);
     assert(!queued->answered);
     queued->answered = true;
     kw_buf_add(&queued->reply, reply);
+    if (queued->ran)
+        answer_once(&queued->reply_slot, reply);
     kw_queue_unref(queued->transaction);
 }
 
@@ -90,14 +100,6 @@ struct kw_queued *kw_queue_add_command(struct kw_transaction *transaction)
     return queued;
 }
 
-static void answer_once(struct kw_waiter **waiter, struct kw_str reply)
-{
-    struct kw_waiter *once = *waiter;
-    *waiter = NULL;
-    if (once)
-        kw_waiter_done(once, reply);
-}
-
 void kw_queue_confirm(struct kw_transaction *transaction, struct kw_str reply)
 {
     assert(transaction->confirmed_parts < transaction->part_count);
@@ -107,13 +109,17 @@ void kw_queue_confirm(struct kw_transaction *transaction, struct kw_str reply)
         return;
     }
     bool refused = !kw_str_equal(reply, KW_REPLY_QUEUED);
+    bool ran = refused && !kw_reply_is_error(reply);
     for (struct kw_queued *each = part->of; each != part->last_of->next; each = each->next) {
         each->left_out |= refused;
-        if (refused || !--each->unconfirmed_parts)
+        each->ran |= ran;
+        if (ran && each->answered)
+            answer_once(&each->reply_slot, kw_written(&each->reply));
+        else if (!ran && (refused || !--each->unconfirmed_parts))
             answer_once(&each->reply_slot, reply);
     }
     if (refused)
-        answer_once(&part->waiter, KW_REPLY_ABORTED);
+        answer_once(&part->waiter, ran ? reply : KW_REPLY_ABORTED);
 }
 
 void kw_queue_distribute(struct kw_transaction *transaction, struct kw_value elements)

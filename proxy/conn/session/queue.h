@@ -12,6 +12,7 @@ struct kw_queued {
     uint32_t parts, unconfirmed_parts;
     bool answered; /* `reply` is its result */
     bool left_out; /* it has no element in EXEC's reply */
+    bool ran;      /* Redis refused the MULTI, so its result takes the place of QUEUED */
     struct kw_queued *next;
 };
 
