@@ -21,5 +21,5 @@ struct kw_server {
     atomic_uint_fast64_t last_client_id, client_count, trouble_logged_ms;
     atomic_uint broadcasts;
     struct kw_members members; /* of the Cluster */
-    bool leaving;              /* a shutdown has begun; for the control worker */
+    atomic_bool leaving;       /* a shutdown has begun */
 };
