@@ -31,13 +31,15 @@ static bool may_follow_optimistic_read(struct kw_barrier *barrier, const struct 
 }
 
 static const struct kw_barrier barriers[KW_SPLIT_STEPS] = {
-    [KW_IN_BATCH] = {KW_EVERY_KEY, KW_ACCESS_WRITES, joins_or_follows_batch},
-    [KW_IN_AWAITED_BATCH] = {KW_EVERY_KEY, KW_ACCESS_WRITES, joins_or_follows_batch},
-    [KW_MAY_FALL_BACK] = {0, KW_ACCESS_WRITES, joins_batch}, /* each command adds its key */
-    [KW_READING_WHOLE] = {KW_EVERY_KEY, KW_ACCESS_READS},
-    [KW_READING_OPTIMISTICALLY] = {KW_EVERY_KEY, KW_ACCESS_WRITES, may_follow_optimistic_read},
-    [KW_ON_SLOW_PATH] = {KW_EVERY_KEY, KW_ACCESS_WRITES},
-    [KW_RETRYING] = {KW_EVERY_KEY, KW_ACCESS_WRITES},
+    [KW_IN_BATCH] = {KW_EVERY_KEY, .access = KW_ACCESS_WRITES, joins_or_follows_batch},
+    [KW_IN_AWAITED_BATCH] = {KW_EVERY_KEY, .access = KW_ACCESS_WRITES, joins_or_follows_batch},
+    [KW_MAY_FALL_BACK] = {0, .access = KW_ACCESS_WRITES,
+                          joins_batch}, /* each command adds its key */
+    [KW_READING_WHOLE] = {KW_EVERY_KEY, .access = KW_ACCESS_READS},
+    [KW_READING_OPTIMISTICALLY] = {KW_EVERY_KEY, .access = KW_ACCESS_WRITES,
+                                   may_follow_optimistic_read},
+    [KW_ON_SLOW_PATH] = {KW_EVERY_KEY, .access = KW_ACCESS_WRITES},
+    [KW_RETRYING] = {KW_EVERY_KEY, .access = KW_ACCESS_WRITES},
 };
 
 struct kw_split_client *kw_split_client_of(struct kw_client *client)
