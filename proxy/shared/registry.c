@@ -326,22 +326,22 @@ void kw_leases_tick(struct kw_worker *worker)
     }
 }
 
+static void free_lease(struct kw_lease *lease)
+{
+    kw_task_cancel(&lease->timeout);
+    kw_registry_free(&lease->registry);
+    kw_buf_free(&lease->outage);
+    kw_buf_free(&lease->denied_users);
+    kw_buf_free(&lease->whole.fields);
+    kw_buf_free(&lease->stamp);
+    kw_lease_free_patterns(lease);
+    free(lease);
+}
+
 void kw_leases_free(struct kw_worker *worker)
 {
     if (!worker->leases)
         return;
-    struct kw_lease *lease = worker->leases->by_db;
-    HASH_CLEAR(hh, worker->leases->by_db);
-    for (struct kw_lease *next; lease; lease = next) {
-        next = lease->hh.next;
-        kw_task_cancel(&lease->timeout);
-        kw_registry_free(&lease->registry);
-        kw_buf_free(&lease->outage);
-        kw_buf_free(&lease->denied_users);
-        kw_buf_free(&lease->whole.fields);
-        kw_buf_free(&lease->stamp);
-        kw_lease_free_patterns(lease);
-        free(lease);
-    }
+    KW_HASH_FREE(worker->leases->by_db, free_lease);
     free(worker->leases);
 }
