@@ -98,6 +98,14 @@ class Trials:
 # A scene sets up its key, starts something, waits for it, puts right what an operator would, and
 # checks. It yields between these, "sweep" if it needs one. The second and third meet the failure.
 
+def check_and_merge(trials, key, content):
+    assert_exact(trials.client, key, content, DEADLINE)
+    number = trials.start("MERGE", key)
+    yield
+    assert wait_for_job(trials.client, number)["state"] == "done", key
+    assert_exact(trials.redis.client(), key, content, DEADLINE)
+
+
 def move(content, before, *goal):
     """The job may end either way. The key is exact at once, and can then be merged."""
     def scene(trials, key):
@@ -110,11 +118,7 @@ def move(content, before, *goal):
         yield
         wait_for_job(trials.client, number)
         yield
-        assert_exact(trials.client, key, content, DEADLINE)
-        number = trials.start("MERGE", key)
-        yield
-        assert wait_for_job(trials.client, number)["state"] == "done", key
-        assert_exact(trials.redis.client(), key, content, DEADLINE)
+        yield from check_and_merge(trials, key, content)
     return scene
 
 
@@ -128,11 +132,7 @@ def steer(verb):
         trials.client.pipeline([["KEYWEIR", "JOB", number, verb]])
         yield
         yield
-        assert_exact(trials.client, key, content, DEADLINE)
-        number = trials.start("MERGE", key)
-        yield
-        assert wait_for_job(trials.client, number)["state"] == "done", key
-        assert_exact(trials.redis.client(), key, content, DEADLINE)
+        yield from check_and_merge(trials, key, content)
     return scene
 
 
